@@ -1,0 +1,144 @@
+package graph
+
+import (
+	"fmt"
+	"slices"
+)
+
+// edges lists each node's inputs: those of v lie from start[v] to start[v+1].
+type edges struct {
+	start []int32
+	from  []NodeID
+	kind  []EdgeKind
+}
+
+// An edgeList is edges in the order in which they were added.
+type edgeList struct {
+	from, to []NodeID
+	kind     []EdgeKind
+}
+
+func (l *edgeList) grow(n int) {
+	l.from, l.to, l.kind = slices.Grow(l.from, n), slices.Grow(l.to, n), slices.Grow(l.kind, n)
+}
+
+func (l *edgeList) add(from, to NodeID, kind EdgeKind) {
+	l.from, l.to, l.kind = append(l.from, from), append(l.to, to), append(l.kind, kind)
+}
+
+// index sorts the edges by target, stably. It may keep the list's memory.
+func (l *edgeList) index(n int) (*edges, error) {
+	e := &edges{start: make([]int32, n+1), from: l.from, kind: l.kind}
+	for i, to := range l.to {
+		if from := l.from[i]; uint(from) >= uint(n) || uint(to) >= uint(n) {
+			return nil, errNoSuchNode(Edge{from, to}, n)
+		}
+		e.start[to+1]++
+	}
+	for v := range n {
+		e.start[v+1] += e.start[v]
+	}
+	if slices.IsSorted(l.to) {
+		return e, nil
+	}
+	e.from, e.kind = make([]NodeID, len(l.to)), make([]EdgeKind, len(l.to))
+	next := slices.Clone(e.start)
+	for i, to := range l.to {
+		e.from[next[to]], e.kind[next[to]] = l.from[i], l.kind[i]
+		next[to]++
+	}
+	return e, nil
+}
+
+func errNoSuchNode(e Edge, n int) error {
+	return fmt.Errorf("edge %d -> %d: the graph has only %d nodes", e.From, e.To, n)
+}
+
+// A Patch is a list of control edges to add.
+type Patch []Edge
+
+// Apply returns g with the patch's edges added. An edge between nodes that have
+// copies is added between the copies too, as it would be in the graph's file.
+func (g *Graph) Apply(p Patch) (*Graph, error) {
+	for _, e := range p {
+		if uint(e.From) >= uint(g.Len()) || uint(e.To) >= uint(g.Len()) {
+			return nil, errNoSuchNode(e, g.Len())
+		}
+	}
+	if len(p) == 0 {
+		return g, nil
+	}
+	var added edgeList
+	added.grow(len(p))
+	copies := g.Copier()
+	for _, e := range p {
+		copies(e, func(e Edge) { added.add(e.From, e.To, Control) })
+	}
+	extra, err := added.index(g.Len())
+	if err != nil {
+		return nil, err
+	}
+	patched := *g
+	patched.edges = merge(g.edges, extra)
+	return &patched, nil
+}
+
+// merge lists each node's inputs in a, then those in b. It reuses b.start.
+func merge(a, b *edges) *edges {
+	total := len(a.from) + len(b.from)
+	m := &edges{start: b.start, from: make([]NodeID, 0, total), kind: make([]EdgeKind, 0, total)}
+	var doneA, doneB int32
+	for v := 1; v < len(a.start); v++ {
+		endA, endB := a.start[v], b.start[v]
+		if endB > doneB || v == len(a.start)-1 {
+			m.from = append(append(m.from, a.from[doneA:endA]...), b.from[doneB:endB]...)
+			m.kind = append(append(m.kind, a.kind[doneA:endA]...), b.kind[doneB:endB]...)
+			doneA, doneB = endA, endB
+		}
+		m.start[v] = endA + endB
+	}
+	return m
+}
+
+// Copier returns a function that visits an edge, and then every other edge that
+// writing it into the graph's file would make.
+func (g *Graph) Copier() func(e Edge, visit func(Edge)) {
+	type placed struct {
+		origin NodeID
+		body   ScopeID
+	}
+	copies, inBody := map[NodeID][]NodeID{}, map[placed][]NodeID{}
+	list := func(id NodeID) {
+		at := placed{g.Origin(id), g.body(id)}
+		copies[at.origin], inBody[at] = append(copies[at.origin], id), append(inBody[at], id)
+	}
+	for id := range NodeID(len(g.origin)) {
+		if origin := g.Origin(id); origin != id {
+			if copies[origin] == nil {
+				list(origin)
+			}
+			list(id)
+		}
+	}
+	return func(e Edge, visit func(Edge)) {
+		visit(e)
+		if len(copies) == 0 {
+			return
+		}
+		targets := copies[g.Origin(e.To)]
+		if targets == nil {
+			targets = []NodeID{e.To}
+		}
+		for _, to := range targets {
+			sources := inBody[placed{g.Origin(e.From), g.body(to)}]
+			if sources == nil && g.body(e.From) == g.body(to) {
+				sources = []NodeID{e.From}
+			}
+			for _, from := range sources {
+				if other := (Edge{from, to}); other != e {
+					visit(other)
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,221 @@
+// Package graph holds a distributed program as one dataflow graph whose nodes
+// carry a rank. Any node whose inputs have run may run next.
+//
+// A Graph is made by a [Builder] and never changes, so it is safe for
+// concurrent use. Slices that its methods return are shared: do not modify them.
+package graph
+
+import (
+	"iter"
+	"time"
+
+	"github.com/lockstep-sched/lockstep/tensor"
+)
+
+// A NodeID numbers a node. IDs are dense, from 0 in the order of [Builder.Add].
+type NodeID int32
+
+// None stands for no node.
+const None NodeID = -1
+
+// An EdgeKind says why one node follows another.
+type EdgeKind uint8
+
+const (
+	// Data carries a value.
+	Data EdgeKind = iota
+	// Control carries only order.
+	Control
+	// Recorded is an order that a trace or a compiler's schedule shows, but
+	// that nothing enforces. Verifying trusts it; serializing pins it.
+	Recorded
+)
+
+// An Edge makes To wait for From.
+type Edge struct{ From, To NodeID }
+
+// A Graph is an immutable program. It may have cycles.
+type Graph struct {
+	nodes
+	edges  *edges
+	traits Traits
+	ranks  []int
+	groups []Group
+	scopes []Scope
+	ports  []Ports
+	steps  []Step
+	notes  []Note
+}
+
+// Traits describe a graph as a whole.
+type Traits struct {
+	// SPMD means that every rank runs this one graph, skipping the ops of the
+	// groups that it is not in. All nodes have rank 0.
+	SPMD bool
+	// Prefix means that the graph shows only the start of each rank's run, as
+	// a trace does. A missing op may be one that its rank never reached.
+	Prefix bool
+	// Exclusive means that the runtime does not keep asynchronous ops in the
+	// order of their starts, which makes the exclusive model the default.
+	Exclusive bool
+}
+
+// A Step is a set of nodes that are fetched together. It runs them and all
+// that they depend on. A graph without steps runs whole.
+type Step struct {
+	Name    string
+	Targets []NodeID
+}
+
+// nodes stores one column for each field of Node. Repeated values are indexes
+// into tables, so that a node costs about 40 bytes.
+type nodes struct {
+	name     []string
+	typ      []int32 // into strings
+	rank     []int32
+	file     []int32       // into strings
+	place    []int32       // a line, or the complement of a byte offset
+	op       []int32       // into ops, or -1
+	value    sparse[int32] // into values
+	scope    sparse[ScopeID]
+	source   sparse[int32]         // into strings
+	cost     sparse[time.Duration] // plus one
+	origin   sparse[NodeID]        // plus one
+	implicit sparse[bool]
+
+	ops     []op
+	pairs   map[NodeID][][2]int
+	strings []string
+	values  []value
+}
+
+type value struct {
+	dtype tensor.DType
+	shape tensor.Shape
+}
+
+// A sparse column takes no room past its last element that is not zero.
+type sparse[T comparable] []T
+
+func (s sparse[T]) get(id NodeID) (v T) {
+	if int(id) < len(s) {
+		v = s[id]
+	}
+	return v
+}
+
+func (s *sparse[T]) set(id NodeID, v T) {
+	var zero T
+	if missing := int(id) + 1 - len(*s); missing > 0 {
+		if v == zero {
+			return
+		}
+		*s = append(*s, make([]T, missing)...)
+	}
+	(*s)[id] = v
+}
+
+// Len returns the number of nodes.
+func (g *Graph) Len() int { return len(g.name) }
+
+// Node returns all that is known of a node.
+func (g *Graph) Node(id NodeID) Node {
+	v := g.values[g.value.get(id)]
+	n := Node{
+		Name: g.name[id], Type: g.strings[g.typ[id]], Rank: int(g.rank[id]),
+		DType: v.dtype, Shape: v.shape,
+		Scope: g.scope.get(id), Implicit: g.implicit.get(id),
+		Source: g.strings[g.source.get(id)],
+		Pos:    Pos{File: g.strings[g.file[id]]},
+	}
+	if place := int(g.place[id]); place > 0 {
+		n.Pos.Line = place
+	} else {
+		n.Pos.Offset = ^place
+	}
+	if cost := g.cost.get(id); cost > 0 {
+		n.Cost, n.HasCost = cost-1, true
+	}
+	return n
+}
+
+// Name is Node(id).Name, but cheaper.
+func (g *Graph) Name(id NodeID) string { return g.name[id] }
+
+// Rank is Node(id).Rank, but cheaper.
+func (g *Graph) Rank(id NodeID) int { return int(g.rank[id]) }
+
+// ScopeOf is Node(id).Scope, but cheaper.
+func (g *Graph) ScopeOf(id NodeID) ScopeID { return g.scope.get(id) }
+
+// Origin returns the node of which id is a copy, or id itself.
+// See [Builder.SetOrigin].
+func (g *Graph) Origin(id NodeID) NodeID {
+	if o := g.origin.get(id); o > 0 {
+		return o - 1
+	}
+	return id
+}
+
+// Communicates reports whether the node is an op.
+func (g *Graph) Communicates(id NodeID) bool { return g.op[id] >= 0 }
+
+// Op returns what a node communicates. Its Kind is Compute if it does not.
+func (g *Graph) Op(id NodeID) Op {
+	if !g.Communicates(id) {
+		return Op{}
+	}
+	o := &g.ops[g.op[id]]
+	v := &g.values[o.value]
+	return Op{
+		Kind: o.kind, Group: o.group, Key: o.key, DType: v.dtype, Shape: v.shape,
+		Reduce: tensor.Reduction(g.strings[o.reduce]), Attrs: g.strings[o.attrs],
+		Root: int(o.root), Peer: int(o.peer), Pairs: g.pairs[id], Batch: int(o.batch), Async: o.async,
+	}
+}
+
+// Done returns the node that waits for an asynchronous op, or None.
+func (g *Graph) Done(start NodeID) NodeID {
+	if !g.Communicates(start) {
+		return None
+	}
+	return g.ops[g.op[start]].done
+}
+
+// Inputs yields the nodes that id waits for, in the order in which their edges
+// were added. A node is yielded once for each edge.
+func (g *Graph) Inputs(id NodeID) iter.Seq2[NodeID, EdgeKind] {
+	return func(yield func(NodeID, EdgeKind) bool) {
+		e := g.edges
+		for i := e.start[id]; i < e.start[id+1]; i++ {
+			if !yield(e.from[i], e.kind[i]) {
+				return
+			}
+		}
+	}
+}
+
+// NumEdges returns the number of edges.
+func (g *Graph) NumEdges() int { return len(g.edges.from) }
+
+// Traits returns what holds for the graph as a whole.
+func (g *Graph) Traits() Traits { return g.traits }
+
+// Ranks returns, in rising order, the ranks that have a node or are in a group.
+func (g *Graph) Ranks() []int { return g.ranks }
+
+// Groups returns the groups, indexed by GroupID.
+func (g *Graph) Groups() []Group { return g.groups }
+
+// Scopes returns the scopes, indexed by ScopeID. The first is the top level,
+// and each comes after its parent.
+func (g *Graph) Scopes() []Scope { return g.scopes }
+
+// Ports returns the nodes through which added edges enter and leave a scope.
+func (g *Graph) Ports(s ScopeID) Ports { return g.ports[s] }
+
+// Steps returns the steps.
+func (g *Graph) Steps() []Step { return g.steps }
+
+// Notes returns what the graph's maker knows that its nodes cannot show.
+func (g *Graph) Notes() []Note { return g.notes }

@@ -1,0 +1,72 @@
+// Package format is the contract between graphfile and the readers of each file
+// format, and holds what those readers share.
+package format
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/lockstep-sched/lockstep/graph"
+)
+
+// MaxDepth bounds the nesting that any reader accepts.
+const MaxDepth = 1000
+
+// A File is one input.
+type File struct {
+	Name string // for messages
+	// Data is the content, gunzipped, without a byte order mark, and in UTF-8
+	// if it was UTF-16. It never changes, so strings may point into it.
+	Data []byte
+	// Rank is the number in the part of the name that differs between the
+	// files, or else the file's place among them. Files come sorted by it.
+	Rank int
+	// Listed is set if the file was found in a directory, not named by the user.
+	Listed bool
+	// Damage, if not nil, says why Data is only the start of the content.
+	// Only a Format that Salvages is given such a file.
+	Damage error
+}
+
+// Options are what the user says that the files do not.
+type Options struct {
+	Targets    [][]string            // the node names of each step
+	Ops        map[string]graph.Kind // custom collectives, by op type
+	Groups     map[string][]int      // members, by group name
+	SkipShapes bool                  // types and shapes are wanted only for ops
+	Progress   func(done, total int) // nil, or called from one goroutine at a time
+}
+
+// A Format reads one kind of file.
+type Format struct {
+	Name string // as in "TensorFlow GraphDef"
+	// Sniff tells from the start of a file whether it is of this format. It
+	// accepts a damaged one where it can, so that Read can say what is wrong.
+	Sniff func(data []byte) bool
+	// Read joins the files of one job into a graph.
+	Read func(files []File, opts Options) (*Document, error)
+	// Salvages is set if Read makes the best of empty, damaged and unrecognised
+	// files among good ones, and reports them as doubts.
+	Salvages bool
+}
+
+// A Document is a graph together with the way back to its files.
+type Document struct {
+	Graph *graph.Graph
+	// Edits returns, for each file, the changes that write a patch into it.
+	// It is nil for a format that cannot hold edges.
+	Edits func(p graph.Patch) ([][]Edit, error)
+}
+
+// An Edit replaces Data[Start:End] with Text. A file's edits do not overlap,
+// and are sorted by Start.
+type Edit struct {
+	Start, End int
+	Text       []byte
+}
+
+// ErrTooDeep is the cause when input passes MaxDepth.
+var ErrTooDeep = fmt.Errorf("nested more than %d levels deep", MaxDepth)
+
+// ErrTruncated is the cause when input stops in the middle of something.
+var ErrTruncated = errors.New("the file ends too soon")
