@@ -1,0 +1,186 @@
+// Package backend is the one interface between the executor and the engines
+// that move data. Its sub-packages host, gpu and cluster implement it, auto
+// opens one by name, and backendtest holds the suite that all must pass.
+//
+// Issuing a batch appends it to a FIFO lane. Ops carry no names: they pair by
+// position within a group, and sends and receives by position per sender and
+// receiver. A wrong order therefore hangs, or mixes data where sizes agree.
+package backend
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+)
+
+var (
+	// ErrUnavailable is wrapped by errors that mean "this machine cannot run
+	// this backend": a missing library, too few GPUs, a build without cgo.
+	ErrUnavailable = errors.New("backend unavailable")
+	// ErrClosed is what a job fails with once it is closed.
+	ErrClosed = errors.New("job closed")
+)
+
+// A Job is this process's part of a set of ranks. It is safe for concurrent use,
+// and so are its lanes.
+type Job interface {
+	// Alloc returns a buffer, of unspecified content, for a local rank.
+	Alloc(rank, bytes int) (Buffer, error)
+	// Lane returns the lane on which a rank issues a group's ops, or nil if the
+	// rank is not a local member of the group. Lanes can be compared.
+	Lane(rank, group int) Lane
+	// Abort makes every unfinished and future Issue and Wait fail with cause.
+	// The first cause stands. It does not block.
+	Abort(cause error)
+	// Close aborts what is unfinished and frees everything, buffers included.
+	Close() error
+}
+
+// A Lane runs batches one after another.
+type Lane interface {
+	// Issue appends a batch and returns without waiting for any peer. The
+	// batch's transfers progress independently, except that those on one channel
+	// go in listed order. The slice is not kept. An invalid batch is refused
+	// whole, and leaves the job usable.
+	Issue(batch []Op) (Ticket, error)
+	// Wait returns nil once the batch has left the lane, the job's cause once it
+	// is aborted, or the context's cause, in which case the batch stays issued.
+	Wait(ctx context.Context, t Ticket) error
+}
+
+// A Ticket is a batch's position in its lane, counted from 1.
+type Ticket uint64
+
+// A Buffer is memory of one rank. It must be left alone while a batch uses it.
+type Buffer interface {
+	// Len returns the size in bytes.
+	Len() int
+	// Write copies p to the start of the buffer. It waits for no lane.
+	Write(p []byte) error
+	// Read fills p from the start of the buffer. It waits for no lane.
+	Read(p []byte) error
+	// Free gives the memory back before the job is closed.
+	Free()
+}
+
+// An Exchange passes a few bytes between the processes of a job. Keys must be
+// private to the job.
+type Exchange interface {
+	Set(ctx context.Context, key string, value []byte) error
+	// Get waits until the key is set.
+	Get(ctx context.Context, key string) ([]byte, error)
+}
+
+// Config describes a job. Its processes must agree on World, Groups and
+// LanePerGroup.
+type Config struct {
+	// World is the number of ranks.
+	World int
+	// Local lists the ranks that this process runs; nil means all.
+	Local []int
+	// Groups lists each communicator's members by global rank. The order of the
+	// members is the order of the blocks that are gathered or scattered.
+	Groups [][]int
+	// LanePerGroup gives a rank a lane for each of its groups, not one in all.
+	LanePerGroup bool
+
+	// Exchange carries NCCL's IDs when some ranks are not local.
+	Exchange Exchange
+	// FirstGPU is the CUDA ordinal for Local[0], usually the launcher's local
+	// rank; the other local ranks take the GPUs that follow.
+	FirstGPU int
+}
+
+// Ranks returns the local ranks.
+func (c *Config) Ranks() []int {
+	if c.Local != nil {
+		return c.Local
+	}
+	all := make([]int, c.World)
+	for i := range all {
+		all[i] = i
+	}
+	return all
+}
+
+// A Layout is a valid Config, indexed for the checks that all backends share.
+type Layout struct {
+	Config
+	position []map[int]int // by group, then global rank
+}
+
+// NewLayout validates c and copies it. Local is never nil in the result.
+func NewLayout(c Config) (*Layout, error) {
+	if c.World < 1 {
+		return nil, fmt.Errorf("a job needs at least one rank, not %d", c.World)
+	}
+	c.Local, c.Groups = slices.Clone(c.Ranks()), slices.Clone(c.Groups)
+	if _, err := index(c.Local, c.World); err != nil {
+		return nil, fmt.Errorf("local ranks: %w", err)
+	}
+	l := &Layout{Config: c}
+	for g, members := range c.Groups {
+		position, err := index(members, c.World)
+		if err != nil {
+			return nil, fmt.Errorf("group %d: %w", g, err)
+		}
+		l.Groups[g], l.position = slices.Clone(members), append(l.position, position)
+	}
+	return l, nil
+}
+
+func index(ranks []int, world int) (map[int]int, error) {
+	if len(ranks) == 0 {
+		return nil, errors.New("no rank is listed")
+	}
+	position := make(map[int]int, len(ranks))
+	for i, r := range ranks {
+		if r < 0 || r >= world {
+			return nil, fmt.Errorf("rank %d is outside a world of %d", r, world)
+		}
+		if _, dup := position[r]; dup {
+			return nil, fmt.Errorf("rank %d is listed twice", r)
+		}
+		position[r] = i
+	}
+	return position, nil
+}
+
+// Position returns a global rank's place in a group, or -1.
+func (l *Layout) Position(group, rank int) int {
+	if group >= 0 && group < len(l.position) {
+		if i, ok := l.position[group][rank]; ok {
+			return i
+		}
+	}
+	return -1
+}
+
+// A LaneID names a lane. Group is -1 for one that serves all of a rank's groups.
+type LaneID struct{ Rank, Group int }
+
+// LaneOf returns the lane for a rank's ops in a group, and whether it is a member.
+func (l *Layout) LaneOf(rank, group int) (LaneID, bool) {
+	id := LaneID{rank, -1}
+	if l.LanePerGroup {
+		id.Group = group
+	}
+	return id, l.Position(group, rank) >= 0
+}
+
+// Lanes lists the lanes of the local ranks.
+func (l *Layout) Lanes() []LaneID {
+	var ids []LaneID
+	for _, rank := range l.Local {
+		for g := range l.Groups {
+			if id, ok := l.LaneOf(rank, g); ok {
+				ids = append(ids, id)
+				if !l.LanePerGroup {
+					break
+				}
+			}
+		}
+	}
+	return ids
+}
