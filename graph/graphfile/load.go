@@ -1,0 +1,120 @@
+package graphfile
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"os"
+	"runtime"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// maxSize bounds a file, before and after gunzip. Only tests change it.
+var maxSize int64 = 2 << 30
+
+var errTooLarge = errors.New("it holds more than the limit of 2 GiB")
+
+// load reads and decodes the inputs in parallel. Each keeps its own error, since
+// what that means depends on the others.
+func (o Options) load(inputs []*input) {
+	var (
+		group errgroup.Group
+		mu    sync.Mutex
+		done  int
+	)
+	group.SetLimit(max(runtime.GOMAXPROCS(0), 8)) // enough to hide a network's delay
+	for _, in := range inputs {
+		group.Go(func() error {
+			in.load(o.Stdin)
+			if o.Progress != nil {
+				mu.Lock()
+				defer mu.Unlock()
+				done++
+				o.Progress(done, 2*len(inputs))
+			}
+			return nil
+		})
+	}
+	_ = group.Wait()
+}
+
+func (in *input) load(stdin io.Reader) {
+	var raw []byte
+	switch {
+	case in.err != nil:
+	case !in.stdin:
+		raw, in.err = readFile(in.path)
+	case stdin == nil:
+		raw, in.err = readAll(os.Stdin)
+	default:
+		raw, in.err = readAll(stdin)
+	}
+	if in.err == nil {
+		in.decode(raw)
+	}
+	if in.format == nil && in.Listed { // a stray may be large, and only its start is of use
+		in.Data, in.gzipped = bytes.Clone(in.Data[:min(len(in.Data), 4096)]), nil
+	}
+}
+
+func readFile(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	switch {
+	case err != nil:
+		return nil, err
+	case !info.Mode().IsRegular() || info.Size() == 0:
+		return readAll(f)
+	case info.Size() > maxSize:
+		return nil, errTooLarge
+	}
+	// Most of the time goes to faulting in fresh pages, which cores can share.
+	const piece = 8 << 20
+	data := make([]byte, info.Size())
+	var group errgroup.Group
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	for start := 0; start < len(data); start += piece {
+		group.Go(func() error {
+			_, err := f.ReadAt(data[start:min(start+piece, len(data))], int64(start))
+			return err
+		})
+	}
+	if err = group.Wait(); errors.Is(err, io.EOF) {
+		err = errors.New("it shrank while it was being read")
+	}
+	return data, err
+}
+
+func readAll(r io.Reader) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(r, maxSize+1))
+	if int64(len(data)) > maxSize {
+		return nil, errTooLarge
+	}
+	return data, err
+}
+
+// decode undoes compression and encoding, and detects the format.
+func (in *input) decode(data []byte) {
+	if int64(len(data)) > maxSize {
+		in.err = errTooLarge
+		return
+	}
+	if isGzip(data) {
+		in.gzipped = data
+		if data, in.Damage = gunzip(data); errors.Is(in.Damage, errTooLarge) {
+			in.err, in.Damage = in.Damage, nil
+			return
+		}
+	}
+	var err error
+	if in.Data, in.encoding, err = toUTF8(data); in.Damage == nil {
+		in.Damage = err
+	}
+	in.format = detect(in.Data)
+}

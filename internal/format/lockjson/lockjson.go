@@ -1,0 +1,268 @@
+// Package lockjson reads and rewrites the lockstep JSON format, which
+// docs/formats.md defines.
+package lockjson
+
+import (
+	"bytes"
+	"fmt"
+	"math"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/jsonscan"
+	"github.com/lockstep-sched/lockstep/internal/text"
+)
+
+// Format is the lockstep JSON format.
+var Format = format.Format{Name: "lockstep JSON", Sniff: sniff, Read: read}
+
+func sniff(data []byte) bool {
+	s := jsonscan.Scanner{Data: data}
+	if s.Peek() != '{' {
+		return false
+	}
+	named := bytes.Contains(data, []byte("lockstep"))
+	for key := range s.Members() {
+		// A file may lack its version, or end before it.
+		if key == "lockstep" || key == "groups" && s.Peek() == '{' || (key == "ranks" || key == "nodes") && listsObjects(s) {
+			return true
+		}
+		if !named {
+			return false
+		}
+		s.Skip()
+	}
+	_, err := s.Err()
+	return named && err != nil
+}
+
+func listsObjects(s jsonscan.Scanner) bool {
+	for range s.Elements() {
+		return s.Peek() == '{'
+	}
+	return false
+}
+
+// A reader joins the files of one job.
+type reader struct {
+	jsonscan.Scanner // of the current file
+	file             *format.File
+	lines            format.Lines
+
+	opts   format.Options
+	alone  bool // there is only one file
+	spmd   bool // nodes get rank 0
+	b      graph.Builder
+	layout layout
+	unread int // bytes in the files after this one
+
+	groups  groups
+	ranks   map[int]graph.Pos // where each is listed
+	targets map[string][]graph.NodeID
+	slips   slips
+	local   // of the current rank
+	ops     int
+	edges   int
+	hasPeer bool
+}
+
+func read(files []format.File, opts format.Options) (*format.Document, error) {
+	r, err := parse(files, opts, false)
+	if err != nil {
+		return nil, err
+	}
+	if rank, ok := r.loneRank(); ok {
+		if rank != 0 { // only now is it known that the nodes need rank 0
+			if r, err = parse(files, opts, true); err != nil {
+				return nil, err
+			}
+		}
+		r.assumeAllRun(rank)
+	}
+	r.b.SetTraits(graph.Traits{SPMD: r.spmd})
+	r.noteSlips()
+	for _, g := range r.groups.list {
+		r.b.AddGroup(g.Group)
+	}
+	g, err := r.b.Build()
+	if err != nil {
+		return nil, r.groups.place(err)
+	}
+	if err := r.checkTargets(g); err != nil {
+		return nil, err
+	}
+	l := r.layout
+	l.graph = g
+	return &format.Document{Graph: g, Edits: l.edits}, nil
+}
+
+func parse(files []format.File, opts format.Options, spmd bool) (*reader, error) {
+	r := &reader{opts: opts, alone: len(files) == 1, spmd: spmd, ranks: map[int]graph.Pos{}, targets: map[string][]graph.NodeID{}}
+	for _, step := range opts.Targets {
+		for _, name := range step {
+			r.targets[name] = nil
+		}
+	}
+	for _, f := range files {
+		r.unread += len(f.Data)
+	}
+	for i := range files {
+		f := &files[i]
+		r.Scanner, r.file, r.lines = jsonscan.Scanner{Data: f.Data}, f, format.Lines{Data: f.Data}
+		r.unread -= len(f.Data)
+		r.layout.files = append(r.layout.files, fileLayout{data: f.Data, first: graph.NodeID(r.b.Len())})
+		r.readFile()
+		if offset, err := r.Err(); err != nil {
+			return nil, f.ErrorAt(offset, "%w", err)
+		}
+		if opts.Progress != nil {
+			opts.Progress(i+1, len(files))
+		}
+	}
+	r.addSteps()
+	return r, r.groups.complete(opts.Groups)
+}
+
+func (r *reader) failf(offset int, cause string, args ...any) {
+	r.Fail(offset, fmt.Errorf(cause, args...))
+}
+
+func (r *reader) failed() bool {
+	_, err := r.Err()
+	return err != nil
+}
+
+func (r *reader) pos(offset int) graph.Pos {
+	return graph.Pos{File: r.file.Name, Line: r.lines.At(offset)}
+}
+
+// found skips a value, and returns its start for use in a message.
+func (r *reader) found() string {
+	r.Peek()
+	start := r.Pos
+	r.Skip()
+	return r.excerpt(start)
+}
+
+// excerpt shows the value that was read from start.
+func (r *reader) excerpt(start int) string {
+	const most = 40
+	value := r.Data[start:r.Pos]
+	shown := bytes.Join(bytes.Fields(value[:min(len(value), most)]), []byte{' '})
+	if len(value) > most {
+		shown = append(bytes.ToValidUTF8(shown, nil), "..."...)
+	}
+	return text.Name(string(shown))
+}
+
+// opens checks that the next value is an object or a list.
+func (r *reader) opens(opener byte, rule string) bool {
+	if r.Peek() == opener {
+		return true
+	}
+	at := r.Pos
+	r.failf(at, "%s, not %s", rule, r.found())
+	return false
+}
+
+// rankNumber reads a value, and reports whether it can be a rank.
+func (r *reader) rankNumber() (int, bool) {
+	n, ok := r.Int()
+	return int(n), ok && n >= 0 && n <= math.MaxInt32
+}
+
+func (r *reader) readFile() {
+	r.Peek()
+	start, seen := r.Pos, map[string]bool{}
+	for key := range r.Members() {
+		at := r.Pos
+		if seen[key] {
+			r.failf(r.KeyPos, "%q is given twice", key)
+		}
+		switch key {
+		case "lockstep":
+			if v, ok := r.Int(); !ok || v != 1 {
+				r.failf(at, `"lockstep" is %s, but the only version that this program reads is 1`, r.excerpt(at))
+			}
+		case "groups":
+			r.readGroups()
+		case "ranks", "nodes":
+			if seen["ranks"] || seen["nodes"] {
+				r.failf(r.KeyPos, `a file has "ranks" or "nodes", not both`)
+			}
+			r.readProgram(key)
+		default:
+			r.Skip()
+			continue
+		}
+		seen[key] = true
+	}
+	r.End()
+	switch {
+	case !seen["lockstep"]:
+		r.failf(start, `the version is missing: add "lockstep": 1`)
+	case !seen["ranks"] && !seen["nodes"]:
+		r.failf(start, `the file has neither "ranks" nor "nodes"`)
+	}
+}
+
+func (r *reader) readProgram(key string) {
+	switch {
+	case key == "nodes" && r.alone:
+		r.spmd = true
+		r.readNodes(0)
+	case key == "nodes":
+		r.claim(r.file.Rank, r.Pos)
+		r.readNodes(r.file.Rank)
+	case r.opens('[', `"ranks" must be a list`):
+		for at := range r.Elements() {
+			r.readRank(at)
+		}
+	}
+}
+
+func (r *reader) readRank(start int) {
+	if !r.opens('{', `each of "ranks" must be an object`) {
+		return
+	}
+	rank, nodes, done := -1, -1, false
+	for key := range r.Members() {
+		at := r.Pos
+		switch {
+		case key == "rank" && rank >= 0, key == "nodes" && nodes >= 0:
+			r.failf(r.KeyPos, "%q is given twice", key)
+		case key == "rank":
+			var ok bool
+			if rank, ok = r.rankNumber(); !ok {
+				r.failf(at, `"rank" must be a whole number from 0 to %d, not %s`, math.MaxInt32, r.excerpt(at))
+			}
+			r.claim(rank, at)
+		case key == "nodes" && rank >= 0:
+			nodes, done = at, true
+			r.readNodes(rank)
+		case key == "nodes":
+			nodes = at
+			r.Skip()
+		default:
+			r.Skip()
+		}
+	}
+	switch {
+	case rank < 0:
+		r.failf(start, `this entry of "ranks" has no "rank"`)
+	case nodes < 0:
+		r.failf(start, `rank %d has no "nodes"`, rank)
+	case !done && !r.failed(): // sorted keys put the nodes before their rank
+		end := r.Pos
+		r.Pos = nodes
+		r.readNodes(rank)
+		r.Pos = max(r.Pos, end)
+	}
+}
+
+func (r *reader) claim(rank, at int) {
+	if first, ok := r.ranks[rank]; ok {
+		r.failf(at, "rank %d is listed twice; the first is at %v", rank, first)
+	}
+	r.ranks[rank] = r.pos(at)
+}
