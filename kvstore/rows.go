@@ -1,0 +1,102 @@
+package kvstore
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+
+	"github.com/lockstep-sched/lockstep/tensor"
+)
+
+// grain is the fewest bytes that are worth a thread.
+const grain = 256 << 10
+
+func checkIDs(table *tensor.Tensor, ids []int64) error {
+	if len(table.Shape()) == 0 {
+		return errors.New("a scalar has no rows")
+	}
+	n := table.Shape()[0]
+	for i, id := range ids {
+		if uint64(id) >= uint64(n) {
+			return fmt.Errorf("ID %d at position %d is not among the %d rows", id, i, n)
+		}
+	}
+	return nil
+}
+
+func checkRows(table *tensor.Tensor, ids []int64, rows *tensor.Tensor) error {
+	if err := checkIDs(table, ids); err != nil {
+		return err
+	}
+	if want := rowsShape(table, len(ids)); rows == nil || rows.DType() != table.DType() || !slices.Equal(rows.Shape(), want) {
+		return fmt.Errorf("the rows are %v, want %s%s", rows, table.DType(), want)
+	}
+	return nil
+}
+
+func rowsShape(table *tensor.Tensor, n int) tensor.Shape {
+	return append(tensor.Shape{int64(n)}, table.Shape()[1:]...)
+}
+
+func alike(a, b *tensor.Tensor) bool {
+	return a.DType() == b.DType() && slices.Equal(a.Shape(), b.Shape())
+}
+
+// spread calls work(0, n) to work(n-1, n) together, with n to suit the bytes.
+func spread(bytes int, work func(worker, workers int)) {
+	workers := max(1, min(bytes/grain, runtime.GOMAXPROCS(0)))
+	var wg sync.WaitGroup
+	for w := 1; w < workers; w++ {
+		wg.Go(func() { work(w, workers) })
+	}
+	work(0, workers)
+	wg.Wait()
+}
+
+func gather(table *tensor.Tensor, ids []int64, rows *tensor.Tensor) error {
+	if err := checkRows(table, ids, rows); err != nil || len(ids) == 0 {
+		return err
+	}
+	src, dst := table.Bytes(), rows.Bytes()
+	width := len(dst) / len(ids)
+	spread(len(dst), func(w, n int) {
+		for i, end := len(ids)*w/n, len(ids)*(w+1)/n; i < end; i++ {
+			copy(dst[i*width:][:width], src[int(ids[i])*width:])
+		}
+	})
+	return nil
+}
+
+func scatter(table *tensor.Tensor, ids []int64, rows *tensor.Tensor) error {
+	if err := checkRows(table, ids, rows); err != nil || len(ids) == 0 {
+		return err
+	}
+	dst, src := table.Bytes(), rows.Bytes()
+	width := len(src) / len(ids)
+	eachRow(ids, len(src), func(i, id int) { copy(dst[id*width:][:width], src[i*width:]) })
+	return nil
+}
+
+// eachRow calls apply(i, ids[i]) for every i. Workers share out IDs, not
+// positions, so the repeats of an ID are applied by one worker, in order.
+func eachRow(ids []int64, bytes int, apply func(i, id int)) {
+	spread(bytes, func(w, n int) {
+		var mine [256]int
+		for start := 0; start < len(ids); start += len(mine) {
+			// Choosing first, without a branch, lets the rows' cache misses overlap.
+			count := 0
+			for i, id := range ids[start:min(start+len(mine), len(ids))] {
+				mine[count] = start + i
+				hash := uint64(id) * 0x9E3779B97F4A7C15 >> 32
+				if int(hash*uint64(n)>>32) == w {
+					count++
+				}
+			}
+			for _, i := range mine[:count] {
+				apply(i, int(ids[i]))
+			}
+		}
+	})
+}
