@@ -2,6 +2,7 @@ package graphfile
 
 import (
 	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/format/dot"
 	"github.com/lockstep-sched/lockstep/internal/format/lockjson"
 )
 
@@ -17,6 +18,7 @@ type entry struct {
 // ones that must be guessed at.
 var formats = []entry{
 	{Format: &lockjson.Format},
+	{Format: &dot.Format},
 }
 
 // detect returns the format of a file's content, or nil.

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/format"
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
@@ -97,7 +98,7 @@ func (gs *groups) complete(given map[string][]int) error {
 					known = append(known, other.Name)
 				}
 			}
-			cause := fmt.Sprintf(`group %q is not in "groups", nor given by --group%s`, g.Name, suggest(g.Name, known))
+			cause := fmt.Sprintf(`group %q is not in "groups", nor given by --group%s`, g.Name, format.Suggest(g.Name, known))
 			return &graph.NodeError{Node: *g.user, Cause: cause}
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/format"
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
@@ -146,7 +147,7 @@ func (r *reader) check(n *node, at int) {
 		f.set(at, `it has no "op"`)
 	case kind == graph.Compute:
 		if n.has&fBatch != 0 {
-			f.set(at, `only an op that communicates can be in a "batch", and %q is compute%s`, n.Type, suggest(n.Type, kindNames))
+			f.set(at, `only an op that communicates can be in a "batch", and %q is compute%s`, n.Type, format.Suggest(n.Type, format.Collectives))
 		}
 	case n.opFault.cause != "":
 		f.set(n.opFault.at, "%s", n.opFault.cause)
@@ -199,7 +200,7 @@ func (r *reader) link(ref reference) {
 	if !ok {
 		field := map[fieldSet]string{fInputs: "inputs", fAfter: "after", fWait: "wait"}[ref.field]
 		others := slices.DeleteFunc(slices.Collect(maps.Keys(r.ids)), func(name string) bool { return name == to.name })
-		r.failNode(at, to.name, "%q names %q, but there is no such node%s", field, ref.name, suggest(ref.name, others))
+		r.failNode(at, to.name, "%q names %q, but there is no such node%s", field, ref.name, format.Suggest(ref.name, others))
 		return
 	}
 	switch from := &r.nodes[id-r.first]; {
@@ -239,15 +240,7 @@ func (r *reader) checkTargets(g *graph.Graph) error {
 		if !r.alone {
 			where = text.Count(len(r.layout.files), "file")
 		}
-		return fmt.Errorf("unknown target %q: no node of %s has that name%s", name, where, suggest(name, slices.Collect(maps.Keys(names))))
+		return fmt.Errorf("unknown target %q: no node of %s has that name%s", name, where, format.Suggest(name, slices.Collect(maps.Keys(names))))
 	}
 	return nil
-}
-
-// suggest returns the end of a message that offers a near match, if there is one.
-func suggest(name string, candidates []string) string {
-	if i := text.Nearest(name, candidates); i >= 0 {
-		return fmt.Sprintf("; did you mean %q?", candidates[i])
-	}
-	return ""
 }

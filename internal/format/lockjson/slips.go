@@ -6,11 +6,8 @@ import (
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
-	"github.com/lockstep-sched/lockstep/internal/text"
+	"github.com/lockstep-sched/lockstep/internal/format"
 )
-
-// kindNames lists the ops that communicate. Compute ops seldom have the first four names.
-var kindNames = []string{"allreduce", "allgather", "reducescatter", "alltoall", "barrier", "broadcast", "reduce", "send", "recv"}
 
 // slips collects what is valid, but may not be what its author meant. Any op
 // and any field is allowed, so a misspelling would otherwise hide a collective.
@@ -38,7 +35,7 @@ func (s *slips) compute(op, group string, id graph.NodeID) {
 		if s.uses == nil {
 			s.uses = map[use]int{}
 		}
-		if i = -1; group != "" || resembles(op, kindNames[:4]) != "" {
+		if i = -1; group != "" || format.Resembles(op, format.Unmistakable) != "" {
 			i = len(s.order)
 			s.order, s.nodes = append(s.order, u), append(s.nodes, nil)
 		}
@@ -57,26 +54,13 @@ func (s *slips) field(key string, id int) {
 		s.fields = map[string]bool{}
 	}
 	s.fields[key] = true
-	if meant := resembles(key, []string{"inputs", "after", "batch", "async", "shape"}); meant != "" || fieldOf(strings.ToLower(key)) != 0 {
-		if meant == "" {
-			meant = strings.ToLower(key)
-		}
+	meant := strings.ToLower(key)
+	if fieldOf(meant) == 0 {
+		meant = format.Resembles(key, []string{"inputs", "after", "batch", "async", "shape"})
+	}
+	if meant != "" {
 		s.misses = append(s.misses, miss{key, meant, graph.NodeID(id)})
 	}
-}
-
-// resembles returns the word that s spells but for case, punctuation and a slip.
-func resembles(s string, words []string) string {
-	s = strings.Map(func(r rune) rune {
-		if r < 'a' || r > 'z' {
-			return -1
-		}
-		return r
-	}, strings.ToLower(s))
-	if i := text.Nearest(s, words); i >= 0 && len(s)-len(words[i]) <= 1 && len(words[i])-len(s) <= 1 {
-		return words[i]
-	}
-	return ""
 }
 
 func (r *reader) noteSlips() {
@@ -85,7 +69,7 @@ func (r *reader) noteSlips() {
 	for i, u := range r.slips.order {
 		_, inFile := r.groups.ids[u.group]
 		_, given := r.opts.Groups[u.group]
-		if inFile || given || resembles(u.op, kindNames) != "" {
+		if inFile || given || format.Resembles(u.op, format.Collectives) != "" {
 			if nodes[u.op] == nil {
 				ops = append(ops, u.op)
 			}
@@ -94,12 +78,7 @@ func (r *reader) noteSlips() {
 	}
 	slices.Sort(ops)
 	for _, op := range ops {
-		name := text.Name(op)
-		why := fmt.Sprintf("names a group: if it communicates, pass --op %s=KIND", name)
-		if kind := resembles(op, kindNames); kind != "" {
-			why = fmt.Sprintf("looks like %q: spell it so, or pass --op %s=%s", kind, name, kind)
-		}
-		r.b.AddNote(graph.Doubt, fmt.Sprintf("op %q was read as compute, but %s; if it is compute, pass --op %s=compute", op, why, name), nodes[op]...)
+		r.b.AddNote(graph.Doubt, format.MayCommunicate(op), nodes[op]...)
 	}
 	for _, m := range r.slips.misses {
 		r.b.AddNote(graph.Assumption, fmt.Sprintf("the unknown field %q is not a slip for %q, and was ignored", m.field, m.meant), m.node)

@@ -1,0 +1,284 @@
+// Package dot reads, rewrites and draws graphs in Graphviz's DOT language, with
+// the attributes that docs/formats.md defines.
+package dot
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/text"
+)
+
+// Format is DOT.
+var Format = format.Format{Name: "DOT", Sniff: sniff, Read: read}
+
+// Graph attributes whose names end in a name or number of the user's.
+const (
+	groupPrefix  = "group."
+	reusesPrefix = "reuses_keys."
+	stepPrefix   = "step."
+	notePrefix   = "note."
+)
+
+// world is the group of an op that names none.
+const world = "world"
+
+var (
+	edgeKinds = []string{graph.Data: "data", graph.Control: "control", graph.Recorded: "recorded"}
+	noteKinds = []string{
+		graph.Assumption: "assumption", graph.Warning: "warning", graph.Doubt: "doubt",
+		graph.Mismatch: "mismatch", graph.Deadlock: "deadlock",
+	}
+)
+
+// A reader joins sketches into a graph.
+type reader struct {
+	b        graph.Builder
+	opts     format.Options
+	sketches []*sketch
+	spmd     bool
+	owners   map[int]*sketch // by rank
+	groups   map[string]graph.GroupID
+	batches  map[string]int
+	named    map[string][]graph.NodeID
+	suspects map[string][]graph.NodeID // compute that may communicate, by op
+}
+
+func read(files []format.File, opts format.Options) (*format.Document, error) {
+	r := &reader{
+		opts: opts, owners: map[int]*sketch{}, groups: map[string]graph.GroupID{}, batches: map[string]int{},
+		named: map[string][]graph.NodeID{}, suspects: map[string][]graph.NodeID{},
+	}
+	for i := range files {
+		s, err := parse(&files[i])
+		if err != nil {
+			return nil, err
+		}
+		r.sketches = append(r.sketches, s)
+	}
+	r.spmd = len(files) == 1 && !r.sketches[0].ranked
+	if err := r.addGroups(); err != nil {
+		return nil, err
+	}
+	traits := graph.Traits{SPMD: r.spmd}
+	for _, s := range r.sketches {
+		traits.Prefix = traits.Prefix || s.attrs["prefix"] == "true"
+		traits.Exclusive = traits.Exclusive || s.attrs["exclusive"] == "true"
+		if err := r.addSketch(s); err != nil {
+			return nil, err
+		}
+	}
+	r.b.SetTraits(traits)
+	for _, op := range slices.Sorted(maps.Keys(r.suspects)) {
+		r.b.AddNote(graph.Doubt, format.MayCommunicate(op), r.suspects[op]...)
+	}
+	if err := r.addSteps(); err != nil {
+		return nil, err
+	}
+	g, err := r.b.Build()
+	if _, placed := errors.AsType[*graph.NodeError](err); placed {
+		return nil, err
+	} else if err != nil {
+		return nil, fmt.Errorf("%s: %w", files[0].Name, err)
+	}
+	return &format.Document{Graph: g, Edits: r.edits}, nil
+}
+
+// with returns the keys that have a prefix, without it, in natural order.
+func (a attrs) with(prefix string) (names []string) {
+	for key := range a {
+		if name, ok := strings.CutPrefix(key, prefix); ok {
+			names = append(names, name)
+		}
+	}
+	slices.SortFunc(names, text.Compare)
+	return names
+}
+
+func (r *reader) addGroups() error {
+	declared := map[string][][]int{}
+	for name, ranks := range r.opts.Groups {
+		declared[name] = [][]int{slices.Sorted(slices.Values(ranks))}
+	}
+	reuses := map[string]bool{}
+	for _, s := range r.sketches {
+		for _, name := range s.attrs.with(groupPrefix) {
+			parts, ok := rankLists(s.attrs[groupPrefix+name])
+			if !ok {
+				return fmt.Errorf(`%s: group %q must list ranks, as in "0,1,2", not %q`, s.Name, name, s.attrs[groupPrefix+name])
+			}
+			if other, ok := declared[name]; ok && !slices.EqualFunc(other, parts, sameRanks) {
+				return fmt.Errorf("%s: group %q has other members in another file or in --group", s.Name, name)
+			}
+			declared[name], reuses[name] = parts, s.attrs[reusesPrefix+name] == "true"
+		}
+	}
+	for _, name := range slices.SortedFunc(maps.Keys(declared), text.Compare) {
+		g := graph.Group{Name: name, Parts: declared[name], ReusesKeys: reuses[name]}
+		if len(g.Parts) == 1 {
+			g.Ranks, g.Parts = g.Parts[0], nil
+		}
+		r.groups[name] = r.b.AddGroup(g)
+	}
+	return nil
+}
+
+func sameRanks(a, b []int) bool {
+	return slices.Equal(slices.Sorted(slices.Values(a)), slices.Sorted(slices.Values(b)))
+}
+
+// group finds a group. The world needs no declaring: it has every rank.
+func (r *reader) group(name string) (graph.GroupID, bool) {
+	if id, ok := r.groups[name]; ok || name != world {
+		return id, ok
+	}
+	ranks := map[int]bool{}
+	for _, s := range r.sketches {
+		if !s.ranked {
+			ranks[s.Rank] = true
+		}
+		for _, v := range s.nodes {
+			if rank, ok := rankNumber(v.attrs["rank"]); ok {
+				ranks[rank] = true
+			}
+		}
+		for _, name := range s.attrs.with(groupPrefix) {
+			parts, _ := rankLists(s.attrs[groupPrefix+name])
+			for _, rank := range slices.Concat(parts...) {
+				ranks[rank] = true
+			}
+		}
+	}
+	if len(ranks) == 1 { // one rank could never race
+		r.b.AddNote(graph.Assumption, `the graph does not say how many ranks there are, so there are two; set "group.world" to change that`)
+		for rank := 0; len(ranks) < 2; rank++ {
+			ranks[rank] = true
+		}
+	}
+	r.groups[world] = r.b.AddGroup(graph.Group{Name: world, Ranks: slices.Sorted(maps.Keys(ranks))})
+	return r.groups[world], true
+}
+
+func (r *reader) addSketch(s *sketch) error {
+	s.first = graph.NodeID(r.b.Len())
+	for _, v := range s.nodes {
+		if err := r.addNode(s, v); err != nil {
+			return err
+		}
+	}
+	for _, e := range s.edges {
+		from, to := s.first+graph.NodeID(e.from), s.first+graph.NodeID(e.to)
+		switch kind := slices.Index(edgeKinds, e.kind); {
+		case e.kind == "wait":
+			r.b.SetDone(from, to)
+		case kind >= 0 || e.kind == "":
+			r.b.AddEdge(from, to, graph.EdgeKind(max(kind, 0)))
+		default:
+			return fmt.Errorf("%s: the edge from %q to %q has kind %q, which is none of data, control, recorded and wait",
+				s.Name, unquote(s.nodes[e.from].id), unquote(s.nodes[e.to].id), e.kind)
+		}
+	}
+	concerned := s.tagged("notes")
+	for _, tag := range s.attrs.with(notePrefix) {
+		word, note, _ := strings.Cut(s.attrs[notePrefix+tag], ": ")
+		kind := slices.Index(noteKinds, word)
+		if kind < 0 {
+			return fmt.Errorf("%s: %q must start with one of %s, and a colon", s.Name, notePrefix+tag, text.List(noteKinds, len(noteKinds)))
+		}
+		lines := strings.Split(note, "\n")
+		for i, line := range lines {
+			if line != "" {
+				lines[i] = text.Name(line)
+			}
+		}
+		r.b.AddNote(graph.NoteKind(kind), strings.Join(lines, "\n"), concerned[tag]...)
+	}
+	return nil
+}
+
+// tagged returns the nodes that list each tag in an attribute.
+func (s *sketch) tagged(attr string) map[string][]graph.NodeID {
+	nodes := map[string][]graph.NodeID{}
+	for i, v := range s.nodes {
+		for _, tag := range fields(v.attrs[attr]) {
+			nodes[tag] = append(nodes[tag], s.first+graph.NodeID(i))
+		}
+	}
+	return nodes
+}
+
+// addSteps adds the user's steps, or else the files'.
+func (r *reader) addSteps() error {
+	for _, names := range r.opts.Targets {
+		var ids []graph.NodeID
+		for _, name := range names {
+			if r.named[name] == nil {
+				return fmt.Errorf("unknown target %q: no node of %s has that name%s",
+					name, r.sketches[0].Name, format.Suggest(name, slices.Collect(maps.Keys(r.named))))
+			}
+			ids = append(ids, r.named[name]...)
+		}
+		r.b.AddStep(strings.Join(names, ","), ids...)
+	}
+	if len(r.opts.Targets) > 0 {
+		return nil
+	}
+	names, targets := attrs{}, map[string][]graph.NodeID{}
+	for _, s := range r.sketches {
+		for tag, ids := range s.tagged("steps") {
+			targets[tag], names[tag] = append(targets[tag], ids...), tag
+		}
+		for _, tag := range s.attrs.with(stepPrefix) {
+			names[tag] = s.attrs[stepPrefix+tag]
+		}
+	}
+	for _, tag := range names.with("") {
+		r.b.AddStep(names[tag], targets[tag]...)
+	}
+	return nil
+}
+
+// edits appends a statement for each edge to the graph that holds its nodes.
+func (r *reader) edits(p graph.Patch) ([][]format.Edit, error) {
+	file := func(id graph.NodeID) int {
+		i, _ := slices.BinarySearchFunc(r.sketches, id+1, func(s *sketch, id graph.NodeID) int { return int(s.first - id) })
+		return i - 1
+	}
+	statements := make([][]string, len(r.sketches))
+	for _, e := range p {
+		i, j := file(e.From), file(e.To)
+		s, t := r.sketches[i], r.sketches[j]
+		from, to := s.nodes[e.From-s.first].id, t.nodes[e.To-t.first].id
+		if i != j {
+			return nil, fmt.Errorf("DOT cannot hold an edge between files, from %q in %s to %q in %s", unquote(from), s.Name, unquote(to), t.Name)
+		}
+		statements[i] = append(statements[i], from+" -> "+to+" [kind=control, style=dashed];")
+	}
+	edits := make([][]format.Edit, len(r.sketches))
+	for i, s := range r.sketches {
+		if statements[i] != nil {
+			edits[i] = []format.Edit{s.appendStatements(statements[i])}
+		}
+	}
+	return edits, nil
+}
+
+// appendStatements gives each statement a line if the closing brace has one.
+func (s *sketch) appendStatements(statements []string) format.Edit {
+	head, before, after := bytes.TrimRight(s.Data[:s.close], " \t"), " ", ""
+	if bytes.HasSuffix(head, []byte("\n")) {
+		_, body, _ := bytes.Cut(s.Data[s.open:], []byte("\n"))
+		body = bytes.TrimLeft(body, "\r\n")
+		before, after = string(body[:len(body)-len(bytes.TrimLeft(body, " \t"))]), "\n"
+		if bytes.HasSuffix(head, []byte("\r\n")) {
+			after = "\r\n"
+		}
+	}
+	return format.Edit{Start: len(head), End: len(head), Text: []byte(before + strings.Join(statements, after+before) + after)}
+}

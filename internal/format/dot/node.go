@@ -1,0 +1,193 @@
+package dot
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/tensor"
+)
+
+// A decoder reads one node's attributes, and keeps the first fault.
+type decoder struct {
+	attrs
+	cause string
+}
+
+func (d *decoder) fail(cause string, args ...any) {
+	if d.cause == "" {
+		d.cause = fmt.Sprintf(cause, args...)
+	}
+}
+
+func (d *decoder) require(ok bool, attr, want string) {
+	if value, given := d.attrs[attr]; !ok && given {
+		d.fail("%s must be %s, not %q", attr, want, value)
+	} else if !ok {
+		d.fail("it needs %s, which is %s", attr, want)
+	}
+}
+
+func (d *decoder) has(attr string) bool { return d.attrs[attr] != "" }
+
+func (d *decoder) flag(attr string) bool {
+	d.require(slices.Contains([]string{"", "true", "false"}, d.attrs[attr]), attr, "true or false")
+	return d.attrs[attr] == "true"
+}
+
+func (d *decoder) rank(attr string) int {
+	rank, ok := rankNumber(d.attrs[attr])
+	d.require(ok, attr, "a rank, as a whole number from 0")
+	return rank
+}
+
+func (d *decoder) dims() tensor.Shape {
+	if !d.has("dims") || d.attrs["dims"] == "?" {
+		return nil
+	}
+	shape := tensor.Shape{}
+	for _, field := range fields(strings.ReplaceAll(strings.Trim(d.attrs["dims"], "[]"), "x", ",")) {
+		dim, err := strconv.ParseUint(field, 10, 63)
+		d.require(err == nil || field == "?", "dims", `a list of sizes, as in "8,1024"`)
+		if shape = append(shape, int64(dim)); field == "?" {
+			shape[len(shape)-1] = -1
+		}
+	}
+	return shape
+}
+
+func (d *decoder) cost() time.Duration {
+	us, err := strconv.ParseFloat(d.attrs["cost_us"], 64)
+	d.require(err == nil && us >= 0 && us <= 1e12, "cost_us", "a number of microseconds from 0 to 1e12")
+	return time.Duration(math.Round(us * 1e3))
+}
+
+func (d *decoder) pairs() [][2]int {
+	lists, ok := rankLists(d.attrs["pairs"])
+	pairs := [][2]int{}
+	for _, list := range lists {
+		if ok = ok && len(list) == 2; ok {
+			pairs = append(pairs, [2]int(list))
+		}
+	}
+	d.require(ok, "pairs", `a list of senders and receivers, as in "0,1; 1,2"`)
+	return pairs
+}
+
+func fields(s string) []string {
+	return strings.FieldsFunc(s, func(r rune) bool { return r == ',' || r == ' ' })
+}
+
+func rankNumber(s string) (int, bool) {
+	n, err := strconv.ParseUint(s, 10, 31)
+	return int(n), err == nil
+}
+
+// rankLists reads "0,1; 2,3".
+func rankLists(s string) (lists [][]int, ok bool) {
+	if s == "" {
+		return nil, true
+	}
+	for part := range strings.SplitSeq(s, ";") {
+		var list []int
+		for _, field := range fields(part) {
+			rank, ok := rankNumber(field)
+			if !ok {
+				return nil, false
+			}
+			list = append(list, rank)
+		}
+		lists = append(lists, list)
+	}
+	return lists, true
+}
+
+func (r *reader) addNode(s *sketch, v vertex) error {
+	d, op := &decoder{attrs: v.attrs}, v.attrs["op"]
+	n := graph.Node{
+		Name: cmp.Or(v.attrs["name"], unquote(v.id)), Type: cmp.Or(v.attrs["type"], op), Rank: s.Rank,
+		DType: tensor.DType(v.attrs["dtype"]), Shape: d.dims(), Implicit: d.flag("implicit"),
+		Source: v.attrs["source"], Pos: graph.Pos{File: s.Name, Line: s.lines[identity(v.id)]},
+	}
+	if n.HasCost = d.has("cost_us"); n.HasCost {
+		n.Cost = d.cost()
+	}
+	if d.has("rank") {
+		n.Rank = d.rank("rank")
+	} else if s.ranked {
+		n.Rank = graph.NoRank
+	}
+	if other := r.owners[n.Rank]; other != nil && other != s && n.Rank != graph.NoRank {
+		d.fail("its rank is in %s too", other.Name)
+	}
+	r.owners[n.Rank] = s
+
+	id := r.b.Add(n)
+	r.named[n.Name] = append(r.named[n.Name], id)
+	kind, custom := r.opts.Ops[op]
+	if !custom {
+		kind, custom = graph.ParseKind(op)
+	}
+	_, grouped := r.groups[v.attrs["group"]]
+	switch {
+	case kind != graph.Compute:
+		r.b.SetOp(id, r.op(d, n, kind))
+	case d.has("batch"):
+		d.fail("only an op that communicates can be in a batch%s", format.Suggest(op, format.Collectives))
+	case custom:
+	case op == "" && (d.has("key") || d.has("peer") || d.has("reduce")):
+		d.fail("it has a key, peer or reduce, but no op")
+	case op != "" && (grouped || v.attrs["group"] == world || format.Resembles(op, format.Collectives) != ""):
+		r.suspects[op] = append(r.suspects[op], id)
+	}
+	if d.cause != "" {
+		return &graph.NodeError{Node: n, Cause: d.cause}
+	}
+	return nil
+}
+
+func (r *reader) op(d *decoder, n graph.Node, kind graph.Kind) graph.Op {
+	op := graph.Op{
+		Kind: kind, Key: n.Name, DType: n.DType, Shape: n.Shape,
+		Reduce: tensor.Reduction(d.attrs["reduce"]), Attrs: d.attrs["attrs"], Async: d.flag("async"),
+	}
+	if key, ok := d.attrs["key"]; ok {
+		op.Key = key
+	}
+	name, ok := d.attrs["group"]
+	if !ok {
+		name = world
+	}
+	if op.Group, ok = r.group(name); !ok {
+		d.fail("group %q has no members: set the graph attribute %q, or pass --group%s",
+			name, groupPrefix+name, format.Suggest(name, slices.Collect(maps.Keys(r.groups))))
+	}
+	if batch := d.attrs["batch"]; batch != "" {
+		if r.batches[batch] == 0 {
+			r.batches[batch] = len(r.batches) + 1
+		}
+		op.Batch = r.batches[batch]
+	}
+	_, paired := d.attrs["pairs"]
+	switch root := d.attrs["root"]; {
+	case paired:
+		op.Pairs = d.pairs()
+	case kind.PointToPoint():
+		op.Peer = d.rank("peer")
+	case !kind.Rooted():
+	case root == "?":
+		op.Root = graph.NoRank
+	case root == "other":
+		op.Root = graph.OtherRank
+	default:
+		op.Root = d.rank("root")
+	}
+	return op
+}

@@ -1,0 +1,175 @@
+package dot
+
+import (
+	"fmt"
+	"maps"
+	"strings"
+
+	gonumdot "gonum.org/v1/gonum/graph/formats/dot"
+	"gonum.org/v1/gonum/graph/formats/dot/ast"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/text"
+)
+
+// A sketch is one file as Graphviz would see it, with defaults applied.
+type sketch struct {
+	*format.File
+	*outline
+	attrs  attrs // of the graph
+	nodes  []vertex
+	index  map[string]int
+	edges  []arrow
+	ranked bool         // the file speaks of ranks
+	first  graph.NodeID // the ID of nodes[0]
+	err    error
+}
+
+type attrs map[string]string
+
+type vertex struct {
+	id    string // as written
+	attrs attrs
+}
+
+type arrow struct {
+	from, to int
+	kind     string
+}
+
+// defaults are what node and edge statements set for the rest of a subgraph.
+type defaults struct {
+	node attrs
+	kind string
+}
+
+// nodeAttrs are the attributes that bear on the graph. The rest are for drawing.
+var nodeAttrs = func() map[string]bool {
+	set := map[string]bool{}
+	for name := range strings.FieldsSeq(`name op type rank group key dtype dims reduce root peer pairs
+		batch async cost_us attrs source implicit steps notes`) {
+		set[name] = true
+	}
+	return set
+}()
+
+func parse(f *format.File) (*sketch, error) {
+	o, err := scan(f)
+	if err != nil {
+		return nil, err
+	}
+	file, err := gonumdot.ParseBytes(o.bare)
+	switch o.bare = nil; {
+	case err != nil:
+		return nil, syntaxError(f, err)
+	case len(file.Graphs) != 1:
+		return nil, f.ErrorAt(o.open, "the file holds %d graphs, and must hold one", len(file.Graphs))
+	case !file.Graphs[0].Directed:
+		return nil, f.ErrorAt(o.open, "the graph is undirected; write digraph, and a -> b for b to follow a")
+	}
+	s := &sketch{File: f, outline: o, attrs: attrs{}, index: map[string]int{}}
+	s.walk(file.Graphs[0].Stmts, defaults{node: attrs{}}, true)
+	return s, s.err
+}
+
+// syntaxError rewords gonum's "line:column: error: cause", which quotes the input.
+func syntaxError(f *format.File, err error) error {
+	const most = 200
+	place, cause, ok := strings.Cut(err.Error(), ": error: ")
+	if !ok || strings.Trim(place, "0123456789:") != "" {
+		place, cause = "", err.Error()
+	} else {
+		place = ":" + place
+	}
+	return fmt.Errorf("%s%s: %s", f.Name, place, text.Name(cause[:min(len(cause), most)]))
+}
+
+// walk reads statements, and returns the nodes that a subgraph names.
+func (s *sketch) walk(stmts []ast.Stmt, d defaults, top bool) (named []int) {
+	d.node = maps.Clone(d.node)
+	graphAttr := func(a *ast.Attr) {
+		key, value := unquote(a.Key), unquote(a.Val)
+		if key == "rank" && value != "" && strings.Trim(value, "-0123456789") == "" { // not Graphviz's rank=same
+			s.set(d.node, a)
+		} else if top || strings.HasPrefix(key, groupPrefix) {
+			s.attrs[key] = value
+		}
+	}
+	for _, stmt := range stmts {
+		switch stmt := stmt.(type) {
+		case *ast.NodeStmt:
+			v := s.vertex(stmt.Node, d)
+			s.set(s.nodes[v[0]].attrs, stmt.Attrs...)
+			named = append(named, v...)
+		case *ast.EdgeStmt:
+			named = append(named, s.chain(stmt, d)...)
+		case *ast.Subgraph:
+			named = append(named, s.vertex(stmt, d)...)
+		case *ast.Attr:
+			graphAttr(stmt)
+		case *ast.AttrStmt:
+			switch stmt.Kind {
+			case ast.NodeKind:
+				s.set(d.node, stmt.Attrs...)
+			case ast.EdgeKind:
+				d.kind = edgeKind(stmt.Attrs, d.kind)
+			case ast.GraphKind:
+				for _, a := range stmt.Attrs {
+					graphAttr(a)
+				}
+			}
+		}
+	}
+	return named
+}
+
+func (s *sketch) set(to attrs, list ...*ast.Attr) {
+	for _, a := range list {
+		if key := unquote(a.Key); nodeAttrs[key] {
+			to[key], s.ranked = unquote(a.Val), s.ranked || key == "rank"
+		}
+	}
+}
+
+func edgeKind(list []*ast.Attr, kind string) string {
+	for _, a := range list {
+		if unquote(a.Key) == "kind" {
+			kind = unquote(a.Val)
+		}
+	}
+	return kind
+}
+
+// vertex returns the nodes at one end of an edge. As in Graphviz, a node takes
+// the defaults of the place that first names it.
+func (s *sketch) vertex(v ast.Vertex, d defaults) []int {
+	if sub, ok := v.(*ast.Subgraph); ok {
+		return s.walk(sub.Stmts, d, false)
+	}
+	id := v.(*ast.Node).ID
+	i, ok := s.index[identity(id)]
+	if !ok {
+		i = len(s.nodes)
+		s.index[identity(id)], s.nodes = i, append(s.nodes, vertex{id, maps.Clone(d.node)})
+	}
+	return []int{i}
+}
+
+func (s *sketch) chain(stmt *ast.EdgeStmt, d defaults) (named []int) {
+	kind, sources := edgeKind(stmt.Attrs, d.kind), s.vertex(stmt.From, d)
+	for e := stmt.To; e != nil; e = e.To {
+		targets := s.vertex(e.Vertex, d)
+		if int64(len(s.edges))+int64(len(sources))*int64(len(targets)) > maxEdges {
+			s.err = fmt.Errorf("%s: the graph has more than %d edges", s.Name, maxEdges)
+			return nil
+		}
+		for _, to := range targets {
+			for _, from := range sources {
+				s.edges = append(s.edges, arrow{from, to, kind})
+			}
+		}
+		named, sources = append(named, sources...), targets
+	}
+	return append(named, sources...)
+}
