@@ -148,6 +148,9 @@ func (g *Graph) Rank(id NodeID) int { return int(g.rank[id]) }
 // ScopeOf is Node(id).Scope, but cheaper.
 func (g *Graph) ScopeOf(id NodeID) ScopeID { return g.scope.get(id) }
 
+// Implicit is Node(id).Implicit, but cheaper.
+func (g *Graph) Implicit(id NodeID) bool { return g.implicit.get(id) }
+
 // Origin returns the node of which id is a copy, or id itself.
 // See [Builder.SetOrigin].
 func (g *Graph) Origin(id NodeID) NodeID {

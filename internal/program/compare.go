@@ -1,0 +1,65 @@
+package program
+
+import (
+	"slices"
+
+	"github.com/lockstep-sched/lockstep/graph"
+)
+
+// compareMembers reports the instances whose members disagree.
+func (p *Program) compareMembers() {
+	for i := range int32(len(p.Instances)) {
+		differences, sized := p.Compare(i)
+		if differences != nil {
+			p.fault(Differs, i)
+		}
+		if !sized {
+			p.Unsized++
+		}
+	}
+}
+
+// Compare names the things on which an instance's members disagree, and reports
+// whether all have a known type and size. What is not known is not compared.
+func (p *Program) Compare(instance int32) (differences []string, sized bool) {
+	differ := func(what string, is bool) {
+		if is && !slices.Contains(differences, what) {
+			differences = append(differences, what)
+		}
+	}
+	members := p.Members(instance)
+	first := p.Graph.Op(p.Ops[members[0]].Node)
+	// first gathers the earliest known value of each field.
+	count, root, disowned := int64(-1), graph.NoRank, 0
+	sized = true
+	for _, m := range members {
+		op := p.Graph.Op(p.Ops[m].Node)
+		differ("kind", op.Kind != first.Kind && !op.Kind.PointToPoint())
+		differ("type", conflict(&first.DType, op.DType, ""))
+		n, known := op.Shape.Count()
+		differ("size", known && conflict(&count, n, -1))
+		differ("reduction", conflict(&first.Reduce, op.Reduce, ""))
+		differ("attributes", conflict(&first.Attrs, op.Attrs, ""))
+		differ("pairs", !slices.Equal(first.Pairs, op.Pairs))
+		if op.Kind.Rooted() && op.Root == graph.OtherRank {
+			disowned++
+		} else if op.Kind.Rooted() {
+			differ("root", conflict(&root, op.Root, graph.NoRank))
+		}
+		sized = sized && (known && op.DType != "" || op.Kind == graph.Barrier)
+	}
+	if disowned > 0 {
+		differ("root", disowned == len(members) && len(p.Absent(instance)) == 0 || slices.ContainsFunc(members, func(m int32) bool {
+			return p.RankOf(m) == root && p.Graph.Op(p.Ops[m].Node).Root == graph.OtherRank
+		}))
+	}
+	return differences, sized
+}
+
+// conflict reports whether v is known and differs from the first known value.
+func conflict[T comparable](first *T, v, unknown T) bool {
+	if *first == unknown {
+		*first = v
+	}
+	return v != unknown && v != *first
+}

@@ -1,0 +1,101 @@
+package schedule
+
+import (
+	"slices"
+
+	"github.com/lockstep-sched/lockstep/graph"
+)
+
+// A bridger adds an edge at each gap of a sweep.
+type bridger struct {
+	*sweep
+	copies func(graph.Edge, func(graph.Edge))
+	patch  graph.Patch
+	// spans holds, for each edge of the patch, the pair that it was added for.
+	spans []pair
+}
+
+// bridgeOrder returns the edges that make each lane follow an order. It sweeps
+// the graph as written: that the contraction orders two instances does not mean
+// that every rank does.
+func (a *analysis) bridgeOrder(order []int32, d *demand) *bridger {
+	next := a.Next
+	if a.recorded() {
+		next = a.Edges(func(_ graph.NodeID, kind graph.EdgeKind) bool { return kind != graph.Recorded })
+	}
+	b := &bridger{sweep: a.newSweep(next, order), copies: a.Graph.Copier()}
+	b.demand, b.bridge = d, b.connect
+	b.run(order)
+	return b
+}
+
+func (a *analysis) recorded() bool {
+	for id := range graph.NodeID(a.Graph.Len()) {
+		for _, kind := range a.Graph.Inputs(id) {
+			if kind == graph.Recorded {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// tail returns the node that later launches must wait for, or -1.
+func (a *analysis) tail(launch int32) int32 {
+	if a.mode(launch) != floating {
+		return a.Launches[launch].Node
+	}
+	tail := int32(-1)
+	a.Dones(launch, func(done int32) {
+		if tail < 0 {
+			tail = done
+		}
+	})
+	return tail
+}
+
+// connect orders a pair through the ports of the scopes between them, as
+// [graph.Ports] lays down. Where ports are lacking the gap stays, for the final
+// check to find.
+func (b *bridger) connect(p pair) {
+	g, first, then := b.Graph, b.Launches[p.first].Node, b.Launches[p.then].Node
+	tail := b.tail(p.first)
+	if tail < 0 {
+		return
+	}
+	follows := func(from, to int32) bool { return from == to || b.reach.PrecedesGiven(from, to, first, then) }
+	add := func(from, to graph.NodeID) {
+		if from != graph.None && to != graph.None && b.demand.allows(b.demand.class(first), b.demand.class(int32(to))) {
+			b.patch, b.spans = append(b.patch, graph.Edge{From: from, To: to}), append(b.spans, p)
+			b.copies(graph.Edge{From: from, To: to}, func(e graph.Edge) { b.reach.Add(b.Vertex(e.From), b.Vertex(e.To)) })
+		}
+	}
+	from, to := graph.NodeID(tail), graph.NodeID(then)
+	if g.ScopeOf(from) == g.ScopeOf(to) {
+		add(from, to)
+		return
+	}
+	common := b.Common(g.ScopeOf(from), g.ScopeOf(to))
+	for s := g.ScopeOf(from); s != common; s = b.Parent(s) {
+		ports := g.Ports(s)
+		if ports.Return != graph.None && !follows(tail, int32(ports.Return)) && !follows(tail, then) {
+			add(from, ports.Return)
+		}
+		if ports.Exit != graph.None || !g.Scopes()[s].Open {
+			from = ports.Exit
+		}
+	}
+	var entered []graph.ScopeID
+	for s := g.ScopeOf(to); s != common; s = b.Parent(s) {
+		entered = append(entered, s)
+	}
+	for _, s := range slices.Backward(entered) {
+		if enter := g.Ports(s).Enter; enter != graph.None || !g.Scopes()[s].Open {
+			to = enter
+			break
+		}
+	}
+	if !follows(tail, then) {
+		add(from, to)
+	}
+}

@@ -1,0 +1,77 @@
+package schedule
+
+import (
+	"github.com/lockstep-sched/lockstep/graph"
+)
+
+// chainInputs returns the patch with an edge between the producers of each pair
+// that allows one. For Inputs it also returns the edges that those replace; they
+// stay in the patch until it has been verified.
+//
+// The later producer must be private: compute, on its op's rank, feeding no
+// other node, and with nothing waiting for it that comes before its op. It can
+// then be thought of as just before its op in the order, so that the new edges
+// run forwards like all the others, and make no cycle.
+func (b *bridger) chainInputs(chain Chain) (patch graph.Patch, moved map[graph.Edge]bool) {
+	g := b.Graph
+	consumers := make([]graph.NodeID, g.Len()) // the only one plus one, or -1 for several
+	for id := range graph.NodeID(g.Len()) {
+		for from, kind := range g.Inputs(id) {
+			if c := &consumers[from]; kind == graph.Data && *c == 0 {
+				*c = id + 1
+			} else if kind == graph.Data && *c != id+1 {
+				*c = -1
+			}
+		}
+	}
+	private := func(producer, op graph.NodeID) bool {
+		for _, next := range b.Next.Out(int32(producer)) {
+			if b.reach.Position(next) < b.reach.Position(int32(op)) {
+				return false
+			}
+		}
+		return consumers[producer] == op+1 && !g.Communicates(producer) && g.Rank(producer) == g.Rank(op)
+	}
+	// Whether producers are ordered already is asked without the new edges,
+	// which Inputs is about to drop.
+	written := b.NewReach(b.Next, b.Order)
+	patch, moved = b.patch, map[graph.Edge]bool{}
+	for i, e := range b.patch {
+		first, then := graph.NodeID(b.Launches[b.spans[i].first].Node), graph.NodeID(b.Launches[b.spans[i].then].Node)
+		from, to := b.producer(first), b.producer(then)
+		if e.To != then || g.ScopeOf(first) != g.ScopeOf(then) || from == graph.None || to == graph.None ||
+			!private(to, then) || !b.demand.allows(b.demand.class(int32(from)), b.demand.class(int32(to))) {
+			continue
+		}
+		if !written.Precedes(b.Vertex(from), int32(to)) {
+			patch = append(patch, graph.Edge{From: from, To: to})
+		}
+		if chain == Inputs {
+			moved[e] = true
+		}
+	}
+	return patch, moved
+}
+
+// producer returns an op's first data input, if the two are written together.
+func (a *analysis) producer(op graph.NodeID) graph.NodeID {
+	for from, kind := range a.Graph.Inputs(op) {
+		if kind != graph.Data {
+			continue
+		}
+		if a.Graph.ScopeOf(from) != a.Graph.ScopeOf(op) || a.Graph.Implicit(from) {
+			break
+		}
+		return from
+	}
+	return graph.None
+}
+
+func (s *serializer) noteMoved(moved map[graph.Edge]bool) {
+	if s.moved == nil {
+		s.moved = map[graph.Edge]bool{}
+	}
+	for e := range moved {
+		s.moved[e] = true
+	}
+}

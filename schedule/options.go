@@ -1,0 +1,115 @@
+// Package schedule proves that the ranks of a job launch their collectives in
+// one order, and adds the control edges that make them do so.
+//
+// One rule underlies it: order is proved in the graph as written, and deadlock
+// is sought where the ranks meet. The package does no I/O, and its results
+// depend on nothing but its arguments.
+package schedule
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/program"
+)
+
+// Options adjust Verify, Serialize and Waves. The zero value is the default.
+type Options struct {
+	Model  Model
+	Policy Policy
+	Chain  Chain
+	// Budget bounds the search for a failing run, in steps of the model. If it
+	// is 0, the search gets a fraction of a second or a few passes over the
+	// graph, whichever is more.
+	Budget int
+}
+
+// A Model says which ops share a lane, the FIFO queue through which a rank
+// launches them, and what it takes to order two ops there. The empty Model is
+// Device, unless the graph's traits ask for Exclusive.
+type Model string
+
+const (
+	// Device has one lane for each rank, filled in the order in which ops start.
+	// It fits blocking ops, a single stream, and NCCL's implicit launch order.
+	Device Model = "device"
+	// Exclusive has one lane for each rank, but an asynchronous op is ahead of
+	// another only if it is done before the other starts. It fits any NCCL setup.
+	Exclusive Model = "exclusive"
+	// Group has a lane for each rank and group. It fits runtimes whose
+	// communicators progress independently.
+	Group Model = "group"
+)
+
+// A Policy picks among the orders that are safe. The empty Policy is Wave.
+type Policy string
+
+const (
+	// Wave orders by the length of the longest path to an op, then by key.
+	Wave Policy = "wave"
+	// Key takes the least key among the ops that are ready.
+	Key Policy = "key"
+)
+
+// A Chain says which nodes the added edges join. The empty Chain is Collectives.
+type Chain string
+
+const (
+	// Collectives joins the ops themselves.
+	Collectives Chain = "collectives"
+	// Inputs joins the nodes that produce their inputs instead, where it can.
+	// That keeps launches asynchronous, but does not force their order.
+	Inputs Chain = "inputs"
+	// Both joins the ops and their producers, so that inputs are computed in
+	// the order in which they are needed.
+	Both Chain = "both"
+)
+
+var models = []Model{program.Device: Device, program.Exclusive: Exclusive, program.Group: Group}
+
+// Validate reports an option that has no meaning.
+func (o Options) Validate() error {
+	if o.Budget < 0 {
+		return fmt.Errorf("the search budget is negative: %d", o.Budget)
+	}
+	for _, err := range []error{
+		oneOf("model", o.Model, models...),
+		oneOf("policy", o.Policy, Wave, Key),
+		oneOf("chain", o.Chain, Collectives, Inputs, Both),
+	} {
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func oneOf[T ~string](what string, v T, known ...T) error {
+	if v == "" || slices.Contains(known, v) {
+		return nil
+	}
+	names := make([]string, len(known))
+	for i, k := range known {
+		names[i] = string(k)
+	}
+	return fmt.Errorf("unknown %s %q: choose from %s", what, v, strings.Join(names, ", "))
+}
+
+// For returns the model under which g is judged when m is asked for.
+func (m Model) For(g *graph.Graph) Model {
+	switch traits := g.Traits(); {
+	case m == "" && traits.Exclusive:
+		return Exclusive
+	case m == "", m == Exclusive && traits.Prefix:
+		// A trace shows no done nodes, so only its order of starts can be judged.
+		return Device
+	}
+	return m
+}
+
+// lower makes the program for one step.
+func (o Options) lower(g *graph.Graph, live program.Mask) (*program.Program, error) {
+	return program.New(g, program.Model(slices.Index(models, o.Model.For(g))), live)
+}

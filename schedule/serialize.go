@@ -1,0 +1,291 @@
+package schedule
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"slices"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/dag"
+	"github.com/lockstep-sched/lockstep/internal/program"
+	"github.com/lockstep-sched/lockstep/internal/text"
+)
+
+// A Plan is the result of Serialize.
+type Plan struct {
+	// Patch holds the edges to add. It is empty if the graph forces its order.
+	Patch graph.Patch
+	// Order lists the keys of the instances, in the order planned.
+	Order []string
+	// Digest identifies the order, so that ranks that plan alone can compare.
+	Digest string
+	// Proved reports whether the patched graph is safe. If not, Warnings say why.
+	Proved      bool
+	Warnings    []string
+	Assumptions []string
+}
+
+// A Refusal is the error of a graph that added edges cannot make safe.
+type Refusal struct {
+	// Report is the verdict on the graph as it was given. It is Deadlock or
+	// Mismatch, or else Serialize found no order, though one may exist.
+	Report *Report
+}
+
+func (r *Refusal) Error() string {
+	if v := r.Report.Verdict; v == Deadlock || v == Mismatch {
+		return r.Report.Findings[0].String()
+	}
+	s := "found no order that added edges can force"
+	if len(r.Report.Findings) > 0 {
+		s += ". As it stands, the graph is " + r.Report.Findings[0].String()
+	}
+	return s
+}
+
+// Serialize finds the control edges that make every rank launch its ops in one
+// order. It verifies the patched graph before it returns; if that fails, the
+// error is a [*Refusal].
+//
+// The plan does not depend on the order in which nodes were added, and planning
+// a patched graph again adds nothing.
+func Serialize(g *graph.Graph, opts Options) (*Plan, error) {
+	if err := opts.Validate(); err != nil {
+		return nil, err
+	}
+	steps := program.Steps(g)
+	s := &serializer{opts: opts, graph: g, demand: newDemand(steps), plan: &Plan{Order: []string{}, Proved: true}}
+	ok, err := s.run(steps)
+	if err != nil {
+		return nil, err
+	}
+	if !ok {
+		report, err := Verify(g, opts)
+		if err != nil {
+			return nil, err
+		}
+		return nil, &Refusal{report}
+	}
+	return s.finish(g), nil
+}
+
+// A serializer orders one step after another, each on top of the edges added
+// for those before it.
+type serializer struct {
+	opts   Options
+	demand *demand
+	graph  *graph.Graph // with the edges so far
+	plan   *Plan
+
+	programs []*program.Program // by step; nil if it cannot be ordered
+	moved    map[graph.Edge]bool
+	listed   map[graph.NodeID]bool
+	digest   []byte
+	ops      int
+}
+
+// run reports whether every step came out ordered.
+func (s *serializer) run(steps []program.Step) (bool, error) {
+	for _, step := range steps {
+		p, err := s.opts.lower(s.graph, step.Live)
+		if err != nil {
+			return false, err
+		}
+		a, findings := analyze(p), notedFindings(p)
+		f, unorderable := a.unorderable()
+		if unorderable {
+			findings = append(findings, f)
+		}
+		if !s.tolerate(findings) {
+			return false, nil
+		}
+		s.ops += len(p.Ops)
+		s.plan.Assumptions = appendNew(s.plan.Assumptions, assumptions(p)...)
+		for _, n := range notes(p, graph.Warning) {
+			s.warn(n.Text)
+		}
+		if unorderable {
+			p = nil
+		} else if p, err = s.orderStep(a, step); p == nil {
+			return false, err
+		}
+		s.programs = append(s.programs, p)
+	}
+	// A later step's edges may lie in an earlier step too.
+	for i, p := range s.programs {
+		if p != nil && p.Graph != s.graph {
+			if ok, err := s.check(p.With(s.graph), steps[i]); !ok {
+				return false, err
+			}
+		}
+	}
+	return len(s.plan.Patch) == 0 || !fetchesMore(s.graph, steps), nil
+}
+
+// tolerate turns doubts into warnings, and reports whether all findings were such.
+func (s *serializer) tolerate(findings []Finding) bool {
+	for _, f := range findings {
+		if f.verdict() != Unknown {
+			return false
+		}
+		s.plan.Proved = false
+		s.warn("the result is not proved safe: " + f.Message)
+	}
+	return true
+}
+
+func (s *serializer) warn(warning string) { s.plan.Warnings = appendNew(s.plan.Warnings, warning) }
+
+// orderStep adds a step's edges, and returns the program with them. It returns
+// nil if it finds no order.
+func (s *serializer) orderStep(a *analysis, step program.Step) (*program.Program, error) {
+	order := a.order(s.opts, s.demand)
+	p, err := s.try(a, step, order)
+	if p != nil || err != nil || a.Graph.Traits().SPMD || !a.Batched && a.modes == nil {
+		return p, err
+	}
+	// Contraction asks more than batches and async ops need, so a run may
+	// complete that its order missed.
+	if order = a.completingOrder(order, s.opts.Budget); order == nil {
+		return nil, nil
+	}
+	return s.try(a, step, order)
+}
+
+// try adds the edges that force an order, and keeps them if the result verifies.
+func (s *serializer) try(a *analysis, step program.Step, order []int32) (*program.Program, error) {
+	b := a.bridgeOrder(order, s.demand)
+	patch, moved := b.patch, map[graph.Edge]bool(nil)
+	if s.opts.Chain == Inputs || s.opts.Chain == Both {
+		patch, moved = b.chainInputs(s.opts.Chain)
+	}
+	patched, err := s.graph.Apply(patch)
+	if err != nil {
+		return nil, err
+	}
+	p := a.Program
+	if patched != s.graph {
+		p = p.With(patched)
+	}
+	if ok, err := s.check(p, step); !ok {
+		return nil, err
+	}
+	if len(a.Graph.Steps()) == 0 {
+		s.warnOfTies(b, order)
+	}
+	s.graph, s.plan.Patch = patched, append(s.plan.Patch, patch...)
+	s.noteMoved(moved)
+	s.list(a, order)
+	return p, nil
+}
+
+// check verifies a step from scratch. The only gaps that it allows are between
+// ops that different steps need, and it warns of those.
+func (s *serializer) check(p *program.Program, step program.Step) (bool, error) {
+	if !p.Acyclic {
+		return false, nil
+	}
+	a := analyze(p)
+	sweep := a.newSweep(p.Next, p.Order)
+	if s.demand != nil {
+		// Of two unordered ops, the one that more steps need must be met first.
+		order := a.order(Options{Policy: Key}, s.demand)
+		sweep = a.newSweep(p.Next, order)
+		sweep.demand = s.demand
+		sweep.run(order)
+	} else {
+		sweep.run(p.Order)
+	}
+	switch spmd := p.Graph.Traits().SPMD; {
+	case len(sweep.gaps) > 0, !spmd && a.waitCycle(p.Live, sweep.forced) != nil:
+		return false, nil
+	case len(sweep.apart) > 0:
+		s.warnOfGaps(a, step, sweep.apart)
+	case spmd && p.PointToPoint:
+		findings, err := judgeSPMD(p, s.opts)
+		return err == nil && s.tolerate(findings), err
+	}
+	return true, nil
+}
+
+// completingOrder searches for a run that completes, and returns an order of
+// the nodes that follows it; or nil.
+func (a *analysis) completingOrder(near []int32, budget int) []int32 {
+	s := a.newSearch(near, budget)
+	if a.waitCycle(a.Live, nil) != nil {
+		return nil
+	}
+	m, outcome := s.explore(world{runs: a.Live}, completes)
+	if outcome != found {
+		return nil
+	}
+	pairs := neighbours(s.laneOrders(m))
+	order, ok := dag.Build(a.Next.Len(), func(add func(from, to int32)) {
+		a.Next.Edges(add)
+		for _, p := range pairs {
+			if tail := a.tail(p.first); tail >= 0 {
+				add(tail, a.Launches[p.then].Node)
+			}
+		}
+	}).Sort()
+	if !ok {
+		return nil
+	}
+	return order
+}
+
+// fetchesMore reports whether added edges have made some step run more ops.
+func fetchesMore(patched *graph.Graph, before []program.Step) bool {
+	for i, after := range program.Steps(patched) {
+		for id, live := range after.Live {
+			if live && !before[i].Live[id] && patched.Communicates(graph.NodeID(id)) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// list adds a step's instances to the plan's order, but for later trips of
+// loops and those that an earlier step has listed.
+func (s *serializer) list(a *analysis, order []int32) {
+	seen, earlier := make([]bool, len(a.Instances)), s.listed
+	if s.demand != nil && earlier == nil {
+		s.listed = map[graph.NodeID]bool{}
+	}
+	s.plan.Order = slices.Grow(s.plan.Order, len(a.Instances))
+	for _, launch := range a.launchesIn(order) {
+		for _, op := range a.OpsOf(launch) {
+			if !seen[op.Instance] && !earlier[op.Node] && !a.Repeats(a.Graph.ScopeOf(op.Node)) {
+				instance := a.Instances[op.Instance]
+				group := a.Graph.Groups()[a.Channels[instance.Channel].Group].Name
+				s.plan.Order = append(s.plan.Order, instance.Key)
+				s.digest = append(append(append(append(s.digest, group...), 0), instance.Key...), 0)
+			}
+			if seen[op.Instance] = true; s.listed != nil {
+				s.listed[op.Node] = true
+			}
+		}
+	}
+}
+
+func (s *serializer) finish(g *graph.Graph) *Plan {
+	plan, sum := s.plan, sha256.Sum256(s.digest)
+	plan.Digest = hex.EncodeToString(sum[:8])
+	if len(s.moved) > 0 {
+		plan.Proved, plan.Patch = false, slices.DeleteFunc(plan.Patch, func(e graph.Edge) bool { return s.moved[e] })
+		s.warn(fmt.Sprintf("chaining inputs leaves %s of collectives unordered: it orders their producers, "+
+			"and a later collective may still start first. --chain both is safe.", text.Count(len(s.moved), "pair")))
+	}
+	switch {
+	case s.ops == 0 && plan.Proved:
+		plan.Proved = false
+		s.warn(nothingToOrder(newReport(g)))
+	case s.ops > 0 && g.Traits().SPMD:
+		s.warn("this plan holds only if every rank has this same graph; its digest is " + plan.Digest + ". " +
+			"If their graphs may differ, pass them all to one command or let the ranks agree through a store. " +
+			"--policy key also agrees where they differ only in their compute nodes.")
+	}
+	return plan
+}

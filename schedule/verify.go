@@ -1,0 +1,150 @@
+package schedule
+
+import (
+	"slices"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/program"
+	"github.com/lockstep-sched/lockstep/internal/text"
+)
+
+// Verify decides whether every run of g completes with like paired with like.
+// Each step is judged alone. The error is for options or batches that make no
+// sense; whatever is wrong with the job is in the report.
+func Verify(g *graph.Graph, opts Options) (*Report, error) {
+	if err := opts.Validate(); err != nil {
+		return nil, err
+	}
+	r, ops := newReport(g), 0
+	for _, step := range program.Steps(g) {
+		p, err := opts.lower(g, step.Live)
+		if err != nil {
+			return nil, err
+		}
+		findings, err := judge(p, opts)
+		if err != nil {
+			return nil, err
+		}
+		r.add(inStep(g, step, findings)...)
+		r.add(notedFindings(p)...)
+		r.Assumptions = appendNew(r.Assumptions, assumptions(p)...)
+		ops += len(p.Ops)
+	}
+	if ops == 0 && r.Verdict == Safe {
+		r.add(newFinding(Unknown, nil, nothingToOrder(r)))
+	}
+	return r, nil
+}
+
+func nothingToOrder(r *Report) string {
+	if r.Collectives > 0 {
+		return "the targets need none of the graph's " + text.Count(r.Collectives, "collective")
+	}
+	return "the graph holds no collective. If it uses an op type of its own for them, name that with --op Type=kind."
+}
+
+// inStep says which step the findings are about, if the graph has several.
+func inStep(g *graph.Graph, step program.Step, findings []Finding) []Finding {
+	for i := range findings {
+		f := &findings[i]
+		if len(g.Steps()) > 1 {
+			f.Message = "in step " + text.Name(step.Name) + ", " + f.Message
+		}
+		if f.Witness != nil {
+			f.Witness.Step = step.Name
+		}
+	}
+	return findings
+}
+
+// judge returns what is wrong with one step: nothing if it is safe.
+func judge(p *program.Program, opts Options) ([]Finding, error) {
+	a := analyze(p)
+	if f, ok := a.unorderable(); ok {
+		return []Finding{f}, nil
+	}
+	if p.Graph.Traits().SPMD {
+		return judgeSPMD(p, opts)
+	}
+	// With no gap each lane has one order, and so the job has one run. That
+	// run completes unless something in it waits for itself.
+	s := a.sweepOrder(p.Order)
+	if cycle := a.waitCycle(p.Live, s.forced); cycle != nil {
+		return []Finding{a.explainDeadlock(cycle)}, nil
+	}
+	if len(s.gaps) == 0 {
+		return nil, nil
+	}
+	return a.search(opts.Budget), nil
+}
+
+// unorderable reports a fault that comes before any question of order.
+func (a *analysis) unorderable() (Finding, bool) {
+	faults := slices.DeleteFunc(slices.Clone(a.Faults), func(f program.Fault) bool { return f.Kind == program.Ambiguous })
+	if a.Graph.Traits().Prefix && a.Acyclic && len(faults) > 0 {
+		faults = a.rootFaults(faults)
+		if !slices.ContainsFunc(faults, func(f program.Fault) bool { return f.Kind != program.Missing }) {
+			if cycle := a.waitCycle(a.Live, a.sweepOrder(a.Order).forced); cycle != nil {
+				return a.explainDeadlock(cycle), true
+			}
+		}
+	}
+	switch {
+	case len(faults) > 0:
+		return a.explainFault(a.firstFault(faults), len(faults)-1), true
+	case !a.Acyclic:
+		return a.explainLoop(), true
+	case len(a.Faults) > 0:
+		return a.explainFault(a.firstFault(a.Faults), 0), true
+	}
+	return Finding{}, false
+}
+
+// rootFaults drops the members that a trace lacks only because their rank is
+// stuck in another faulty instance. If all are such, it drops none.
+func (a *analysis) rootFaults(faults []program.Fault) []program.Fault {
+	stuck := map[int]bool{}
+	for _, f := range faults {
+		for _, op := range a.Members(f.Instance) {
+			stuck[a.RankOf(op)] = true
+		}
+	}
+	roots := slices.DeleteFunc(slices.Clone(faults), func(f program.Fault) bool {
+		return f.Kind == program.Missing && !slices.ContainsFunc(a.Absent(f.Instance), func(rank int) bool { return !stuck[rank] })
+	})
+	if len(roots) == 0 {
+		return faults
+	}
+	return roots
+}
+
+// firstFault returns the fault that a run would meet first.
+func (a *analysis) firstFault(faults []program.Fault) program.Fault {
+	earlier := a.byDepth()
+	return slices.MinFunc(faults, func(x, y program.Fault) int {
+		if x.Instance == y.Instance {
+			return int(y.Kind) - int(x.Kind)
+		}
+		return earlier(x.Instance, y.Instance)
+	})
+}
+
+// notes returns the graph's notes of one kind that concern the step.
+func notes(p *program.Program, kind graph.NoteKind) []graph.Note {
+	return slices.DeleteFunc(slices.Clone(p.Graph.Notes()), func(n graph.Note) bool {
+		return n.Kind != kind || len(n.Nodes) > 0 && !slices.ContainsFunc(n.Nodes, p.Live.Has)
+	})
+}
+
+func notedFindings(p *program.Program) []Finding {
+	var findings []Finding
+	for kind, verdict := range []Verdict{graph.Doubt: Unknown, graph.Mismatch: Mismatch, graph.Deadlock: Deadlock} {
+		if verdict == "" {
+			continue
+		}
+		for _, n := range notes(p, graph.NoteKind(kind)) {
+			findings = append(findings, newFinding(verdict, refs(p.Graph, n.Nodes...), n.Text))
+		}
+	}
+	return findings
+}
