@@ -22,6 +22,13 @@ var (
 	ErrClosed = errors.New("job closed")
 )
 
+// Unavailable returns an error that reads as cause does, and is ErrUnavailable.
+func Unavailable(cause error) error { return unavailable{cause} }
+
+type unavailable struct{ error }
+
+func (u unavailable) Unwrap() []error { return []error{ErrUnavailable, u.error} }
+
 // A Job is this process's part of a set of ranks. It is safe for concurrent use,
 // and so are its lanes.
 type Job interface {
@@ -155,6 +162,16 @@ func (l *Layout) Position(group, rank int) int {
 		}
 	}
 	return -1
+}
+
+// CreationOrder returns the groups' indices, sorted by their members.
+func (l *Layout) CreationOrder() []int {
+	order := make([]int, len(l.Groups))
+	for g := range order {
+		order[g] = g
+	}
+	slices.SortStableFunc(order, func(a, b int) int { return slices.Compare(l.Groups[a], l.Groups[b]) })
+	return order
 }
 
 // A LaneID names a lane. Group is -1 for one that serves all of a rank's groups.

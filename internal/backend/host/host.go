@@ -40,8 +40,8 @@ func Open(c backend.Config) (backend.Job, error) {
 		return nil, err
 	}
 	if len(layout.Local) != c.World {
-		return nil, fmt.Errorf("%w: host runs all ranks in one process, and this one has %d of %d; use nccl or mpi",
-			backend.ErrUnavailable, len(layout.Local), c.World)
+		return nil, backend.Unavailable(fmt.Errorf(
+			"host runs all ranks in one process, and this one has %d of %d; use nccl or mpi", len(layout.Local), c.World))
 	}
 	j := &job{layout: layout, lanes: map[backend.LaneID]*lane{}, channels: map[channelID]*channel{}}
 	for _, id := range layout.Lanes() {

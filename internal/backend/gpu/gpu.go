@@ -1,0 +1,190 @@
+// Package gpu is the nccl backend: a GPU for each local rank, a communicator for
+// each group, and a stream with a locked thread for each lane.
+package gpu
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/lockstep-sched/lockstep/internal/backend"
+	"github.com/lockstep-sched/lockstep/nccl"
+)
+
+// closeTimeout bounds an orderly end, after which communicators are aborted.
+const closeTimeout = 10 * time.Second
+
+type job struct {
+	backend.Failure
+	layout *backend.Layout
+	ranks  map[int]*rank
+	lanes  map[backend.LaneID]*lane
+	spin   bool // whether each lane's thread and its waiter can have a core
+
+	issuing sync.RWMutex // held exclusively to keep the lanes idle
+	threads sync.WaitGroup
+	close   func() error
+}
+
+// Place returns the CUDA ordinal for each of c's local ranks. Its error, which
+// wraps backend.ErrUnavailable, says what this machine lacks.
+func Place(c backend.Config) ([]int, error) {
+	version, ncclErr := nccl.Version()
+	gpus, cudaErr := nccl.DeviceCount()
+	local := len(c.Ranks())
+	// NCCL takes processes with different host IDs for different machines.
+	share := os.Getenv("NCCL_MULTI_RANK_GPU_ENABLE") == "1" && version >= 23000 ||
+		os.Getenv("NCCL_HOSTID") != "" && local == 1
+	var err error
+	switch {
+	case cudaErr != nil:
+		err = cudaErr
+	case ncclErr != nil:
+		err = ncclErr
+	case gpus == 0:
+		err = errors.New("CUDA sees no GPU")
+	case c.FirstGPU < 0:
+		err = fmt.Errorf("there is no GPU %d", c.FirstGPU)
+	case gpus == 1 && local == 1 && c.World > 1 && os.Getenv("CUDA_VISIBLE_DEVICES") != "":
+		// The launcher gave each process a GPU of its own. If it did not, NCCL will say.
+	case c.FirstGPU+local > gpus && !share:
+		err = fmt.Errorf("%d ranks need a GPU each, and CUDA sees %d (NCCL 2.30 and later share one if NCCL_MULTI_RANK_GPU_ENABLE=1)",
+			c.FirstGPU+local, gpus)
+	}
+	if err != nil {
+		return nil, backend.Unavailable(err)
+	}
+	ordinals := make([]int, local)
+	for i := range ordinals {
+		ordinals[i] = (c.FirstGPU + i) % gpus
+	}
+	return ordinals, nil
+}
+
+// Open starts a job, and returns once every group's members have joined it.
+func Open(ctx context.Context, c backend.Config) (backend.Job, error) {
+	layout, err := backend.NewLayout(c)
+	if err != nil {
+		return nil, err
+	}
+	ordinals, err := Place(c)
+	if err != nil {
+		return nil, err
+	}
+	ids, err := exchangeIDs(ctx, layout)
+	if err != nil {
+		return nil, err
+	}
+	j := &job{layout: layout, ranks: map[int]*rank{}, lanes: map[backend.LaneID]*lane{}}
+	j.close = sync.OnceValue(j.shutDown)
+	if err := j.start(ctx, ordinals, ids); err != nil {
+		j.Abort(err)
+		return nil, errors.Join(err, j.Close())
+	}
+	return j, nil
+}
+
+// exchangeIDs returns an ID for each group with a local member. A group's first
+// member makes it. All are published before any is awaited, so no wait can cycle.
+func exchangeIDs(ctx context.Context, l *backend.Layout) ([]nccl.ID, error) {
+	local := func(rank int) bool { return slices.Contains(l.Local, rank) }
+	remote := func(rank int) bool { return !local(rank) }
+	key := func(group int) string { return fmt.Sprintf("nccl/id/%d", group) }
+	ids := make([]nccl.ID, len(l.Groups))
+	for g, members := range l.Groups {
+		split := slices.ContainsFunc(members, local) && slices.ContainsFunc(members, remote)
+		if split && l.Exchange == nil {
+			return nil, fmt.Errorf("group %v spans processes, and there is no store to pass its NCCL ID through", members)
+		}
+		if remote(members[0]) {
+			continue
+		}
+		var err error
+		if ids[g], err = nccl.NewID(); err == nil && split {
+			err = l.Exchange.Set(ctx, key(g), ids[g][:])
+		}
+		if err != nil {
+			return nil, fmt.Errorf("publishing the NCCL ID of group %v: %w", members, err)
+		}
+	}
+	for g, members := range l.Groups {
+		if local(members[0]) || !slices.ContainsFunc(members, local) {
+			continue
+		}
+		value, err := l.Exchange.Get(ctx, key(g))
+		if err == nil && len(value) != len(ids[g]) {
+			err = fmt.Errorf("got %d bytes, not %d", len(value), len(ids[g]))
+		}
+		if err != nil {
+			return nil, fmt.Errorf("waiting for rank %d to publish the NCCL ID of group %v: %w", members[0], members, err)
+		}
+		ids[g] = nccl.ID(value)
+	}
+	return ids, nil
+}
+
+func (j *job) start(ctx context.Context, ordinals []int, ids []nccl.ID) error {
+	for i, id := range j.layout.Local {
+		device, err := nccl.OpenDevice(ordinals[i])
+		if err != nil {
+			return err
+		}
+		r := &rank{job: j, id: id, device: device, comms: make([]*nccl.Comm, len(ids)), buffers: map[*buffer]struct{}{}}
+		j.ranks[id] = r
+	}
+	for _, id := range j.layout.Lanes() {
+		l, err := newLane(j.ranks[id.Rank], id)
+		if err != nil {
+			return err
+		}
+		j.lanes[id] = l
+	}
+	j.spin = 2*len(j.lanes) <= runtime.GOMAXPROCS(0)
+
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	var joining sync.WaitGroup
+	for _, r := range j.ranks {
+		joining.Go(func() {
+			runtime.LockOSThread()
+			if err := r.join(ctx, ids); err != nil {
+				j.Abort(err)
+				cancel(err)
+				return // still locked, which ends a thread that NCCL may have spoilt
+			}
+			runtime.UnlockOSThread()
+		})
+	}
+	joining.Wait()
+	for _, l := range j.lanes {
+		j.threads.Go(l.serve)
+	}
+	return j.Err()
+}
+
+func (j *job) Lane(rank, group int) backend.Lane {
+	if id, ok := j.layout.LaneOf(rank, group); ok && j.lanes[id] != nil {
+		return j.lanes[id]
+	}
+	return nil
+}
+
+func (j *job) Close() error { return j.close() }
+
+func (j *job) shutDown() error {
+	j.Abort(backend.ErrClosed)
+	j.threads.Wait()
+	var errs []error
+	for _, l := range j.lanes {
+		errs = append(errs, l.close())
+	}
+	for _, r := range j.ranks {
+		errs = append(errs, r.close())
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,147 @@
+package gpu
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/lockstep-sched/lockstep/internal/backend"
+	"github.com/lockstep-sched/lockstep/nccl"
+)
+
+// A rank is a GPU, with its communicators and its memory.
+type rank struct {
+	job    *job
+	id     int
+	device *nccl.Device
+	comms  []*nccl.Comm // by group; nil where the rank is no member
+
+	mu      sync.Mutex
+	buffers map[*buffer]struct{} // nil once closed
+	freed   []nccl.Buffer        // not yet given back to the driver
+}
+
+// join creates the rank's communicators. Creation is itself collective, so all
+// ranks go through the groups in one order.
+func (r *rank) join(ctx context.Context, ids []nccl.ID) error {
+	layout := r.job.layout
+	for _, g := range layout.CreationOrder() {
+		position := layout.Position(g, r.id)
+		if position < 0 {
+			continue
+		}
+		comm, err := r.device.NewComm(ctx, ids[g], len(layout.Groups[g]), position)
+		if err != nil {
+			return fmt.Errorf("rank %d: joining group %v: %w", r.id, layout.Groups[g], err)
+		}
+		r.comms[g] = comm
+	}
+	return nil
+}
+
+func (r *rank) close() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for b := range r.buffers {
+		r.freed, b.memory = append(r.freed, b.memory), nccl.Buffer{}
+	}
+	r.buffers = nil
+	return errors.Join(r.release(), r.device.Close())
+}
+
+func (r *rank) release() error {
+	var errs []error
+	for _, b := range r.freed {
+		errs = append(errs, b.Free())
+	}
+	r.freed = nil
+	return errors.Join(errs...)
+}
+
+// idle reports whether the process has no collective in flight.
+func (j *job) idle() bool {
+	for _, l := range j.lanes {
+		if !l.progress.Idle() {
+			return false
+		}
+	}
+	return true
+}
+
+type buffer struct {
+	rank   *rank
+	memory nccl.Buffer
+}
+
+// Alloc prefers a freed buffer of the same size. The driver's free waits for the
+// whole GPU, and so for any collective that waits for a peer; freed memory goes
+// back to it only when no lane has work.
+func (j *job) Alloc(rank, bytes int) (backend.Buffer, error) {
+	if err := j.layout.CheckAlloc(rank, bytes); err != nil {
+		return nil, err
+	}
+	r := j.ranks[rank]
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.buffers == nil {
+		return nil, backend.ErrClosed
+	}
+	b := &buffer{rank: r}
+	if i := slices.IndexFunc(r.freed, func(m nccl.Buffer) bool { return m.Len() == bytes }); i >= 0 {
+		b.memory = r.freed[i]
+		r.freed = slices.Delete(r.freed, i, i+1)
+	} else {
+		err := r.trim()
+		if err == nil {
+			b.memory, err = r.device.Alloc(bytes)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("rank %d: %w", rank, err)
+		}
+	}
+	r.buffers[b] = struct{}{}
+	return b, nil
+}
+
+// trim releases the freed buffers if the job is idle, and keeps it so meanwhile.
+func (r *rank) trim() error {
+	j := r.job
+	if len(r.freed) == 0 {
+		return nil
+	}
+	j.issuing.Lock()
+	defer j.issuing.Unlock()
+	if !j.idle() {
+		return nil
+	}
+	return r.release()
+}
+
+func (j *job) owns(b backend.Buffer, rank int) bool {
+	own, ok := b.(*buffer)
+	return ok && own.rank.job == j && own.rank.id == rank
+}
+
+func (b *buffer) Len() int             { return b.memory.Len() }
+func (b *buffer) Write(p []byte) error { return b.memory.Write(p) }
+func (b *buffer) Read(p []byte) error  { return b.memory.Read(p) }
+
+func (b *buffer) Free() {
+	r := b.rank
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if _, live := r.buffers[b]; live {
+		delete(r.buffers, b)
+		r.freed, b.memory = append(r.freed, b.memory), nccl.Buffer{}
+	}
+}
+
+// memory returns the device memory behind a buffer that an op may not need.
+func memory(b backend.Buffer) nccl.Buffer {
+	if own, ok := b.(*buffer); ok {
+		return own.memory
+	}
+	return nccl.Buffer{}
+}

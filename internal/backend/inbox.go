@@ -1,0 +1,64 @@
+package backend
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// An Inbox hands batches to the one thread that serves a lane. Once warm it does
+// not allocate.
+type Inbox struct {
+	waiting atomic.Int64
+	arrived chan struct{}
+
+	mu      sync.Mutex
+	batches Queue[[]Op]
+	taken   []Op
+}
+
+// NewInbox returns an empty inbox.
+func NewInbox() *Inbox { return &Inbox{arrived: make(chan struct{}, 1)} }
+
+// Put copies a batch in, and enters it in the lane's progress.
+func (in *Inbox) Put(batch []Op, p *Progress) Ticket {
+	in.mu.Lock()
+	slot := in.batches.Push()
+	*slot = append((*slot)[:0], batch...)
+	ticket := p.Enter()
+	in.waiting.Add(1)
+	in.mu.Unlock()
+	select {
+	case in.arrived <- struct{}{}:
+	default:
+	}
+	return ticket
+}
+
+// Take returns the oldest batch, or nil. It is good until the next Take.
+func (in *Inbox) Take() []Op {
+	if in.waiting.Load() == 0 {
+		return nil
+	}
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	slot := in.batches.At(0)
+	in.taken, *slot = *slot, in.taken
+	in.batches.Pop()
+	in.waiting.Add(-1)
+	return in.taken
+}
+
+// Await returns when a batch may have arrived, or stop is closed. With spin, it
+// first polls for SpinTime.
+func (in *Inbox) Await(spin bool, stop <-chan struct{}) {
+	for start := time.Now(); spin && time.Since(start) < SpinTime; {
+		if in.waiting.Load() > 0 {
+			return
+		}
+	}
+	select {
+	case <-in.arrived:
+	case <-stop:
+	}
+}

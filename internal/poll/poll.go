@@ -1,0 +1,39 @@
+// Package poll paces loops that wait on a C library which cannot wake them.
+package poll
+
+import (
+	"context"
+	"time"
+)
+
+const (
+	eager    = 50 * time.Microsecond // shorter than any sleep turns out to be
+	maxSleep = time.Millisecond
+)
+
+// A Backoff paces one wait. The zero value starts a new one.
+type Backoff struct{ start time.Time }
+
+// Pause returns at once while the wait is young. Later it sleeps for an eighth of
+// the time waited, so that a hang costs no core and a result is seen soon.
+func (b *Backoff) Pause() {
+	if b.start.IsZero() {
+		b.start = time.Now()
+	} else if waited := time.Since(b.start); waited > eager {
+		sleep(min(waited/8, maxSleep))
+	} else {
+		yield()
+	}
+}
+
+// Until calls done until it reports true or fails, or the context ends.
+func Until(ctx context.Context, done func() (bool, error)) error {
+	for b := (Backoff{}); ; b.Pause() {
+		if ok, err := done(); ok || err != nil {
+			return err
+		}
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+	}
+}

@@ -1,0 +1,16 @@
+package poll
+
+import (
+	"syscall"
+	"time"
+)
+
+// sleep bypasses the runtime's timers, which round short sleeps up to a
+// millisecond when the process is otherwise idle.
+func sleep(d time.Duration) {
+	t := syscall.NsecToTimespec(int64(d))
+	_ = syscall.Nanosleep(&t, nil) // waking early is harmless
+}
+
+// yield offers the core to the library's threads, or to another rank's process.
+func yield() { _, _, _ = syscall.Syscall(syscall.SYS_SCHED_YIELD, 0, 0, 0) }

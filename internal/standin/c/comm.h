@@ -1,0 +1,77 @@
+// What the two halves of the stand-in NCCL share: nccl.c takes the calls, and
+// transport.c moves the data.
+#ifndef STANDIN_COMM_H
+#define STANDIN_COMM_H
+
+#include <stdatomic.h>
+
+#include "standin.h"
+
+enum { MAX_RANKS = 64, CHUNK = 128 << 10 };
+enum { ALL_REDUCE, REDUCE_SCATTER, REDUCE, ALL_GATHER, BROADCAST, TRANSFER };
+
+// A signature is what two ranks must agree on. It has no padding.
+typedef struct { size_t count; int kind, type, op, root; } signature;
+
+// A mailbox carries one chunk at a time from one rank to another. The sender is
+// done only when its last chunk has been taken, so nothing is ever buffered.
+typedef struct {
+  atomic_bool full;
+  signature signature;
+  char data[CHUNK];
+} mailbox;
+
+// A segment is a communicator's shared memory. Its pages exist once touched.
+typedef struct {
+  atomic_int joined;
+  atomic_bool aborted;
+  struct { int gpu; char host[64]; } ranks[MAX_RANKS];
+  mailbox boxes[]; // by sender, receiver, and collective or transfer
+} segment;
+
+typedef struct launch launch;
+
+struct ncclComm {
+  int size, rank, gpu;
+  bool blocking, exclusive, seesAborts;
+  char name[UNIQUE_ID_BYTES];
+  segment *shared;
+  size_t sharedSize;
+
+  enum { JOINING, READY, FINALIZING } state;
+  unsigned launches;
+  launch *deferred; // accepted, but not yet in its stream
+  atomic_int error, running;
+  atomic_bool aborted;
+};
+
+// How far one direction of an op has got with one peer.
+typedef struct { size_t at; bool posted, done; } cursor;
+
+typedef struct {
+  ncclComm_t comm;
+  signature signature;
+  const char *in;
+  char *out;
+  int to, from; // a transfer's peer, or -1
+
+  bool done;
+  cursor *sends, *receives; // a collective's, by peer
+  cursor one;               // a transfer's
+  char *blocks;             // what each peer sent
+} operation;
+
+// A launch is the ops of one group call that go to one stream.
+struct launch {
+  CUstream stream;
+  int polls; // of ncclCommGetAsyncError, before it reaches the stream
+  size_t count;
+  operation *ops;
+};
+
+// runLaunch is the kernel: it holds its stream until every op is done or
+// aborted, and then frees the launch.
+void runLaunch(void *);
+void freeLaunch(launch *);
+
+#endif
