@@ -12,38 +12,6 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
-// A Plan is the result of Serialize.
-type Plan struct {
-	// Patch holds the edges to add. It is empty if the graph forces its order.
-	Patch graph.Patch
-	// Order lists the keys of the instances, in the order planned.
-	Order []string
-	// Digest identifies the order, so that ranks that plan alone can compare.
-	Digest string
-	// Proved reports whether the patched graph is safe. If not, Warnings say why.
-	Proved      bool
-	Warnings    []string
-	Assumptions []string
-}
-
-// A Refusal is the error of a graph that added edges cannot make safe.
-type Refusal struct {
-	// Report is the verdict on the graph as it was given. It is Deadlock or
-	// Mismatch, or else Serialize found no order, though one may exist.
-	Report *Report
-}
-
-func (r *Refusal) Error() string {
-	if v := r.Report.Verdict; v == Deadlock || v == Mismatch {
-		return r.Report.Findings[0].String()
-	}
-	s := "found no order that added edges can force"
-	if len(r.Report.Findings) > 0 {
-		s += ". As it stands, the graph is " + r.Report.Findings[0].String()
-	}
-	return s
-}
-
 // Serialize finds the control edges that make every rank launch its ops in one
 // order. It verifies the patched graph before it returns; if that fails, the
 // error is a [*Refusal].

@@ -1,0 +1,107 @@
+// Package command is the serialize command: flags in, reports out.
+package command
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"strings"
+	"syscall"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/lockstep-sched/lockstep/internal/text"
+)
+
+func commands() []*cli.Command {
+	return []*cli.Command{
+		verifyCommand(),
+		rewriteCommand(),
+		wavesCommand(),
+	}
+}
+
+// An exitCode is an error that has been reported already.
+type exitCode int
+
+const (
+	exitFault   exitCode = 1 // the job is at fault
+	exitUsage   exitCode = 2 // the command line, an input or the machine is
+	exitUnknown exitCode = 3
+)
+
+func (c exitCode) Error() string { return fmt.Sprint("exit status ", int(c)) }
+
+// Main runs the command line and returns its exit code.
+func Main(args []string) int {
+	app := &cli.App{
+		Name:    "serialize",
+		Usage:   "make every rank launch its collectives in one order",
+		Version: version(),
+		Description: "Reads the graphs that frameworks write, proves them safe or shows the run that fails,\n" +
+			"and adds the control edges that fix one order. Start with `serialize demo`.",
+		Commands:                  commands(),
+		DisableSliceFlagSeparator: true,
+		EnableBashCompletion:      true,
+		ExitErrHandler:            func(*cli.Context, error) {},
+		OnUsageError:              usageError,
+		Action:                    noSuchCommand,
+	}
+	prepare(app.Commands)
+	err := app.Run(flagsFirst(app.Commands, args))
+	var code exitCode
+	if err != nil && !errors.As(err, &code) {
+		code = exitUsage
+		fmt.Fprintln(os.Stderr, "serialize:", printable(err.Error()))
+	}
+	return int(code)
+}
+
+func prepare(commands []*cli.Command) {
+	for _, c := range commands {
+		// Without this, an input named "help" would be taken for a subcommand.
+		c.OnUsageError, c.HideHelpCommand = usageError, true
+		if c.Action == nil {
+			c.Action = noSuchCommand
+		}
+		prepare(c.Subcommands)
+	}
+}
+
+// release is set by the linker in a release build.
+var release string
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && release == "" {
+		return info.Main.Version
+	}
+	return release
+}
+
+func usageError(c *cli.Context, err error, _ bool) error {
+	return fmt.Errorf("%w; see `%s --help`", err, c.Command.HelpName)
+}
+
+func noSuchCommand(c *cli.Context) error {
+	var names []string
+	for _, sub := range c.Command.VisibleCommands() {
+		names = append(names, sub.Name)
+	}
+	if !c.Args().Present() {
+		return usageError(c, fmt.Errorf("give a command: %s", strings.Join(names, ", ")), false)
+	}
+	hint := ""
+	if i := text.Nearest(c.Args().First(), names); i >= 0 {
+		hint = fmt.Sprintf(" (did you mean %s?)", names[i])
+	}
+	return usageError(c, fmt.Errorf("there is no command %q%s", c.Args().First(), hint), false)
+}
+
+// interruptible returns a context that Ctrl-C and SIGTERM cancel. Commands that
+// hold nothing to release do not use it, and just die.
+func interruptible(c *cli.Context) (context.Context, context.CancelFunc) {
+	return signal.NotifyContext(c.Context, os.Interrupt, syscall.SIGTERM)
+}

@@ -1,0 +1,50 @@
+package command
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+)
+
+// flagsFirst moves a command's flags ahead of its inputs, since the flag parser
+// stops at the first word that is not a flag.
+func flagsFirst(commands []*cli.Command, args []string) []string {
+	var command *cli.Command
+	words := 1
+	for ; words < len(args); words++ {
+		i := slices.IndexFunc(commands, func(c *cli.Command) bool { return c.HasName(args[words]) })
+		if i < 0 {
+			break
+		}
+		command, commands = commands[i], commands[i].Subcommands
+	}
+	if command == nil || len(commands) > 0 || slices.Contains(args, "--generate-bash-completion") {
+		return args
+	}
+	flags, inputs := slices.Clone(args[:words]), []string{"--"}
+	for rest := args[words:]; len(rest) > 0; rest = rest[1:] {
+		switch arg := rest[0]; {
+		case arg == "--":
+			return slices.Concat(flags, inputs, rest[1:])
+		case arg == "-" || !strings.HasPrefix(arg, "-"):
+			inputs = append(inputs, arg)
+		case arg == "-h" || arg == "--help":
+			return append(args[:words:words], arg)
+		case !takesValue(command, strings.TrimLeft(arg, "-")):
+			flags = append(flags, arg)
+		case len(rest) == 1:
+			return append(flags, arg) // for the parser to say that the value is missing
+		default:
+			flags, rest = append(flags, arg, rest[1]), rest[1:]
+		}
+	}
+	return append(flags, inputs...)
+}
+
+func takesValue(command *cli.Command, name string) bool {
+	return slices.ContainsFunc(command.Flags, func(f cli.Flag) bool {
+		_, isBool := f.(*cli.BoolFlag)
+		return !isBool && slices.Contains(f.Names(), name)
+	})
+}

@@ -1,0 +1,157 @@
+package command
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/graph/graphfile"
+	"github.com/lockstep-sched/lockstep/schedule"
+)
+
+func jsonFlag() cli.Flag {
+	return &cli.BoolFlag{Name: "json", Usage: "print the result as JSON", DisableDefaultText: true}
+}
+
+// graphFlags returns a command's own flags, then those of all that read graphs.
+func graphFlags(own ...cli.Flag) []cli.Flag {
+	return append(own,
+		&cli.StringSliceFlag{Name: "target", KeepSpace: true, Usage: "fetch the nodes `a,b` as one step; repeat it for each step"},
+		&cli.StringFlag{Name: "model", Usage: "the `MODEL` of a rank's queues: device, exclusive or group", DefaultText: "device; exclusive for unscheduled HLO"},
+		&cli.StringSliceFlag{Name: "op", Usage: "treat an op type as a collective, as in `MyOp=allreduce`"},
+		&cli.StringSliceFlag{Name: "group", Usage: "give the members of a group whose file omits them, as in `name=0,1,4-7`"},
+		jsonFlag(),
+	)
+}
+
+// planFlags are the flags of commands that choose an order.
+func planFlags() []cli.Flag {
+	return []cli.Flag{
+		&cli.StringFlag{Name: "policy", Value: string(schedule.Wave), Usage: "the `POLICY` that picks among safe orders: wave or key"},
+	}
+}
+
+func scheduleOptions(c *cli.Context) (schedule.Options, error) {
+	opts := schedule.Options{
+		Model: schedule.Model(c.String("model")), Policy: schedule.Policy(c.String("policy")),
+		Chain: schedule.Chain(c.String("chain")), Budget: c.Int("budget"),
+	}
+	return opts, opts.Validate()
+}
+
+// shapes says whether a command needs the shapes of compute nodes.
+type shapes bool
+
+const (
+	allShapes shapes = true
+	opShapes  shapes = false
+)
+
+// load reads the inputs and the options that the flags give.
+func load(c *cli.Context, want shapes) (*graphfile.Set, schedule.Options, error) {
+	opts, err := scheduleOptions(c)
+	if err != nil {
+		return nil, opts, err
+	}
+	if !c.Args().Present() {
+		return nil, opts, usageError(c, errors.New("give a graph file, or a directory of them"), false)
+	}
+	read, err := readOptions(c)
+	if err != nil {
+		return nil, opts, err
+	}
+	meter := newProgress("reading")
+	read.SkipShapes, read.Progress = want == opShapes, meter.update
+	set, err := read.Read(c.Args().Slice()...)
+	meter.clear()
+	if err != nil {
+		return nil, opts, err
+	}
+	tell("note", set.Notes()...)
+	return set, opts, nil
+}
+
+func readOptions(c *cli.Context) (graphfile.Options, error) {
+	var opts graphfile.Options
+	for _, step := range c.StringSlice("target") {
+		names := strings.Split(step, ",")
+		for i := range names {
+			names[i] = strings.TrimSpace(names[i])
+		}
+		if slices.Contains(names, "") {
+			return opts, fmt.Errorf("--target %q: a node's name is empty", step)
+		}
+		opts.Targets = append(opts.Targets, names)
+	}
+	var err error
+	if opts.Ops, err = assignments(c, "op", "Type=kind", parseKind); err != nil {
+		return opts, err
+	}
+	opts.Groups, err = assignments(c, "group", "name=0,1,2", parseRanks)
+	return opts, err
+}
+
+// assignments parses the name=value uses of a flag.
+func assignments[T any](c *cli.Context, flag, form string, parse func(string) (T, error)) (map[string]T, error) {
+	values := map[string]T{}
+	for _, arg := range c.StringSlice(flag) {
+		i := strings.LastIndexByte(arg, '=')
+		if i <= 0 {
+			return nil, fmt.Errorf("--%s %q: write it as %s", flag, arg, form)
+		}
+		if _, again := values[arg[:i]]; again {
+			return nil, fmt.Errorf("--%s %q: %q is given twice", flag, arg, arg[:i])
+		}
+		v, err := parse(arg[i+1:])
+		if err != nil {
+			return nil, fmt.Errorf("--%s %q: %w", flag, arg, err)
+		}
+		values[arg[:i]] = v
+	}
+	return values, nil
+}
+
+func parseKind(name string) (graph.Kind, error) {
+	kind, ok := graph.ParseKind(name)
+	if ok {
+		return kind, nil
+	}
+	var names []string
+	for k := graph.Compute; k <= graph.Recv; k++ {
+		names = append(names, k.String())
+	}
+	return 0, fmt.Errorf("the kinds are %s", strings.Join(names, ", "))
+}
+
+const maxListedRanks = 1 << 20
+
+// parseRanks reads a list such as "0,2,4-7".
+func parseRanks(list string) ([]int, error) {
+	var ranks []int
+	for item := range strings.SplitSeq(list, ",") {
+		from, to, isRange := strings.Cut(strings.TrimSpace(item), "-")
+		if !isRange {
+			to = from
+		}
+		first, errFirst := strconv.ParseUint(from, 10, 31)
+		last, errLast := strconv.ParseUint(to, 10, 31)
+		switch {
+		case errFirst != nil || errLast != nil || last < first:
+			return nil, fmt.Errorf("%q is not a rank or a range of ranks", item)
+		case len(ranks)+int(last-first) >= maxListedRanks:
+			return nil, fmt.Errorf("it lists more than %d ranks", maxListedRanks)
+		}
+		for rank := first; rank <= last; rank++ {
+			ranks = append(ranks, int(rank))
+		}
+	}
+	if len(slices.Compact(slices.Sorted(slices.Values(ranks)))) < len(ranks) {
+		return nil, errors.New("it lists a rank twice")
+	}
+	return ranks, nil
+}

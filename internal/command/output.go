@@ -1,0 +1,98 @@
+package command
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/term"
+
+	"github.com/lockstep-sched/lockstep/internal/atomicfile"
+)
+
+// jsonVersion is the "version" of every JSON result. Fields may be added under
+// one version, but none changes or goes.
+const jsonVersion = 1
+
+func writeJSON(w io.Writer, v any) error {
+	enc := json.NewEncoder(w)
+	enc.SetEscapeHTML(false)
+	return enc.Encode(v)
+}
+
+// say prints a result as text.
+func say(w io.Writer, s string) error {
+	_, err := fmt.Fprintln(w, printable(s))
+	return err
+}
+
+// tell prints notes or warnings.
+func tell(kind string, messages ...string) {
+	for _, m := range messages {
+		fmt.Fprintln(os.Stderr, kind+":", printable(m))
+	}
+}
+
+// printable escapes what a terminal would act on. Messages quote such names
+// themselves; this catches those that come in another package's error.
+func printable(s string) string {
+	unsafe := func(r rune) bool { return r != '\n' && !strconv.IsGraphic(r) }
+	if !strings.ContainsFunc(s, unsafe) {
+		return strings.ToValidUTF8(s, "\uFFFD")
+	}
+	var b strings.Builder
+	for _, r := range s {
+		if unsafe(r) {
+			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		} else {
+			b.WriteRune(r)
+		}
+	}
+	return b.String()
+}
+
+// output writes a result to a file, whole or not at all, or to standard output
+// if the path is empty or "-".
+func output(path string, write func(io.Writer) error) error {
+	if path != "" && path != "-" {
+		return atomicfile.Write(path, atomicfile.Options{}, write)
+	}
+	w := bufio.NewWriterSize(os.Stdout, 1<<16)
+	if err := write(w); err != nil {
+		return err
+	}
+	return w.Flush()
+}
+
+// A progress line appears on a terminal once the work has taken a second.
+type progress struct {
+	what  string
+	next  time.Time // of the next update; zero if there is no terminal
+	shown bool
+}
+
+func newProgress(what string) *progress {
+	p := &progress{what: what}
+	if term.IsTerminal(int(os.Stderr.Fd())) {
+		p.next = time.Now().Add(time.Second)
+	}
+	return p
+}
+
+func (p *progress) update(done, total int) {
+	if now := time.Now(); !p.next.IsZero() && now.After(p.next) && total > 0 {
+		p.next, p.shown = now.Add(100*time.Millisecond), true
+		fmt.Fprintf(os.Stderr, "\r%s: %3d%%", p.what, 100*done/total)
+	}
+}
+
+func (p *progress) clear() {
+	if p.shown {
+		fmt.Fprintf(os.Stderr, "\r%*s\r", len(p.what)+len(": 100%"), "")
+	}
+}

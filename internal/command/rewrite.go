@@ -1,0 +1,111 @@
+package command
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/graph/graphfile"
+	"github.com/lockstep-sched/lockstep/schedule"
+)
+
+func rewriteCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "rewrite",
+		Usage:     "add the control edges that fix one order",
+		ArgsUsage: "INPUT... -o OUT",
+		Description: `The output is the input with edges spliced in; every other byte stays. It is
+verified first, and written whole or not at all. One file gives a file; several,
+or a directory, give a directory with the same names. Exits 1, writing nothing,
+if edges cannot make the job safe.
+
+Examples:
+   serialize rewrite graph.pb -o ordered.pb
+   serialize rewrite rank0.pbtxt rank1.pbtxt -o ordered/
+   serialize rewrite model.meta --in-place --target init --target train
+   serialize rewrite - -o - < job.json`,
+		Flags: graphFlags(append(planFlags(),
+			&cli.StringFlag{Name: "output", Aliases: []string{"o"}, Usage: "write to `OUT`, or to standard output if it is -"},
+			&cli.BoolFlag{Name: "in-place", Usage: "replace the inputs", DisableDefaultText: true},
+			&cli.StringFlag{Name: "chain", Value: string(schedule.Collectives), Usage: "`WHAT` to join: collectives, their inputs (not safe), or both"},
+		)...),
+		Action: rewrite,
+	}
+}
+
+func rewrite(c *cli.Context) error {
+	out := c.String("output")
+	switch {
+	case (out != "") == c.Bool("in-place"):
+		return usageError(c, errors.New("give either -o OUT or --in-place"), false)
+	case out == "-" && c.Bool("json"):
+		return usageError(c, errors.New("the graph and --json cannot both go to standard output"), false)
+	}
+	set, opts, err := load(c, opShapes)
+	if err != nil {
+		return err
+	}
+	if out == "-" && len(set.Files()) > 1 {
+		return fmt.Errorf("%d files cannot go to standard output; give -o a directory", len(set.Files()))
+	}
+	plan, err := schedule.Serialize(set.Graph(), opts)
+	if err != nil {
+		return refused(c, err)
+	}
+	notes, err := save(set, out, plan.Patch)
+	if err != nil {
+		return err
+	}
+	tell("note", notes...)
+	tell("warning", plan.Warnings...)
+	switch {
+	case c.Bool("json"):
+		return writeJSON(os.Stdout, newPlanJSON(set.Graph(), plan))
+	case out == "-":
+		return say(os.Stderr, plan.String())
+	}
+	return say(os.Stdout, plan.String())
+}
+
+func save(set *graphfile.Set, out string, patch graph.Patch) (notes []string, err error) {
+	switch out {
+	case "":
+		return set.SaveInPlace(patch)
+	case "-":
+		return nil, output(out, func(w io.Writer) error { return set.Rewrite(w, 0, patch) })
+	}
+	return set.Save(out, patch)
+}
+
+type planJSON struct {
+	Version     int        `json:"version"`
+	Edges       []edgeJSON `json:"edges"`
+	Order       []string   `json:"order"`
+	Digest      string     `json:"digest"`
+	Proved      bool       `json:"proved"`
+	Warnings    []string   `json:"warnings"`
+	Assumptions []string   `json:"assumptions"`
+	Text        string     `json:"text"`
+}
+
+type edgeJSON struct {
+	Rank  int    `json:"rank"`
+	From  string `json:"from"`
+	To    string `json:"to"`
+	Scope string `json:"scope,omitempty"`
+}
+
+func newPlanJSON(g *graph.Graph, plan *schedule.Plan) planJSON {
+	edges := make([]edgeJSON, len(plan.Patch))
+	for i, e := range plan.Patch {
+		edges[i] = edgeJSON{max(g.Rank(e.To), g.Rank(e.From)), g.Name(e.From), g.Name(e.To), g.Scopes()[g.ScopeOf(e.To)].Name}
+	}
+	return planJSON{
+		jsonVersion, edges, plan.Order, plan.Digest, plan.Proved,
+		append([]string{}, plan.Warnings...), append([]string{}, plan.Assumptions...), plan.String(),
+	}
+}

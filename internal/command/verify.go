@@ -1,0 +1,80 @@
+package command
+
+import (
+	"errors"
+	"os"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/lockstep-sched/lockstep/schedule"
+)
+
+func verifyCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "verify",
+		Usage:     "prove a job safe, or show how it fails",
+		ArgsUsage: "INPUT...",
+		Description: `Exits 0 if the job is safe; 1 if it is racy, deadlocks or has a mismatch; 3 if
+the inputs do not say enough; and 2 if they cannot be read.
+
+Examples:
+   serialize verify rank0.pbtxt rank1.pbtxt
+   serialize verify saved_model/ --json
+   serialize verify model.meta --target init --target train,loss
+   serialize verify dumps/ --group 1=0,1 --group 2=2-3`,
+		Flags: graphFlags(
+			&cli.IntFlag{Name: "budget", Usage: "search at most `STEPS` steps for a run that fails", DefaultText: "grows with the graph"},
+		),
+		Action: verify,
+	}
+}
+
+func verify(c *cli.Context) error {
+	set, opts, err := load(c, opShapes)
+	if err != nil {
+		return err
+	}
+	report, err := schedule.Verify(set.Graph(), opts)
+	if err != nil {
+		return err
+	}
+	if c.Bool("json") {
+		err = writeJSON(os.Stdout, newReportJSON(report))
+	} else {
+		err = say(os.Stdout, report.String())
+	}
+	switch {
+	case err != nil || report.Verdict == schedule.Safe:
+		return err
+	case report.Verdict == schedule.Unknown:
+		return exitUnknown
+	}
+	return exitFault
+}
+
+type reportJSON struct {
+	Version int `json:"version"`
+	*schedule.Report
+	// Text is what the command prints without --json.
+	Text string `json:"text"`
+}
+
+func newReportJSON(r *schedule.Report) reportJSON { return reportJSON{jsonVersion, r, r.String()} }
+
+// refused reports a [schedule.Refusal], which is the job's fault and not the
+// user's. It returns any other error as it is.
+func refused(c *cli.Context, err error) error {
+	var refusal *schedule.Refusal
+	if !errors.As(err, &refusal) {
+		return err
+	}
+	if c.Bool("json") {
+		result := newReportJSON(refusal.Report)
+		result.Text = refusal.Error()
+		if err := writeJSON(os.Stdout, result); err != nil {
+			return err
+		}
+	}
+	_ = say(os.Stderr, refusal.Error())
+	return exitFault
+}
