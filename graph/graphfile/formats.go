@@ -4,6 +4,7 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/format"
 	"github.com/lockstep-sched/lockstep/internal/format/dot"
 	"github.com/lockstep-sched/lockstep/internal/format/lockjson"
+	"github.com/lockstep-sched/lockstep/internal/format/tf"
 )
 
 // An entry is a format that Read knows.
@@ -19,6 +20,7 @@ type entry struct {
 var formats = []entry{
 	{Format: &lockjson.Format},
 	{Format: &dot.Format},
+	{Format: &tf.Format},
 }
 
 // detect returns the format of a file's content, or nil.

@@ -1,0 +1,202 @@
+package tf
+
+import (
+	"slices"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/format/tf/pb"
+	"github.com/lockstep-sched/lockstep/internal/text"
+)
+
+// addCall adds the nodes by which others refer to a call, beside its own.
+func (c *copier) addCall(v int32, call *call, scope graph.ScopeID) {
+	if _, copied := c.plan.copied[v]; !copied {
+		if slices.ContainsFunc(call.callees, func(fn *body) bool { return fn.ranked }) {
+			c.r.choices.sources = append(c.r.choices.sources, source{c.ids[v], "the rank, in " + text.Name(c.name(v))})
+		}
+		if call.communicates {
+			c.r.note(graph.Doubt, c.whole(v), "%s carries a function that communicates, and it is not known when a %s runs it",
+				c.mention(v), text.Name(c.op(v).name))
+		}
+		return
+	}
+	s := &spread{exit: c.joint(v, scope, c.ids[v])}
+	c.r.place(s.exit, site{c.body, v, exitPart})
+	for range call.callees[len(call.callees)-1].results {
+		s.outputs = append(s.outputs, c.joint(v, scope))
+	}
+	c.setSpread(v, s)
+	if call.communicates && (c.attr(v, "_XlaMustCompile").Bool() || c.attr(v, "_XlaCompile").Bool()) {
+		c.r.note(graph.Doubt, c.whole(v)[:1], "XLA compiles %s and orders its collectives anew: check the HLO module that it makes", c.mention(v))
+	}
+}
+
+// copyCall copies the functions that node v calls.
+func (c *copier) copyCall(v int32, s *spread, parent graph.ScopeID) {
+	r, call, in := c.r, c.calls[v], c.operands(v)
+	ports := graph.Ports{Enter: c.ids[v], Return: graph.None, Exit: s.exit}
+	scope := graph.Scope{Parent: parent, Name: c.name(v), Whole: true}
+	switch call.role {
+	case callRole:
+		id := r.AddScope(scope)
+		ports.Return = c.copyBranch(v, call.callees[0], s, id, c.ids[v], in)
+		r.SetPorts(id, ports)
+	case whileRole:
+		scope.Kind, scope.Key = graph.Loop, c.name(v)
+		id := r.AddScope(scope)
+		c.copyWhile(v, s, id)
+		r.SetPorts(id, ports)
+	default:
+		if call.communicates {
+			c.choice(v, c.producer(in[0]))
+		}
+		scope.Kind = graph.Cond
+		id := r.AddScope(scope)
+		r.SetPorts(id, ports)
+		for _, branch := range call.callees {
+			arm := r.AddScope(graph.Scope{Kind: graph.Arm, Parent: id, Name: c.name(v), Whole: true})
+			pivot := c.joint(v, arm)
+			r.edge(c.ids[v], pivot, graph.Control)
+			c.connect(in[0], pivot)
+			end := c.copyBranch(v, branch, s, arm, pivot, in[1:])
+			r.SetPorts(arm, graph.Ports{Enter: graph.None, Return: end, Exit: graph.None})
+		}
+	}
+}
+
+// copyBranch copies a function whose results are the call's own, and returns
+// the node that a control edge from the call waits for.
+func (c *copier) copyBranch(v int32, fn *body, s *spread, scope graph.ScopeID, pivot graph.NodeID, in []ref) graph.NodeID {
+	callee := c.inline(v, fn, scope, pivot, in)
+	for i, arg := range in {
+		c.connect(arg, callee.ids[i])
+	}
+	for i, result := range fn.results {
+		callee.connect(result, s.outputs[i])
+	}
+	if c.calls[v].direct { // TensorFlow then waits for the results, not for control_ret
+		for _, output := range s.outputs {
+			c.r.edge(output, s.exit, graph.Control)
+		}
+		return callee.yielder()
+	}
+	end := c.addReturn(v, callee, scope)
+	c.r.edge(end, s.exit, graph.Control)
+	return end
+}
+
+// inline copies a function for node v, leaving its arguments to be connected.
+func (c *copier) inline(v int32, fn *body, scope graph.ScopeID, pivot graph.NodeID, passed []ref) *copier {
+	callee := c.r.newCopier(fn, c.plan.copied[v])
+	callee.caller, callee.passed, callee.pivot, callee.on = c, passed, pivot, c.device(v).within(c.on)
+	callee.copyBody(scope)
+	c.fail(callee.err)
+	return callee
+}
+
+// addReturn adds the node that stands for a function's control outputs.
+func (c *copier) addReturn(v int32, callee *copier, scope graph.ScopeID) graph.NodeID {
+	end := c.joint(v, scope)
+	c.r.place(end, site{callee.body, -1, returnPart})
+	c.r.edge(callee.pivot, end, graph.Control)
+	for _, control := range callee.controls {
+		callee.connect(ref{control, controlPort}, end)
+	}
+	return end
+}
+
+// yielder returns a node that gives a result and can take a control edge, or None.
+func (c *copier) yielder() graph.NodeID {
+	for _, result := range c.results {
+		if v := result.node; v >= c.args && c.spread[v] == nil && c.op(v).role != mergeRole {
+			return c.ids[v]
+		}
+	}
+	return graph.None
+}
+
+// copyWhile copies a While as TensorFlow lowers it: each variable waits only
+// for its own last value, the predicate and the body's control outputs, and the
+// first variable holds back the nodes that have no input.
+func (c *copier) copyWhile(v int32, s *spread, scope graph.ScopeID) {
+	r, call, in := c.r, c.calls[v], c.operands(v)
+	test, trip, types := call.callees[0], call.callees[1], c.attr(v, "T").Types()
+	passed, vars := make([]ref, len(in)), make([]graph.NodeID, len(in))
+	var carried []int // all variables but the resources that go around the loop
+	for i := range in {
+		vars[i], passed[i] = c.joint(v, scope), ref{node: -1}
+		c.connect(in[i], vars[i])
+		r.edge(c.ids[v], vars[i], graph.Control)
+		if trip.returnsArgument(i) {
+			passed[i] = in[i]
+		}
+		if i > 0 && i < len(types) && types[i] == pb.Resource && passed[i].node >= 0 {
+			c.connect(in[i], s.outputs[i])
+		} else {
+			carried = append(carried, i)
+		}
+	}
+	run := func(fn *body, scope graph.ScopeID, predicate graph.NodeID) *copier {
+		pivot := c.joint(v, scope)
+		r.edge(vars[0], pivot, graph.Control)
+		r.edge(predicate, pivot, graph.Control)
+		callee := c.inline(v, fn, scope, pivot, passed)
+		for i, value := range vars {
+			r.edge(value, callee.ids[i], graph.Data)
+		}
+		return callee
+	}
+	parallel, _ := c.attr(v, "parallel_iterations").Int()
+	drifting := trip.unsettledArguments()
+	u := unroller{copier: c, node: v, name: c.name(v), whole: true, serial: parallel == 1, communicates: call.communicates}
+	for _, i := range carried {
+		u.unsettled = append(u.unsettled, drifting[i])
+	}
+	u.test = func(scope graph.ScopeID) trial {
+		callee := run(test, scope, graph.None)
+		t := trial{predicate: c.joint(v, scope), end: callee.yielder()}
+		callee.connect(test.results[0], t.predicate)
+		for _, i := range carried {
+			t.values = append(t.values, vars[i])
+		}
+		return t
+	}
+	u.trip = func(scope graph.ScopeID, predicate graph.NodeID) graph.NodeID {
+		callee := run(trip, scope, predicate)
+		end := c.addReturn(v, callee, scope)
+		for _, i := range carried {
+			vars[i] = c.joint(v, scope)
+			callee.connect(trip.results[i], vars[i])
+			r.edge(end, vars[i], graph.Control)
+		}
+		return end
+	}
+	for k, end := range u.unroll(scope, 0) {
+		r.edge(end, s.outputs[carried[k]], graph.Data)
+		r.edge(end, s.exit, graph.Control)
+	}
+}
+
+// returnsArgument reports whether a loop's body leaves a variable as it is.
+func (b *body) returnsArgument(i int) bool {
+	v := b.results[i].node
+	for hops := 0; hops < maxHops && b.op(v).name == "Identity" && len(b.operands(v)) > 0; hops++ {
+		v = b.operands(v)[0].node
+	}
+	return int(v) == i && v < b.args
+}
+
+func (b *body) unsettledArguments() []bool {
+	if b.unsettled == nil {
+		s := newSearch(b)
+		b.unsettled = unsettled(int(b.args), func(i int) (vars []int) {
+			s.from([]int32{b.results[i].node}, func(v int32) {
+				if s.pushInputs(b, v); v < b.args {
+					vars = append(vars, int(v))
+				}
+			})
+			return vars
+		})
+	}
+	return b.unsettled
+}

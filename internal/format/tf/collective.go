@@ -1,0 +1,195 @@
+package tf
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/format/tf/pb"
+	"github.com/lockstep-sched/lockstep/internal/text"
+	"github.com/lockstep-sched/lockstep/tensor"
+)
+
+// A member is one rank's part in a collective, while its group is being found.
+type member struct {
+	graph.Op
+	id    graph.NodeID
+	rank  int
+	group groupKey
+	size  int64 // that it declares for its group, or 0
+}
+
+func (c *copier) addCollective(v int32, n graph.Node) {
+	t, seat := c.op(v), c.seat(v)
+	n.Rank = seat.rank
+	m := member{id: c.r.Add(n), rank: n.Rank}
+	c.record(v, m.id)
+	if seat.choices > 1 {
+		c.r.note(graph.Doubt, []graph.NodeID{m.id}, "%s is placed on %s, which leaves open which of %d ranks runs it",
+			c.mention(v), text.Name(c.device(v).within(c.on).String()), seat.choices)
+	}
+	c.attrs = pb.AppendAttrs(c.attrs[:0], c.def(v))
+	m.Op = graph.Op{Kind: t.kind, DType: c.attrs.Get("T").Type().DType(), Root: graph.NoRank}
+	if in := c.operands(v); t.shape != unknownShape {
+		m.Shape = c.value(ref{node: v}, 0).shape
+	} else if len(in) > 0 {
+		m.Shape = c.value(in[0], 0).shape
+	}
+	c.r.choices.agree(m.id, t.kind)
+	switch t.family {
+	case v1Family, v2Family, v3Family:
+		c.readCollective(v, &m)
+	case ncclFamily:
+		c.addNccl(v, n, m)
+		return
+	case blocksparseFamily:
+		c.readBlocksparse(v, &m)
+	case horovodFamily:
+		c.readHorovod(v, &m)
+	default:
+		if t.kind.PointToPoint() {
+			c.fail(c.errorf(v, "cannot be a %v: the file does not say who its peer is", t.kind))
+		}
+		m.group, m.Shape = groupKey{prefix: "world", everyone: true}, nil
+		c.r.assume("all ranks take part in each %s", text.Name(t.name))
+	}
+	m.group.module = c.index
+	c.r.groups.join(&c.r.Builder, m)
+}
+
+// required returns an integer attribute that the op cannot do without.
+func (c *copier) required(v int32, name string) int64 {
+	n, ok := c.attrs.Get(name).Int()
+	if !ok {
+		c.fail(c.errorf(v, "lacks the integer attribute %q", name))
+	}
+	return n
+}
+
+func (c *copier) groupSize(v int32, size int64) int64 {
+	if size < 1 || size > maxGroup {
+		c.fail(c.errorf(v, "has a group of %d, where 1 to %d is allowed", size, maxGroup))
+		return 0
+	}
+	return size
+}
+
+var reductions = map[string]tensor.Reduction{"Add": tensor.Sum, "Mul": tensor.Prod, "Min": tensor.Min, "Max": tensor.Max}
+
+// readCollective reads TensorFlow's own Collective ops.
+func (c *copier) readCollective(v int32, m *member) {
+	t := c.op(v)
+	receives := strings.HasPrefix(t.name, "CollectiveBcastRecv")
+	var size, group, instance int64
+	var hasSize, hasGroup, hasInstance bool
+	switch t.family {
+	case v1Family:
+		size, group, instance = c.required(v, "group_size"), c.required(v, "group_key"), c.required(v, "instance_key")
+		hasSize, hasGroup, hasInstance = true, true, true
+	case v2Family:
+		first := 1
+		if receives {
+			first = 0
+		}
+		if len(c.operands(v)) < first+3 {
+			c.fail(c.errorf(v, "needs %d data inputs", first+3))
+		}
+		size, hasSize = c.scalar(v, first)
+		group, hasGroup = c.scalar(v, first+1)
+		if instance, hasInstance = c.scalar(v, first+2); !hasInstance {
+			c.r.assume("instance keys that are fed or computed at run time are equal between the ops that are matched")
+		}
+	default:
+		if in := c.operands(v); len(in) < 2 {
+			c.fail(c.errorf(v, "needs a communicator"))
+		} else if owner, init := c.origin(in[1]); owner.op(init).name == "CollectiveInitializeCommunicator" {
+			group, hasGroup = owner.scalar(init, 0)
+			size, hasSize = owner.scalar(init, 2)
+		}
+	}
+	if m.group = (groupKey{number: group, numbered: true}); !hasGroup {
+		m.group = groupKey{prefix: "unknown"}
+		if _, told := c.r.opts.Groups["unknown"]; !told {
+			c.r.note(graph.Doubt, []graph.NodeID{m.id},
+				"some collectives learn their group only at run time: if they share one, list it as in --group unknown=0,1")
+		}
+	}
+	if hasSize && hasGroup {
+		m.size = c.groupSize(v, size)
+	}
+	if hasInstance {
+		m.Key = strconv.FormatInt(instance, 10)
+	}
+	switch {
+	case receives:
+		m.Root = graph.OtherRank
+	case m.Kind == graph.Broadcast:
+		m.Root = m.rank
+	case t.family == v3Family:
+		m.Reduce = reductions[c.attrs.Get("reduction").Text()]
+	default:
+		m.Reduce = reductions[c.attrs.Get("merge_op").Text()]
+		if divides := c.attrs.Get("final_op").Text() == "Div"; divides && m.Reduce == tensor.Sum {
+			m.Reduce = tensor.Avg
+		} else if divides {
+			m.Reduce += " divided by the group's size"
+		}
+	}
+}
+
+func (c *copier) readBlocksparse(v int32, m *member) {
+	number := c.required(v, "op_num")
+	m.Key = strconv.FormatInt(number, 10)
+	if m.Kind != graph.AllGather {
+		m.Reduce = tensor.Sum
+	}
+	switch ranks := c.attrs.Get("mpi_ranks").Ints(); {
+	case m.Kind != graph.AllReduce:
+		m.Key = m.Kind.String() + m.Key // each type of op counts for itself
+		m.size = c.groupSize(v, c.required(v, "group_size"))
+		index, _ := c.attrs.Get("group_indx").Int()
+		m.group = groupKey{prefix: fmt.Sprintf("shards%d.", m.size), number: index, numbered: true}
+	case ranks != nil:
+		id, _ := c.attrs.Get("comm_id").Int()
+		listed := strings.ReplaceAll(strings.Trim(fmt.Sprint(ranks), "[]"), " ", "+")
+		m.group, m.size = groupKey{prefix: fmt.Sprintf("comm%d.%s", id, listed)}, c.groupSize(v, int64(len(ranks)))
+	default:
+		comms, _ := c.attrs.Get("num_comms").Int()
+		m.group = groupKey{prefix: "comm", number: number % max(comms, 1), numbered: true, everyone: true}
+	}
+}
+
+// horovodReductions is indexed by the attribute reduce_op.
+var horovodReductions = []tensor.Reduction{tensor.Avg, tensor.Sum, "adasum", tensor.Min, tensor.Max, tensor.Prod}
+
+func (c *copier) readHorovod(v int32, m *member) {
+	if m.Key = c.name(v); c.attrs.Get("ignore_name_scope").Bool() {
+		m.Key = m.Key[strings.LastIndexByte(m.Key, '/')+1:]
+	}
+	m.group = groupKey{prefix: "horovod", everyone: true}
+	if set, _ := c.attrs.Get("process_set_id").Int(); set != 0 {
+		m.group = groupKey{prefix: "horovod", number: set, numbered: true}
+	}
+	if op, ok := c.attrs.Get("reduce_op").Int(); ok && uint64(op) < uint64(len(horovodReductions)) {
+		m.Reduce = horovodReductions[op]
+	}
+	if n, ok := c.attrs.Get("num_tensors").Int(); ok && n != 1 {
+		m.Shape, m.Attrs = nil, fmt.Sprint("num_tensors=", n)
+	}
+	switch m.Kind {
+	case graph.AllGather, graph.AllToAll:
+		m.Shape = nil // ranks may differ in the first dimension
+	case graph.Broadcast:
+		root := c.required(v, "root_rank")
+		m.Attrs = strings.TrimSpace(fmt.Sprint(m.Attrs, " root_rank=", root))
+		if 0 <= root && root < maxGroup {
+			m.Root = int(root)
+		}
+		if c.op(v).shape == unknownShape {
+			m.Shape = nil // its input is a handle
+		}
+	case graph.Barrier:
+		m.DType, m.Shape = "", nil
+	}
+}

@@ -1,0 +1,266 @@
+package tf
+
+import (
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/format/tf/pb"
+	"github.com/lockstep-sched/lockstep/internal/text"
+)
+
+// A copier adds one run of a body to the graph.
+type copier struct {
+	*body
+	r      *reader
+	plan   *plan
+	caller *copier
+	passed []ref        // the caller's tensors that the arguments equal; node -1 if none does
+	on     device       // the caller's
+	pivot  graph.NodeID // what holds back the whole body, or None
+
+	ids      []graph.NodeID // the latest copy of each node
+	spread   map[int32]*spread
+	scopes   map[*region]graph.ScopeID // the latest copy of each region
+	valueIDs []int32                   // into the reader's values; 0 if not yet known
+	attrs    pb.Attrs
+	err      error
+}
+
+// A spread is a node that takes several nodes of the graph.
+type spread struct {
+	// Of a call, whose own node stands for its control inputs.
+	outputs []graph.NodeID
+	exit    graph.NodeID
+	// Of an op that stands for several devices, with each one's data input.
+	members  []graph.NodeID
+	operands [][]ref
+}
+
+func (r *reader) newCopier(b *body, late bool) *copier {
+	return &copier{body: b, r: r, plan: b.plan(late), pivot: graph.None, ids: make([]graph.NodeID, b.len())}
+}
+
+func (r *reader) copyModule(m *module) error {
+	for _, b := range m.entries() {
+		if b != m.top && r.opts.Targets != nil {
+			break
+		}
+		c, first, scope := r.newCopier(b, false), graph.NodeID(r.Len()), graph.ScopeID(0)
+		if b != m.top {
+			scope = r.AddScope(graph.Scope{Name: functionStem(b.funcName), Whole: true})
+		}
+		if c.copyBody(scope); c.err != nil {
+			return c.err
+		}
+		if err := r.collectSteps(c, first); err != nil {
+			return err
+		}
+	}
+	var idle []string
+	for _, fn := range m.functions {
+		if fn.communicates && !fn.called && (!m.file.saved || r.opts.Targets != nil) {
+			idle = append(idle, text.Name(functionStem(fn.funcName)))
+		}
+	}
+	if idle != nil {
+		r.assume("functions that the graph never calls do not run, though they communicate: %s", text.List(idle, 4))
+	}
+	return nil
+}
+
+func (c *copier) fail(err error) {
+	if c.err == nil {
+		c.err = err
+	}
+}
+
+// copyBody adds the nodes and their edges, except for those into the arguments.
+func (c *copier) copyBody(scope graph.ScopeID) {
+	if c.flow != nil {
+		c.copyRegion(c.flow.root, scope)
+		for _, x := range c.flow.faults {
+			c.r.note(x.kind, []graph.NodeID{c.ids[x.to]}, "%s (%s)", c.flow.describe(x), c.pos(x.to))
+		}
+	} else {
+		for v := range c.len() {
+			c.addNode(v, scope)
+		}
+		for v := range c.len() {
+			c.addEdges(v, scope)
+		}
+	}
+	if v := c.plan.cycle; v >= 0 {
+		c.r.note(graph.Deadlock, c.whole(v), "%s is on a cycle of edges", c.mention(v))
+	}
+}
+
+func (c *copier) mention(v int32) string {
+	return text.Name(c.name(v)) + " (" + c.pos(v).String() + ")"
+}
+
+func (c *copier) seat(v int32) seat {
+	if f := c.file; len(f.devices) == 1 {
+		return seat{f.firstRank, 1}
+	}
+	return c.file.seat(c.device(v).within(c.on))
+}
+
+// describe returns what all the graph's nodes for node v have in common.
+func (c *copier) describe(v int32, scope graph.ScopeID) graph.Node {
+	n := graph.Node{Name: c.name(v), Type: c.op(v).name, Rank: graph.NoRank, Scope: scope, Pos: c.pos(v), Implicit: v < c.args}
+	if s := c.seat(v); s.choices == 1 {
+		n.Rank = s.rank
+	}
+	return n
+}
+
+// joint adds a node that TensorFlow makes on behalf of node v, or that only
+// the model needs, after the given nodes.
+func (c *copier) joint(v int32, scope graph.ScopeID, after ...graph.NodeID) graph.NodeID {
+	n := c.describe(v, scope)
+	n.Implicit = true
+	id := c.r.Add(n)
+	for _, from := range after {
+		c.r.edge(from, id, graph.Data)
+	}
+	return id
+}
+
+func (c *copier) addNode(v int32, scope graph.ScopeID) {
+	n, t := c.describe(v, scope), c.op(v)
+	if !c.r.opts.SkipShapes {
+		value := c.value(ref{node: v}, 0)
+		n.DType, n.Shape = value.dtype, value.shape
+	}
+	if t.role == collectiveRole {
+		c.addCollective(v, n)
+		return
+	}
+	id := c.r.Add(n)
+	c.record(v, id)
+	switch call := c.calls[v]; {
+	case call != nil:
+		c.addCall(v, call, scope)
+	case t.role == rankRole:
+		c.r.choices.sources = append(c.r.choices.sources, source{id, t.name})
+	case t.role == suspectRole:
+		c.r.note(graph.Doubt, []graph.NodeID{id}, "the op %[1]s is named like a collective, but is not known: say what it is, as in --op %[1]s=allreduce or --op %[1]s=compute",
+			text.Name(t.name))
+	}
+}
+
+// record notes that a node of the graph is a copy of node v.
+func (c *copier) record(v int32, id graph.NodeID) {
+	c.ids[v] = id
+	c.r.sites.add(id, site{c.body, v, wholePart})
+	if c.funcName == "" && c.flow == nil {
+		return
+	}
+	if c.origins == nil {
+		c.origins = make([]graph.NodeID, c.len())
+	}
+	if c.origins[v] == 0 {
+		c.origins[v] = id + 1
+	} else {
+		c.r.SetOrigin(id, c.origins[v]-1)
+	}
+}
+
+func (c *copier) setSpread(v int32, s *spread) {
+	if c.spread == nil {
+		c.spread = map[int32]*spread{}
+	}
+	c.spread[v] = s
+}
+
+// whole returns the nodes that a fetch of node v runs.
+func (c *copier) whole(v int32) []graph.NodeID {
+	switch s := c.spread[v]; {
+	case s == nil:
+		return []graph.NodeID{c.ids[v]}
+	case s.members != nil:
+		return s.members
+	default:
+		return append([]graph.NodeID{s.exit}, s.outputs...)
+	}
+}
+
+func (c *copier) addEdges(v int32, scope graph.ScopeID) {
+	in, id := c.inputs(v), c.ids[v]
+	switch s := c.spread[v]; {
+	case s != nil && s.members != nil:
+		for i, member := range s.members {
+			c.connectAll(s.operands[i], member)
+			c.connectAll(in[len(c.operands(v)):], member)
+			c.r.edge(c.pivot, member, graph.Control)
+		}
+		return
+	case s != nil:
+		in = in[len(c.operands(v)):]
+		c.copyCall(v, s, scope)
+	case c.flow != nil && c.op(v).role == mergeRole:
+		in = in[len(c.operands(v)):]
+		c.merge(v, scope)
+		c.connectAll(in, id)
+		return
+	}
+	if c.connectAll(in, id); len(in) == 0 {
+		c.r.edge(c.pivot, id, graph.Control)
+	}
+}
+
+func (c *copier) connectAll(inputs []ref, to graph.NodeID) {
+	for _, in := range inputs {
+		c.connect(in, to)
+	}
+}
+
+// connect makes a node of the graph wait for an input.
+func (c *copier) connect(in ref, to graph.NodeID) {
+	kind := graph.Data
+	if in.isControl() {
+		kind = graph.Control
+	}
+	switch s := c.spread[in.node]; {
+	case s == nil:
+		c.r.edge(c.ids[in.node], to, kind)
+	case s.members != nil:
+		for _, member := range s.members {
+			c.r.edge(member, to, kind)
+		}
+	case in.isControl():
+		c.r.edge(s.exit, to, kind)
+	case int(in.port) < len(s.outputs):
+		c.r.edge(s.outputs[in.port], to, kind)
+	default:
+		c.fail(c.errorf(in.node, "has %s, but another is asked for", text.Count(len(s.outputs), "output")))
+	}
+}
+
+// producer returns a node of the graph that yields a tensor.
+func (c *copier) producer(in ref) graph.NodeID {
+	if s := c.spread[in.node]; s != nil && int(in.port) < len(s.outputs) {
+		return s.outputs[in.port]
+	}
+	return c.ids[in.node]
+}
+
+// edge adds an edge, unless it is from None.
+func (r *reader) edge(from, to graph.NodeID, kind graph.EdgeKind) {
+	if from == graph.None {
+		return
+	}
+	r.AddEdge(from, to, kind)
+	if r.choices.tracked && kind == graph.Data {
+		r.choices.flows = append(r.choices.flows, graph.Edge{From: from, To: to})
+	}
+}
+
+// oneOf makes a node wait for one of several outcomes, with no telling which.
+// Each outcome connects what it waits for to the node that it is given.
+func (c *copier) oneOf(v int32, scope graph.ScopeID, to graph.NodeID, outcomes int, outcome func(i int, to graph.NodeID)) {
+	choice := c.r.AddScope(graph.Scope{Kind: graph.Cond, Parent: scope, Name: c.name(v), Open: true})
+	for i := range outcomes {
+		end := c.joint(v, c.r.AddScope(graph.Scope{Kind: graph.Arm, Parent: choice, Name: c.name(v), Open: true}))
+		outcome(i, end)
+		c.r.edge(end, to, graph.Data)
+	}
+}

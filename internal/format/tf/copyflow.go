@@ -1,0 +1,194 @@
+package tf
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/lockstep-sched/lockstep/graph"
+)
+
+// copyRegion copies a region with all that lies within it, but for a loop's body.
+func (c *copier) copyRegion(r *region, scope graph.ScopeID) {
+	if r == c.flow.root {
+		// Only an edge that crosses frames can ask for a node before it is copied.
+		for v := range c.ids {
+			c.ids[v] = graph.None
+		}
+		c.scopes = map[*region]graph.ScopeID{}
+	}
+	// Edges run freely between arms and their parent, so all nodes come first.
+	regions := []*region{r}
+	c.scopes[r] = scope
+	var conds []graph.ScopeID
+	for i := 0; i < len(regions); i++ {
+		at := regions[i]
+		for _, v := range at.nodes {
+			c.addNode(v, c.scopes[at])
+		}
+		for _, cond := range at.conds {
+			id := c.r.AddScope(graph.Scope{Kind: graph.Cond, Parent: c.scopes[at], Name: cond.name, Open: true})
+			conds = append(conds, id)
+			for port := range cond.arms {
+				if len(cond.arms) == 2 {
+					port = 1 - port // the true branch comes first, as in an If
+				}
+				c.scopes[cond.arms[port]] = c.r.AddScope(graph.Scope{Kind: graph.Arm, Parent: id, Name: cond.name, Open: true})
+				regions = append(regions, cond.arms[port])
+			}
+		}
+	}
+	for _, at := range regions {
+		for _, v := range at.nodes {
+			if c.op(v).role != exitRole {
+				c.addEdges(v, c.scopes[at])
+			}
+		}
+		for _, cond := range at.conds {
+			c.finishCond(cond, conds[0], c.scopes[at])
+			conds = conds[1:]
+		}
+		for _, l := range at.loops {
+			c.copyLoop(l, c.scopes[at])
+		}
+	}
+}
+
+// merge connects the data inputs of a Merge, which waits for only one of them.
+func (c *copier) merge(v int32, scope graph.ScopeID) {
+	f, in := c.flow, c.operands(v)
+	if l := f.regions[v].loop; l != nil {
+		if _, ok := slices.BinarySearch(l.merges, v); ok {
+			return // copyLoop knows the trip
+		}
+	}
+	var arms []*region
+	for _, in := range in {
+		if at := f.source(in); at != nil && at.cond != nil && at.parent == f.regions[v] &&
+			(arms == nil || at.cond == arms[0].cond) && !slices.Contains(arms, at) {
+			arms = append(arms, at)
+		}
+	}
+	switch len(in) {
+	case 1:
+		c.connect(in[0], c.ids[v])
+	case len(arms):
+		for i, in := range in {
+			// The edge must leave from the arm, and a Switch lies outside it.
+			end := c.joint(v, c.scopes[arms[i]])
+			c.connect(in, end)
+			c.r.edge(end, c.ids[v], graph.Data)
+		}
+	default:
+		c.oneOf(v, scope, c.ids[v], len(in), func(i int, to graph.NodeID) { c.connect(in[i], to) })
+	}
+}
+
+// finishCond gives a cond its ports. An edge cannot leave an arm directly,
+// since it would kill its target when the arm is not taken, so it leaves through
+// a ControlTrigger, which fires either way.
+func (c *copier) finishCond(cond *cond, scope, parent graph.ScopeID) {
+	if !cond.communicates {
+		return
+	}
+	c.choice(cond.first, c.producer(cond.predicate))
+	ports := graph.Ports{Enter: graph.None}
+	if cond.enter >= 0 {
+		ports.Enter = c.ids[cond.enter]
+	}
+	if _, v := c.flow.trigger(cond); v >= 0 {
+		ports.Exit = c.ids[v]
+	} else {
+		n := c.describe(cond.first, parent)
+		n.Name, _ = c.flow.trigger(cond)
+		n.Type, n.Implicit = triggerOp, true
+		ports.Exit = c.r.Add(n)
+		c.r.place(ports.Exit, site{c.body, cond.first, triggerPart})
+		c.connect(ref{cond.anchor(), controlPort}, ports.Exit)
+	}
+	ports.Return = ports.Exit
+	c.r.SetPorts(scope, ports)
+}
+
+// anchor returns the node that keeps a cond's trigger in its frame and region.
+func (c *cond) anchor() int32 {
+	if c.enter >= 0 {
+		return c.enter
+	}
+	return c.first
+}
+
+// trigger returns the name of a cond's ControlTrigger, and the node if an
+// earlier rewrite has added it, or else -1.
+func (f *flow) trigger(c *cond) (string, int32) {
+	name := c.name + "/lockstep_done"
+	for i := 1; ; i++ {
+		v := f.find(name)
+		if v < 0 || f.op(v).role == triggerRole && f.regions[v] == c.parent {
+			return name, v
+		}
+		name = fmt.Sprint(c.name, "/lockstep_done_", i)
+	}
+}
+
+func (c *copier) copyLoop(l *loop, parent graph.ScopeID) {
+	r, f := c.r, c.flow
+	scope := r.AddScope(graph.Scope{Kind: graph.Loop, Parent: parent, Name: l.name, Key: l.name})
+	u := unroller{copier: c, node: l.entry, name: l.name, serial: l.serial, communicates: l.communicates}
+	for _, exit := range l.exits {
+		i := f.variable(l, exit)
+		u.unsettled = append(u.unsettled, i < 0 || l.unsettled[i])
+	}
+	var carried []graph.NodeID // the last trip's NextIteration nodes
+	u.test = func(scope graph.ScopeID) trial {
+		c.copyRegion(l.test, scope)
+		for i, merge := range l.merges {
+			if carried != nil {
+				r.edge(carried[i], c.ids[merge], graph.Data)
+			} else if first := c.entering(merge); len(first) == 1 {
+				c.connect(first[0], c.ids[merge])
+			} else if len(first) > 1 {
+				c.oneOf(merge, scope, c.ids[merge], len(first), func(i int, to graph.NodeID) { c.connect(first[i], to) })
+			}
+		}
+		t := trial{predicate: graph.None, end: graph.None}
+		if l.predicate >= 0 {
+			t.predicate, t.end = c.ids[l.predicate], c.ids[l.predicate]
+		}
+		for _, exit := range l.exits {
+			value := c.joint(exit, scope)
+			c.connectAll(c.inputs(exit), value)
+			t.values = append(t.values, value)
+		}
+		return t
+	}
+	u.trip = func(scope graph.ScopeID, _ graph.NodeID) graph.NodeID {
+		c.copyRegion(l.body, scope)
+		carried = make([]graph.NodeID, len(l.merges))
+		for i, merge := range l.merges {
+			carried[i] = c.ids[f.carried(merge)]
+		}
+		if l.counter < 0 || f.regions[f.carried(l.counter)] != l.body {
+			return graph.None
+		}
+		return c.ids[f.carried(l.counter)]
+	}
+	ports := graph.Ports{Enter: graph.None, Return: graph.None, Exit: graph.None}
+	for i, end := range u.unroll(scope, 0) {
+		exit := l.exits[i]
+		r.edge(end, c.ids[exit], graph.Data)
+		if ports.Exit == graph.None || l.counter >= 0 && f.variable(l, exit) == slices.Index(l.merges, l.counter) {
+			ports.Exit = c.ids[exit]
+		}
+	}
+	if l.counter >= 0 {
+		if first := c.entering(l.counter); len(first) == 1 && f.loopOf[first[0].node] == l {
+			ports.Enter = c.ids[first[0].node]
+		}
+	}
+	r.SetPorts(scope, ports)
+}
+
+// entering returns the inputs that a loop's Merge has on the first trip.
+func (c *copier) entering(merge int32) []ref {
+	return slices.DeleteFunc(slices.Clone(c.operands(merge)), func(in ref) bool { return c.isBackEdge(in.node, merge) })
+}

@@ -1,0 +1,205 @@
+package tf
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/text"
+)
+
+// A device is a device's name, in parts. A part that it leaves open is empty.
+type device [5]string
+
+const (
+	jobPart = iota
+	replicaPart
+	taskPart
+	typePart
+	indexPart
+)
+
+func parseDevice(name string) (d device) {
+	for part := range strings.SplitSeq(name, "/") {
+		switch key, value, _ := strings.Cut(part, ":"); key {
+		case "":
+		case "job":
+			d[jobPart] = value
+		case "replica":
+			d[replicaPart] = value
+		case "task":
+			d[taskPart] = value
+		case "device":
+			key, value, _ = strings.Cut(value, ":")
+			fallthrough
+		default: // as in "/gpu:0"
+			d[typePart], d[indexPart] = strings.ToUpper(key), value
+		}
+	}
+	for i := range d {
+		if d[i] == "*" {
+			d[i] = ""
+		}
+	}
+	return d
+}
+
+func (d device) String() string {
+	var s string
+	for i, prefix := range [...]string{"/job:", "/replica:", "/task:", "/device:", ":"} {
+		if d[i] != "" {
+			s += prefix + d[i]
+		}
+	}
+	return cmp.Or(s, "no device")
+}
+
+// within fills the open parts from the device of a caller.
+func (d device) within(caller device) device {
+	if d[typePart] != "" && d[typePart] != caller[typePart] {
+		caller[indexPart] = ""
+	}
+	for i := range d {
+		d[i] = cmp.Or(d[i], caller[i])
+	}
+	return d
+}
+
+// mayBe reports whether two names can stand for one device.
+func (d device) mayBe(other device) bool {
+	for i := range d {
+		if d[i] != other[i] && d[i] != "" && other[i] != "" {
+			return false
+		}
+	}
+	return true
+}
+
+func (d device) openParts() (n int) {
+	for _, part := range d {
+		if part == "" {
+			n++
+		}
+	}
+	return n
+}
+
+func compareDevices(a, b device) int { return slices.CompareFunc(a[:], b[:], text.Compare) }
+
+// A placement gives a rank to each device of a file that communicates.
+type placement struct {
+	devices   []device // in the order of their ranks
+	firstRank int
+	seats     map[device]seat
+}
+
+// A seat is the first rank that a name may stand for, and how many there are.
+type seat struct{ rank, choices int }
+
+func (p *placement) seat(d device) seat {
+	s, ok := p.seats[d]
+	if !ok {
+		s.rank = graph.NoRank
+		for i, known := range slices.Backward(p.devices) {
+			if len(p.devices) == 1 || d.mayBe(known) {
+				s = seat{p.firstRank + i, s.choices + 1}
+			}
+		}
+		p.seats[d] = s
+	}
+	return s
+}
+
+// oneTask reports whether all the devices are named as those of one worker.
+func (p *placement) oneTask() bool {
+	first := p.devices[0]
+	return first[taskPart] != "" && first[jobPart] != "localhost" && !slices.ContainsFunc(p.devices, func(d device) bool {
+		return d[jobPart] != first[jobPart] || d[taskPart] != first[taskPart]
+	})
+}
+
+func (r *reader) assignRanks() {
+	named := len(r.files) > 1 // the files' names give the ranks
+	for i, f := range r.files {
+		f.findDevices()
+		named = named && len(f.devices) == 1 && (i == 0 || f.Rank > r.files[i-1].Rank)
+	}
+	for _, f := range r.files {
+		if f.firstRank = len(r.ranks); named {
+			f.firstRank = f.Rank
+		}
+		for i := range f.devices {
+			r.ranks = append(r.ranks, f.firstRank+i)
+		}
+	}
+}
+
+func (f *file) findDevices() {
+	s := deviceSearch{visited: map[placedBody]bool{}, found: map[device]bool{}}
+	for _, m := range f.modules {
+		for _, b := range m.entries() {
+			s.visit(b, device{})
+		}
+	}
+	var names []device
+	for d := range s.found {
+		names = append(names, d)
+	}
+	// The fullest names found the ranks, and the others join them.
+	slices.SortFunc(names, func(a, b device) int { return cmp.Or(a.openParts()-b.openParts(), compareDevices(a, b)) })
+	for _, d := range names {
+		if i := slices.IndexFunc(f.devices, d.mayBe); i < 0 {
+			f.devices = append(f.devices, d)
+		} else if !slices.ContainsFunc(f.devices[i+1:], d.mayBe) {
+			f.devices[i] = f.devices[i].within(d)
+		}
+	}
+	if f.devices == nil {
+		f.devices = []device{{}}
+	}
+	slices.SortFunc(f.devices, compareDevices)
+	f.seats = map[device]seat{}
+}
+
+type placedBody struct {
+	body   *body
+	caller device
+}
+
+type deviceSearch struct {
+	visited map[placedBody]bool
+	found   map[device]bool
+}
+
+func (s *deviceSearch) visit(b *body, caller device) {
+	if !b.communicates || s.visited[placedBody{b, caller}] {
+		return
+	}
+	s.visited[placedBody{b, caller}] = true
+	seen := make([]bool, len(b.file.symbols.devices))
+	add := func(v int32) {
+		if id := b.nodes[v].device; !seen[id] {
+			seen[id], s.found[b.device(v).within(caller)] = true, true
+		}
+	}
+	for v := range b.len() {
+		if t := b.op(v); t.role == collectiveRole {
+			add(v)
+			for _, peer := range b.ncclPeers(v) {
+				if b.device(peer) != (device{}) {
+					add(peer)
+				}
+			}
+		}
+	}
+	for v, c := range b.calls {
+		for _, callee := range c.callees {
+			if c.role != computeRole {
+				s.visit(callee, b.device(v).within(caller))
+			}
+		}
+	}
+}
+
+func (b *body) device(v int32) device { return b.file.symbols.devices[b.nodes[v].device] }

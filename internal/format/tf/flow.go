@@ -1,0 +1,325 @@
+package tf
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/text"
+)
+
+// A flow is the conds and loops that a body spells out in TensorFlow 1's way,
+// with Switch, Merge, Enter and Exit nodes.
+type flow struct {
+	*body
+	root    *region
+	regions []*region // by node
+	condOf  map[int32]*cond
+	loopOf  map[int32]*loop // by Enter
+	conds   map[condKey]*cond
+	loops   map[string]*loop
+	faults  []fault
+}
+
+// A region is the nodes that run together: outside everything, in a cond's arm,
+// or in a loop's test or body. The body lies within the test, and the nodes by
+// which values enter and leave a region lie outside it.
+type region struct {
+	parent *region
+	cond   *cond // if it is an arm
+	loop   *loop // if it is a test or a body
+	nodes  []int32
+	conds  []*cond
+	loops  []*loop
+}
+
+type cond struct {
+	condKey
+	name         string
+	arms         []*region // by the port of a Switch
+	first        int32     // a Switch
+	enter        int32     // a node that all its collectives wait for, or -1
+	communicates bool
+}
+
+type condKey struct {
+	parent    *region
+	predicate ref
+	// A gradient switches on its cond's predicate again, but runs much later.
+	gradient bool
+}
+
+type loop struct {
+	name          string
+	test, body    *region
+	merges, exits []int32
+	entry         int32 // an Enter
+	predicate     int32 // the LoopCond, or -1
+	counter       int32 // a Merge that the predicate waits for, or -1
+	serial        bool
+	communicates  bool
+	unsettled     []bool // by merge; see unsettled
+}
+
+// A fault is a note on an edge.
+type fault struct {
+	kind     graph.NoteKind
+	from, to int32
+	text     string // with verbs for the names of from and to
+	always   bool   // it counts even far from any collective
+}
+
+func (b *body) findFlow() error {
+	f := &flow{
+		body: b, root: &region{}, regions: make([]*region, b.len()),
+		condOf: map[int32]*cond{}, loopOf: map[int32]*loop{}, conds: map[condKey]*cond{}, loops: map[string]*loop{},
+	}
+	b.flow = f
+	next := b.successors(nil, 0)
+	sorted, stuck := b.sort(next)
+	for _, v := range append(sorted, stuck...) {
+		if err := f.place(v); err != nil {
+			return err
+		}
+	}
+	for v := range b.len() {
+		f.list(v)
+	}
+	f.findPorts(next)
+	f.dropHarmlessFaults(next)
+	return nil
+}
+
+// place finds the region of a node whose inputs have theirs.
+func (f *flow) place(v int32) error {
+	role := f.op(v).role
+	if need := operandsNeeded[role]; len(f.operands(v)) < need {
+		return f.errorf(v, "needs %s", text.Count(need, "data input"))
+	}
+	at := f.join(v, role == mergeRole || role == triggerRole)
+	f.regions[v] = at
+	switch l := at.frame(); {
+	case role == enterRole:
+		return f.enter(v, at)
+	case role == switchRole && (l == nil || f.op(f.operands(v)[1].node).role != loopCondRole):
+		return f.branch(v, at)
+	case l == nil && (role == exitRole || role == nextRole || role == loopCondRole):
+		f.faults = append(f.faults, fault{graph.Deadlock, f.operands(v)[0].node, v, "%s is in no loop, but feeds the loop node %s", true})
+	case role == exitRole:
+		f.regions[v], l.exits = l.test.parent, append(l.exits, v)
+	case role == loopCondRole:
+		l.predicate = v
+	case role == mergeRole && l != nil && at == l.test && f.carried(v) >= 0:
+		l.merges = append(l.merges, v)
+	}
+	return nil
+}
+
+var operandsNeeded = [triggerRole + 1]int{switchRole: 2, mergeRole: 1, enterRole: 1, exitRole: 1, nextRole: 1, loopCondRole: 1}
+
+// carried returns the NextIteration that feeds a Merge, or -1.
+func (f *flow) carried(merge int32) int32 {
+	for _, in := range f.operands(merge) {
+		if f.isBackEdge(in.node, merge) {
+			return in.node
+		}
+	}
+	return -1
+}
+
+// source returns the region in which an input is alive, or nil on a cycle.
+func (f *flow) source(in ref) *region {
+	at := f.regions[in.node]
+	switch role := f.op(in.node).role; {
+	case at == nil:
+	case role == enterRole:
+		return f.loopOf[in.node].test
+	case role == triggerRole: // it fires even in an arm that is not taken
+		for at.cond != nil {
+			at = at.parent
+		}
+	case role == switchRole && !in.isControl():
+		if c := f.condOf[in.node]; c != nil {
+			return c.arms[min(int(in.port), len(c.arms)-1)]
+		}
+		if l := at.frame(); l != nil && in.port == 1 {
+			return l.body
+		}
+	}
+	return at
+}
+
+// join returns the innermost region of a node's inputs or, for a node that
+// needs only one of them alive, the region that holds them all.
+func (f *flow) join(v int32, anyInput bool) *region {
+	var at *region
+	var from int32
+	for _, in := range f.inputs(v) {
+		source := f.source(in)
+		switch {
+		case source == nil || source == at || f.isBackEdge(in.node, v):
+		case at == nil:
+			at, from = source, in.node
+		case source.frame() != at.frame():
+			f.faults = append(f.faults, fault{graph.Deadlock, in.node, v, "the edge from %s to %s crosses loop frames, which TensorFlow cannot run", true})
+		case anyInput:
+			if !in.isControl() || f.op(v).role == triggerRole {
+				at, _, _ = diverge(at, source)
+			}
+		default:
+			if inner := f.narrow(at, source, from, in, v); inner != at {
+				at, from = inner, in.node
+			}
+		}
+	}
+	if at == nil {
+		return f.root
+	}
+	return at
+}
+
+// narrow returns the region of node v, which is at least in at, on account of
+// the node from, given one more input that is alive in source.
+func (f *flow) narrow(at, source *region, from int32, in ref, v int32) *region {
+	_, a, b := diverge(at, source)
+	switch {
+	case b == nil:
+		return at
+	case a == nil:
+		if in.isControl() && source.cond != nil && len(f.operands(v)) > 0 && !f.isPivot(in.node) {
+			f.faults = append(f.faults, fault{kind: graph.Deadlock, from: in.node, to: v,
+				text: "%s is in a branch, and when that is not taken, its control edge keeps %s from running"})
+		}
+		return source
+	case a.cond == nil || b.cond == nil || f.decider(a.cond) != f.decider(b.cond):
+		f.faults = append(f.faults, fault{kind: graph.Doubt, from: in.node, to: v,
+			text: "%s brings %s under a second predicate that is not nested in the first, so it is not known when it runs"})
+	case slices.Index(a.cond.arms, a) != slices.Index(b.cond.arms, b):
+		f.faults = append(f.faults, fault{kind: graph.Deadlock, from: in.node, to: v,
+			text: "%s is in the opposite branch to " + strings.ReplaceAll(text.Name(f.name(from)), "%", "%%") + ", so %s, which needs both, never runs"})
+	case b.cond.gradient:
+		return source
+	}
+	if a.cond == nil { // a loop's body, against a cond in its test
+		return at
+	}
+	if source.depth() > at.depth() && !a.cond.gradient {
+		return source
+	}
+	return at
+}
+
+// isPivot reports whether a node only stands for the choice of an arm.
+func (f *flow) isPivot(v int32) bool {
+	in := f.operands(v)
+	return f.op(v).shape == sameValue && len(in) > 0 && f.op(in[0].node).role == switchRole
+}
+
+// decider returns the tensor that a cond's predicate is a copy of.
+func (f *flow) decider(c *cond) ref {
+	r := c.predicate
+	for range maxHops {
+		in := f.operands(r.node)
+		if f.op(r.node).shape != sameValue || len(in) == 0 {
+			break
+		}
+		r = in[0]
+	}
+	return r
+}
+
+func (f *flow) enter(v int32, at *region) error {
+	name := f.attr(v, "frame_name").Text()
+	l := f.loops[name]
+	if l == nil {
+		parallel, _ := f.attr(v, "parallel_iterations").Int()
+		l = &loop{name: name, entry: v, predicate: -1, counter: -1, serial: parallel == 1}
+		l.test = &region{parent: at, loop: l}
+		l.body = &region{parent: l.test, loop: l}
+		f.loops[name] = l
+	}
+	f.loopOf[v] = l
+	// A constant may enter from further out than the variables do.
+	if at.frame() != l.test.parent.frame() {
+		f.faults = append(f.faults, fault{graph.Deadlock, f.operands(v)[0].node, v, "%s is not in the frame around the loop that %s enters", true})
+	} else if _, a, _ := diverge(l.test.parent, at); a == nil {
+		l.test.parent = at
+	}
+	return f.checkDepth(v, at)
+}
+
+func (f *flow) branch(v int32, at *region) error {
+	in, name := f.operands(v), f.name(v)
+	key := condKey{at, in[1], strings.Contains(name, "_grad/")}
+	// The Switch that makes a cond's pivots bypasses the copy of the predicate
+	// that the others use.
+	scope := name[:strings.LastIndexByte(name, '/')+1]
+	if id := f.find(scope + "pred_id"); in[0] == in[1] && id >= 0 && f.op(id).shape == sameValue && slices.Equal(f.operands(id), in[:1]) {
+		key.predicate = ref{node: id}
+	}
+	c := f.conds[key]
+	if c == nil {
+		c = &cond{condKey: key, name: name, first: v, enter: -1}
+		if scope, ok := strings.CutSuffix(f.name(key.predicate.node), "/pred_id"); ok && !key.gradient {
+			c.name = scope
+		}
+		arms, ok := f.attr(v, "num_outs").Int()
+		if !ok {
+			arms = 2
+		} else if arms < 1 || arms > int64(len(f.file.wire)) {
+			return f.errorf(v, "cannot have %d outputs", arms)
+		}
+		for range arms {
+			c.arms = append(c.arms, &region{parent: at, cond: c})
+		}
+		f.conds[key], at.conds = c, append(at.conds, c)
+	}
+	f.condOf[v] = c
+	return f.checkDepth(v, at)
+}
+
+func (f *flow) checkDepth(v int32, at *region) error {
+	if at.depth() >= format.MaxDepth {
+		return f.errorf(v, "is %w", format.ErrTooDeep)
+	}
+	return nil
+}
+
+// list adds a node to its region, in the order of the file.
+func (f *flow) list(v int32) {
+	at := f.regions[v]
+	at.nodes = append(at.nodes, v)
+	if l := f.loopOf[v]; l != nil && f.loops[l.name] != nil {
+		l.test.parent.loops = append(l.test.parent.loops, l)
+		delete(f.loops, l.name)
+	}
+	if !f.talks(v) {
+		return
+	}
+	for ; at != f.root; at = at.parent {
+		if at.cond != nil {
+			at.cond.communicates = true
+		} else {
+			at.loop.communicates = true
+		}
+	}
+}
+
+// dropHarmlessFaults leaves out the odd branching that no collective is near.
+func (f *flow) dropHarmlessFaults(next successors) {
+	if f.faults == nil {
+		return
+	}
+	talkers := f.talkers()
+	after, before := f.downstream(next, talkers), newSearch(f.body)
+	before.from(talkers, func(v int32) { before.pushInputs(f.body, v) })
+	f.faults = slices.DeleteFunc(f.faults, func(x fault) bool {
+		return !x.always && !before.reached(x.to) && (x.kind == graph.Doubt || !after.reached(x.from))
+	})
+}
+
+func (f *flow) describe(x fault) string {
+	return fmt.Sprintf(x.text, text.Name(f.name(x.from)), text.Name(f.name(x.to)))
+}

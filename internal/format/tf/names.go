@@ -1,0 +1,107 @@
+package tf
+
+import (
+	"hash/maphash"
+	"math/bits"
+	"sync"
+
+	"github.com/lockstep-sched/lockstep/graph"
+)
+
+// A nameTable finds nodes by name, by open addressing. A slot holds a node's
+// index plus one in the bits that number the slots, and its hash in the rest.
+// It is a tenth the size of a map, and gives the collector nothing to scan.
+type nameTable []uint32
+
+var nameSeed = maphash.MakeSeed()
+
+func hashName(name string) uint32 { return uint32(maphash.String(nameSeed, name)) }
+
+// indexNames returns a node whose name is taken, or -1.
+func (b *body) indexNames(hashes []uint32) int32 {
+	b.names = make(nameTable, 1<<bits.Len(uint(len(hashes)+len(hashes)/2+1)))
+	mask := uint32(len(b.names) - 1)
+	for v, hash := range hashes {
+		i := hash & mask
+		for ; b.names[i] != 0; i = (i + 1) & mask {
+			if slot := b.names[i]; (slot^hash)&^mask == 0 && b.name(int32(slot&mask)-1) == b.name(int32(v)) {
+				return int32(v)
+			}
+		}
+		b.names[i] = hash&^mask | uint32(v+1)
+	}
+	return -1
+}
+
+// find returns the node with that name, or -1.
+func (b *body) find(name string) int32 {
+	hash, mask := hashName(name), uint32(len(b.names)-1)
+	for i := hash & mask; b.names[i] != 0; i = (i + 1) & mask {
+		if slot := b.names[i]; (slot^hash)&^mask == 0 && b.name(int32(slot&mask)-1) == name {
+			return int32(slot&mask) - 1
+		}
+	}
+	return -1
+}
+
+// symbols numbers the op types and the device strings of a file.
+type symbols struct {
+	custom map[string]graph.Kind
+
+	mu               sync.Mutex // held while scanning adds to the rest
+	ops              []*opType
+	devices          []device
+	opIDs, deviceIDs map[string]int32
+}
+
+func intern[T any](ids *map[string]int32, list *[]T, name string, parse func(string) T) int32 {
+	id, ok := (*ids)[name]
+	if !ok {
+		if *ids == nil {
+			*ids = map[string]int32{}
+		}
+		id = int32(len(*list))
+		(*ids)[name], *list = id, append(*list, parse(name))
+	}
+	return id
+}
+
+// A symbolCache spares one goroutine the lock and the maps of symbols.
+type symbolCache struct {
+	*symbols
+	recentOps     [128]cached
+	recentDevices [16]cached
+}
+
+type cached struct {
+	name string
+	id   int32 // plus one
+}
+
+func slot(cache []cached, name string) *cached {
+	if name == "" {
+		return &cache[0]
+	}
+	hash := len(name)*31 + int(name[0])*7 + int(name[len(name)/2])*3 + int(name[len(name)-1])
+	return &cache[hash&(len(cache)-1)]
+}
+
+func (c *symbolCache) op(name string) int32 {
+	e := slot(c.recentOps[:], name)
+	if e.id == 0 || e.name != name {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		*e = cached{name, 1 + intern(&c.opIDs, &c.ops, name, func(s string) *opType { return classify(s, c.custom) })}
+	}
+	return e.id - 1
+}
+
+func (c *symbolCache) device(name string) int32 {
+	e := slot(c.recentDevices[:], name)
+	if e.id == 0 || e.name != name {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		*e = cached{name, 1 + intern(&c.deviceIDs, &c.devices, name, parseDevice)}
+	}
+	return e.id - 1
+}

@@ -1,0 +1,159 @@
+package tf
+
+import (
+	"regexp"
+	"strings"
+
+	"github.com/lockstep-sched/lockstep/graph"
+)
+
+// An opType is what is known of one of TensorFlow's ops.
+type opType struct {
+	name   string
+	role   role
+	kind   graph.Kind // of a collective
+	family family     // of a collective
+	shape  shapeRule
+	dtype  string // the attribute that gives the first output's type, if any
+}
+
+// A role says what an op does to the order in which nodes run.
+type role uint8
+
+const (
+	computeRole role = iota
+	argumentRole
+	collectiveRole
+	suspectRole // unknown, and named like a collective
+	rankRole    // its value differs between ranks
+
+	callRole
+	ifRole
+	caseRole
+	whileRole
+
+	// TensorFlow 1's control flow.
+	switchRole
+	mergeRole
+	enterRole
+	exitRole
+	nextRole
+	loopCondRole
+	triggerRole
+)
+
+// A family is the collectives that name their groups and instances alike.
+type family uint8
+
+const (
+	customFamily family = iota
+	v1Family
+	v2Family
+	v3Family
+	ncclFamily
+	blocksparseFamily
+	horovodFamily
+)
+
+const (
+	argumentOp = "_Arg"
+	triggerOp  = "ControlTrigger"
+	boolResult = "bool" // in place of an attribute's name
+)
+
+var knownOps = func() map[string]*opType {
+	ops := map[string]*opType{}
+	add := func(t opType, names string) {
+		for _, t.name = range strings.Fields(names) {
+			ops[t.name] = new(t)
+		}
+	}
+	collective := func(f family, kind graph.Kind, names string) {
+		t := opType{role: collectiveRole, family: f, kind: kind, dtype: "T"}
+		if kind == graph.AllReduce || kind == graph.Broadcast || kind == graph.Reduce {
+			t.shape = sameShape
+		}
+		add(t, names)
+	}
+	collective(v1Family, graph.AllReduce, "CollectiveReduce")
+	collective(v1Family, graph.AllGather, "CollectiveGather")
+	collective(v1Family, graph.Broadcast, "CollectiveBcastSend CollectiveBcastRecv")
+	collective(v2Family, graph.AllReduce, "CollectiveReduceV2")
+	collective(v2Family, graph.AllGather, "CollectiveGatherV2")
+	collective(v2Family, graph.Broadcast, "CollectiveBcastSendV2 CollectiveBcastRecvV2")
+	collective(v2Family, graph.AllToAll, "CollectiveAllToAllV2")
+	collective(v2Family, graph.ReduceScatter, "CollectiveReduceScatterV2")
+	collective(v3Family, graph.AllReduce, "CollectiveReduceV3")
+	collective(v3Family, graph.AllToAll, "CollectiveAllToAllV3")
+	collective(ncclFamily, graph.AllReduce, "NcclAllReduce")
+	collective(ncclFamily, graph.Reduce, "NcclReduce")
+	collective(ncclFamily, graph.Broadcast, "NcclBroadcast")
+	collective(blocksparseFamily, graph.AllReduce, "AllreduceNccl")
+	collective(blocksparseFamily, graph.ReduceScatter, "ReduceScatterNccl")
+	collective(blocksparseFamily, graph.AllGather, "AllGatherNccl")
+	collective(horovodFamily, graph.AllReduce, "HorovodAllreduce HorovodGroupedAllreduce")
+	collective(horovodFamily, graph.AllGather, "HorovodAllgather HorovodGroupedAllgather")
+	collective(horovodFamily, graph.ReduceScatter, "HorovodReducescatter HorovodGroupedReducescatter")
+	collective(horovodFamily, graph.Broadcast, "HorovodBroadcast HorovodBroadcastInplace HorovodBroadcastInplaceResource")
+	collective(horovodFamily, graph.AllToAll, "HorovodAlltoall")
+	collective(horovodFamily, graph.Barrier, "HorovodJoin")
+	ops["CollectiveBcastRecv"].shape, ops["CollectiveBcastRecvV2"].shape = attrShape, lastOperandShape
+	ops["HorovodBroadcastInplaceResource"].shape = unknownShape
+
+	add(opType{role: argumentRole}, argumentOp)
+	add(opType{role: rankRole}, "HorovodRank HorovodLocalRank HorovodProcessSetIncluded XlaReplicaId")
+	add(opType{role: callRole}, "PartitionedCall StatefulPartitionedCall")
+	add(opType{role: ifRole}, "If StatelessIf")
+	add(opType{role: caseRole}, "Case StatelessCase")
+	add(opType{role: whileRole}, "While StatelessWhile")
+	add(opType{role: switchRole, shape: sameValue, dtype: "T"}, "Switch RefSwitch _SwitchN")
+	add(opType{role: mergeRole, dtype: "T"}, "Merge RefMerge")
+	add(opType{role: enterRole, shape: sameValue, dtype: "T"}, "Enter RefEnter")
+	add(opType{role: exitRole, shape: sameShape, dtype: "T"}, "Exit RefExit")
+	add(opType{role: nextRole, shape: sameShape, dtype: "T"}, "NextIteration RefNextIteration")
+	add(opType{role: loopCondRole, shape: sameShape, dtype: boolResult}, "LoopCond")
+	add(opType{role: triggerRole}, triggerOp)
+
+	add(opType{}, `NoOp VarHandleOp AssignVariableOp AssignAddVariableOp AssignSubVariableOp HorovodSize
+		HorovodLocalSize CollectiveInitializeCommunicator CollectiveAssignGroupV2`)
+	add(opType{shape: sameValue, dtype: "T"}, "Identity RefIdentity StopGradient PreventGradient Snapshot EnsureShape")
+	add(opType{shape: constShape, dtype: "dtype"}, "Const HostConst")
+	add(opType{shape: attrShape, dtype: "dtype"}, "Placeholder PlaceholderV2 PlaceholderWithDefault VariableV2")
+	add(opType{shape: variableShape, dtype: "dtype"}, "ReadVariableOp")
+	add(opType{shape: lastOperandShape, dtype: "T"}, "Reshape BroadcastTo")
+	add(opType{shape: sameShape, dtype: "DstT"}, "Cast")
+	add(opType{shape: sameShape, dtype: boolResult}, "IsFinite IsInf IsNan LogicalNot")
+	add(opType{shape: sameShape, dtype: "T"}, `Abs AddN ApplyAdam ApplyGradientDescent ApplyMomentum AssignAdd
+		AssignSub BiasAdd Ceil CheckNumerics ClipByValue Cos Elu EluGrad Erf Erfc Exp Expm1 Floor LeakyRelu
+		LeakyReluGrad Log Log1p LogSoftmax Neg OnesLike Reciprocal Relu Relu6 Relu6Grad ReluGrad Round Rsqrt
+		RsqrtGrad Selu Sigmoid SigmoidGrad Sign Sin Softmax Softplus Sqrt SqrtGrad Square Tanh TanhGrad ZerosLike`)
+	add(opType{shape: broadcastShape, dtype: "T"}, `Add AddV2 Div DivNoNan FloorDiv FloorMod Maximum Minimum Mul
+		MulNoNan Pow RealDiv SquaredDifference Sub`)
+	add(opType{shape: broadcastShape, dtype: boolResult}, "Equal Greater GreaterEqual Less LessEqual LogicalAnd LogicalOr NotEqual")
+	add(opType{dtype: "out_type"}, "Shape Size")
+	add(opType{dtype: "T"}, `Assign AvgPool BatchMatMul BatchMatMulV2 BiasAddGrad Concat ConcatV2 Conv2D
+		Conv2DBackpropFilter Conv2DBackpropInput Einsum ExpandDims Fill MatMul Max MaxPool Mean Min Pack Pad Prod
+		Select SelectV2 Slice Squeeze StridedSlice Sum Tile Transpose`)
+	return ops
+}()
+
+var collectiveLike = regexp.MustCompile(
+	`(?i)all_?(reduce|gather|to_?all)|reduce_?scatter|collective|nccl|horovod|cross_?replica|bcast|^(mpi|byteps|kungfu)|^xla(send|recv)$`)
+
+func classify(name string, custom map[string]graph.Kind) *opType {
+	kind, listed := custom[name]
+	switch known := knownOps[name]; {
+	case listed && kind == graph.Compute:
+		return &opType{name: name}
+	case listed && (known == nil || known.kind != kind):
+		return &opType{name: name, role: collectiveRole, kind: kind, dtype: "T"}
+	case known != nil:
+		return known
+	case collectiveLike.MatchString(name):
+		return &opType{name: name, role: suspectRole}
+	}
+	return &opType{name: name}
+}
+
+// mayHoldFunctions is false for the ops that are known to have no such attribute.
+func (t *opType) mayHoldFunctions() bool { return t.dtype == "" && t.name != "NoOp" }

@@ -1,0 +1,216 @@
+package pb
+
+import (
+	"encoding/binary"
+
+	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/tensor"
+)
+
+// The fields of a NodeDef.
+const (
+	NodeName = 1 + iota
+	NodeOp
+	NodeInput
+	NodeDevice
+	NodeAttr
+)
+
+// The fields of an AttrValue. Its list numbers them alike, but for functions.
+const (
+	attrList   = 1
+	attrString = 2
+	attrInt    = 3
+	attrBool   = 5
+	attrType   = 6
+	attrShape  = 7
+	attrTensor = 8
+	listFunc   = 9
+	attrFunc   = 10
+)
+
+// A Value is an AttrValue. A nil Value is one that is absent; asking a Value
+// for what it does not hold gives a zero.
+type Value []byte
+
+// An Attr is one attribute of a node.
+type Attr struct {
+	Name  string
+	Value Value
+}
+
+// Attrs are the attributes of a node.
+type Attrs []Attr
+
+// AppendAttrs appends the attributes of a NodeDef.
+func AppendAttrs(attrs Attrs, node []byte) Attrs {
+	f := Read(node)
+	for f.Next() {
+		if f.Num == NodeAttr {
+			name, value := Entry(f.Bytes())
+			attrs = append(attrs, Attr{name, value})
+		}
+	}
+	return attrs
+}
+
+// Get returns the named attribute. As in any protobuf map, the last one counts.
+func (a Attrs) Get(name string) Value {
+	for i := len(a) - 1; i >= 0; i-- {
+		if a[i].Name == name {
+			return a[i].Value
+		}
+	}
+	return nil
+}
+
+func number(message []byte, num int) (v int64, ok bool) {
+	f := Read(message)
+	for f.Next() {
+		if f.Num == num && !f.Delimited() {
+			v, ok = int64(f.Int), true
+		}
+	}
+	return v, ok
+}
+
+func numbers(message []byte, num int) (list []int64) {
+	f := Read(message)
+	for f.Next() {
+		if f.Num == num {
+			list = f.AppendInts(list)
+		}
+	}
+	return list
+}
+
+// Int returns the integer, if the value is one.
+func (v Value) Int() (int64, bool) { return number(v, attrInt) }
+
+// Ints returns a list of integers.
+func (v Value) Ints() []int64 { return numbers(Get(v, attrList), attrInt) }
+
+// Bool returns the boolean.
+func (v Value) Bool() bool {
+	b, _ := number(v, attrBool)
+	return b != 0
+}
+
+// Text returns the string.
+func (v Value) Text() string { return format.String(Get(v, attrString)) }
+
+// Type returns the element type.
+func (v Value) Type() DataType {
+	t, _ := number(v, attrType)
+	return DataType(t)
+}
+
+// Types returns a list of element types.
+func (v Value) Types() (types []DataType) {
+	for _, t := range numbers(Get(v, attrList), attrType) {
+		types = append(types, DataType(t))
+	}
+	return types
+}
+
+// Shape returns the shape, or nil.
+func (v Value) Shape() tensor.Shape { return Shape(Get(v, attrShape)) }
+
+// ShapeAt returns one of a list of shapes, or nil, and the length of the list.
+func (v Value) ShapeAt(i int) (shape tensor.Shape, n int) {
+	f := Read(Get(v, attrList))
+	for f.Next() {
+		if f.Num == attrShape {
+			if n++; n == i+1 {
+				shape = Shape(f.Bytes())
+			}
+		}
+	}
+	return shape, n
+}
+
+// Tensor returns the tensor.
+func (v Value) Tensor() Tensor { return Get(v, attrTensor) }
+
+// Funcs returns the names of the function, or list of functions, in the value.
+func (v Value) Funcs() (names []string) {
+	f, num := Read(v), attrFunc
+	if list := Get(v, attrList); list != nil {
+		f, num = Read(list), listFunc
+	}
+	for f.Next() {
+		if f.Num == num {
+			names = append(names, format.String(Get(f.Bytes(), 1)))
+		}
+	}
+	return names
+}
+
+// Shape decodes a TensorShapeProto. It is nil if absent or of unknown rank.
+func Shape(message []byte) tensor.Shape {
+	if message == nil {
+		return nil
+	}
+	shape := tensor.Shape{}
+	f := Read(message)
+	for f.Next() {
+		switch {
+		case f.Num == 2:
+			size, _ := number(f.Bytes(), 1)
+			shape = append(shape, size)
+		case f.Num == 3 && f.Int != 0:
+			return nil
+		}
+	}
+	if f.Err != nil {
+		return nil
+	}
+	return shape
+}
+
+// A Tensor is a TensorProto.
+type Tensor []byte
+
+// Type returns the element type.
+func (t Tensor) Type() DataType {
+	dtype, _ := number(t, 1)
+	return DataType(dtype)
+}
+
+// Shape returns the shape. A tensor that gives none is a scalar.
+func (t Tensor) Shape() tensor.Shape {
+	if shape := Get(t, 2); shape != nil || t == nil {
+		return Shape(shape)
+	}
+	return tensor.Shape{}
+}
+
+// Ints returns the elements of an int32 or int64 tensor that has at most limit.
+func (t Tensor) Ints(limit int) ([]int64, bool) {
+	n, ok := t.Shape().Count()
+	width, field := 4, 7
+	switch dtype := t.Type(); {
+	case !ok || n > int64(limit) || dtype != Int32 && dtype != Int64:
+		return nil, false
+	case dtype == Int64:
+		width, field = 8, 10
+	}
+	values := make([]int64, n)
+	if content := Get(t, 4); len(content) > 0 {
+		if len(content) != len(values)*width {
+			return nil, false
+		}
+		for i := range values {
+			if width == 4 {
+				values[i] = int64(int32(binary.LittleEndian.Uint32(content[4*i:])))
+			} else {
+				values[i] = int64(binary.LittleEndian.Uint64(content[8*i:]))
+			}
+		}
+	} else if listed := numbers(t, field); len(listed) > 0 {
+		for i := range values {
+			values[i] = listed[min(i, len(listed)-1)] // the last one repeats
+		}
+	}
+	return values, true
+}

@@ -1,0 +1,151 @@
+// Package pb reads TensorFlow's messages straight from the protobuf wire
+// format. It allocates little and decodes only what is asked for, which makes
+// it several times faster than generated code on a large graph.
+package pb
+
+import (
+	"errors"
+
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/lockstep-sched/lockstep/internal/format"
+)
+
+// The causes for which a message cannot be read.
+var (
+	ErrOverrun = errors.New("a field runs past the end of its message")
+	ErrCorrupt = errors.New("these bytes are not a protobuf field")
+)
+
+// Fields steps through the fields of one message.
+type Fields struct {
+	Num int    // the field's number
+	Int uint64 // its value, if it is a number
+	Err error  // why Next stopped early
+
+	data             []byte
+	head, start, end int // of the length, the content and the next field
+}
+
+// Read returns a cursor before the first field of a message.
+func Read(message []byte) Fields { return Fields{data: message} }
+
+// Next moves to the next field, and reports whether there is one.
+func (f *Fields) Next() bool {
+	b, i := f.data, f.end
+	// Nearly every field has a one-byte tag and a one-byte length.
+	if i+1 < len(b) && b[i]&0x87 == 2 && b[i] > 7 && b[i+1] < 0x80 {
+		if end := i + 2 + int(b[i+1]); end <= len(b) {
+			f.Num, f.Int, f.head, f.start, f.end = int(b[i]>>3), 0, i+1, i+2, end
+			return true
+		}
+	}
+	return i < len(b) && f.next()
+}
+
+func (f *Fields) next() bool {
+	num, kind, n := protowire.ConsumeTag(f.data[f.end:])
+	if n < 0 {
+		return f.fail(n)
+	}
+	head := f.end + n
+	var content []byte
+	switch rest := f.data[head:]; kind {
+	case protowire.BytesType:
+		f.Int = 0
+		content, n = protowire.ConsumeBytes(rest)
+	case protowire.VarintType:
+		f.Int, n = protowire.ConsumeVarint(rest)
+	case protowire.Fixed64Type:
+		f.Int, n = protowire.ConsumeFixed64(rest)
+	case protowire.Fixed32Type:
+		var v uint32
+		v, n = protowire.ConsumeFixed32(rest)
+		f.Int = uint64(v)
+	default:
+		f.Err = ErrCorrupt
+		return false
+	}
+	if n < 0 {
+		return f.fail(n)
+	}
+	f.Num, f.head, f.end = int(num), head, head+n
+	f.start = f.end - len(content)
+	if kind != protowire.BytesType {
+		f.head = f.end
+	}
+	return true
+}
+
+func (f *Fields) fail(code int) bool {
+	const truncated = -1 // protowire's code for io.ErrUnexpectedEOF
+	if f.Err = ErrCorrupt; code == truncated {
+		f.Err = ErrOverrun
+	}
+	return false
+}
+
+// Delimited reports whether the field is a string, a message or a packed list.
+func (f *Fields) Delimited() bool { return f.head < f.start }
+
+// Bytes returns the content of a delimited field. That of any other is empty.
+func (f *Fields) Bytes() []byte { return f.data[f.start:f.end] }
+
+// Text is Bytes as a string that shares the message's memory.
+func (f *Fields) Text() string { return format.String(f.Bytes()) }
+
+// Head returns where in file, of which the message is a slice, a delimited
+// field's length is written.
+func (f *Fields) Head(file []byte) int { return cap(file) - cap(f.data) + f.head }
+
+// Offset returns where in file the next field starts, or the faulty one.
+func (f *Fields) Offset(file []byte) int { return cap(file) - cap(f.data) + f.end }
+
+// AppendInts appends the elements of a repeated integer field, packed or not.
+func (f *Fields) AppendInts(list []int64) []int64 {
+	if !f.Delimited() {
+		return append(list, int64(f.Int))
+	}
+	for b := f.Bytes(); len(b) > 0; {
+		v, n := protowire.ConsumeVarint(b)
+		if n < 0 {
+			break
+		}
+		list, b = append(list, int64(v)), b[n:]
+	}
+	return list
+}
+
+// At returns the content of the field whose Head is at that offset of file.
+func At(file []byte, head int) []byte {
+	content, _ := protowire.ConsumeBytes(file[head:])
+	return content
+}
+
+// Get returns the content of a message's last field with that number, or nil.
+func Get(message []byte, num int) (content []byte) {
+	f := Read(message)
+	for f.Next() {
+		if f.Num == num {
+			content = f.Bytes()
+		}
+	}
+	return content
+}
+
+// Entry returns the key and the value of an entry in a map keyed by strings.
+func Entry(message []byte) (key string, value []byte) {
+	if b := message; len(b) > 2 && b[0] == 1<<3|2 && b[1] < 0x80 {
+		// The usual form: a short key, and then a short value that ends the entry.
+		if i := 2 + int(b[1]); i+1 < len(b) && b[i] == 2<<3|2 && b[i+1] < 0x80 && i+2+int(b[i+1]) == len(b) {
+			return format.String(b[2:i]), b[i+2:]
+		}
+	}
+	return format.String(Get(message, 1)), Get(message, 2)
+}
+
+// AppendField appends a delimited field.
+func AppendField[T string | []byte](b []byte, num int, content T) []byte {
+	b = protowire.AppendTag(b, protowire.Number(num), protowire.BytesType)
+	return append(protowire.AppendVarint(b, uint64(len(content))), content...)
+}

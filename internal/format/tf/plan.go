@@ -1,0 +1,131 @@
+package tf
+
+import (
+	"fmt"
+	"math"
+	"slices"
+)
+
+// maxCopies bounds the nodes that copying may add to those written in one file.
+const maxCopies = 1 << 23
+
+// A plan says which calls of a body are copied, and what that comes to.
+//
+// A function that communicates is always copied. So is one that follows a
+// collective, since a result waits only for the arguments that it uses: taking
+// such a call as one node would prove an order that TensorFlow does not keep.
+// Any other call is one node.
+type plan struct {
+	copied map[int32]bool // the calls; true if a collective may precede the callee
+	size   size
+	cycle  int32 // a node on a cycle that the copies may not show, or -1
+}
+
+// A size counts in floats, which nested loops cannot overflow.
+type size struct{ nodes, ops, edges float64 }
+
+func (s *size) add(times float64, t size) {
+	s.nodes, s.ops, s.edges = s.nodes+times*t.nodes, s.ops+times*t.ops, s.edges+times*t.edges
+}
+
+// A loop is unrolled to this many tests and bodies.
+const testCopies, bodyCopies = 3, 2
+
+// plan plans a body whose arguments may, or cannot, follow a collective.
+func (b *body) plan(late bool) *plan {
+	cached := &b.plans[0]
+	if late {
+		cached = &b.plans[1]
+	}
+	if *cached != nil {
+		return *cached
+	}
+	p := &plan{cycle: -1}
+	*cached = p
+	if b.calls != nil && (late || b.communicates) {
+		b.chooseCalls(p, late)
+	}
+	for v := range b.len() {
+		s := size{nodes: 1, edges: float64(max(len(b.inputs(v)), min(len(b.funcName), 1)))}
+		if b.op(v).role == collectiveRole {
+			s.ops = 1
+		}
+		if late, ok := p.copied[v]; ok {
+			s.add(1, b.calls[v].size(late))
+		}
+		p.size.add(b.flow.copies(v), s)
+	}
+	return p
+}
+
+func (b *body) chooseCalls(p *plan, late bool) {
+	next, seeds := b.successors(nil, 0), b.talkers()
+	for v := range b.args {
+		if late {
+			seeds = append(seeds, v)
+		}
+	}
+	after := b.downstream(next, seeds)
+	p.copied = map[int32]bool{}
+	for v, c := range b.calls {
+		if c.role != computeRole && after.reached(v) {
+			p.copied[v] = c.role == whileRole || slices.ContainsFunc(b.inputs(v), func(in ref) bool { return after.reached(in.node) })
+		}
+	}
+	if _, stuck := b.sort(next); stuck != nil {
+		p.cycle = b.onCycle(stuck)
+	}
+}
+
+// size estimates what a call adds: its callees, and the nodes that join them.
+func (c *call) size(late bool) (s size) {
+	for i, fn := range c.callees {
+		times, joints := 1.0, float64(len(fn.results)+2)
+		if c.role == whileRole {
+			times, joints = [2]float64{testCopies, bodyCopies}[i], 3*joints
+		}
+		s.add(times, fn.plan(late).size)
+		s.add(times, size{nodes: joints, edges: 2*joints + float64(fn.args)})
+	}
+	return s
+}
+
+// entries returns the bodies that run without a caller: the graph itself and,
+// in a SavedModel, the functions that only its Python objects lead to.
+func (m *module) entries() []*body {
+	entries := []*body{m.top}
+	for _, fn := range m.functions {
+		if m.file.saved && fn.communicates && !fn.called {
+			entries = append(entries, fn)
+		}
+	}
+	return entries
+}
+
+// reserve makes room for the whole graph, unless it would be too large.
+func (r *reader) reserve() error {
+	var total size
+	for _, f := range r.files {
+		var s size
+		written := 0
+		for _, m := range f.modules {
+			for _, b := range m.entries() {
+				s.add(1, b.plan(false).size)
+			}
+			written += len(m.top.nodes)
+			for _, fn := range m.functions {
+				written += len(fn.nodes)
+			}
+		}
+		if total.add(1, s); s.nodes > float64(written+maxCopies) || s.edges > float64(len(f.wire)+4*maxCopies) {
+			return fmt.Errorf("%s: copying functions into their callers and unrolling loops would add more than %d nodes or %d edges",
+				f.Name, maxCopies, 4*maxCopies)
+		}
+		r.choices.tracked = r.choices.tracked || slices.ContainsFunc(f.symbols.ops, func(t *opType) bool { return t.role == rankRole })
+	}
+	if max(total.nodes, total.edges) > math.MaxInt32/2 {
+		return fmt.Errorf("the files hold more than %d nodes or edges in all", math.MaxInt32/2)
+	}
+	r.Grow(int(total.nodes), int(total.ops), int(total.edges))
+	return nil
+}

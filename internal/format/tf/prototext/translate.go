@@ -1,0 +1,200 @@
+package prototext
+
+import (
+	"encoding/binary"
+	"slices"
+	"strconv"
+	"strings"
+
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/lockstep-sched/lockstep/internal/format"
+)
+
+// A Kind says how a field is translated.
+type Kind uint8
+
+// A Skip field is checked for syntax and left out. Int covers booleans too.
+const (
+	Skip Kind = iota
+	String
+	Int
+	Nested
+)
+
+// A Field describes one field of a message.
+type Field struct {
+	Name string
+	Num  int
+	Kind Kind
+	Of   *Message           // of a Nested field
+	Enum func(string) int64 // of an Int field whose values have names
+}
+
+// A Message lists the fields that are wanted.
+type Message struct {
+	Name   string
+	Fields []Field
+	// Closed makes any other field an error, where it would else be skipped.
+	Closed bool
+	// Placed makes the translation start with the message's place. See [Place].
+	Placed bool
+}
+
+// placeTag starts a fixed32 field 15, which no Placed message may have.
+const placeTag = 15<<3 | byte(protowire.Fixed32Type)
+
+// Place returns the offset in the text of a Placed message's opening brace.
+func Place(translated []byte) int { return int(binary.LittleEndian.Uint32(translated[1:])) }
+
+// Translate returns the wire form of a text of under 4 GiB.
+// Its errors are of type [*Error].
+func Translate(text []byte, m *Message) ([]byte, error) {
+	t := translator{scanner: scanner{text: text}, out: make([]byte, 0, len(text)/2)}
+	t.fields(m, 0, 0)
+	if t.err != nil {
+		return nil, t.err
+	}
+	return t.out, nil
+}
+
+type translator struct {
+	scanner
+	out []byte
+	end int // of the last value
+}
+
+var (
+	skipped Field
+	unread  Message
+)
+
+// fields translates a message up to its closing brace, or 0 for the text's end.
+func (t *translator) fields(m *Message, closing byte, depth int) {
+	for {
+		switch c := t.peek(); {
+		case t.pos == len(t.text):
+			if closing != 0 {
+				t.expected(strconv.QuoteRune(rune(closing)))
+			}
+			return
+		case c == closing && c != 0:
+			t.pos++
+			return
+		}
+		t.field(m, depth)
+	}
+}
+
+// field translates one field, and returns its name.
+func (t *translator) field(m *Message, depth int) string {
+	start, name, f := t.pos, t.fieldName(), &skipped
+	for i := range m.Fields {
+		if m.Fields[i].Name == name {
+			f = &m.Fields[i]
+			break
+		}
+	}
+	if f == &skipped && m.Closed && t.pos < len(t.text) {
+		t.pos = start
+		t.fail("a %s has no field %.40q", m.Name, name)
+	}
+	colon := t.accept(':')
+	if t.accept('[') {
+		for more := !t.accept(']'); more && t.err == nil; {
+			t.value(f, colon, depth)
+			if more = t.accept(','); !more && !t.accept(']') {
+				t.expected("',' or ']'")
+			}
+		}
+		t.end = t.pos
+	} else {
+		t.value(f, colon, depth)
+	}
+	if c := t.peek(); c == ',' || c == ';' {
+		t.pos++
+		t.end = t.pos
+	}
+	return name
+}
+
+func (t *translator) value(f *Field, colon bool, depth int) {
+	mark := len(t.out)
+	switch c := t.peek(); {
+	case (c == '{' || c == '<') && (f.Kind == Nested || f.Kind == Skip):
+		if depth >= format.MaxDepth {
+			t.fail("%w", format.ErrTooDeep)
+			return
+		}
+		start, m := t.open(f), &unread
+		if f.Of != nil {
+			m = f.Of
+		}
+		if m.Placed {
+			t.out = binary.LittleEndian.AppendUint32(append(t.out, placeTag), uint32(t.pos))
+		}
+		t.pos++
+		t.fields(m, c+2, depth+1) // '}' and '>' come two after their openers
+		t.close(start)
+		t.end = t.pos
+	case f.Kind == Nested:
+		t.expected("'{'")
+	case !colon:
+		t.expected("':'")
+	case isQuote(c) && f.Kind != Int:
+		start := t.open(f)
+		for ; isQuote(c); c = t.peek() {
+			t.out = t.quoted(t.out)
+			t.end = t.pos
+		}
+		t.close(start)
+	case f.Kind == String:
+		t.expected("a string")
+	default:
+		t.number(f)
+		t.end = t.pos
+	}
+	if f.Kind == Skip {
+		t.out = t.out[:mark]
+	}
+}
+
+func (t *translator) number(f *Field) {
+	start, word := t.pos, t.word()
+	var v int64
+	switch {
+	case word == "":
+		t.expected("a value")
+	case f.Kind == Skip:
+	case word[0] <= '9':
+		var err error
+		if v, err = strconv.ParseInt(word, 0, 64); err != nil {
+			t.pos = start
+			t.fail("%.40q is not a 64-bit integer", word)
+		}
+	case f.Enum != nil:
+		v = f.Enum(word)
+	case word == "t" || strings.EqualFold(word, "true"):
+		v = 1
+	case word != "f" && !strings.EqualFold(word, "false"):
+		t.pos = start
+		t.fail("%.40q is no value for %s", word, f.Name)
+	}
+	t.out = protowire.AppendVarint(protowire.AppendVarint(t.out, uint64(f.Num)<<3), uint64(v))
+}
+
+// open starts a delimited field, with one byte of room for its length.
+func (t *translator) open(f *Field) int {
+	t.out = append(binary.AppendUvarint(t.out, uint64(f.Num)<<3|2), 0)
+	return len(t.out)
+}
+
+func (t *translator) close(start int) {
+	n := len(t.out) - start
+	if n < 0x80 {
+		t.out[start-1] = byte(n)
+		return
+	}
+	var room [binary.MaxVarintLen64]byte
+	t.out = slices.Replace(t.out, start-1, start, binary.AppendUvarint(room[:0], uint64(n))...)
+}

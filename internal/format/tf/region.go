@@ -1,0 +1,126 @@
+package tf
+
+import "slices"
+
+// frame returns the innermost loop around a region, or nil.
+func (r *region) frame() *loop {
+	for r.cond != nil {
+		r = r.parent
+	}
+	return r.loop
+}
+
+func (r *region) depth() (n int) {
+	for ; r.parent != nil; r = r.parent {
+		n++
+	}
+	return n
+}
+
+// diverge returns the innermost region around both a and b, and its children
+// that lead to each. A child is nil where the region is a or b itself.
+func diverge(a, b *region) (common, towardA, towardB *region) {
+	for n, m := a.depth(), b.depth(); a != b; {
+		if n >= m {
+			a, towardA, n = a.parent, a, n-1
+		} else {
+			b, towardB, m = b.parent, b, m-1
+		}
+	}
+	return a, towardA, towardB
+}
+
+func (r *region) within(inside func(*region) bool) bool {
+	for ; r != nil; r = r.parent {
+		if inside(r) {
+			return true
+		}
+	}
+	return false
+}
+
+// copies returns how many times unrolling copies a node.
+func (f *flow) copies(v int32) float64 {
+	n := 1.0
+	if f == nil {
+		return n
+	}
+	for r := f.regions[v]; r.parent != nil; r = r.parent {
+		switch {
+		case r.loop == nil:
+		case r == r.loop.body:
+			n, r = n*bodyCopies, r.parent
+		default:
+			n *= testCopies
+		}
+	}
+	return n
+}
+
+// findPorts chooses the nodes through which added edges enter each cond and loop.
+func (f *flow) findPorts(next successors) {
+	s, talkers := newSearch(f.body), f.talkers()
+	for _, c := range f.conds {
+		if c.communicates && f.guards(c, next, s, talkers) {
+			c.enter = c.predicate.node
+		}
+	}
+	seen := map[*loop]bool{}
+	for _, l := range f.loopOf {
+		if !seen[l] {
+			seen[l] = true
+			f.findVariables(l, s)
+		}
+	}
+}
+
+// guards reports whether a cond's predicate is a copy made for it alone, which
+// all its collectives wait for. One that has no input hangs from a pivot.
+func (f *flow) guards(c *cond, next successors, s *search, talkers []int32) bool {
+	p := c.predicate.node
+	if f.op(p).name != "Identity" || f.regions[p] != c.parent || slices.ContainsFunc(next.of(p), func(v int32) bool {
+		return f.condOf[v] != c && f.op(v).role != triggerRole
+	}) {
+		return false
+	}
+	inside := func(v int32) bool { return f.regions[v].within(func(r *region) bool { return r.cond == c }) }
+	s.from(next.of(p), func(v int32) {
+		for _, to := range next.of(v) {
+			if inside(to) {
+				s.push(to)
+			}
+		}
+	})
+	return !slices.ContainsFunc(talkers, func(v int32) bool { return !s.reached(v) && inside(v) })
+}
+
+func (f *flow) findVariables(l *loop, s *search) {
+	slices.Sort(l.merges)
+	// uses lists the variables that a node reads in its own trip.
+	uses := func(from int32) (vars []int) {
+		s.from([]int32{from}, func(v int32) {
+			if i, ok := slices.BinarySearch(l.merges, v); ok {
+				vars = append(vars, i)
+			} else if f.loopOf[v] != l {
+				s.pushInputs(f.body, v)
+			}
+		})
+		return vars
+	}
+	if l.predicate >= 0 {
+		if vars := uses(l.predicate); vars != nil {
+			l.counter = l.merges[slices.Min(vars)]
+		}
+	}
+	l.unsettled = unsettled(len(l.merges), func(i int) []int { return uses(f.carried(l.merges[i])) })
+}
+
+// variable returns the index of the loop's Merge that an Exit hands out, or -1.
+func (f *flow) variable(l *loop, exit int32) int {
+	if from := f.operands(exit)[0].node; f.op(from).role == switchRole {
+		if i, ok := slices.BinarySearch(l.merges, f.operands(from)[0].node); ok {
+			return i
+		}
+	}
+	return -1
+}

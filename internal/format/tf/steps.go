@@ -1,0 +1,167 @@
+package tf
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/text"
+)
+
+// steps gathers each step's targets from all files.
+type steps struct {
+	list  []graph.Step
+	index map[stepKey]int
+	found map[string]bool // the targets that some file has
+	// whole lists the nodes of the graphs that name no step. They are steps too,
+	// if anything else is.
+	whole []wholeGraph
+}
+
+type stepKey struct {
+	module int
+	name   string
+}
+
+type wholeGraph struct {
+	module     *module
+	start, end graph.NodeID
+}
+
+func (s *steps) add(m *module, name string, targets []graph.NodeID) {
+	key := stepKey{m.index, name}
+	i, ok := s.index[key]
+	if !ok {
+		if s.index == nil {
+			s.index = map[stepKey]int{}
+		}
+		if len(m.file.modules) > 1 {
+			name += " in " + m.label()
+		}
+		i, s.index[key], s.list = len(s.list), len(s.list), append(s.list, graph.Step{Name: name})
+	}
+	s.list[i].Targets = append(s.list[i].Targets, targets...)
+}
+
+// collectSteps notes the targets in an entry that was copied from node first on.
+func (r *reader) collectSteps(c *copier, first graph.NodeID) error {
+	s, m := &r.steps, c.module
+	all := wholeGraph{m, first, graph.NodeID(r.Len())}
+	switch {
+	case c.body != m.top:
+		// Ranks number their functions differently, but trace them in one order.
+		stem, earlier := functionStem(c.funcName), 0
+		for _, fn := range m.entries()[1:] {
+			if functionStem(fn.funcName) == stem && text.Compare(fn.funcName, c.funcName) < 0 {
+				earlier++
+			}
+		}
+		if earlier > 0 {
+			stem += fmt.Sprintf(" (%d)", earlier+1)
+		}
+		s.add(m, "function "+stem, all.nodes())
+	case r.opts.Targets != nil:
+		for _, names := range r.opts.Targets {
+			for _, name := range names {
+				if targets := c.fetch(name); targets != nil {
+					if s.found == nil {
+						s.found = map[string]bool{}
+					}
+					s.found[name] = true
+					s.add(m, strings.Join(names, ","), targets)
+				}
+			}
+		}
+	default:
+		return c.defaultSteps(all)
+	}
+	return nil
+}
+
+func (c *copier) defaultSteps(all wholeGraph) error {
+	fetches, kind := c.signatures, "signatures"
+	if len(fetches) == 0 && c.trainOps != nil {
+		fetches, kind = map[string][]string{"train_op": c.trainOps}, "train_op collection"
+	}
+	if len(fetches) == 0 {
+		c.r.steps.whole = append(c.r.steps.whole, all)
+		return nil
+	}
+	if c.communicates {
+		c.r.assume("nothing is fetched but the %s; name any other step with --target", kind)
+	}
+	for _, step := range slices.SortedFunc(maps.Keys(fetches), text.Compare) {
+		for _, name := range fetches[step] {
+			targets := c.fetch(name)
+			if targets == nil {
+				return fmt.Errorf("%s: %s fetches %q, but there is no such node", c.file.Name, text.Name(step), name)
+			}
+			c.r.steps.add(c.module, step, targets)
+		}
+	}
+	return nil
+}
+
+// fetch returns the nodes that fetching a node or a tensor runs, or nil.
+func (c *copier) fetch(name string) []graph.NodeID {
+	if in := c.resolve(name, 0); in.node >= 0 {
+		return c.whole(in.node)
+	}
+	return nil
+}
+
+func (w wholeGraph) nodes() []graph.NodeID {
+	ids := make([]graph.NodeID, w.end-w.start)
+	for i := range ids {
+		ids[i] = w.start + graph.NodeID(i)
+	}
+	return ids
+}
+
+func (r *reader) addSteps() error {
+	s := &r.steps
+	for _, name := range slices.Concat(r.opts.Targets...) {
+		if !s.found[name] {
+			return r.unknownTarget(name)
+		}
+	}
+	if s.list != nil || slices.ContainsFunc(s.whole, func(w wholeGraph) bool { return w.module.index > 0 }) {
+		for _, w := range s.whole {
+			s.add(w.module, "the whole graph", w.nodes())
+		}
+	}
+	for _, step := range s.list {
+		r.AddStep(step.Name, step.Targets...)
+	}
+	return nil
+}
+
+func (r *reader) unknownTarget(name string) error {
+	where, m := "any file", r.files[0].modules[0]
+	if len(r.files) == 1 {
+		where = m.file.Name
+	}
+	names := make([]string, m.top.len())
+	for v := range m.top.len() {
+		names[v] = m.top.name(v)
+	}
+	node, _, _ := strings.Cut(name, ":")
+	i := text.Nearest(node, names)
+	if i < 0 {
+		i = slices.IndexFunc(names, func(n string) bool { return strings.HasSuffix(n, "/"+node) })
+	}
+	if i >= 0 {
+		return fmt.Errorf("the target %q is not in %s; did you mean %q?", name, where, names[i])
+	}
+	return fmt.Errorf("the target %q is not in %s", name, where)
+}
+
+// functionStem returns "step" for "__inference_step_389".
+func functionStem(name string) string {
+	if stem, ok := strings.CutPrefix(name, "__inference_"); ok {
+		return strings.TrimSuffix(strings.TrimRight(stem, "0123456789"), "_")
+	}
+	return name
+}

@@ -1,0 +1,99 @@
+// Package tf reads TensorFlow's GraphDef, MetaGraphDef and SavedModel files,
+// binary or text, and splices control edges into them.
+//
+// Reading has two stages. Scanning turns each file into bodies: the nodes of a
+// graph or a function as they are written. Copying then adds to one graph what
+// TensorFlow would run, once it has inlined calls and lowered If, Case and
+// While. Only the edges that survive those passes are made, since a proof of
+// order rests on each of them.
+package tf
+
+import (
+	"fmt"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/format"
+)
+
+// Format reads every kind of TensorFlow file.
+var Format = format.Format{
+	Name: "TensorFlow graph",
+	Sniff: func(data []byte) bool {
+		schema, _ := sniff(data)
+		return schema != nil
+	},
+	Read: read,
+}
+
+// A reader joins the files of one job.
+type reader struct {
+	graph.Builder
+	opts  format.Options
+	files []*file
+	ranks []int
+
+	sites   sites
+	groups  groups
+	steps   steps
+	values  []value
+	choices choices
+
+	notes  []graph.Note
+	noteAt map[string]int
+}
+
+func read(inputs []format.File, opts format.Options) (*format.Document, error) {
+	r := &reader{opts: opts, files: make([]*file, len(inputs)), noteAt: map[string]int{}, values: []value{{}, {}}}
+	err := inParallel(len(inputs), 1, func(lo, hi int) (err error) {
+		for i := lo; i < hi && err == nil; i++ {
+			r.files[i], err = scanFile(inputs[i], i, opts.Ops)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := r.reserve(); err != nil {
+		return nil, err
+	}
+	r.assignRanks()
+	for i, f := range r.files {
+		for _, m := range f.modules {
+			if err := r.copyModule(m); err != nil {
+				return nil, err
+			}
+		}
+		if opts.Progress != nil {
+			opts.Progress(i+1, len(r.files))
+		}
+	}
+	if err := r.addGroups(); err != nil {
+		return nil, err
+	}
+	if err := r.addSteps(); err != nil {
+		return nil, err
+	}
+	r.doubtChoices()
+	for _, n := range r.notes {
+		r.AddNote(n.Kind, n.Text, n.Nodes...)
+	}
+	g, err := r.Build()
+	if err != nil {
+		return nil, err
+	}
+	w := &writer{files: r.files, sites: r.sites.runs}
+	return &format.Document{Graph: g, Edits: w.edits}, nil
+}
+
+// note records a note. The copies of a node share one.
+func (r *reader) note(kind graph.NoteKind, nodes []graph.NodeID, text string, args ...any) {
+	text = fmt.Sprintf(text, args...)
+	i, ok := r.noteAt[text]
+	if !ok {
+		i, r.noteAt[text] = len(r.notes), len(r.notes)
+		r.notes = append(r.notes, graph.Note{Kind: kind, Text: text})
+	}
+	r.notes[i].Nodes = append(r.notes[i].Nodes, nodes...)
+}
+
+func (r *reader) assume(text string, args ...any) { r.note(graph.Assumption, nil, text, args...) }
