@@ -37,6 +37,7 @@ type Server struct {
 	running  sync.WaitGroup
 	closed   chan struct{}
 	inFlight atomic.Int64 // bytes reserved by large requests
+	spinning atomic.Bool  // see session.spin
 
 	mu       sync.Mutex // never held across I/O, so no client can hold up another
 	table    *table

@@ -17,6 +17,8 @@ const (
 	// so it is served however much of that the slow clients hold.
 	smallRequest = 32 << 10
 	maxRequest   = 256 << 20
+
+	spinTime = 50 * time.Microsecond
 )
 
 // A session is a server's side of one connection. One goroutine reads and answers
@@ -31,6 +33,8 @@ type session struct {
 	size       int  // bytes allocated for this request
 	reserved   int  // the part of them counted in server.inFlight
 
+	reads, nextSpin, backoff int64 // see spin
+
 	// Guarded by server.mu.
 	waiter       waiter
 	waitReserved int // reserved by the request that parked waiter
@@ -43,7 +47,7 @@ type session struct {
 }
 
 func newSession(s *Server, conn net.Conn) *session {
-	c := &session{server: s, conn: conn}
+	c := &session{server: s, conn: conn, nextSpin: 16}
 	c.in = decoder{r: bufio.NewReaderSize(c, 2<<10), reserve: c.reserve}
 	c.out = encoder{bufio.NewWriterSize(c, 2<<10)}
 	c.waiter.release = func() {
@@ -114,7 +118,28 @@ func (c *session) Read(p []byte) (int, error) {
 		c.deadline = true
 		_ = c.conn.SetReadDeadline(time.Now().Add(c.server.opts.StallTimeout))
 	}
+	if n := c.spin(p); n > 0 {
+		return n, nil
+	}
 	return c.conn.Read(p)
+}
+
+// spin polls briefly for the next request of a client that sends them back to
+// back, since parking and waking a thread takes longer than serving one. Only one
+// session spins at a time, and one that spins in vain does so ever more rarely.
+func (c *session) spin(p []byte) int {
+	if c.reads++; c.reads < c.nextSpin || !c.server.spinning.CompareAndSwap(false, true) {
+		return 0
+	}
+	defer c.server.spinning.Store(false)
+	n := pollRead(c.conn, p, spinTime)
+	if n > 0 {
+		c.backoff /= 2
+	} else {
+		c.backoff = min(2*c.backoff+1, 1024)
+		c.nextSpin = c.reads + c.backoff
+	}
+	return n
 }
 
 func (c *session) Write(p []byte) (int, error) {

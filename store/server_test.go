@@ -1,0 +1,133 @@
+package store_test
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/lockstep-sched/lockstep/store"
+)
+
+const hello = "\x00\xce\xf7\x85\x3c"
+
+func u64(n uint64) string { return string(binary.LittleEndian.AppendUint64(nil, n)) }
+func str(s string) string { return u64(uint64(len(s))) + s }
+
+func raw(t *testing.T, addr, request string) net.Conn {
+	conn := must(net.Dial("tcp", addr))
+	t.Cleanup(func() { _ = conn.Close() })
+	ok(t, conn.SetDeadline(time.Now().Add(20*time.Second)))
+	must(io.WriteString(conn, request))
+	return conn
+}
+
+func hungUp(conn net.Conn) bool {
+	_, err := io.Copy(io.Discard, conn)
+	return !errors.Is(err, os.ErrDeadlineExceeded)
+}
+
+func TestBrokenClientsAreDropped(t *testing.T) {
+	_, patient := serve(t, store.ServerOptions{})
+	_, strict := serve(t, store.ServerOptions{StallTimeout: 200 * time.Millisecond})
+	idle, wait := connect(t, strict), "\x06"+u64(1)+str("/k")
+	for _, request := range []string{"GET / HTTP/1.1\r\n", hello + "\x63", hello + "\x03" + u64(8193),
+		hello + "\x01" + str("/k") + u64(8<<20+1), hello + "\x05" + u64(1<<63), hello + wait + wait} {
+		equal(t, hungUp(raw(t, patient, request)), true)
+	}
+	for _, request := range []string{"", hello + "\x01" + str("/k") + u64(9) + "half"} {
+		equal(t, hungUp(raw(t, strict, request)), true)
+	}
+	equal(t, must(idle.NumKeys(t.Context())), 0)
+}
+
+func TestSlowClientsHoldUpNoOther(t *testing.T) {
+	_, addr := serve(t, store.ServerOptions{})
+	ctx, c := within(t, 20*time.Second), connect(t, addr)
+	ok(t, c.Set(ctx, "big", make([]byte, store.MaxValueSize)))
+	raw(t, addr, hello+"\x01"+str("/half")+u64(100))
+	deaf := raw(t, addr, hello+"\x06"+u64(1)+str("/go")+strings.Repeat("\x03"+str("/big"), 50))
+	must(deaf.Read(make([]byte, 1)))
+	done := blocked(t, func() error { return c.Wait(ctx, "go") })
+	ok(t, c.Set(ctx, "go", nil))
+	ok(t, <-done)
+}
+
+func TestReleaseNeverFollowsCancel(t *testing.T) {
+	_, addr := serve(t, store.ServerOptions{})
+	conn := raw(t, addr, hello+strings.Repeat("\x06"+u64(1)+str("k")+"\x01"+str("k")+str("")+"\x0c\x08"+str("k"), 200))
+	want := strings.Repeat("\x00\x01"+u64(1), 200)
+	equal(t, string(must(io.ReadAll(io.LimitReader(conn, int64(len(want)))))), want)
+}
+
+func TestServerBounds(t *testing.T) {
+	_, addr := serve(t, store.ServerOptions{MaxBytes: 100 << 10, MaxKeys: 2})
+	ctx, c, value := within(t, time.Minute), connect(t, addr), make([]byte, 60<<10)
+	for range 5 { // what is deleted or popped is given back
+		ok(t, c.QueuePush(ctx, "a", value))
+		must(c.QueuePop(ctx, "a"))
+		ok(t, c.Set(ctx, "a", value))
+		for _, err := range []error{c.Set(ctx, "b", value), c.Append(ctx, "a", value), c.QueuePush(ctx, "q", value),
+			c.MultiSet(ctx, []string{"b", "c"}, make([][]byte, 2)), c.Wait(ctx, make([]string, 5000)...)} {
+			equal(t, err != nil && ctx.Err() == nil, true)
+		}
+		equal(t, must(c.Keys(ctx)), []string{"a"})
+		must(c.Delete(ctx, "a"))
+	}
+	_, addr = serve(t, store.ServerOptions{MaxClients: 1})
+	connect(t, addr)
+	equal(t, hungUp(raw(t, addr, hello)), true)
+}
+
+func TestServerComesAndGoes(t *testing.T) {
+	ctx, addr := within(t, time.Minute), freeAddr()
+	var c *store.Client
+	dialed := blocked(t, func() (err error) { c, err = store.Dial(ctx, addr); return err })
+	server := must(store.Listen(addr, store.ServerOptions{}))
+	ok(t, <-dialed)
+	waiting := blocked(t, func() error { return c.Wait(ctx, "k") })
+	equal(t, errors.Is(server.Shutdown(within(t, 20*time.Millisecond)), context.DeadlineExceeded), true)
+	equal(t, strings.Contains((<-waiting).Error(), "lost the connection"), true)
+	equal(t, c.Ping(ctx) != nil && ctx.Err() == nil, true)
+}
+
+// BenchmarkMeet has clients connect, publish a key, meet and read a neighbor's.
+// The time for each client should not grow with their number.
+func BenchmarkMeet(b *testing.B) {
+	for _, n := range []int{256, 1024, 4096} {
+		b.Run(strconv.Itoa(n), func(b *testing.B) {
+			for b.Loop() {
+				server, addr := serve(b, store.ServerOptions{})
+				g, ctx := errgroup.WithContext(within(b, time.Minute))
+				clients := make([]*store.Client, n)
+				for i := range n {
+					g.Go(func() (err error) {
+						if clients[i], err = store.Dial(ctx, addr); err != nil {
+							return err
+						}
+						c := clients[i]
+						if err := errors.Join(c.Set(ctx, strconv.Itoa(i), []byte(addr)), c.Barrier(ctx, "all", n)); err != nil {
+							return err
+						}
+						_, err = c.Get(ctx, strconv.Itoa((i+1)%n))
+						return err
+					})
+				}
+				ok(b, g.Wait())
+				ok(b, server.Close()) // first, so that the clients' ports are free at once
+				for _, c := range clients {
+					ok(b, c.Close())
+				}
+			}
+			b.ReportMetric(float64(b.Elapsed().Microseconds())/float64(b.N*n), "µs/client")
+		})
+	}
+}
