@@ -21,13 +21,13 @@ func sniff(data []byte) bool {
 	if s.Peek() != '{' {
 		return false
 	}
-	named := bytes.Contains(data, []byte("lockstep"))
+	named := false
 	for key := range s.Members() {
 		// A file may lack its version, or end before it.
 		if key == "lockstep" || key == "groups" && s.Peek() == '{' || (key == "ranks" || key == "nodes") && listsObjects(s) {
 			return true
 		}
-		if !named {
+		if named = named || bytes.Contains(data, []byte(`"lockstep"`)); !named {
 			return false
 		}
 		s.Skip()

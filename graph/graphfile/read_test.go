@@ -1,0 +1,179 @@
+package graphfile
+
+import (
+	"encoding/binary"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"unicode/utf16"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/format"
+)
+
+func encodeUTF16(order binary.AppendByteOrder, s string) string {
+	var b []byte
+	for _, unit := range utf16.Encode([]rune(s)) {
+		b = order.AppendUint16(b, unit)
+	}
+	return string(b)
+}
+
+func TestEncodingsAreKept(t *testing.T) {
+	long := strings.Repeat(" ", 100_000)
+	for name, encode := range map[string]func(string) string{
+		"plain":           func(s string) string { return s },
+		"mark":            func(s string) string { return "\ufeff" + s },
+		"UTF-16LE":        func(s string) string { return encodeUTF16(binary.LittleEndian, "\ufeff"+s+long) },
+		"UTF-16BE":        func(s string) string { return encodeUTF16(binary.BigEndian, "\ufeff"+s) },
+		"unmarked UTF-16": func(s string) string { return encodeUTF16(binary.LittleEndian, s) },
+		"gzip":            gz,
+		"dense gzip":      func(s string) string { return gz("\ufeff" + s + long) },
+	} {
+		s, err := Parse(name, []byte(encode(plain)))
+		check(t, err)
+		for want, p := range map[string]graph.Patch{plain: nil, patched: patch} {
+			var out strings.Builder
+			if check(t, s.Rewrite(&out, 0, p)); out.String() != encode(want) {
+				t.Errorf("%s: wrote %.200q", name, out.String())
+			}
+		}
+	}
+}
+
+func TestUneditedGzipIsCopied(t *testing.T) {
+	packed := gzNamed(plain[:20], "first") + gzNamed(plain[20:], "second")
+	s, err := Options{Stdin: strings.NewReader(packed)}.Read("-")
+	check(t, err)
+	var out strings.Builder
+	if check(t, s.Rewrite(&out, 0, nil)); out.String() != packed {
+		t.Error("the bytes changed")
+	}
+	wantError(t, s.Rewrite(&out, 1, nil), "no file 1")
+	wantError(t, s.Rewrite(&out, 0, graph.Patch{{From: 0, To: 2}}), "only 2 nodes")
+	_, err = s.SaveInPlace(patch)
+	wantError(t, err, "<stdin> cannot be rewritten in place")
+}
+
+func TestSizeLimit(t *testing.T) {
+	defer func(old int64) { maxSize = old }(maxSize)
+	maxSize = 1000
+	large := plain + strings.Repeat(" ", 1000)
+	enter(t, tree{"large": large, "bomb": gz(large), "fits": gz(large[:1000])})
+	mustRead(t, "fits")
+	for _, path := range []string{"large", "bomb", "-"} {
+		_, err := Options{Stdin: strings.NewReader(large)}.Read(path)
+		wantError(t, err, "more than the limit")
+	}
+}
+
+func TestRanksIn(t *testing.T) {
+	for names, want := range map[string][]int{
+		"g10.pb g2.pb g11.pb":             {10, 2, 11},
+		"v2/g10.pb v2/g11.pb":             {10, 11},
+		"w1/model.pb w0/model.pb":         {1, 0},
+		"n1_rank9_p77 n0_rank3_p78":       {9, 3},
+		"t1_1766000000123 t0_17660000004": {1, 0},
+		"t1_500 t0_600":                   {1, 0},
+		"t5_500 t7_600":                   nil,
+		"x12/a.pb x12/b1.pb":              nil,
+		"a1 b1":                           nil,
+		"rank7":                           nil,
+	} {
+		if got := ranksIn(strings.Fields(names)); !slices.Equal(got, want) {
+			t.Errorf("%s: got %v, want %v", names, got, want)
+		}
+	}
+}
+
+func TestDirectories(t *testing.T) {
+	enter(t, tree{
+		"job/r10.json": plain, "job/r2.json.gz": gz(plain), "job/.r3.json": plain, "job/r2.json~": plain,
+		"job/README.md": "# job", "job/config.json": `{"nodes": 4}`, "job/logs/r2.log": "",
+		"hosts/b/g.json": plain, "hosts/a/g.json": plain,
+	})
+	var heard []float64
+	s, err := Options{Progress: func(done, total int) { heard = append(heard, float64(done)/float64(total)) }}.Read("job")
+	check(t, err)
+	got := filepath.ToSlash(fmt.Sprint(s.Files(), s.Graph().Ranks(), s.Notes()))
+	if want := "[job/r2.json.gz job/r10.json] [2 10] [skipped what is not lockstep JSON: README.md, config.json, logs and r2.json~]"; got != want {
+		t.Errorf("got %s", got)
+	}
+	if !slices.IsSorted(heard) || heard[len(heard)-1] != 1 {
+		t.Errorf("progress was %v", heard)
+	}
+	if got := filepath.ToSlash(fmt.Sprint(mustRead(t, "hosts").Files())); got != "[hosts/a/g.json hosts/b/g.json]" {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestBadInputs(t *testing.T) {
+	enter(t, tree{
+		"a.json": plain, "b.dot": "digraph {}", "notes.txt": "Dear all", "empty": "", "bare/": "", "docs/a": "Dear", "docs/b": "all",
+		"cut.gz": gz(plain)[:40], "odd": encodeUTF16(binary.BigEndian, "\ufeff"+plain) + "x", "model.zip": "PK\x03\x04",
+		"zeroed/r0.json": plain, "zeroed/r1.json": "\x00\x00\x00", "hosts/left.json": plain, "hosts/right.json": "",
+		"models/m0/saved_model.pb": plain, "models/m1/variables/": "",
+	})
+	for paths, want := range map[string]string{
+		"":                 "no input",
+		"absent":           "absent: ",
+		"notes.txt":        "notes.txt: its format is not known. The formats that can be read are ",
+		"a.json notes.txt": "notes.txt: its format is not known",
+		"model.zip":        "a zip archive",
+		"empty":            "empty: the file is empty",
+		"bare":             "bare: the directory holds no files",
+		"docs":             "docs: found no graph among a and b",
+		"cut.gz":           "cut.gz: the gzip stream is damaged",
+		"odd":              "odd: the UTF-16 text is damaged",
+		"a.json b.dot":     "a.json is lockstep JSON, but b.dot is DOT",
+		"a.json ./a.json":  "given twice",
+		"- -":              "given twice",
+		"zeroed":           "zeroed/r1.json: its format is not known",
+		"hosts":            "hosts/right.json: the file is empty",
+		"models":           "models/m1: it is a directory, and no SavedModel",
+	} {
+		_, err := Read(strings.Fields(paths)...)
+		wantError(t, err, want)
+	}
+}
+
+func TestSalvage(t *testing.T) {
+	var given []string
+	defer func(old []entry) { formats = old }(formats)
+	formats = []entry{{Format: &format.Format{
+		Name: "dump", Salvages: true,
+		Sniff: func(data []byte) bool { return data[0] == '!' },
+		Read: func(files []format.File, _ format.Options) (*format.Document, error) {
+			for _, f := range files {
+				given = append(given, fmt.Sprint(f.Rank, string(f.Data), " ", f.Damage != nil))
+			}
+			g, err := new(graph.Builder).Build()
+			return &format.Document{Graph: g}, err
+		},
+	}}}
+	cut := gz("!cut")
+	enter(t, tree{"d/rank_0": "!ok", "d/rank_1": "", "d/rank_2": "junk", "d/rank_3.gz": cut[:len(cut)-4], "d/README": "Dear all"})
+	s := mustRead(t, "d")
+	if want := []string{"0!ok false", "1 false", "2junk false", "3!cut true"}; !slices.Equal(given, want) {
+		t.Errorf("the reader got %q", given)
+	}
+	_, err := s.Save("out", nil)
+	wantError(t, err, "dump cannot hold added edges")
+}
+
+func FuzzDecode(f *testing.F) {
+	f.Add([]byte(gz(plain)))
+	f.Add([]byte(encodeUTF16(binary.LittleEndian, "\ufeff"+plain)))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		var in input
+		if in.decode(data); in.err != nil || in.Damage != nil {
+			return
+		}
+		var out strings.Builder
+		if check(t, in.write(&out, nil, in.gzipped != nil)); out.String() != string(data) {
+			t.Fatalf("%q came back as %q", data, out.String())
+		}
+	})
+}
