@@ -22,7 +22,7 @@ func (b *Backoff) Pause() {
 	} else if waited := time.Since(b.start); waited > eager {
 		sleep(min(waited/8, maxSleep))
 	} else {
-		yield()
+		Yield()
 	}
 }
 

@@ -12,5 +12,5 @@ func sleep(d time.Duration) {
 	_ = syscall.Nanosleep(&t, nil) // waking early is harmless
 }
 
-// yield offers the core to the library's threads, or to another rank's process.
-func yield() { _, _, _ = syscall.Syscall(syscall.SYS_SCHED_YIELD, 0, 0, 0) }
+// Yield offers the core to the library's threads, or to another rank's process.
+func Yield() { _, _, _ = syscall.Syscall(syscall.SYS_SCHED_YIELD, 0, 0, 0) }

@@ -9,4 +9,5 @@ import (
 
 func sleep(d time.Duration) { time.Sleep(d) }
 
-func yield() { runtime.Gosched() }
+// Yield offers the core to other work.
+func Yield() { runtime.Gosched() }

@@ -1,0 +1,92 @@
+package backendtest
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/lockstep-sched/lockstep/internal/backend"
+	"github.com/lockstep-sched/lockstep/tensor"
+)
+
+// patience is how long an op must stay unfinished to count as hung. A slow
+// machine can only make these cases pass; it cannot make them fail.
+const patience = 100 * time.Millisecond
+
+func (r *rank) hangs(wait func(context.Context) error) {
+	r.Helper()
+	ctx, cancel := context.WithTimeout(r.ctx, patience)
+	defer cancel()
+	if err := wait(ctx); !errors.Is(err, context.DeadlineExceeded) {
+		r.Errorf("rank %d: the op ended with %v, and should hang", r.id, err)
+	}
+}
+
+// RunHangs runs the cases that leave ops unfinished.
+func (s Subject) RunHangs(t *testing.T) {
+	s.each(t, "abort ends a hang", false, func(r *rank) {
+		op := r.op(backend.AllReduce, all, 0, 8, 1)
+		if r.do(op); r.id != 0 {
+			time.Sleep(5 * patience) // stay, or real NCCL would report the peer lost
+			return
+		}
+		wait := r.issue(op)
+		r.hangs(wait)
+		r.holds("a buffer written during the hang", r.op(backend.Send, all, 0, 8, 3), 3)
+		cause := errors.New("enough")
+		time.AfterFunc(time.Millisecond, func() { r.job.Abort(cause) })
+		if err := wait(r.ctx); !errors.Is(err, cause) {
+			r.Errorf("the wait ended with %v, want %v", err, cause)
+		}
+		r.job.Abort(errors.New("a later cause"))
+		if _, err := r.job.Lane(0, all).Issue([]backend.Op{op}); !errors.Is(err, cause) {
+			r.Errorf("issuing after the abort gave %v, want %v", err, cause)
+		}
+	})
+	if s.Hardware {
+		return
+	}
+	for _, c := range []struct {
+		name   string
+		differ func(*backend.Op)
+	}{
+		{"kind", func(op *backend.Op) { op.Kind = backend.AllReduce }},
+		{"count", func(op *backend.Op) { op.Count-- }},
+		{"type", func(op *backend.Op) { op.DType = tensor.Float32 }},
+		{"reduction", func(op *backend.Op) { op.Reduce = tensor.Max }},
+		{"root", func(op *backend.Op) { op.Peer = 1 }},
+	} {
+		s.each(t, "a different "+c.name+" hangs", false, func(r *rank) {
+			op := r.op(backend.Reduce, all, 0, 8, 1)
+			if r.id == 1 {
+				c.differ(&op)
+			}
+			r.hangs(r.issue(op))
+		})
+	}
+	s.each(t, "groups in opposite orders hang", false, func(r *rank) {
+		a, b := r.op(backend.AllReduce, all, 0, 8, 1), r.op(backend.AllReduce, reversed, 0, 8, 1)
+		if r.id == 0 {
+			a, b = b, a
+		}
+		wait := r.issue(a)
+		r.issue(b)
+		r.hangs(wait)
+	})
+	s.each(t, "sends are not buffered", false, func(r *rank) {
+		wait := r.issue(r.op(backend.Send, all, (r.id+1)%r.n, 1, 1))
+		r.issue(r.op(backend.Recv, all, (r.id+r.n-1)%r.n, 1, 1))
+		r.hangs(wait)
+	})
+	s.each(t, "a transfer of another size hangs", false, func(r *rank) {
+		if r.id < 2 {
+			r.hangs(r.issue(r.op(backend.Send+backend.Kind(r.id), all, 1-r.id, 4+r.id, 1)))
+		}
+	})
+	s.each(t, "a root waits for its group", false, func(r *rank) {
+		if r.id == 0 {
+			r.hangs(r.issue(r.op(backend.Broadcast, all, 0, 1, 1)))
+		}
+	})
+}

@@ -1,0 +1,204 @@
+//go:build cgo && linux
+
+package gpu_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/lockstep-sched/lockstep/internal/backend"
+	"github.com/lockstep-sched/lockstep/internal/backend/backendtest"
+	"github.com/lockstep-sched/lockstep/internal/backend/gpu"
+	"github.com/lockstep-sched/lockstep/internal/poll"
+	"github.com/lockstep-sched/lockstep/internal/standin"
+	"github.com/lockstep-sched/lockstep/nccl"
+)
+
+func TestConformance(t *testing.T) {
+	standin.Use(t, 3)
+	s := backendtest.Subject{Open: gpu.Open, World: 3}
+	s.RunHangs(t)
+	t.Setenv("LOCKSTEP_STANDIN_CONCURRENT", "1")
+	s.Run(t)
+}
+
+func TestConformanceAcrossProcesses(t *testing.T) {
+	standin.Use(t, 2)
+	t.Setenv("LOCKSTEP_STANDIN_CONCURRENT", "1")
+	spawn(t, 2)
+}
+
+// TestGPU runs the suite on the machine's own GPUs, and needs nothing but this
+// test binary. It fails, rather than skips, if asked for where there is none.
+func TestGPU(t *testing.T) {
+	if os.Getenv("LOCKSTEP_GPU_TEST") != "1" {
+		t.Skip("set LOCKSTEP_GPU_TEST=1 to run on real GPUs")
+	}
+	onOwnGPUs(t)
+}
+
+// TestGPURehearsal keeps the one-GPU path of TestGPU working.
+func TestGPURehearsal(t *testing.T) {
+	standin.Use(t, 1)
+	t.Setenv("LOCKSTEP_STANDIN_NCCL_VERSION", "22903")
+	t.Setenv("LOCKSTEP_STANDIN_CONCURRENT", "1")
+	onOwnGPUs(t)
+}
+
+func onOwnGPUs(t *testing.T) {
+	if _, err := gpu.Place(backend.Config{World: 1}); err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("NCCL_SOCKET_IFNAME", "lo")
+	t.Setenv("TEST_HARDWARE", "1")
+	gpus, _ := nccl.DeviceCount()
+	if gpus == 1 {
+		// One rank would test no order, and NCCL refuses two on a GPU unless it takes
+		// them for different machines.
+		t.Setenv("TEST_HOST_EACH", "1")
+		t.Setenv("NCCL_NET", "Socket")
+		t.Setenv("NCCL_P2P_DISABLE", "1")
+		t.Setenv("NCCL_SHM_DISABLE", "1")
+		spawn(t, 2)
+		return
+	}
+	s := backendtest.Subject{Open: gpu.Open, World: min(gpus, 8), Hardware: true}
+	s.Run(t)
+	s.RunHangs(t)
+	spawn(t, s.World)
+}
+
+// spawn runs TestRank in a process for each rank.
+func spawn(t *testing.T, world int) {
+	ctx, cancel := context.WithTimeout(t.Context(), 9*time.Minute)
+	defer cancel()
+	dir := t.TempDir()
+	var ranks sync.WaitGroup
+	for rank := range world {
+		cmd := exec.CommandContext(ctx, os.Args[0], "-test.run=^TestRank$", "-test.v", "-test.failfast")
+		cmd.Env = append(os.Environ(), fmt.Sprint("TEST_RANK=", rank), fmt.Sprint("TEST_WORLD=", world), "TEST_FOLDER="+dir)
+		if os.Getenv("TEST_HOST_EACH") != "" {
+			cmd.Env = append(cmd.Env, fmt.Sprint("NCCL_HOSTID=host", rank))
+		}
+		ranks.Go(func() {
+			if out, err := cmd.CombinedOutput(); err != nil || !strings.Contains(string(out), "--- PASS: TestRank ") {
+				t.Errorf("rank %d: %v\n%s", rank, err, out)
+				cancel()
+			}
+		})
+	}
+	ranks.Wait()
+}
+
+func TestRank(t *testing.T) {
+	rank, err := strconv.Atoi(os.Getenv("TEST_RANK"))
+	if err != nil {
+		t.Skip("run by other tests")
+	}
+	world, _ := strconv.Atoi(os.Getenv("TEST_WORLD"))
+	jobs := 0
+	s := backendtest.Subject{World: world, Local: []int{rank}, Hardware: os.Getenv("TEST_HARDWARE") != ""}
+	s.Open = func(ctx context.Context, c backend.Config) (backend.Job, error) {
+		jobs++
+		c.FirstGPU, c.Exchange = rank, files(filepath.Join(os.Getenv("TEST_FOLDER"), fmt.Sprint(jobs, "-")))
+		return gpu.Open(ctx, c)
+	}
+	s.Run(t)
+	s.RunHangs(t)
+}
+
+// files is an Exchange with a file for each key, under a common prefix.
+type files string
+
+func (f files) path(key string) string { return string(f) + strings.ReplaceAll(key, "/", "-") }
+
+func (f files) Set(_ context.Context, key string, value []byte) error {
+	return errors.Join(os.WriteFile(f.path(key)+".new", value, 0o600), os.Rename(f.path(key)+".new", f.path(key)))
+}
+
+func (f files) Get(ctx context.Context, key string) (value []byte, err error) {
+	err = poll.Until(ctx, func() (bool, error) {
+		value, err = os.ReadFile(f.path(key))
+		return err == nil, nil
+	})
+	return value, err
+}
+
+func TestPlace(t *testing.T) {
+	for _, c := range []struct {
+		gpus   int
+		env    string
+		config backend.Config
+		want   []int
+		refuse string
+	}{
+		{gpus: 4, config: backend.Config{World: 8, Local: []int{6, 7}, FirstGPU: 2}, want: []int{2, 3}},
+		{gpus: 0, config: backend.Config{World: 1}, refuse: "no GPU"},
+		{gpus: 2, config: backend.Config{World: 3}, refuse: "3 ranks need a GPU each, and CUDA sees 2"},
+		{gpus: 2, env: "NCCL_MULTI_RANK_GPU_ENABLE=1", config: backend.Config{World: 3}, want: []int{0, 1, 0}},
+		{gpus: 1, env: "NCCL_MULTI_RANK_GPU_ENABLE=1 LOCKSTEP_STANDIN_NCCL_VERSION=22903", config: backend.Config{World: 2}, refuse: "2.30"},
+		{gpus: 1, env: "NCCL_HOSTID=a", config: backend.Config{World: 2}, refuse: "a GPU each"},
+		{gpus: 4, env: "CUDA_VISIBLE_DEVICES=3", config: backend.Config{World: 4, Local: []int{3}, FirstGPU: 3}, want: []int{0}},
+		{gpus: 2, env: "LOCKSTEP_NCCL_LIBRARY=/no/such.so", config: backend.Config{World: 2}, refuse: "/no/such.so"},
+	} {
+		t.Run(c.env+c.refuse, func(t *testing.T) {
+			standin.Use(t, c.gpus)
+			for pair := range strings.FieldsSeq(c.env) {
+				name, value, _ := strings.Cut(pair, "=")
+				t.Setenv(name, value)
+			}
+			got, err := gpu.Place(c.config)
+			if !slices.Equal(got, c.want) || c.refuse != "" && !(errors.Is(err, backend.ErrUnavailable) && strings.Contains(err.Error(), c.refuse)) {
+				t.Errorf("got %v, %v; want %v, %q", got, err, c.want, c.refuse)
+			}
+		})
+	}
+}
+
+func TestPeerThatNeverStarts(t *testing.T) {
+	standin.Use(t, 2)
+	for rank, want := range []string{"joining group [0 1]", "waiting for rank 0"} {
+		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+		_, err := gpu.Open(ctx, backend.Config{World: 2, Local: []int{rank}, Groups: [][]int{{0, 1}}, Exchange: files(t.TempDir() + "/")})
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) || !strings.Contains(err.Error(), want) {
+			t.Errorf("rank %d got %v, want a timeout %s", rank, err, want)
+		}
+	}
+}
+
+func TestLostPeerFailsTheJob(t *testing.T) {
+	standin.Use(t, 2)
+	t.Setenv("LOCKSTEP_STANDIN_REMOTE_ERRORS", "1")
+	exchange := files(t.TempDir() + "/")
+	open := func(rank int) (backend.Job, error) {
+		return gpu.Open(t.Context(), backend.Config{World: 2, Local: []int{rank}, FirstGPU: rank, Groups: [][]int{{0, 1}}, Exchange: exchange})
+	}
+	var peer sync.WaitGroup
+	defer peer.Wait()
+	peer.Go(func() {
+		if job, err := open(1); err == nil {
+			job.Abort(errors.New("gone"))
+			job.Close()
+		}
+	})
+	job, err := open(0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer job.Close()
+	ticket, _ := job.Lane(0, 0).Issue([]backend.Op{{Kind: backend.Barrier}})
+	if err := job.Lane(0, 0).Wait(t.Context(), ticket); err == nil || !strings.Contains(err.Error(), "ncclRemoteError") {
+		t.Errorf("got %v, want NCCL's remote error", err)
+	}
+}
