@@ -38,6 +38,9 @@ func (m *matcher) matchUnkeyed(ops []int32, key string) {
 		}
 	}
 	if best == nil || even && len(best)*m.seats != len(ops) && bestRule != ByOrder {
+		if even && m.seats > 1 && m.misplaced(bySeat, key) {
+			return
+		}
 		first := int32(len(m.Instances))
 		for i := range ops {
 			m.instance(ops[i:i+1], key)
@@ -49,6 +52,26 @@ func (m *matcher) matchUnkeyed(ops []int32, key string) {
 	for _, set := range best {
 		m.expect(set, key)
 	}
+}
+
+// misplaced reports whether the ranks hold their ops in scopes that no pairing
+// could make correspond. If so it pairs them anyhow, for correspond to report.
+func (m *matcher) misplaced(bySeat [][]int32, key string) bool {
+	byPlace := func(a, b int32) int { return strings.Compare(m.place(a), m.place(b)) }
+	for _, own := range bySeat {
+		slices.SortStableFunc(own, byPlace)
+	}
+	if !slices.ContainsFunc(bySeat, func(own []int32) bool { return slices.CompareFunc(own, bySeat[0], byPlace) != 0 }) {
+		return false
+	}
+	for i := range bySeat[0] {
+		var members []int32
+		for _, own := range bySeat {
+			members = append(members, own[i])
+		}
+		m.instance(members, key)
+	}
+	return true
 }
 
 // names labels each op with its name and those of the scopes around it. If trim
