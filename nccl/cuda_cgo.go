@@ -4,6 +4,7 @@ package nccl
 
 /*
 #include <stdint.h>
+#include <stdlib.h>
 #include "api.h"
 
 #define FIELD(name, suffix, parameters) CUresult (*name) parameters;
@@ -67,7 +68,7 @@ func loadCUDA() (cudaAPI, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := driver{new(C.driver)}
+	d := driver{(*C.driver)(C.malloc(C.sizeof_driver))} // C memory, which cgo need not check on each call
 	if err := lib.Bind(unsafe.Pointer(d.c), C.GoString(C.driverSymbols())); err != nil {
 		return nil, fmt.Errorf("%w; a driver for CUDA 11.4 or later is needed", err)
 	}

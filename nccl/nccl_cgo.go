@@ -83,7 +83,7 @@ func loadNCCL() (ncclAPI, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := engine{new(C.engine)}
+	e := engine{(*C.engine)(C.malloc(C.sizeof_engine))} // C memory, which cgo need not check on each call
 	if err := lib.Bind(unsafe.Pointer(e.c), C.GoString(C.engineSymbols())); err != nil {
 		return nil, fmt.Errorf("%w; NCCL 2.14 or later is needed", err)
 	}

@@ -47,6 +47,7 @@ func (f *Failure) Done() <-chan struct{} {
 type Progress struct {
 	issued, left atomic.Uint64
 	sleepers     atomic.Int32
+	misses, skip atomic.Int32 // spins in a row that were in vain, and those to sit out
 
 	mu      sync.Mutex
 	waiting []waiter
@@ -91,7 +92,22 @@ const SpinTime = 100 * time.Microsecond
 
 // Spin polls for at most SpinTime until the batch leaves, calling help, if it is
 // not nil, in between. Time in which help reports that it worked does not count.
+//
+// Spinning in vain suggests that other processes have the cores, and that it only
+// delays the peer. Each time it does so, twice as many waits go without.
 func (p *Progress) Spin(t Ticket, help func() bool) {
+	switch {
+	case p.Left(t):
+	case p.skip.Load() > 0:
+		p.skip.Add(-1)
+	case !p.spin(t, help):
+		p.skip.Store(1<<min(p.misses.Add(1)-1, 8) - 1)
+	case p.misses.Load() != 0:
+		p.misses.Store(0)
+	}
+}
+
+func (p *Progress) spin(t Ticket, help func() bool) bool {
 	var start time.Time
 	for i := 1; !p.Left(t); i++ {
 		switch {
@@ -101,11 +117,12 @@ func (p *Progress) Spin(t Ticket, help func() bool) {
 		case start.IsZero():
 			start = time.Now()
 		case time.Since(start) > SpinTime:
-			return
+			return false
 		default:
 			runtime.Gosched() // what we wait for may be queued behind us
 		}
 	}
+	return true
 }
 
 // Wait parks until the batch leaves, the job fails or the context ends.

@@ -47,7 +47,7 @@ func load(want family) (library, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &cLibrary{c: new(C.library), handles: constants}
+	l := &cLibrary{c: (*C.library)(C.calloc(1, C.sizeof_library)), handles: constants}
 	if err := lib.Bind(unsafe.Pointer(l.c), C.GoString(C.symbolNames())); err != nil {
 		return nil, err
 	}

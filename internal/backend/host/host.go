@@ -150,7 +150,8 @@ func (l *lane) finish() {
 func (l *lane) Wait(ctx context.Context, t backend.Ticket) error {
 	if l.job.spin {
 		l.progress.Spin(t, l.help)
-	} else if !l.progress.Left(t) {
+	}
+	if !l.progress.Left(t) {
 		l.help()
 	}
 	return l.progress.Wait(ctx, t, &l.job.Failure)
