@@ -13,9 +13,6 @@ import (
 // grain is the fewest bytes that are worth a thread.
 const grain = 256 << 10
 
-// block is the number of rows that are warmed together.
-const block = 32
-
 func checkIDs(table *tensor.Tensor, ids []int64) error {
 	if len(table.Shape()) == 0 {
 		return errors.New("a scalar has no rows")
@@ -65,28 +62,11 @@ func gather(table *tensor.Tensor, ids []int64, rows *tensor.Tensor) error {
 	src, dst := table.Bytes(), rows.Bytes()
 	width := len(dst) / len(ids)
 	spread(len(dst), func(w, n int) {
-		for start, end := len(ids)*w/n, len(ids)*(w+1)/n; start < end; start += block {
-			batch := ids[start:min(start+block, end)]
-			warm(src, batch, width)
-			for i, id := range batch {
-				copy(dst[(start+i)*width:][:width], src[int(id)*width:])
-			}
+		for i, end := len(ids)*w/n, len(ids)*(w+1)/n; i < end; i++ {
+			copy(dst[i*width:][:width], src[int(ids[i])*width:])
 		}
 	})
 	return nil
-}
-
-// warm reads a little of each row, so that their cache and TLB misses overlap
-// instead of stalling one copy each. Go has no prefetch instruction.
-//
-//go:noinline
-func warm(table []byte, ids []int64, width int) (sum byte) {
-	for _, id := range ids {
-		for at := 0; at < min(width, 1024); at += 64 {
-			sum += table[int(id)*width+at]
-		}
-	}
-	return sum
 }
 
 func scatter(table *tensor.Tensor, ids []int64, rows *tensor.Tensor) error {

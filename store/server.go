@@ -37,7 +37,6 @@ type Server struct {
 	running  sync.WaitGroup
 	closed   chan struct{}
 	inFlight atomic.Int64 // bytes reserved by large requests
-	spinning atomic.Bool  // see session.spin
 
 	mu       sync.Mutex // never held across I/O, so no client can hold up another
 	table    *table
@@ -139,7 +138,7 @@ func (s *Server) accept() {
 }
 
 func (s *Server) start(conn net.Conn) {
-	c := newSession(s, conn)
+	c := newSession(s, newSocket(conn.(*net.TCPConn)))
 	s.mu.Lock()
 	full := len(s.sessions) >= s.opts.MaxClients
 	admit := !full && !isClosed(s.closed)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -17,23 +16,19 @@ const (
 	// so it is served however much of that the slow clients hold.
 	smallRequest = 32 << 10
 	maxRequest   = 256 << 20
-
-	spinTime = 50 * time.Microsecond
 )
 
 // A session is a server's side of one connection. One goroutine reads and answers
 // its requests, and goes on reading while a wait is parked, to see it canceled.
 type session struct {
 	server *Server
-	conn   net.Conn
+	conn   socket
 	in     decoder
 
 	midRequest bool // reads are subject to the stall timeout
 	deadline   bool // a read deadline is set
 	size       int  // bytes allocated for this request
 	reserved   int  // the part of them counted in server.inFlight
-
-	reads, nextSpin, backoff int64 // see spin
 
 	// Guarded by server.mu.
 	waiter       waiter
@@ -46,8 +41,8 @@ type session struct {
 	out   encoder
 }
 
-func newSession(s *Server, conn net.Conn) *session {
-	c := &session{server: s, conn: conn, nextSpin: 16}
+func newSession(s *Server, conn socket) *session {
+	c := &session{server: s, conn: conn}
 	c.in = decoder{r: bufio.NewReaderSize(c, 2<<10), reserve: c.reserve}
 	c.out = encoder{bufio.NewWriterSize(c, 2<<10)}
 	c.waiter.release = func() {
@@ -118,33 +113,19 @@ func (c *session) Read(p []byte) (int, error) {
 		c.deadline = true
 		_ = c.conn.SetReadDeadline(time.Now().Add(c.server.opts.StallTimeout))
 	}
-	if n := c.spin(p); n > 0 {
-		return n, nil
-	}
 	return c.conn.Read(p)
 }
 
-// spin polls briefly for the next request of a client that sends them back to
-// back, since parking and waking a thread takes longer than serving one. Only one
-// session spins at a time, and one that spins in vain does so ever more rarely.
-func (c *session) spin(p []byte) int {
-	if c.reads++; c.reads < c.nextSpin || !c.server.spinning.CompareAndSwap(false, true) {
-		return 0
-	}
-	defer c.server.spinning.Store(false)
-	n := pollRead(c.conn, p, spinTime)
-	if n > 0 {
-		c.backoff /= 2
-	} else {
-		c.backoff = min(2*c.backoff+1, 1024)
-		c.nextSpin = c.reads + c.backoff
-	}
-	return n
-}
-
+// Write sets a deadline only if it must wait, since a timer slows every sleep.
 func (c *session) Write(p []byte) (int, error) {
+	sent := c.conn.tryWrite(p)
+	if sent == len(p) {
+		return sent, nil
+	}
 	_ = c.conn.SetWriteDeadline(time.Now().Add(c.server.opts.StallTimeout))
-	return c.conn.Write(p)
+	n, err := c.conn.Write(p[sent:])
+	_ = c.conn.SetWriteDeadline(time.Time{})
+	return sent + n, err
 }
 
 func (c *session) reply(write func(encoder)) {

@@ -115,7 +115,9 @@ func byteSize(dtype DType, shape Shape) (int, error) {
 // alloc allocates words, since a byte slice may start at any address.
 func alloc(n int) []byte {
 	words := make([]uint64, (n+7)/8)
-	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(words))), n)
+	data := unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(words))), n)
+	adviseHugePages(data)
+	return data
 }
 
 // dtypeOf relies on Go and NumPy spelling every Element alike.

@@ -3,9 +3,7 @@ package store
 import (
 	"errors"
 	"math"
-	"net"
 	"os"
-	"time"
 
 	"golang.org/x/sys/windows"
 )
@@ -25,6 +23,3 @@ func tryLock(f *os.File, exclusive bool) (bool, error) {
 func unlock(f *os.File) error {
 	return windows.UnlockFileEx(windows.Handle(f.Fd()), 0, math.MaxUint32, math.MaxUint32, new(windows.Overlapped))
 }
-
-// pollRead does not poll here; the caller falls back on an ordinary read.
-func pollRead(net.Conn, []byte, time.Duration) int { return 0 }
