@@ -138,7 +138,7 @@ func addAs[T tensor.Element](table *tensor.Tensor, ids []int64, rows *tensor.Ten
 		row := dst[id*width:][:width]
 		for j, v := range src[i*width:][:width] {
 			// The conversion forbids a fused multiply-add, so all machines agree.
-			row[j] += T(scale * v)
+			row[j] += T(scale * v) //nolint:unconvert
 		}
 	})
 	return true
@@ -205,7 +205,7 @@ func adagrad[T float32 | float64](table, state *tensor.Tensor, ids []int64, rows
 	eachRow(distinct, len(rows.Bytes()), func(i, id int) {
 		w, sq := weights[id*width:][:width], squares[id*width:][:width]
 		for j, g := range sums[i*width:][:width] {
-			sq[j] += T(g * g)
+			sq[j] += T(g * g) //nolint:unconvert // as in addAs
 			w[j] -= rate * g / (T(math.Sqrt(float64(sq[j]))) + epsilon)
 		}
 	})

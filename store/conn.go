@@ -128,7 +128,8 @@ func (c *conn) cancelWait() {
 	c.waiting, c.in.err = false, nil
 	_ = c.SetDeadline(time.Now().Add(100 * time.Millisecond))
 	c.out.u8(opCancelWait)
-	if c.ready() && c.ready() { // the first may be a release that raced
+	released := c.ready() // a release may race with the cancellation, and come first
+	if released && c.ready() {
 		c.in.fail(errProtocol)
 	}
 	_ = c.SetDeadline(time.Time{})
