@@ -21,11 +21,17 @@ func (m *matcher) matchUnkeyed(ops []int32, key string) {
 	// The fewer sets a rule makes, the fewer of them lack a member.
 	var best [][]int32
 	var bestRule Rule
-	for attempt, rule := range []Rule{ByName, ByName, ByOrder} {
+	for attempt, rule := range []Rule{ByName, ByName, ByKey, ByOrder} {
 		var labels map[int32]string
-		if rule == ByName {
+		switch {
+		case rule == ByName:
 			labels = m.names(bySeat, attempt == 1)
-		} else if labels = m.positions(bySeat); labels == nil {
+		case rule == ByOrder:
+			labels = m.positions(bySeat)
+		case key != "":
+			labels = m.callSites(ops)
+		}
+		if labels == nil {
 			continue
 		}
 		sets := m.sortBy(ops, func(op int32) string { return labels[op] })
@@ -91,6 +97,17 @@ func (m *matcher) names(bySeat [][]int32, trim bool) map[int32]string {
 			kept := slices.DeleteFunc(paths[i][:len(paths[i])-1], func(part string) bool { return trim && uses[part] == len(own) })
 			labels[op] = m.place(op) + strings.Join(append(kept, last), "/")
 		}
+	}
+	return labels
+}
+
+// callSites labels each op with the scopes around it alone, which is enough for
+// a key that is used once in a function or a loop, whatever the ops are named.
+func (m *matcher) callSites(ops []int32) map[int32]string {
+	labels := map[int32]string{}
+	for _, op := range ops {
+		node := m.Ops[op].Node
+		labels[op] = m.place(op) + strings.TrimSuffix(m.Path(node), m.Graph.Name(node))
 	}
 	return labels
 }
