@@ -2,7 +2,10 @@ package graphfile
 
 import (
 	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/format/chakra"
 	"github.com/lockstep-sched/lockstep/internal/format/dot"
+	"github.com/lockstep-sched/lockstep/internal/format/flight"
+	"github.com/lockstep-sched/lockstep/internal/format/hlo"
 	"github.com/lockstep-sched/lockstep/internal/format/lockjson"
 	"github.com/lockstep-sched/lockstep/internal/format/tf"
 )
@@ -20,7 +23,10 @@ type entry struct {
 var formats = []entry{
 	{Format: &lockjson.Format},
 	{Format: &dot.Format},
+	{Format: &hlo.Format},
+	{Format: &flight.Format},
 	{Format: &tf.Format},
+	{Format: &chakra.Format},
 }
 
 // detect returns the format of a file's content, or nil.

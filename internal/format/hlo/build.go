@@ -1,0 +1,305 @@
+package hlo
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"slices"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/tensor"
+)
+
+// maxCopies bounds the nodes that copying computations into call sites adds.
+const maxCopies = 1 << 21
+
+// maxCallDepth bounds the nesting of callers, each of which takes up to four scopes.
+const maxCallDepth = format.MaxDepth/4 - 1
+
+// A site is the instruction that a node stands for.
+type site struct {
+	module *module
+	comp   *computation
+	index  int32
+}
+
+func (s site) instruction() *instruction { return &s.comp.body[s.index] }
+
+// A builder turns modules into one SPMD graph.
+type builder struct {
+	graph.Builder
+	opts   format.Options
+	sites  []site // by node; zero for a node inside a caller that no edge can name
+	groups map[[sha256.Size]byte]graph.GroupID
+	names  map[string]bool // of groups
+	arrays map[string]array
+	notes  map[string]bool
+	copies int
+	batch  int
+	err    error
+
+	// Of the module at hand:
+	module  *module
+	keys    map[string]int
+	first   map[*computation][2]graph.NodeID // the nodes of its first copy
+	wrapped map[*computation]bool            // its collectives were added as a batch
+	lines   map[*computation][]int32
+	reader  format.Lines
+}
+
+type array struct {
+	dtype tensor.DType
+	shape tensor.Shape
+}
+
+// A span is the nodes of one instruction. Edges go into head and out of tail,
+// which differ only for a caller.
+type span struct {
+	head, tail graph.NodeID
+	ops        int           // how many, from head on
+	scope      graph.ScopeID // of an asynchronous caller, which awaits its exit
+	last       graph.NodeID  // of that scope
+	used, done bool
+}
+
+func newBuilder(opts format.Options) *builder {
+	return &builder{
+		opts: opts, groups: map[[sha256.Size]byte]graph.GroupID{}, names: map[string]bool{},
+		arrays: map[string]array{}, notes: map[string]bool{},
+	}
+}
+
+// note adds a note, once.
+func (b *builder) note(kind graph.NoteKind, text string, args ...any) {
+	if text = fmt.Sprintf(text, args...); !b.notes[text] {
+		b.notes[text] = true
+		b.AddNote(kind, text)
+	}
+}
+
+func (b *builder) begin(m *module) {
+	b.module, b.keys, b.reader = m, map[string]int{}, format.Lines{Data: m.file.Data}
+	b.first, b.wrapped, b.lines = map[*computation][2]graph.NodeID{}, map[*computation]bool{}, map[*computation][]int32{}
+}
+
+// addModule adds a module, and returns the steps that run it: the entry, and any
+// computation that communicates but that nothing calls.
+func (b *builder) addModule(m *module) (steps []graph.Step) {
+	b.begin(m)
+	b.Grow(len(m.entry.body), 0, 2*len(m.entry.body))
+	steps = append(steps, graph.Step{Name: m.name, Targets: b.addBody(m.entry, 0, graph.None, 0)})
+	for _, c := range slices.Backward(m.computations) {
+		if _, reached := b.first[c]; c.talks && !reached && !b.wrapped[c] {
+			steps = append(steps, graph.Step{Name: m.name + "/" + c.name, Targets: b.addBody(c, 0, graph.None, 0)})
+		}
+	}
+	return steps
+}
+
+// addTwin adds only the collectives of a module that is built like one already
+// added. They are in no step, and serve to count what the inputs hold.
+func (b *builder) addTwin(m *module) {
+	b.begin(m)
+	for _, c := range m.computations {
+		for i := range c.body {
+			if in := &c.body[i]; in.comm != nil {
+				b.SetOp(b.addNode(site{m, c, int32(i)}, 0, false), b.op(c, in, in.name))
+			}
+		}
+	}
+}
+
+func (b *builder) addNode(at site, scope graph.ScopeID, implicit bool) graph.NodeID {
+	in := at.instruction()
+	n := graph.Node{Name: in.name, Type: in.opcode, Scope: scope, Implicit: implicit}
+	n.Pos = graph.Pos{File: b.module.file.Name, Line: b.line(at)}
+	if in.launches() {
+		n.Source = b.module.source(in)
+	}
+	if !b.opts.SkipShapes || in.comm != nil {
+		a := b.array(in.shape)
+		n.DType, n.Shape = a.dtype, a.shape
+	}
+	b.sites = append(b.sites, at)
+	return b.Add(n)
+}
+
+// addJoint adds a node at which paths meet inside a caller.
+func (b *builder) addJoint(at site, scope graph.ScopeID, inputs ...graph.NodeID) graph.NodeID {
+	id := b.addNode(at, scope, true)
+	b.sites[id] = site{}
+	for _, from := range inputs {
+		b.AddEdge(from, id, graph.Control)
+	}
+	return id
+}
+
+func (b *builder) line(at site) int {
+	lines := b.lines[at.comp]
+	if lines == nil {
+		lines = make([]int32, len(at.comp.body))
+		for i := range lines {
+			lines[i] = int32(b.reader.At(at.comp.body[i].start))
+		}
+		b.lines[at.comp] = lines
+	}
+	return int(lines[at.index])
+}
+
+func (b *builder) array(shape string) array {
+	a, ok := b.arrays[shape]
+	if !ok {
+		a.dtype, a.shape = firstArray(shape)
+		b.arrays[shape] = a
+	}
+	return a
+}
+
+// addBody adds a copy of a computation that follows enter, and returns the nodes
+// that nothing in it waits for.
+func (b *builder) addBody(c *computation, scope graph.ScopeID, enter graph.NodeID, depth int) (sinks []graph.NodeID) {
+	first, copied := b.first[c]
+	if copied {
+		b.copies += len(c.body)
+	}
+	if b.err == nil && (b.copies > maxCopies || depth > maxCallDepth) {
+		b.err = b.module.file.ErrorAt(c.body[0].start, "computation %s is called too often or too deeply: the limits are %d copied instructions and %d levels",
+			c.name, maxCopies, maxCallDepth)
+	}
+	if b.err != nil {
+		return nil
+	}
+	start, spans, issued := graph.NodeID(b.Len()), make([]span, len(c.body)), graph.None
+	transfers := b.pairTransfers(b.module.collectives(c))
+	for i := range c.body {
+		in, at, s := &c.body[i], site{b.module, c, int32(i)}, &spans[i]
+		*s = b.addInstruction(at, scope, transfers, depth)
+		waits := c.startOf(in)
+		if waits >= 0 {
+			b.finish(&spans[waits], s.head)
+		}
+		for head := s.head; head < s.head+graph.NodeID(max(s.ops, 1)); head++ {
+			for j, from := range in.inputs() {
+				kind := graph.Data
+				if j >= len(in.operands) {
+					kind = graph.Control
+				}
+				b.AddEdge(spans[from].tail, head, kind)
+				spans[from].used = true
+			}
+			if enter != graph.None && len(in.operands) == 0 {
+				b.AddEdge(enter, head, graph.Control)
+			}
+			if b.module.scheduled && issued != graph.None && (in.launches() || waits >= 0) {
+				b.AddEdge(issued, head, graph.Recorded)
+			}
+		}
+		if in.launches() || waits >= 0 {
+			issued = s.tail
+		}
+	}
+	for i, s := range spans {
+		if in := &c.body[i]; in.launches() && in.starts() && !s.done {
+			b.note(graph.Doubt, "nothing in computation %s waits for %s, so it is not known what runs beside it", c.name, b.module.describe(in))
+			if s.scope != 0 {
+				sinks = append(sinks, s.last)
+			}
+		}
+		if !s.used {
+			sinks = append(sinks, s.tail)
+		}
+	}
+	// Every copy of a computation has the same nodes in the same order.
+	if !copied {
+		b.first[c] = [2]graph.NodeID{start, graph.NodeID(b.Len())}
+	}
+	for id := first[0]; id < first[1] && b.err == nil; id++ {
+		b.SetOrigin(start+id-first[0], id)
+	}
+	return sinks
+}
+
+func (b *builder) addInstruction(at site, scope graph.ScopeID, transfers map[*instruction]string, depth int) span {
+	in := at.instruction()
+	if in.calls {
+		if members := batchOf(at); members != nil {
+			return b.addBatch(at, members, scope)
+		}
+		return b.addCaller(at, scope, depth)
+	}
+	id := b.addNode(at, scope, false)
+	if in.comm == nil {
+		return span{head: id, tail: id}
+	}
+	b.SetOp(id, b.keyedOp(at.comp, in, in.name, transfers))
+	return span{head: id, tail: id, ops: 1}
+}
+
+// finish makes done wait for what an asynchronous instruction started.
+func (b *builder) finish(s *span, done graph.NodeID) {
+	if s.done {
+		return
+	}
+	s.done = true
+	for i := range graph.NodeID(s.ops) {
+		b.SetDone(s.head+i, done)
+	}
+	if s.scope != 0 {
+		b.AddEdge(s.last, done, graph.Control)
+		b.SetPorts(s.scope, graph.Ports{Enter: s.head, Return: graph.None, Exit: done})
+	}
+}
+
+// addCaller adds a call, loop or conditional. XLA runs each as one instruction:
+// all of it follows its inputs, and all of it precedes its users.
+func (b *builder) addCaller(at site, parent graph.ScopeID, depth int) span {
+	in := at.instruction()
+	enter := b.addNode(at, parent, true)
+	nest := func(kind graph.ScopeKind, parent graph.ScopeID, repeat bool) graph.ScopeID {
+		return b.AddScope(graph.Scope{Kind: kind, Parent: parent, Name: in.name, Whole: true, Repeat: repeat})
+	}
+	run := func(c *computation, scope graph.ScopeID, after graph.NodeID) graph.NodeID {
+		if !c.talks {
+			return b.addJoint(at, scope, after)
+		}
+		return b.addJoint(at, scope, b.addBody(c, scope, after, depth+1)...)
+	}
+	var scope graph.ScopeID
+	var ends []graph.NodeID
+	switch in.action() {
+	case "conditional":
+		scope = nest(graph.Cond, parent, false)
+		for _, c := range in.callees {
+			ends = append(ends, run(c, nest(graph.Arm, scope, false), enter))
+		}
+	case "while":
+		// Trips cannot overlap, so the first stands for them all.
+		test, body := in.callees[0], in.callees[len(in.callees)-1]
+		scope = nest(graph.Loop, parent, false)
+		tested := run(test, nest(graph.Call, scope, false), enter)
+		choice := nest(graph.Cond, scope, false)
+		again := nest(graph.Arm, choice, false)
+		ran := run(body, nest(graph.Call, again, false), tested)
+		ends = append(ends, run(test, nest(graph.Call, again, true), ran))
+		ends = append(ends, b.addJoint(at, nest(graph.Arm, choice, false), tested))
+	default:
+		if action := in.action(); action != "call" && action != "fusion" && action != "async" {
+			b.note(graph.Doubt, "%s calls a computation that communicates, and how often is not known", b.module.describe(in))
+		}
+		scope, ends = nest(graph.Call, parent, false), []graph.NodeID{enter}
+		for _, c := range in.callees {
+			ends[0] = run(c, nest(graph.Call, scope, false), ends[0])
+		}
+	}
+	exit := b.addNode(at, parent, false)
+	if in.starts() {
+		b.AddEdge(enter, exit, graph.Control)
+		b.SetPorts(scope, graph.Ports{Enter: enter, Return: graph.None, Exit: graph.None})
+		return span{head: enter, tail: exit, scope: scope, last: b.addJoint(at, parent, ends...)}
+	}
+	for _, end := range ends {
+		b.AddEdge(end, exit, graph.Control)
+	}
+	b.SetPorts(scope, graph.Ports{Enter: enter, Return: graph.None, Exit: exit})
+	return span{head: enter, tail: exit}
+}

@@ -1,0 +1,139 @@
+package hlo
+
+import (
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/text"
+)
+
+// A process is one JAX process, which may drive many devices.
+type process struct {
+	rank    int
+	name    string
+	files   []*format.File
+	modules []*module
+}
+
+// A program is the module that each process compiled for one function.
+type program []compiled
+
+type compiled struct {
+	rank   int
+	module *module
+}
+
+var (
+	dumpName   = regexp.MustCompile(`^module_\d+\.`)
+	lastNumber = regexp.MustCompile(`(\d+)\D*$`)
+)
+
+// stage ranks the dumps of one module by how near they are to what runs.
+func stage(f *format.File) int {
+	name := strings.TrimSuffix(filepath.Base(f.Name), ".gz")
+	switch name = strings.TrimSuffix(name, filepath.Ext(name)); {
+	case strings.HasSuffix(name, "after_optimizations"):
+		return 3
+	case strings.HasSuffix(name, "before_optimizations"):
+		return 1
+	case passName.MatchString(name):
+		return 2
+	}
+	return 0
+}
+
+// passName matches the dumps that XLA makes between passes.
+var passName = regexp.MustCompile(`\.\d{4,}\.|(before|after)_spmd_partitioning$`)
+
+// processes sorts files by the process that wrote them. A dump directory is one
+// process, of which only each module's latest stage is kept. Any other file is
+// a process by itself.
+func processes(files []format.File) (all []*process, dumped bool) {
+	if all = dumpDirectories(files); all != nil {
+		return all, true
+	}
+	for i := range files {
+		all = append(all, &process{rank: files[i].Rank, name: files[i].Name, files: []*format.File{&files[i]}})
+	}
+	return all, false
+}
+
+// dumpDirectories returns nil unless all files are named as XLA names its dumps.
+func dumpDirectories(files []format.File) (all []*process) {
+	sorted := make([]*format.File, len(files))
+	for i := range files {
+		sorted[i] = &files[i]
+	}
+	slices.SortFunc(sorted, func(a, b *format.File) int { return text.Compare(a.Name, b.Name) })
+	byDir, place := map[string]*process{}, map[string]int{}
+	for _, f := range sorted {
+		dir, base := filepath.Split(f.Name)
+		id := dumpName.FindString(base)
+		if id == "" || stage(f) == 0 && !slices.ContainsFunc(sorted, func(f *format.File) bool { return stage(f) > 0 }) {
+			return nil
+		}
+		p := byDir[dir]
+		if p == nil {
+			p = &process{rank: len(all), name: filepath.Clean(dir)}
+			all, byDir[dir] = append(all, p), p
+		}
+		i, seen := place[dir+id]
+		switch {
+		case !seen:
+			place[dir+id], p.files = len(p.files), append(p.files, f)
+		case stage(f) == stage(p.files[i]) && stage(f)%2 == 1:
+			return nil // several processes have written here
+		case stage(f) >= stage(p.files[i]):
+			p.files[i] = f
+		}
+	}
+	numberByName(all)
+	return all
+}
+
+// numberByName takes ranks from the names of directories, if those all differ.
+func numberByName(all []*process) {
+	ranks := map[int]*process{}
+	for _, p := range all {
+		if match := lastNumber.FindStringSubmatch(p.name); match != nil {
+			if n, err := strconv.Atoi(match[1]); err == nil {
+				ranks[n] = p
+			}
+		}
+	}
+	if len(ranks) == len(all) && len(all) > 1 {
+		for n, p := range ranks {
+			p.rank = n
+		}
+	}
+}
+
+// programs lines up the modules of the processes. Those of dump directories go
+// by name, since each process numbers its own, and only those that communicate
+// or soon will are kept.
+func programs(all []*process, dumped bool) (found []program) {
+	index := map[string]int{}
+	for _, p := range all {
+		seen := map[string]int{}
+		for _, m := range p.modules {
+			var name string
+			if dumped {
+				if name = m.name; !m.entry.talks && !m.awaitsPartitioner() {
+					continue
+				}
+			}
+			seen[name]++
+			key := fmt.Sprint(name, " ", seen[name])
+			if _, ok := index[key]; !ok {
+				index[key], found = len(found), append(found, nil)
+			}
+			found[index[key]] = append(found[index[key]], compiled{p.rank, m})
+		}
+	}
+	return found
+}

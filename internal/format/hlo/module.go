@@ -1,0 +1,230 @@
+package hlo
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/text"
+	"github.com/lockstep-sched/lockstep/tensor"
+)
+
+// A module is one program, which every device runs.
+type module struct {
+	file      *format.File
+	name      string
+	header    string // its attributes
+	scheduled bool
+	elided    bool // a constant was printed as {...}
+	custom    bool // it has a custom call that may do anything
+
+	computations []*computation // callees first
+	entry        *computation
+	tables       map[string]map[string]string // of stack frames, by title and number
+
+	devices
+}
+
+// A computation is a function. Its instructions are in the order of the text,
+// which is topological.
+type computation struct {
+	name   string
+	index  int // in the module
+	body   []instruction
+	root   int32
+	marked bool // the root says ROOT
+	talks  bool // it holds a launch
+}
+
+type instruction struct {
+	name, shape, opcode string
+	attrs               string // as written
+	operands, after     []int32
+	callees             []*computation // of a while: the condition, then the body
+	comm                *collective    // nil unless it is one, or the start of one
+
+	start, end int   // its text
+	afterEnd   int   // where its last control predecessor ends, or 0
+	parameter  int32 // its number, if it is one
+	nested     bool  // it is written as an operand, without a name
+	percent    bool  // its name is written with a "%"
+	calls      bool  // a callee talks
+}
+
+// A collective is what an instruction communicates.
+type collective struct {
+	kind   graph.Kind
+	mode   idMode
+	ids    *idLists // its replica groups, or its pairs
+	groups *deviceGroups
+	pairs  [][2]int // of devices
+}
+
+var kinds = map[string]graph.Kind{
+	"all-reduce": graph.AllReduce, "all-gather": graph.AllGather, "reduce-scatter": graph.ReduceScatter,
+	"all-to-all": graph.AllToAll, "ragged-all-to-all": graph.AllToAll,
+	"collective-broadcast": graph.Broadcast, "collective-reduce": graph.Reduce, "collective-permute": graph.Permute,
+	"send": graph.Send, "recv": graph.Recv,
+}
+
+func (in *instruction) attr(key string) string { return attribute(in.attrs, key) }
+
+func (in *instruction) frontend(key string) string {
+	return unquote(attribute(in.attr("frontend_attributes"), key))
+}
+
+// launches reports whether the instruction starts any communication.
+func (in *instruction) launches() bool { return in.comm != nil || in.calls }
+
+// action is the opcode, less any sign that it is asynchronous.
+func (in *instruction) action() string { return strings.TrimSuffix(in.opcode, "-start") }
+
+func (in *instruction) starts() bool {
+	return strings.HasSuffix(in.opcode, "-start") || in.opcode == "send" || in.opcode == "recv"
+}
+
+func (in *instruction) finishes() bool { return strings.HasSuffix(in.opcode, "-done") }
+
+func (in *instruction) updates() bool { return strings.HasSuffix(in.opcode, "-update") }
+
+// inputs returns what must run before the instruction. The result is read-only.
+func (in *instruction) inputs() []int32 {
+	if len(in.after) == 0 {
+		return in.operands
+	}
+	return append(in.operands[:len(in.operands):len(in.operands)], in.after...)
+}
+
+// startOf returns the launch that a done instruction waits for, or -1.
+func (c *computation) startOf(done *instruction) int32 {
+	if !done.finishes() {
+		return -1
+	}
+	for in := done; len(in.operands) > 0; {
+		i := in.operands[0]
+		if in = &c.body[i]; in.starts() && in.launches() {
+			return i
+		}
+		if !in.updates() {
+			break
+		}
+	}
+	return -1
+}
+
+// payload returns the shapes of what a collective contributes.
+func (c *computation) payload(in *instruction) []string {
+	operands := in.operands
+	switch {
+	case in.comm.kind == graph.Recv:
+		s := scanner{src: in.shape}
+		s.accept('(')
+		return []string{s.shape()}
+	case in.comm.kind == graph.Send || in.action() == "ragged-all-to-all":
+		operands = operands[:min(len(operands), 1)]
+	}
+	shapes := make([]string, len(operands))
+	for i, operand := range operands {
+		shapes[i] = c.body[operand].shape
+	}
+	return shapes
+}
+
+var reductions = map[string]tensor.Reduction{
+	"add": tensor.Sum, "multiply": tensor.Prod, "maximum": tensor.Max, "minimum": tensor.Min, "and": "and", "or": "or",
+}
+
+// reduction names a collective's reducer, if it is a plain one.
+func (in *instruction) reduction() tensor.Reduction {
+	if len(in.callees) == 0 {
+		return ""
+	}
+	reducer := in.callees[0]
+	root := &reducer.body[reducer.root]
+	for (root.opcode == "convert" || root.opcode == "copy") && len(root.operands) == 1 {
+		root = &reducer.body[root.operands[0]]
+	}
+	return reductions[root.opcode]
+}
+
+var dtypes = map[string]tensor.DType{
+	"pred": "bool", "s8": tensor.Int8, "s16": "int16", "s32": tensor.Int32, "s64": tensor.Int64,
+	"u8": tensor.Uint8, "u16": "uint16", "u32": tensor.Uint32, "u64": tensor.Uint64,
+	"f16": tensor.Float16, "bf16": tensor.BFloat16, "f32": tensor.Float32, "f64": tensor.Float64,
+	"c64": "complex64", "c128": "complex128", "f8e4m3fn": "float8_e4m3fn", "f8e5m2": "float8_e5m2",
+	"s4": "int4", "u4": "uint4",
+}
+
+// firstArray decodes a shape, or the first array in a tuple.
+func firstArray(shape string) (tensor.DType, tensor.Shape) {
+	s := scanner{src: shape}
+	for s.accept('(') {
+		s.peek()
+	}
+	name := s.word()
+	list, _, closed := strings.Cut(shape[s.pos:], "]")
+	if !s.at('[') || !closed {
+		return "", nil
+	}
+	dims := tensor.Shape{}
+	for d := range strings.FieldsFuncSeq(list[1:], func(r rune) bool { return r == ',' || r == ' ' }) {
+		n, err := strconv.ParseInt(strings.TrimPrefix(d, "<="), 10, 64)
+		if err != nil {
+			n = -1
+		}
+		dims = append(dims, n)
+	}
+	if dtype, ok := dtypes[name]; ok {
+		return dtype, dims
+	}
+	return tensor.DType(name), dims
+}
+
+// source returns the user's line that made an instruction, and its op_name.
+func (m *module) source(in *instruction) string {
+	metadata := in.attr("metadata")
+	file, line := attribute(metadata, "source_file"), attribute(metadata, "source_line")
+	if frame, ok := m.tables["StackFrames"][attribute(metadata, "stack_frame_id")]; ok {
+		place := m.tables["FileLocations"][attribute(frame, "file_location_id")]
+		file, line = m.tables["FileNames"][attribute(place, "file_name_id")], attribute(place, "line")
+	}
+	op := unquote(attribute(metadata, "op_name"))
+	if file == "" {
+		return op
+	}
+	if file = unquote(file) + ":" + line; op == "" {
+		return file
+	}
+	return file + " in " + op
+}
+
+// describe names an instruction and its places, for a message.
+func (m *module) describe(in *instruction) string {
+	lines := format.Lines{Data: m.file.Data}
+	place := fmt.Sprintf("%s:%d", m.file.Name, lines.At(in.start))
+	if source := m.source(in); source != "" {
+		place += ", from " + text.Name(source)
+	}
+	return fmt.Sprintf("%s (%s)", in.name, place)
+}
+
+// partitioned reports whether the module's values are each device's own, as
+// they are once the SPMD partitioner has run.
+func (m *module) partitioned() bool { return m.scheduled || strings.Contains(m.entry.name, "_spmd") }
+
+// awaitsPartitioner reports whether XLA may yet add collectives to the module.
+func (m *module) awaitsPartitioner() bool {
+	if m.partitioned() {
+		return false
+	}
+	for _, c := range m.computations {
+		for i := range c.body {
+			if attrs := c.body[i].attrs; strings.Contains(attrs, "devices=[") || strings.Contains(attrs, "xla.sdy.") {
+				return true
+			}
+		}
+	}
+	return false
+}
