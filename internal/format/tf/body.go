@@ -146,6 +146,12 @@ func (b *body) scanNodes(lo, hi int, hashes []uint32) error {
 				n.end++
 			case pb.NodeDevice:
 				device = field.Text()
+			case pb.NodeAttr:
+				// Values are read only when needed, but damage should not pass unseen.
+				entry := pb.Read(field.Bytes())
+				if entry.Skip(); entry.Err != nil {
+					return b.file.wireError(&entry)
+				}
 			}
 		}
 		switch {

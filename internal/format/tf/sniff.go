@@ -56,20 +56,17 @@ func startsMetaGraph(data []byte) bool {
 func peek(data []byte, want protowire.Number) []byte {
 	for len(data) > 0 {
 		num, kind, n := protowire.ConsumeTag(data)
-		if n < 0 || kind != protowire.BytesType && kind != protowire.VarintType {
+		if n < 0 || kind == protowire.StartGroupType {
 			return nil
 		}
-		size, m := protowire.ConsumeVarint(data[n:])
-		if m < 0 {
+		data = data[n:]
+		if size, n := protowire.ConsumeVarint(data); num == want && kind == protowire.BytesType && n > 0 {
+			return data[n:][:min(size, uint64(len(data)-n))]
+		}
+		if n = protowire.ConsumeFieldValue(num, kind, data); n < 0 {
 			return nil
 		}
-		if data = data[n+m:]; kind == protowire.BytesType {
-			size = min(size, uint64(len(data)))
-			if num == want {
-				return data[:size]
-			}
-			data = data[size:]
-		}
+		data = data[n:]
 	}
 	return nil
 }

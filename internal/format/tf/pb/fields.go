@@ -85,6 +85,13 @@ func (f *Fields) fail(code int) bool {
 	return false
 }
 
+// Skip moves past all fields, or up to a fault.
+func (f *Fields) Skip() {
+	for more := true; more; {
+		more = f.Next()
+	}
+}
+
 // Delimited reports whether the field is a string, a message or a packed list.
 func (f *Fields) Delimited() bool { return f.head < f.start }
 

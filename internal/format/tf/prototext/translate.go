@@ -88,7 +88,8 @@ func (t *translator) fields(m *Message, closing byte, depth int) {
 
 // field translates one field, and returns its name.
 func (t *translator) field(m *Message, depth int) string {
-	start, name, f := t.pos, t.fieldName(), &skipped
+	start, f := t.pos, &skipped
+	name := t.fieldName()
 	for i := range m.Fields {
 		if m.Fields[i].Name == name {
 			f = &m.Fields[i]
@@ -160,7 +161,8 @@ func (t *translator) value(f *Field, colon bool, depth int) {
 }
 
 func (t *translator) number(f *Field) {
-	start, word := t.pos, t.word()
+	start := t.pos
+	word := t.word()
 	var v int64
 	switch {
 	case word == "":
