@@ -124,6 +124,8 @@ var lookalikes = []struct{ prefix, what string }{
 	{"\xfd7zXZ\x00", "compressed with xz, and only gzip is undone"},
 	{"BZh", "compressed with bzip2, and only gzip is undone"},
 	{"\x1f\x8b", "gzipped twice"},
+	{"```", "inside a Markdown code fence, which must be removed"},
+	{"//", "text that starts with a comment, which only DOT allows"},
 	{"version https://git-lfs", "a Git LFS pointer, whose file `git lfs pull` fetches"},
 }
 

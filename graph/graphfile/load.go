@@ -77,6 +77,7 @@ func readFile(path string) ([]byte, error) {
 	// Most of the time goes to faulting in fresh pages, which cores can share.
 	const piece = 8 << 20
 	data := make([]byte, info.Size())
+	useHugePages(data)
 	var group errgroup.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))
 	for start := 0; start < len(data); start += piece {

@@ -45,8 +45,11 @@ func (s *Scanner) expected(what string) {
 	}
 	r, _ := utf8.DecodeRune(s.Data[s.Pos:])
 	hint := ""
-	if r == '/' || r == '#' {
+	switch r {
+	case '/', '#':
 		hint = " (JSON has no comments)"
+	case 'N', 'I':
+		hint = " (JSON has no NaN, Infinity or None)"
 	}
 	s.Fail(s.Pos, fmt.Errorf("expected %s, found %q%s", what, r, hint))
 }

@@ -182,7 +182,7 @@ func (r *reader) readFile() {
 		switch key {
 		case "lockstep":
 			if v, ok := r.Int(); !ok || v != 1 {
-				r.failf(at, `"lockstep" is %s, but the only version that this program reads is 1`, r.excerpt(at))
+				r.failf(at, `"lockstep" is %s, but the only version that this program reads is the number 1`, r.excerpt(at))
 			}
 		case "groups":
 			r.readGroups()
