@@ -108,7 +108,7 @@ func (d driver) describe(ordinal int) (GPU, error) {
 		id     C.CUuuid
 		memory C.size_t
 	)
-	code := C.describe(d.c, C.int(ordinal), &name[0], C.int(len(name)-1), &id, &memory)
+	code := C.describe(d.c, C.int(ordinal), &name[0], C.int(len(name)-1), &id, &memory) //nolint:gocritic // on code that cgo generates
 	b := C.GoBytes(unsafe.Pointer(&id), C.sizeof_CUuuid)
 	return GPU{
 		Name:   C.GoString(&name[0]),

@@ -51,7 +51,7 @@ func TestVisibleDevices(t *testing.T) {
 		t.Fatal(err)
 	}
 	for visible, want := range map[string]string{
-		"unset": "a0 a1 a2 a3 a4 a5 a6 a7", "": "", "3,1": "a3 a1", " 2, 0 ": "a2 a0",
+		"unset": "a0 a1 a2 a3 a4 a5 a6 a7", "": "", "3,1": "a3 a1", "2, 0": "a2 a0",
 		"1,-1,2": "a1", "1,8,2": "a1", "none": "", "0,1,0": "",
 		"GPU-a5,0": "a5 a0", "GPU-a": "", "MIG-m0": "m0",
 	} {

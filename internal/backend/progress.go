@@ -113,7 +113,7 @@ func (p *Progress) spin(t Ticket, help func() bool) bool {
 		switch {
 		case help != nil && help():
 			start = time.Time{}
-		case i%2048 != 0:
+		case i%256 != 0:
 		case start.IsZero():
 			start = time.Now()
 		case time.Since(start) > SpinTime:

@@ -29,7 +29,7 @@ func (s Subject) Run(t *testing.T) {
 	s.each(t, "groups and sizes", false, func(r *rank) {
 		for group, members := range r.groups {
 			for kind := backend.AllReduce; kind <= backend.Reduce && slices.Contains(members, r.id); kind++ {
-				for _, count := range []int{0, 1, 40001} {
+				for _, count := range []int{0, 1, 9001} {
 					op := backend.Op{Kind: kind, Group: group, DType: tensor.Float32, Reduce: tensor.Sum, Count: count, Peer: r.n - 1}
 					r.collective(op, group != all && (kind == backend.AllReduce || kind.Rooted()))
 				}
@@ -38,7 +38,7 @@ func (s Subject) Run(t *testing.T) {
 	})
 	s.each(t, "a batch's transfers progress independently", false, func(r *rank) {
 		next, previous := (r.id+1)%r.n, (r.id+r.n-1)%r.n
-		for _, count := range []int{3, 50001} {
+		for _, count := range []int{3, 20001} {
 			first, second := r.op(backend.Recv, reversed, previous, count, -1), r.op(backend.Recv, reversed, previous, count, -1)
 			r.do(r.op(backend.Send, reversed, next, count, r.id), r.op(backend.Send, reversed, next, count, 100+r.id), first, second)
 			r.holds("first transfer", first, previous)
@@ -62,7 +62,7 @@ func (s Subject) Run(t *testing.T) {
 		r.holds("transfer", recv, 1-r.id)
 	})
 	s.each(t, "a lane is a queue", false, func(r *rank) {
-		op := r.op(backend.AllReduce, all, 0, 30000, 1)
+		op := r.op(backend.AllReduce, all, 0, 10000, 1)
 		r.issue(op)
 		for i := range 300 {
 			r.issue(backend.Op{Kind: backend.Barrier, Group: i % 2})

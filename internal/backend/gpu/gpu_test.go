@@ -158,7 +158,7 @@ func TestPlace(t *testing.T) {
 				t.Setenv(name, value)
 			}
 			got, err := gpu.Place(c.config)
-			if !slices.Equal(got, c.want) || c.refuse != "" && !(errors.Is(err, backend.ErrUnavailable) && strings.Contains(err.Error(), c.refuse)) {
+			if !slices.Equal(got, c.want) || c.refuse != "" && (!errors.Is(err, backend.ErrUnavailable) || !strings.Contains(err.Error(), c.refuse)) {
 				t.Errorf("got %v, %v; want %v, %q", got, err, c.want, c.refuse)
 			}
 		})

@@ -5,8 +5,11 @@ package gpu_test
 import (
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/lockstep-sched/lockstep/internal/backend"
 	"github.com/lockstep-sched/lockstep/internal/backend/gpu"
@@ -68,17 +71,26 @@ func BenchmarkOverhead(b *testing.B) {
 	if out, err := cc.CombinedOutput(); err != nil {
 		b.Fatalf("%v\n%s", err, out)
 	}
+	var inGo, inC []float64
 	b.ReportAllocs()
 	for b.Loop() {
+		start := time.Now()
 		step()
+		inGo = append(inGo, float64(time.Since(start)))
 	}
-	ours := float64(b.Elapsed().Nanoseconds()) / float64(b.N*perStep)
 	out, err := exec.Command(loop, strconv.Itoa(b.N)).CombinedOutput()
-	theirs, _ := strconv.ParseFloat(string(out), 64)
-	if err != nil || theirs == 0 {
+	if err != nil {
 		b.Fatalf("%v\n%s", err, out)
 	}
-	b.ReportMetric(ours, "go-ns/collective")
-	b.ReportMetric(theirs, "c-ns/collective")
-	b.ReportMetric(ours-theirs, "added-ns/collective")
+	for line := range strings.FieldsSeq(string(out)) {
+		ns, _ := strconv.ParseFloat(line, 64)
+		inC = append(inC, ns)
+	}
+	median := func(steps []float64) float64 {
+		slices.Sort(steps)
+		return steps[len(steps)/2] / perStep
+	}
+	b.ReportMetric(median(inGo), "go-ns/collective")
+	b.ReportMetric(median(inC), "c-ns/collective")
+	b.ReportMetric(median(inGo)-median(inC), "added-ns/collective")
 }

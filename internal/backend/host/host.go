@@ -96,6 +96,7 @@ type lane struct {
 	_        [64]byte
 	progress backend.Progress
 	slice    atomic.Pointer[slice] // this rank's share of the latest large instance
+	large    atomic.Bool           // whether the latest op with data was large
 
 	_       [64]byte
 	batches backend.Queue[[]member] // guarded, like the next, by job.mu
@@ -115,7 +116,11 @@ func (l *lane) Issue(batch []backend.Op) (backend.Ticket, error) {
 	members := l.batches.Push()
 	*members = (*members)[:0]
 	for i := range batch {
-		*members = append(*members, j.member(l, &batch[i]))
+		m := j.member(l, &batch[i])
+		*members = append(*members, m)
+		if size := len(m.in) + len(m.out); size > 0 {
+			l.large.Store(size*len(m.channel.queues) > inlineBytes)
+		}
 	}
 	ticket := l.progress.Enter()
 	if l.batches.Len() == 1 {
@@ -148,7 +153,9 @@ func (l *lane) finish() {
 }
 
 func (l *lane) Wait(ctx context.Context, t backend.Ticket) error {
-	if l.job.spin {
+	// A rank spins to be there for its slice. A small instance has none, and the
+	// scheduler hands one core from rank to rank faster than two can share it.
+	if l.job.spin && l.large.Load() {
 		l.progress.Spin(t, l.help)
 	}
 	if !l.progress.Left(t) {

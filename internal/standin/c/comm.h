@@ -7,7 +7,7 @@
 
 #include "standin.h"
 
-enum { MAX_RANKS = 64, CHUNK = 128 << 10 };
+enum { MAX_RANKS = 64, CHUNK = 32 << 10 };
 enum { ALL_REDUCE, REDUCE_SCATTER, REDUCE, ALL_GATHER, BROADCAST, TRANSFER };
 
 // A signature is what two ranks must agree on. It has no padding.

@@ -1,5 +1,5 @@
-// The calls that a lane makes, from C: prints the nanoseconds per all-reduce over
-// the given number of steps.
+// The calls that a lane makes, from C: prints the nanoseconds that each of the given
+// number of steps took.
 #include <sched.h>
 #include <stdio.h>
 #include <time.h>
@@ -30,17 +30,17 @@ int main(int argc, char **argv) {
   MUST(settle(comm));
 
   long steps = atol(argv[1]);
-  struct timespec start, end;
-  clock_gettime(CLOCK_MONOTONIC, &start);
   for (long step = 0; step < steps; step++) {
+    struct timespec start, end;
+    clock_gettime(CLOCK_MONOTONIC, &start);
     for (int i = 0; i < PER_STEP; i++) {
       MUST(ncclAllReduce((void *)buffer, (void *)buffer, COUNT, ncclFloat32, ncclSum, comm, stream) % ncclInProgress);
       MUST(settle(comm) || cuEventRecord(events[i], stream));
     }
     for (int i = 0; i < PER_STEP; i++)
       while (cuEventQuery(events[i]) == CUDA_ERROR_NOT_READY) sched_yield();
+    clock_gettime(CLOCK_MONOTONIC, &end);
+    printf("%.0f\n", (end.tv_sec - start.tv_sec) * 1e9 + end.tv_nsec - start.tv_nsec);
   }
-  clock_gettime(CLOCK_MONOTONIC, &end);
-  printf("%f", ((end.tv_sec - start.tv_sec) * 1e9 + end.tv_nsec - start.tv_nsec) / steps / PER_STEP);
   return ncclCommDestroy(comm);
 }
