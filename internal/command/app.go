@@ -21,6 +21,10 @@ func commands() []*cli.Command {
 		verifyCommand(),
 		rewriteCommand(),
 		wavesCommand(),
+		runCommand(),
+		demoCommand(),
+		devicesCommand(),
+		storeCommand(),
 	}
 }
 

@@ -3,6 +3,7 @@ package poll
 
 import (
 	"context"
+	"runtime"
 	"time"
 )
 
@@ -35,5 +36,14 @@ func Until(ctx context.Context, done func() (bool, error)) error {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
+	}
+}
+
+// Nap passes part of a wait of d that must end on time, and returns soon enough
+// for the caller to look for other work.
+func Nap(d time.Duration) {
+	const late = 80 * time.Microsecond // what a sleep may overrun by
+	if runtime.Gosched(); d > late {
+		sleep(min(d-late, late))
 	}
 }

@@ -1,0 +1,192 @@
+package command
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/runplan"
+	"github.com/lockstep-sched/lockstep/internal/text"
+	"github.com/lockstep-sched/lockstep/run"
+	"github.com/lockstep-sched/lockstep/schedule"
+)
+
+func runCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "run",
+		Usage:     "order a job, then run its collectives and check their results",
+		ArgsUsage: "INPUT...",
+		Description: `Collectives move real buffers; compute nodes wait out their recorded cost. Exits 0
+if every result is right; 1 on a hang, a wrong result, or a job that cannot be
+ordered; and 2 if an input or the backend is missing.
+
+Examples:
+   serialize run rank0.pbtxt rank1.pbtxt --steps 5
+   serialize run job.json --as-is --timeout 2s
+   serialize run model.hlo --ranks 8 --backend nccl`,
+		Flags: graphFlags(append(planFlags(),
+			backendFlag(), timeoutFlag(),
+			&cli.IntFlag{Name: "ranks", Usage: "run a graph that all ranks share on `N` of them", DefaultText: "as the graph says"},
+			&cli.IntFlag{Name: "steps", Value: 1, Usage: "run the graph `N` times"},
+			&cli.BoolFlag{Name: "as-is", Usage: "add no edges and, if the graph is racy, play the run that fails", DisableDefaultText: true},
+			&cli.StringSliceFlag{Name: "take", Usage: "pick a conditional's branch or a loop's trips, as in `name=1`"},
+			&cli.IntFlag{Name: "memory", Value: 1024, Usage: "cut ops short to keep a process's test data within `MIB` mebibytes"},
+		)...),
+		Action: runAction,
+	}
+}
+
+func backendFlag() cli.Flag {
+	return &cli.StringFlag{Name: "backend", Value: "auto", Usage: "the `BACKEND` that moves the data: auto, nccl, host or mpi"}
+}
+
+func timeoutFlag() cli.Flag {
+	return &cli.DurationFlag{Name: "timeout", Value: 30 * time.Second, Usage: "give up after `TIME` without progress"}
+}
+
+func runOptions(c *cli.Context) (opts run.Options, err error) {
+	const mostMiB = 1 << 30
+	switch {
+	case c.Int("steps") < 1:
+		err = errors.New("--steps must be at least 1")
+	case c.IsSet("ranks") && c.Int("ranks") < 1:
+		err = errors.New("--ranks must be at least 1")
+	case c.Duration("timeout") <= 0:
+		err = errors.New("--timeout must be more than 0")
+	case c.Int("memory") < 1 || c.Int("memory") > mostMiB:
+		err = fmt.Errorf("--memory must be from 1 to %d", mostMiB)
+	}
+	if err != nil {
+		return opts, usageError(c, err, false)
+	}
+	opts = run.Options{
+		Backend: c.String("backend"), Model: schedule.Model(c.String("model")), Timeout: c.Duration("timeout"),
+		Memory: int64(c.Int("memory")) << 20, Replay: c.Bool("as-is"),
+	}
+	opts.Take, err = assignments(c, "take", "name=number", func(s string) (int, error) {
+		n, err := strconv.Atoi(s)
+		if err != nil {
+			return 0, fmt.Errorf("%q is not a number", s)
+		}
+		return n, nil
+	})
+	return opts, err
+}
+
+func runAction(c *cli.Context) error {
+	opts, err := runOptions(c)
+	if err != nil {
+		return err
+	}
+	g, err := graphToRun(c)
+	if err != nil {
+		return refused(c, err)
+	}
+	ctx, stop := interruptible(c)
+	defer stop()
+	job, err := run.Prepare(ctx, g, opts)
+	if err != nil {
+		return err
+	}
+	announce(job.Report())
+	err = play(ctx, job, c.Int("steps"))
+	return reportRun(c, job.Report(), err)
+}
+
+// graphToRun reads the inputs and, without --as-is, orders them.
+func graphToRun(c *cli.Context) (*graph.Graph, error) {
+	set, opts, err := load(c, opShapes)
+	if err != nil {
+		return nil, err
+	}
+	g, err := runplan.Resize(set.Graph(), c.Int("ranks"))
+	if err != nil || c.Bool("as-is") {
+		return g, err
+	}
+	plan, err := schedule.Serialize(g, opts)
+	if err != nil {
+		return nil, err
+	}
+	if !plan.Proved {
+		tell("warning", plan.Warnings...)
+	}
+	return g.Apply(plan.Patch)
+}
+
+// announce says what is about to happen, since a hang takes a while to show.
+func announce(r run.Report) {
+	if r.Reason != "" {
+		tell("note", "using the "+r.Backend+" backend: "+r.Reason)
+	}
+	if r.Replay != "" {
+		tell("note", "playing the run that fails.\n"+r.Replay)
+	}
+}
+
+// play runs a job's steps and closes it.
+func play(ctx context.Context, job *run.Job, steps int) (err error) {
+	for i := 0; i < steps && err == nil; i++ {
+		err = job.Step(ctx)
+	}
+	if closing := job.Close(); err == nil {
+		err = closing
+	}
+	return err
+}
+
+type runJSON struct {
+	Version int `json:"version"`
+	run.Report
+	Outcome   string  `json:"outcome"`
+	ElapsedUS float64 `json:"elapsed_us"`
+	Text      string  `json:"text"`
+}
+
+func reportRun(c *cli.Context, r run.Report, failure error) error {
+	result := runJSON{jsonVersion, r, "ok", float64(r.Elapsed) / 1e3, runText(r, failure)}
+	switch {
+	case errors.Is(failure, run.ErrHang):
+		result.Outcome = "hang"
+	case errors.Is(failure, run.ErrWrong):
+		result.Outcome = "wrong"
+	case failure != nil:
+		tell("serialize", "the run was aborted: "+failure.Error())
+		return exitFault
+	}
+	var err error
+	if c.Bool("json") {
+		err = writeJSON(os.Stdout, result)
+	} else {
+		err = say(os.Stdout, result.Text)
+	}
+	if err == nil && failure != nil {
+		return exitFault
+	}
+	return err
+}
+
+func runText(r run.Report, failure error) string {
+	lines := []string{fmt.Sprintf("ok: %s in %s on %s, all results right (%s backend)",
+		text.Count(r.Instances, "instance"), text.Count(r.Steps, "step"), text.Count(r.Ranks, "rank"), r.Backend)}
+	if failure != nil {
+		lines[0] = failure.Error()
+	}
+	for _, b := range r.Branches {
+		if b.Loop {
+			lines = append(lines, fmt.Sprintf("  - loop %s made %s", text.Name(b.Name), text.Count(b.Taken, "trip")))
+		} else {
+			lines = append(lines, fmt.Sprintf("  - conditional %s took branch %d, of 0 to %d", text.Name(b.Name), b.Taken, b.Of-1))
+		}
+	}
+	for _, note := range r.Notes {
+		lines = append(lines, "  - "+note)
+	}
+	return strings.Join(lines, "\n")
+}

@@ -1,0 +1,104 @@
+package run
+
+import (
+	"errors"
+	"fmt"
+	"runtime/debug"
+
+	"github.com/lockstep-sched/lockstep/internal/backend"
+)
+
+// A stream runs one rank's compute nodes, one at a time, as they become ready.
+type stream struct {
+	queue   backend.Queue[*node] // the first is running
+	kernels chan *node
+}
+
+func (l *loop) stream(rank int, kernels bool) *stream {
+	s := l.streams[rank]
+	if s == nil {
+		s = new(stream)
+		l.streams[rank] = s
+	}
+	if kernels && s.kernels == nil {
+		s.kernels = make(chan *node, 1)
+		go l.serve(s)
+	}
+	return s
+}
+
+// compute starts a compute node that is ready. One that takes no time needs no stream.
+func (l *loop) compute(n *node) {
+	if n.stream == nil || n.value.fed {
+		l.pass(n)
+		return
+	}
+	if *n.stream.queue.Push() = n; n.stream.queue.Len() == 1 {
+		l.begin(n)
+	}
+}
+
+func (l *loop) begin(n *node) {
+	if n.began = l.now(); n.kernel == nil {
+		l.alarms.Push(alarm{event{node: n}, n.began + min(n.Cost, 1<<62)})
+		return
+	}
+	for i := range n.call.Inputs {
+		n.call.Inputs[i] = l.step.input(n, i)
+	}
+	l.busy++
+	n.stream.kernels <- n
+}
+
+// computed ends the node that holds a stream.
+func (l *loop) computed(n *node) {
+	l.record(n, -1, n.began)
+	l.pass(n)
+	queue := &n.stream.queue
+	if queue.Pop(); queue.Len() > 0 {
+		l.begin(*queue.At(0))
+	}
+}
+
+// pass gives a node its value, and releases those that follow it.
+func (l *loop) pass(n *node) {
+	switch v := n.value; {
+	case v.fed:
+	case n.kernel != nil:
+		v.tensor = n.call.Output
+	default:
+		v.tensor = nil
+		for i := 0; i < len(n.Inputs) && v.tensor == nil; i++ {
+			v.tensor = l.step.input(n, i)
+		}
+	}
+	l.left--
+	l.release(n.Next)
+}
+
+func (l *loop) serve(s *stream) {
+	for {
+		select {
+		case n := <-s.kernels:
+			l.call(n)
+		case <-l.job.life.Done():
+			return
+		}
+	}
+}
+
+var errExited = errors.New("the kernel ended its goroutine")
+
+func (l *loop) call(n *node) {
+	err := errExited
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("the kernel panicked: %v\n%s", p, debug.Stack())
+		}
+		if err != nil {
+			err = l.job.errorAt(n, err)
+		}
+		l.report(event{node: n, err: err})
+	}()
+	err = n.kernel(l.job.life, &n.call)
+}

@@ -1,0 +1,249 @@
+package run
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/backend"
+	"github.com/lockstep-sched/lockstep/internal/backend/auto"
+	"github.com/lockstep-sched/lockstep/internal/runplan"
+	"github.com/lockstep-sched/lockstep/tensor"
+)
+
+// A Job is a graph that is ready to run. It is safe for concurrent use, though
+// its steps run one at a time. After a step fails, only Report and Close work.
+type Job struct {
+	opts   Options
+	plan   *runplan.Plan
+	engine backend.Job
+	link   *link // to the other processes, if there are any
+
+	// life ends at the first failure, or at Close.
+	life    context.Context
+	end     context.CancelCauseFunc
+	workers sync.WaitGroup // that wait on lanes
+	close   func() error
+
+	mu      sync.Mutex // held for the length of a step
+	loop    loop
+	steps   []*step
+	values  map[valueID]*value
+	seats   map[seat]*int // how many ops have headed a lane on each
+	report  Report
+	failure error
+}
+
+type valueID struct {
+	rank int
+	node graph.NodeID
+}
+
+// A value is a node's output on one rank, shared by all the steps that run it.
+type value struct {
+	tensor *tensor.Tensor
+	fed    bool
+	op     bool
+}
+
+// Prepare opens a backend and makes all that the graph's steps need. The context
+// bounds only this call. The caller must close the job.
+//
+// With Options.Peers, every process calls Prepare, each with its own rank's
+// graph or all with the same one. Rank 0's Model, Take, Replay and Memory hold.
+func Prepare(ctx context.Context, g *graph.Graph, opts Options) (*Job, error) {
+	if err := opts.validate(); err != nil {
+		return nil, err
+	}
+	opts.Timeout = cmp.Or(opts.Timeout, defaultTimeout)
+	j := &Job{opts: opts, values: map[valueID]*value{}, seats: map[seat]*int{}}
+	j.life, j.end = context.WithCancelCause(context.WithoutCancel(ctx))
+	j.close = sync.OnceValue(j.shutDown)
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if err := j.open(ctx, g); err != nil {
+		err = j.fail(err)
+		_ = j.release() // the first error says more
+		return nil, err
+	}
+	return j, nil
+}
+
+func (j *Job) open(ctx context.Context, g *graph.Graph) error {
+	shape := runplan.Options{Model: j.opts.Model, Ranks: j.opts.Ranks, Replay: j.opts.Replay, Take: j.opts.Take}
+	if !j.opts.Tensors {
+		shape.Memory = cmp.Or(j.opts.Memory, defaultMemory)
+	}
+	var config backend.Config
+	if j.opts.Peers == nil {
+		plans, err := runplan.Compile(g, shape)
+		if err != nil {
+			return err
+		}
+		j.plan = plans[0]
+	} else if err := j.join(ctx, g, shape, &config); err != nil {
+		return err
+	}
+	config.World, config.Local, config.LanePerGroup = len(j.plan.Ranks), j.plan.Local, j.plan.LanePerGroup
+	for _, group := range j.plan.Groups {
+		config.Groups = append(config.Groups, group.Ranks)
+	}
+
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(j.life, func() { cancel(context.Cause(j.life)) })()
+	// Making communicators is slow on a large job even when all is well.
+	patience := max(j.opts.Timeout, defaultTimeout)
+	ctx, stop := context.WithTimeoutCause(ctx, patience, fmt.Errorf("the backend did not start in %v", patience))
+	defer stop()
+	engine, choice, err := auto.Open(ctx, j.opts.Backend, config)
+	if err != nil {
+		return err
+	}
+	j.engine = engine
+	j.report = Report{Backend: choice.Name, Reason: choice.Reason, Ranks: config.World, Notes: j.plan.Notes, Replay: j.plan.Replay}
+	for _, b := range j.plan.Branches {
+		j.report.Branches = append(j.report.Branches, Branch(b))
+	}
+	j.loop.init(j)
+	for i := range j.plan.Steps {
+		s, err := j.load(ctx, i)
+		if err != nil {
+			return err
+		}
+		j.steps = append(j.steps, s)
+	}
+	return nil
+}
+
+// Step runs the named steps of the graph in turn, or all of them if none is
+// named. It returns when every local node has finished. Any failure, and the end
+// of the context, aborts every lane and fails the job for good.
+//
+// Once buffers have reached their size, Step does not allocate.
+func (j *Job) Step(ctx context.Context, names ...string) error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.life.Err() != nil {
+		return j.fail(context.Cause(j.life))
+	}
+	for _, name := range names {
+		if j.find(name) == nil {
+			return fmt.Errorf("the graph has no step called %q", name)
+		}
+	}
+	start, instances := time.Now(), 0
+	defer func() { j.report.Elapsed += time.Since(start) }()
+	for i := range cmp.Or(len(names), len(j.steps)) {
+		var s *step
+		if len(names) > 0 {
+			s = j.find(names[i])
+		} else {
+			s = j.steps[i]
+		}
+		if err := j.loop.run(ctx, s); err != nil {
+			return j.fail(err)
+		}
+		instances += s.Instances
+	}
+	j.report.Steps++
+	j.report.Instances += instances
+	return nil
+}
+
+func (j *Job) find(name string) *step {
+	if i := slices.IndexFunc(j.steps, func(s *step) bool { return s.Name == name }); i >= 0 {
+		return j.steps[i]
+	}
+	return nil
+}
+
+// Feed makes t the value of a compute node on a local rank, in place of running
+// the node, until it is fed again. A nil t ends that. The job reads t during
+// steps and never writes to it.
+func (j *Job) Feed(rank int, node graph.NodeID, t *tensor.Tensor) error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	v := j.values[valueID{rank, node}]
+	if v == nil || v.op {
+		return fmt.Errorf("node %d is no compute node that this process runs for rank %d", node, rank)
+	}
+	v.tensor, v.fed = t, t != nil
+	return nil
+}
+
+// Value returns a node's output on a local rank, or nil if it has none. The next
+// step may overwrite it.
+func (j *Job) Value(rank int, node graph.NodeID) *tensor.Tensor {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if v := j.values[valueID{rank, node}]; v != nil && j.failure == nil {
+		return v.tensor
+	}
+	return nil
+}
+
+// Report says what the job has done so far.
+func (j *Job) Report() Report {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	r := j.report
+	r.Events = slices.Clip(r.Events)
+	return r
+}
+
+// Close frees the job, and aborts a step that is running. With Options.Peers it
+// first waits for the other processes to finish, and fails if one of them does.
+func (j *Job) Close() error { return j.close() }
+
+func (j *Job) shutDown() error {
+	if !j.mu.TryLock() {
+		j.end(backend.ErrClosed)
+		j.mu.Lock()
+	}
+	defer j.mu.Unlock()
+	var err error
+	if j.link != nil && j.failure == nil {
+		if err = j.link.finish(j.life); err != nil {
+			err = j.fail(err)
+		}
+	}
+	j.failure = cmp.Or(j.failure, backend.ErrClosed)
+	return cmp.Or(err, j.release())
+}
+
+// release does not wait for kernels, since one that hangs may be why the job failed.
+func (j *Job) release() error {
+	j.end(backend.ErrClosed)
+	if j.engine == nil {
+		return nil
+	}
+	j.engine.Abort(backend.ErrClosed)
+	j.workers.Wait()
+	return j.engine.Close()
+}
+
+// fail ends the job, and returns the fullest account of why. It needs j.mu.
+func (j *Job) fail(cause error) error {
+	if j.failure != nil {
+		return j.failure
+	}
+	states := j.states()
+	j.end(cause)
+	switch {
+	case j.link != nil:
+		cause = j.link.conclude(cause, states, j.explain)
+	case cause == errStalled: //nolint:errorlint // never wrapped
+		cause = j.explain(states)
+	}
+	// Only now, or the peers would see a broken connection before they heard why.
+	if j.engine != nil {
+		j.engine.Abort(cause)
+	}
+	j.failure = cause
+	return cause
+}

@@ -1,0 +1,162 @@
+package run
+
+import (
+	"fmt"
+
+	"github.com/lockstep-sched/lockstep/internal/runplan"
+)
+
+// issue appends a launch to its lane.
+func (l *loop) issue(launch *launch) {
+	lane := launch.lane
+	if lane.queue = append(lane.queue, launch); len(lane.queue) == lane.left+1 {
+		l.head(launch)
+	}
+	l.send(lane)
+	if launch.Release == runplan.OnIssue {
+		l.release(l.step.nodes[launch.Node].Next)
+	}
+}
+
+// head notes that a launch has come to head its lane.
+func (l *loop) head(launch *launch) {
+	launch.headed = l.now()
+	for i := range launch.ops {
+		for k := range launch.ops[i].seats {
+			s := &launch.ops[i].seats[k]
+			*s.count++
+			s.position = *s.count
+		}
+	}
+}
+
+// send gives the backend as much of a lane as it may have.
+func (l *loop) send(lane *lane) {
+	for ; lane.sent < len(lane.queue) && l.err == nil; lane.sent++ {
+		if lane.sent > lane.left && (lane.mixed || lane.queue[lane.sent-1].alone) {
+			return
+		}
+		launch := lane.queue[lane.sent]
+		if l.err = l.launch(launch); l.err == nil {
+			l.busy++
+			lane.waiter <- launch
+		}
+	}
+}
+
+func (l *loop) launch(launch *launch) (err error) {
+	j := l.job
+	for i := range launch.parts {
+		launch.parts[i].batch = launch.parts[i].batch[:0]
+	}
+	for i := range launch.ops {
+		o := &launch.ops[i]
+		if j.opts.Tensors {
+			if err := o.stage(j.engine, l.step.input(o.node, 0)); err != nil {
+				return j.errorAt(o.node, err)
+			}
+		}
+		launch.parts[o.part].batch = o.appendTo(launch.parts[o.part].batch)
+	}
+	for i := range launch.parts {
+		if p := &launch.parts[i]; len(p.batch) > 0 {
+			if p.ticket, err = p.lane.Issue(p.batch); err != nil {
+				return j.errorAt(launch.ops[0].node, err)
+			}
+		}
+	}
+	return nil
+}
+
+// await waits for a lane's launches in turn, and collects their results.
+func (j *Job) await(lane *lane) {
+	var scratch []byte
+	for {
+		select {
+		case launch := <-lane.waiter:
+			j.loop.report(event{launch: launch, err: j.collect(launch, &scratch)})
+		case <-j.life.Done():
+			return
+		}
+	}
+}
+
+func (j *Job) collect(launch *launch, scratch *[]byte) error {
+	for i := range launch.parts {
+		p := &launch.parts[i]
+		if len(p.batch) == 0 {
+			continue
+		}
+		if err := p.lane.Wait(j.life, p.ticket); err != nil {
+			return j.errorAt(launch.ops[0].node, err)
+		}
+	}
+	for i := range launch.ops {
+		o := &launch.ops[i]
+		if j.opts.Tensors {
+			if err := o.fetch(scratch); err != nil {
+				return j.errorAt(o.node, err)
+			}
+			continue
+		}
+		switch fault, err := o.check(scratch); {
+		case err != nil:
+			return j.errorAt(o.node, err)
+		case fault != "":
+			return fmt.Errorf("%w: %s on rank %d %s\n"+
+				"Ops pair by position, not by name: if their sizes agree, a swap corrupts data and does not hang.",
+				ErrWrong, label(o.node.Name, o.Key), j.rank(o.node.Rank), fault)
+		}
+	}
+	return nil
+}
+
+// finished takes the head off a lane, once its ops have also taken their cost.
+func (l *loop) finished(launch *launch) {
+	lane := launch.lane
+	if !launch.finished {
+		launch.finished = true
+		if l.hold(launch) {
+			return
+		}
+	}
+	for i := range launch.ops {
+		o := &launch.ops[i]
+		o.node.value.tensor = o.result
+		l.record(o.node, lane.number, launch.headed)
+	}
+	l.left--
+	if lane.left++; lane.left < len(lane.queue) {
+		l.head(lane.queue[lane.left])
+	}
+	l.send(lane)
+	if launch.Release == runplan.OnLeaving {
+		l.release(l.step.nodes[launch.Node].Next)
+	}
+	l.release(launch.Dones)
+}
+
+// hold sets an alarm if an op's cost, counted from when its instance met, has
+// not run out yet.
+func (l *loop) hold(launch *launch) bool {
+	if !launch.alone {
+		return false
+	}
+	now := l.now()
+	end := now
+	for i := range launch.ops {
+		o := &launch.ops[i]
+		met, members := launch.headed, l.step.members[o.Instance]
+		if len(members) < o.Members {
+			met = now // only the other processes know
+		}
+		for _, m := range members {
+			met = max(met, m.headed)
+		}
+		end = max(end, met+min(o.node.Cost, 1<<62))
+	}
+	if end > now {
+		l.alarms.Push(alarm{event{launch: launch}, end})
+	}
+	return end > now
+}

@@ -1,0 +1,176 @@
+package run
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/backend"
+	"github.com/lockstep-sched/lockstep/internal/kernel"
+	"github.com/lockstep-sched/lockstep/internal/runplan"
+	"github.com/lockstep-sched/lockstep/tensor"
+)
+
+// An op is one rank's part in an instance, with its buffers.
+type op struct {
+	*runplan.Op
+	node  *node
+	group []int
+	place int // in the group
+	part  int // of its launch
+	seats []taken
+
+	// What the backend is told.
+	dtype   tensor.DType
+	count   int
+	in, out backend.Buffer
+
+	want   [][]byte       // test data: the start of each block of the result
+	result *tensor.Tensor // the user's data
+	shape  tensor.Shape   // scratch
+}
+
+var kinds = [...]backend.Kind{
+	graph.AllReduce: backend.AllReduce, graph.AllGather: backend.AllGather, graph.ReduceScatter: backend.ReduceScatter,
+	graph.AllToAll: backend.AllToAll, graph.Barrier: backend.Barrier, graph.Broadcast: backend.Broadcast,
+	graph.Reduce: backend.Reduce, graph.Gather: backend.AllGather, graph.Scatter: backend.AllToAll,
+}
+
+// transfers reports whether the op runs as a send, a receive, or both.
+func (o *op) transfers() bool { return o.Kind.PointToPoint() || o.Kind == graph.Permute }
+
+// contributes reports whether the op's input matters.
+func (o *op) contributes() bool {
+	if o.Kind == graph.Broadcast || o.Kind == graph.Scatter {
+		return o.Root == o.node.Rank
+	}
+	return o.Kind != graph.Recv
+}
+
+// receives reports whether the op has a result.
+func (o *op) receives() bool {
+	if o.Kind == graph.Reduce || o.Kind == graph.Gather {
+		return o.Root == o.node.Rank
+	}
+	return !o.transfers() || o.From >= 0
+}
+
+func (o *op) appendTo(batch []backend.Op) []backend.Op {
+	b := backend.Op{Group: o.Group, DType: o.dtype, Reduce: o.Reduce, Count: o.count, Peer: o.Root, In: o.in, Out: o.out}
+	if !o.transfers() {
+		if b.Kind = kinds[o.Kind]; o.Kind == graph.Barrier && o.count > 0 {
+			b.Kind = backend.AllReduce // with test data, so that a swap of two barriers shows
+		}
+		return append(batch, b)
+	}
+	if o.To >= 0 {
+		b.Kind, b.Peer = backend.Send, o.To
+		batch = append(batch, b)
+	}
+	if o.From >= 0 {
+		b.Kind, b.Peer = backend.Recv, o.From
+		batch = append(batch, b)
+	}
+	return batch
+}
+
+// reserve makes the buffers large enough for o.count elements a block.
+func (o *op) reserve(engine backend.Job) error {
+	in, out := runplan.Blocks(o.Kind, len(o.group))
+	block := o.count * o.dtype.Size()
+	if err := grow(engine, o.node.Rank, &o.in, in*block); err != nil {
+		return err
+	}
+	return grow(engine, o.node.Rank, &o.out, out*block)
+}
+
+func grow(engine backend.Job, rank int, b *backend.Buffer, size int) (err error) {
+	if size == 0 || *b != nil && (*b).Len() >= size {
+		return nil
+	}
+	if *b != nil {
+		(*b).Free()
+	}
+	*b, err = engine.Alloc(rank, size)
+	return err
+}
+
+// stage sizes the op by the user's tensor, and copies that in.
+func (o *op) stage(engine backend.Job, input *tensor.Tensor) error {
+	if o.Kind == graph.Barrier {
+		return nil
+	}
+	dtype, shape := o.DType, o.Shape
+	if input != nil && (o.contributes() || !shape.Known() || dtype == "") {
+		dtype, shape = input.DType(), input.Shape()
+	} else if o.contributes() {
+		return errors.New("its first input has no value: give that node a kernel, or feed it")
+	} else if !shape.Known() || dtype.Size() == 0 {
+		return errors.New("it only receives, so it needs a type and a shape, or an input that has them")
+	}
+	if err := o.shapeResult(dtype, shape); err != nil {
+		return err
+	}
+	if err := o.reserve(engine); err != nil || !o.contributes() || o.count == 0 {
+		return err
+	}
+	return o.in.Write(input.Bytes())
+}
+
+// shapeResult sets what the backend is told, and makes room for the result.
+func (o *op) shapeResult(dtype tensor.DType, shape tensor.Shape) (err error) {
+	count, _ := shape.Count()
+	n := int64(len(o.group))
+	if o.shape == nil {
+		o.shape = tensor.Shape{} // a scalar's shape is empty, not nil
+	}
+	o.shape = append(o.shape[:0], shape...)
+	switch {
+	case o.Kind == graph.AllGather || o.Kind == graph.Gather:
+		if len(shape) == 0 {
+			o.shape = append(o.shape, 1)
+		}
+		o.shape[0] *= n
+	case o.Kind == graph.ReduceScatter || o.Kind == graph.AllToAll || o.Kind == graph.Scatter && o.contributes():
+		if len(shape) == 0 || shape[0]%n != 0 {
+			return fmt.Errorf("the first dimension of %v does not divide among %d ranks", shape, n)
+		}
+		if count /= n; o.Kind != graph.AllToAll {
+			o.shape[0] /= n
+		}
+	}
+	if count > int64(backend.MaxBytes)/n/int64(dtype.Size()) {
+		return fmt.Errorf("%v%v is too large", dtype, shape)
+	}
+	if o.dtype, o.count = dtype, int(count); !kernel.HasType(dtype) && !runplan.Reduces(o.Kind) {
+		o.dtype, o.count = tensor.Uint8, o.count*dtype.Size()
+	}
+	// A permute gives zeros to a rank that nobody sends to.
+	if (o.receives() || o.Kind == graph.Permute) && (o.result == nil || o.result.DType() != dtype || !slices.Equal(o.result.Shape(), o.shape)) {
+		o.result, err = tensor.New(dtype, o.shape)
+	}
+	return err
+}
+
+// fetch copies the result out.
+func (o *op) fetch(scratch *[]byte) error {
+	switch {
+	case !o.receives() || o.count == 0:
+		return nil
+	case o.Kind != graph.Scatter:
+		return o.out.Read(o.result.Bytes())
+	}
+	block := len(o.result.Bytes())
+	upToRoot := sized(scratch, (slices.Index(o.group, o.Root)+1)*block)
+	err := o.out.Read(upToRoot)
+	copy(o.result.Bytes(), upToRoot[len(upToRoot)-block:])
+	return err
+}
+
+func sized(scratch *[]byte, n int) []byte {
+	if len(*scratch) < n {
+		*scratch = kernel.Alloc(n)
+	}
+	return (*scratch)[:n]
+}

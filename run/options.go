@@ -1,0 +1,141 @@
+// Package run executes a graph on GPUs or CPUs, in one process or in many.
+//
+// A run follows the graph's edges and nothing else, so it tests the plan: a
+// graph whose ranks can launch in different orders really hangs, or really mixes
+// data. Order the graph first, with [schedule.Serialize] or with [Agree].
+//
+// [Prepare] makes the communicators and buffers once, and [Job.Step] then runs
+// the graph any number of times. By default ops move test data, and every result
+// is checked. With [Options.Tensors] they move what the caller's kernels compute.
+package run
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/backend"
+	"github.com/lockstep-sched/lockstep/schedule"
+	"github.com/lockstep-sched/lockstep/tensor"
+)
+
+// The errors of a job wrap these.
+var (
+	// ErrHang means that nothing finished for the length of the timeout.
+	ErrHang = errors.New("hang")
+	// ErrWrong means that an op did not return what its members put in.
+	ErrWrong = errors.New("wrong")
+	// ErrUnavailable means that this machine cannot run the backend.
+	ErrUnavailable = backend.ErrUnavailable
+)
+
+const (
+	defaultTimeout = 30 * time.Second
+	defaultMemory  = 1 << 30
+)
+
+// Options adjust Prepare. The zero value is the default.
+type Options struct {
+	// Backend is "nccl", "host", "mpi", or "auto", which is the default.
+	Backend string
+	// Model decides which ops share a lane. Use the one that the graph was ordered for.
+	Model schedule.Model
+	// Ranks, unless 0, runs an SPMD graph on that many ranks in place of its own.
+	Ranks int
+	// Timeout is how long a job may make no progress. The default is 30 seconds.
+	Timeout time.Duration
+
+	// Kernels holds a kernel for each Type of compute node. A node without one
+	// waits out its cost, and its value is that of its first input that has one.
+	Kernels map[string]Kernel
+	// Tensors makes each op move the value of its first input, in place of test
+	// data, and makes the result its own value. Sizes are then those of the
+	// values, and may change from step to step. An op that only receives needs
+	// such an input, or a type and shape in the graph. Gathering and scattering
+	// work along the first dimension.
+	Tensors bool
+	// Memory bounds the bytes of test data in a process: the largest ops are cut
+	// short to fit, and the report says so. The default is 1 GiB.
+	Memory int64
+
+	// Take gives, by name, the arm that a conditional takes or the trips that a
+	// loop makes. The default is arm 0, and as many trips as the graph spells out.
+	Take map[string]int
+	// Replay verifies the graph and, if it is racy, plays the run that fails.
+	Replay bool
+	// Trace records an Event for every op, and every compute node that takes time.
+	Trace bool
+
+	// Peers, if set, makes this process one rank of a job.
+	Peers *Peers
+}
+
+func (o *Options) validate() error {
+	switch {
+	case o.Timeout < 0:
+		return fmt.Errorf("the timeout is negative: %v", o.Timeout)
+	case o.Memory < 0:
+		return fmt.Errorf("the bound on memory is negative: %d", o.Memory)
+	}
+	return nil
+}
+
+// A Kernel computes a node. A rank runs one kernel at a time, and ranks run side
+// by side. An error or a panic fails the job. The context ends when the job does.
+type Kernel func(ctx context.Context, c *Call) error
+
+// A Call is one run of a kernel.
+type Call struct {
+	Node graph.NodeID
+	Rank int
+	// Inputs holds the value of each data input, or nil for one that has none.
+	// A kernel must not write to them.
+	Inputs []*tensor.Tensor
+	// Output is the node's value. It starts as the kernel last left it, so a
+	// kernel need allocate only once.
+	Output *tensor.Tensor
+}
+
+// A Report says what a job has done so far.
+type Report struct {
+	Backend string `json:"backend"`
+	// Reason says why "auto" chose that backend.
+	Reason string `json:"reason,omitempty"`
+	Ranks  int    `json:"ranks"`
+	// Steps counts the calls of Step that finished, and Instances the collectives
+	// and transfers in them, on all ranks.
+	Steps     int `json:"steps"`
+	Instances int `json:"instances"`
+	// Elapsed is the time spent in Step.
+	Elapsed  time.Duration `json:"-"`
+	Branches []Branch      `json:"branches,omitempty"`
+	// Notes say where the run departs from the graph, as in the sizes that it moves.
+	Notes []string `json:"notes,omitempty"`
+	// Replay is the race that is being played, if any.
+	Replay string  `json:"replay,omitempty"`
+	Events []Event `json:"-"`
+}
+
+// A Branch is the way that the job takes through a conditional or a loop.
+type Branch struct {
+	Name string `json:"name"`
+	Loop bool   `json:"loop"`
+	// Taken is the arm's number, of that many arms; or the number of trips, of
+	// the most that the graph spells out.
+	Taken int `json:"taken"`
+	Of    int `json:"of"`
+}
+
+// An Event is the time for which a node held its rank's compute stream, or an op
+// headed its lane. Times count from the start of the job's first step.
+type Event struct {
+	Node graph.NodeID
+	Name string
+	Rank int
+	// Lane numbers a rank's lanes from 0. It is -1 for a compute node.
+	Lane       int
+	Step       int
+	Start, End time.Duration
+}

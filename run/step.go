@@ -1,0 +1,170 @@
+package run
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/backend"
+	"github.com/lockstep-sched/lockstep/internal/runplan"
+	"github.com/lockstep-sched/lockstep/internal/text"
+	"github.com/lockstep-sched/lockstep/tensor"
+)
+
+// A step is a step of the plan, with its buffers and its state in a run.
+type step struct {
+	*runplan.Step
+	nodes    []node
+	launches []launch
+	lanes    []lane
+	members  map[int32][]*launch // by instance: the local ones
+	needs    []int32             // by node: how many releases it waits for
+	pending  []int32             // the part of needs that is still to come
+}
+
+type node struct {
+	*runplan.Node
+	value  *value
+	stream *stream
+	kernel Kernel
+	call   Call
+	began  time.Duration
+}
+
+type launch struct {
+	*runplan.Launch
+	lane  *lane
+	ops   []op
+	parts []part
+	// alone keeps later launches off the backend until this one has left, where
+	// the backend's own lane would not hold them back for long enough.
+	alone bool
+
+	ready, finished bool
+	headed          time.Duration // when it came to head its lane
+}
+
+// A part is what a launch issues to one of the backend's lanes. Only under the
+// group model, in a batch that spans groups, is there more than one.
+type part struct {
+	lane   backend.Lane
+	batch  []backend.Op
+	ticket backend.Ticket
+}
+
+type lane struct {
+	*runplan.Lane
+	number int // among its rank's lanes
+	// queue lists the launches issued so far. Those from left on are in the
+	// lane, and the backend has those before sent.
+	queue      []*launch
+	left, sent int
+	mixed      bool // it stands for several of the backend's lanes
+	waiter     chan *launch
+}
+
+// load makes a step ready to run.
+func (j *Job) load(ctx context.Context, index int) (*step, error) {
+	plan := &j.plan.Steps[index]
+	s := &step{
+		Step: plan, nodes: make([]node, len(plan.Nodes)), launches: make([]launch, len(plan.Launches)),
+		lanes: make([]lane, len(plan.Lanes)), members: map[int32][]*launch{},
+		needs: make([]int32, len(plan.Nodes)), pending: make([]int32, len(plan.Nodes)),
+	}
+	for i := range plan.Nodes {
+		s.nodes[i] = j.loadNode(&plan.Nodes[i])
+		for _, next := range plan.Nodes[i].Next {
+			s.needs[next]++
+		}
+	}
+	sizes, tests := make([]int, len(s.lanes)), &testData{step: index, sums: map[sumID][]byte{}}
+	for i := range plan.Launches {
+		if ctx.Err() != nil {
+			return nil, context.Cause(ctx)
+		}
+		l := &s.launches[i]
+		l.Launch, l.lane = &plan.Launches[i], &s.lanes[plan.Launches[i].Lane]
+		if err := j.loadLaunch(s, l, tests); err != nil {
+			return nil, err
+		}
+		sizes[l.Lane]++
+	}
+	numbers := map[int]int{}
+	for i := range s.lanes {
+		l := &s.lanes[i]
+		l.Lane, l.number = &plan.Lanes[i], numbers[plan.Lanes[i].Rank]
+		numbers[l.Rank]++
+		l.queue, l.waiter = make([]*launch, 0, sizes[i]), make(chan *launch, sizes[i])
+		j.workers.Go(func() { j.await(l) })
+	}
+	return s, nil
+}
+
+func (j *Job) loadNode(plan *runplan.Node) node {
+	id := valueID{j.rank(plan.Rank), plan.ID}
+	if j.values[id] == nil {
+		j.values[id] = &value{op: plan.Launch >= 0}
+	}
+	n := node{Node: plan, value: j.values[id]}
+	if plan.Launch >= 0 {
+		return n
+	}
+	if n.kernel = j.opts.Kernels[plan.Type]; n.kernel != nil {
+		n.call = Call{Node: plan.ID, Rank: id.rank, Inputs: make([]*tensor.Tensor, len(plan.Inputs))}
+	}
+	if n.kernel != nil || n.Cost > 0 {
+		n.stream = j.loop.stream(plan.Rank, n.kernel != nil)
+	}
+	return n
+}
+
+func (j *Job) loadLaunch(s *step, l *launch, tests *testData) error {
+	for _, done := range l.Dones {
+		s.needs[done]++
+	}
+	l.ops = make([]op, len(l.Ops))
+	for i := range l.ops {
+		o := &l.ops[i]
+		o.Op, o.node = &l.Ops[i], &s.nodes[l.Ops[i].Node]
+		o.group = j.plan.Groups[o.Group].Ranks
+		o.place = slices.Index(o.group, o.node.Rank)
+		engine := j.engine.Lane(o.node.Rank, o.Group)
+		if engine == nil {
+			return j.errorAt(o.node, fmt.Errorf("the rank is not in group %s", text.Name(j.plan.Groups[o.Group].Name)))
+		}
+		if o.part = slices.IndexFunc(l.parts, func(p part) bool { return p.lane == engine }); o.part < 0 {
+			o.part, l.parts = len(l.parts), append(l.parts, part{lane: engine})
+		}
+		l.alone, l.lane.mixed = l.alone || o.node.Cost > 0, l.lane.mixed || o.part > 0
+		s.members[o.Instance] = append(s.members[o.Instance], l)
+		j.seat(o)
+		if !j.opts.Tensors {
+			if err := tests.fill(j.engine, o); err != nil {
+				return j.errorAt(o.node, err)
+			}
+		}
+	}
+	return nil
+}
+
+// input returns the value of a node's i'th data input, or nil.
+func (s *step) input(n *node, i int) *tensor.Tensor {
+	if i >= len(n.Inputs) || n.Inputs[i] < 0 {
+		return nil
+	}
+	return s.nodes[n.Inputs[i]].value.tensor
+}
+
+// rank returns the user's number for one of the plan's ranks.
+func (j *Job) rank(place int) int {
+	if place == graph.NoRank {
+		return place
+	}
+	return j.plan.Ranks[place]
+}
+
+func (j *Job) errorAt(n *node, err error) error {
+	return fmt.Errorf("%s on rank %d: %w", text.Name(n.Name), j.rank(n.Rank), err)
+}
