@@ -23,13 +23,13 @@ func (s *Set) choose() error {
 		return s.nothingToRead()
 	}
 	lead := s.inputs[first]
-	s.format = lead.format.Format
+	s.format = lead.format
 	patterns, extensions := map[string]bool{}, map[string]bool{}
 	for _, in := range s.inputs {
 		if in.format == nil {
 			continue
 		}
-		if !in.format.mixesWith(lead.format) {
+		if in.format != lead.format {
 			return fmt.Errorf("%s is %s, but %s is %s; the files of one job must have one format",
 				lead.Name, lead.format.Name, in.Name, in.format.Name)
 		}
@@ -132,9 +132,7 @@ var lookalikes = []struct{ prefix, what string }{
 func knownFormats() string {
 	var names []string
 	for _, f := range formats {
-		if !slices.Contains(names, f.Name) {
-			names = append(names, f.Name)
-		}
+		names = append(names, f.Name)
 	}
 	return "The formats that can be read are " + text.List(names, len(names))
 }

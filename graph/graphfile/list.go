@@ -22,7 +22,7 @@ type input struct {
 	dir   bool   // it is some other directory, and will be skipped
 	rel   string // its path in an output directory
 
-	format   *entry
+	format   *format.Format
 	err      error // why it has no content
 	encoding encoding
 	gzipped  []byte // the file as it was, if it was compressed

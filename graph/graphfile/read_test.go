@@ -141,8 +141,8 @@ func TestBadInputs(t *testing.T) {
 
 func TestSalvage(t *testing.T) {
 	var given []string
-	defer func(old []entry) { formats = old }(formats)
-	formats = []entry{{Format: &format.Format{
+	defer func(old []*format.Format) { formats = old }(formats)
+	formats = []*format.Format{{
 		Name: "dump", Salvages: true,
 		Sniff: func(data []byte) bool { return data[0] == '!' },
 		Read: func(files []format.File, _ format.Options) (*format.Document, error) {
@@ -152,7 +152,7 @@ func TestSalvage(t *testing.T) {
 			g, err := new(graph.Builder).Build()
 			return &format.Document{Graph: g}, err
 		},
-	}}}
+	}}
 	cut := gz("!cut")
 	enter(t, tree{"d/rank_0": "!ok", "d/rank_1": "", "d/rank_2": "junk", "d/rank_3.gz": cut[:len(cut)-4], "d/README": "Dear all"})
 	s := mustRead(t, "d")
