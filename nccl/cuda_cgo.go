@@ -109,7 +109,7 @@ func (d driver) describe(ordinal int) (GPU, error) {
 		memory C.size_t
 	)
 	code := C.describe(d.c, C.int(ordinal), &name[0], C.int(len(name)-1), &id, &memory) //nolint:gocritic // on code that cgo generates
-	b := C.GoBytes(unsafe.Pointer(&id), C.sizeof_CUuuid)
+	b := C.GoBytes(unsafe.Pointer(&id), C.sizeof_CUuuid)                                //nolint:gocritic // on code that cgo generates
 	return GPU{
 		Name:   C.GoString(&name[0]),
 		UUID:   fmt.Sprintf("GPU-%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:]),
