@@ -148,9 +148,11 @@ func (b *body) scanNodes(lo, hi int, hashes []uint32) error {
 				device = field.Text()
 			case pb.NodeAttr:
 				// Values are read only when needed, but damage should not pass unseen.
-				entry := pb.Read(field.Bytes())
-				if entry.Skip(); entry.Err != nil {
-					return b.file.wireError(&entry)
+				if !pb.UsualEntry(field.Bytes()) {
+					entry := pb.Read(field.Bytes())
+					if entry.Skip(); entry.Err != nil {
+						return b.file.wireError(&entry)
+					}
 				}
 			}
 		}

@@ -2,8 +2,10 @@ package tf
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format/tf/pb"
@@ -15,48 +17,114 @@ import (
 type member struct {
 	graph.Op
 	id    graph.NodeID
+	node  int32
 	rank  int
 	group groupKey
 	size  int64 // that it declares for its group, or 0
 }
 
+// addCollective adds the node of a collective, and its op unless that is deferred.
 func (c *copier) addCollective(v int32, n graph.Node) {
-	t, seat := c.op(v), c.seat(v)
+	seat := c.seat(v)
 	n.Rank = seat.rank
-	m := member{id: c.r.Add(n), rank: n.Rank}
-	c.record(v, m.id)
+	id := c.r.Add(n)
+	c.record(v, id)
 	if seat.choices > 1 {
-		c.r.note(graph.Doubt, []graph.NodeID{m.id}, "%s is placed on %s, which leaves open which of %d ranks runs it",
+		c.r.note(graph.Doubt, []graph.NodeID{id}, "%s is placed on %s, which leaves open which of %d ranks runs it",
 			c.mention(v), text.Name(c.device(v).within(c.on).String()), seat.choices)
 	}
+	if c.deferred {
+		return
+	}
+	if m := c.readMember(v); c.op(v).family == ncclFamily {
+		m.id, m.rank = id, n.Rank
+		c.addNccl(v, n, m)
+	} else {
+		c.join(&m)
+	}
+}
+
+// readMembers reads the ops of a large, plain graph on another processor, while
+// this one adds the nodes. The function that it returns adds the ops.
+func (c *copier) readMembers() (finish func()) {
+	// Otherwise adding a node may follow shapes, which this does too.
+	c.deferred = c.len() >= nodeGrain && c.r.opts.SkipShapes && c.plan.copied == nil && c.caller == nil &&
+		!slices.ContainsFunc(c.file.symbols.ops, func(t *opType) bool { return t.family == ncclFamily })
+	if !c.deferred {
+		return func() {}
+	}
+	other, members := *c, make([]member, 0, int(c.plan.size.ops))
+	var wg sync.WaitGroup
+	wg.Go(func() {
+		for v := range other.len() {
+			if other.op(v).role == collectiveRole {
+				members = append(members, other.readMember(v))
+			}
+		}
+	})
+	return func() {
+		wg.Wait()
+		c.fail(other.err)
+		for i := range members {
+			c.join(&members[i])
+		}
+	}
+}
+
+// readMember reads a collective's attributes and constants. It adds nothing.
+func (c *copier) readMember(v int32) member {
+	t := c.op(v)
 	c.attrs = pb.AppendAttrs(c.attrs[:0], c.def(v))
-	m.Op = graph.Op{Kind: t.kind, DType: c.attrs.Get("T").Type().DType(), Root: graph.NoRank}
-	if in := c.operands(v); t.shape != unknownShape {
-		m.Shape = c.value(ref{node: v}, 0).shape
-	} else if len(in) > 0 {
+	m := member{node: v, Op: graph.Op{Kind: t.kind, DType: c.attrs.Get("T").Type().DType(), Root: graph.NoRank}}
+	in := c.operands(v)
+	if len(in) > 0 && (t.shape == sameShape || t.shape == unknownShape) {
 		m.Shape = c.value(in[0], 0).shape
 	}
-	c.r.choices.agree(m.id, t.kind)
+	if !m.Shape.Known() && t.shape != unknownShape && (t.shape != sameShape || c.attrs.Get("_output_shapes") != nil) {
+		m.Shape = c.value(ref{node: v}, 0).shape
+	}
 	switch t.family {
 	case v1Family, v2Family, v3Family:
 		c.readCollective(v, &m)
-	case ncclFamily:
-		c.addNccl(v, n, m)
-		return
 	case blocksparseFamily:
 		c.readBlocksparse(v, &m)
 	case horovodFamily:
 		c.readHorovod(v, &m)
-	default:
+	case customFamily:
 		if t.kind.PointToPoint() {
 			c.fail(c.errorf(v, "cannot be a %v: the file does not say who its peer is", t.kind))
 		}
 		m.group, m.Shape = groupKey{prefix: "world", everyone: true}, nil
-		c.r.assume("all ranks take part in each %s", text.Name(t.name))
 	}
-	m.group.module = c.index
-	c.r.groups.join(&c.r.Builder, m)
+	return m
 }
+
+// join makes the latest copy of a member's node an op of its group.
+func (c *copier) join(m *member) {
+	r, t := c.r, c.op(m.node)
+	m.id, m.rank, m.group.module = c.ids[m.node], c.seat(m.node).rank, c.index
+	switch {
+	case t.family == customFamily:
+		r.assume("all ranks take part in each %s", text.Name(t.name))
+	case t.family == v2Family && m.Key == "":
+		r.assume("instance keys that are fed or computed at run time are equal between the ops that are matched")
+	}
+	if m.group.prefix == unknownGroup && r.opts.Groups[unknownGroup] == nil {
+		r.note(graph.Doubt, []graph.NodeID{m.id},
+			"some collectives learn their group only at run time: if they share one, list it as in --group %s=0,1", unknownGroup)
+	}
+	if m.Root == ownRank {
+		m.Root = m.rank
+	}
+	r.choices.agree(m.id, m.Kind)
+	r.groups.ops = append(r.groups.ops, m.id)
+	r.groups.enrol(&r.Builder, m)
+}
+
+const (
+	unknownGroup = "unknown"
+	ownRank      = graph.OtherRank - 1 // as a root, until the rank is known
+)
 
 // required returns an integer attribute that the op cannot do without.
 func (c *copier) required(v int32, name string) int64 {
@@ -97,9 +165,7 @@ func (c *copier) readCollective(v int32, m *member) {
 		}
 		size, hasSize = c.scalar(v, first)
 		group, hasGroup = c.scalar(v, first+1)
-		if instance, hasInstance = c.scalar(v, first+2); !hasInstance {
-			c.r.assume("instance keys that are fed or computed at run time are equal between the ops that are matched")
-		}
+		instance, hasInstance = c.scalar(v, first+2)
 	default:
 		if in := c.operands(v); len(in) < 2 {
 			c.fail(c.errorf(v, "needs a communicator"))
@@ -109,11 +175,7 @@ func (c *copier) readCollective(v int32, m *member) {
 		}
 	}
 	if m.group = (groupKey{number: group, numbered: true}); !hasGroup {
-		m.group = groupKey{prefix: "unknown"}
-		if _, told := c.r.opts.Groups["unknown"]; !told {
-			c.r.note(graph.Doubt, []graph.NodeID{m.id},
-				"some collectives learn their group only at run time: if they share one, list it as in --group unknown=0,1")
-		}
+		m.group = groupKey{prefix: unknownGroup}
 	}
 	if hasSize && hasGroup {
 		m.size = c.groupSize(v, size)
@@ -125,7 +187,7 @@ func (c *copier) readCollective(v int32, m *member) {
 	case receives:
 		m.Root = graph.OtherRank
 	case m.Kind == graph.Broadcast:
-		m.Root = m.rank
+		m.Root = ownRank
 	case t.family == v3Family:
 		m.Reduce = reductions[c.attrs.Get("reduction").Text()]
 	default:

@@ -21,6 +21,7 @@ type copier struct {
 	scopes   map[*region]graph.ScopeID // the latest copy of each region
 	valueIDs []int32                   // into the reader's values; 0 if not yet known
 	attrs    pb.Attrs
+	deferred bool // the ops are being read apart from their nodes
 	err      error
 }
 
@@ -80,12 +81,14 @@ func (c *copier) copyBody(scope graph.ScopeID) {
 			c.r.note(x.kind, []graph.NodeID{c.ids[x.to]}, "%s (%s)", c.flow.describe(x), c.pos(x.to))
 		}
 	} else {
+		finish := c.readMembers()
 		for v := range c.len() {
 			c.addNode(v, scope)
 		}
 		for v := range c.len() {
 			c.addEdges(v, scope)
 		}
+		finish()
 	}
 	if v := c.plan.cycle; v >= 0 {
 		c.r.note(graph.Deadlock, c.whole(v), "%s is on a cycle of edges", c.mention(v))

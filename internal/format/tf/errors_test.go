@@ -90,7 +90,7 @@ func TestDeepChain(t *testing.T) {
 		fmt.Fprintf(&text, "node { name: 'n%d' op: 'Identity' input: 'n%d' }\n", i, i-1)
 	}
 	graph := text.String() + nodes(fmt.Sprintf("n0 sum1; last sum2 n%d", depth))
-	expect(t, format.Options{}, []string{graph}, schedule.Safe, "")
+	expect(t, format.Options{SkipShapes: true}, []string{graph}, schedule.Safe, "")
 }
 
 // FuzzRead checks that no input panics, and that whatever is rewritten reads again.

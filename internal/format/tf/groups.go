@@ -56,12 +56,7 @@ type groups struct {
 	ncclOrder []ncclInstance
 }
 
-func (gs *groups) join(b *graph.Builder, m member) {
-	gs.ops = append(gs.ops, m.id)
-	gs.enrol(b, m)
-}
-
-func (gs *groups) enrol(b *graph.Builder, m member) {
+func (gs *groups) enrol(b *graph.Builder, m *member) {
 	g := gs.last
 	if g == nil || g.groupKey != m.group {
 		if g = gs.byKey[m.group]; g == nil {
@@ -80,7 +75,7 @@ func (gs *groups) enrol(b *graph.Builder, m member) {
 		g.sizes = append(g.sizes, declaredSize{m.size, m.rank})
 	}
 	if m.Group = g.id; m.Kind.Rooted() {
-		g.rooted = append(g.rooted, m)
+		g.rooted = append(g.rooted, *m)
 	} else {
 		b.SetOp(m.id, m.Op)
 	}
@@ -172,10 +167,10 @@ func (r *reader) members(g *group, spmd bool) (ranks []int, partial bool) {
 		r.assume("%s holds one worker's part of its groups, and the other workers run the same graph", text.Name(f.Name))
 		return ranks, true
 	case size > len(ranks):
-		r.note(graph.Mismatch, g.ops, "group %s has size %d, but only %s (%s) in it, so its collectives wait for good; give the files of all ranks, or of one",
+		r.note(graph.Mismatch, g.ops, "group %s has size %d, but only %s joining it (%s), so its collectives wait for good. Give the files of all ranks, or of one.",
 			g, size, text.Count(len(ranks), "rank"), text.Ranks(ranks))
 	default:
-		r.note(graph.Mismatch, g.ops, "group %s has size %d, but %s (%s) in it", g, size, text.Count(len(ranks), "rank"), text.Ranks(ranks))
+		r.note(graph.Mismatch, g.ops, "group %s has size %d, but %s joining it (%s)", g, size, text.Count(len(ranks), "rank"), text.Ranks(ranks))
 	}
 	return ranks, spmd && !g.local
 }

@@ -43,6 +43,7 @@ func (b *body) ncclPeers(v int32) (peers []int32) {
 
 func (c *copier) addNccl(v int32, n graph.Node, m member) {
 	gs := &c.r.groups
+	c.r.choices.agree(m.id, m.Kind)
 	m.Reduce = tensor.Reduction(c.attrs.Get("reduction").Text())
 	if m.Kind == graph.AllReduce {
 		m.Key, m.size = c.attrs.Get("shared_name").Text(), c.groupSize(v, c.required(v, "num_devices"))
@@ -100,6 +101,6 @@ func (r *reader) joinNccl(module *module, members []member) {
 				text.Name(m.Key), m.size, text.Count(len(ranks), "device"), text.Ranks(ranks))
 		}
 		m.group, m.size = key, int64(len(ranks))
-		r.groups.enrol(&r.Builder, m)
+		r.groups.enrol(&r.Builder, &m)
 	}
 }

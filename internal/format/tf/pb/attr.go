@@ -65,6 +65,9 @@ func (a Attrs) Get(name string) Value {
 }
 
 func number(message []byte, num int) (v int64, ok bool) {
+	if b := message; len(b) == 2 && int(b[0]) == num<<3 && b[1] < 0x80 {
+		return int64(b[1]), true
+	}
 	f := Read(message)
 	for f.Next() {
 		if f.Num == num && !f.Delimited() {

@@ -125,12 +125,19 @@ func (f *Fields) AppendInts(list []int64) []int64 {
 
 // At returns the content of the field whose Head is at that offset of file.
 func At(file []byte, head int) []byte {
-	content, _ := protowire.ConsumeBytes(file[head:])
+	b := file[head:]
+	if n := int(b[0]); n < 0x80 {
+		return b[1 : 1+n]
+	}
+	content, _ := protowire.ConsumeBytes(b)
 	return content
 }
 
 // Get returns the content of a message's last field with that number, or nil.
 func Get(message []byte, num int) (content []byte) {
+	if b := message; len(b) >= 2 && num < 16 && int(b[0]) == num<<3|2 && b[1] < 0x80 && int(b[1])+2 == len(b) {
+		return b[2:] // it is the only field
+	}
 	f := Read(message)
 	for f.Next() {
 		if f.Num == num {
@@ -142,13 +149,20 @@ func Get(message []byte, num int) (content []byte) {
 
 // Entry returns the key and the value of an entry in a map keyed by strings.
 func Entry(message []byte) (key string, value []byte) {
-	if b := message; len(b) > 2 && b[0] == 1<<3|2 && b[1] < 0x80 {
-		// The usual form: a short key, and then a short value that ends the entry.
-		if i := 2 + int(b[1]); i+1 < len(b) && b[i] == 2<<3|2 && b[i+1] < 0x80 && i+2+int(b[i+1]) == len(b) {
-			return format.String(b[2:i]), b[i+2:]
-		}
+	if UsualEntry(message) {
+		i := 2 + int(message[1])
+		return format.String(message[2:i]), message[i+2:]
 	}
 	return format.String(Get(message, 1)), Get(message, 2)
+}
+
+// UsualEntry reports whether a map's entry is just a short key and a short value.
+func UsualEntry(b []byte) bool {
+	if len(b) < 4 || b[0] != 1<<3|2 {
+		return false
+	}
+	i := 2 + int(b[1])
+	return len(b) < 0x80 && i+1 < len(b) && b[i] == 2<<3|2 && i+2+int(b[i+1]) == len(b)
 }
 
 // AppendField appends a delimited field.
