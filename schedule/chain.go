@@ -1,6 +1,8 @@
 package schedule
 
 import (
+	"slices"
+
 	"github.com/lockstep-sched/lockstep/graph"
 )
 
@@ -25,12 +27,12 @@ func (b *bridger) chainInputs(chain Chain) (patch graph.Patch, moved map[graph.E
 		}
 	}
 	private := func(producer, op graph.NodeID) bool {
-		for _, next := range b.Next.Out(int32(producer)) {
-			if b.reach.Position(next) < b.reach.Position(int32(op)) {
-				return false
-			}
-		}
 		return consumers[producer] == op+1 && !g.Communicates(producer) && g.Rank(producer) == g.Rank(op)
+	}
+	movable := func(producer, op graph.NodeID) bool {
+		return !slices.ContainsFunc(b.Next.Out(int32(producer)), func(next int32) bool {
+			return b.reach.Position(next) < b.reach.Position(int32(op))
+		})
 	}
 	// Whether producers are ordered already is asked without the new edges,
 	// which Inputs is about to drop.
@@ -39,12 +41,16 @@ func (b *bridger) chainInputs(chain Chain) (patch graph.Patch, moved map[graph.E
 	for i, e := range b.patch {
 		first, then := graph.NodeID(b.Launches[b.spans[i].first].Node), graph.NodeID(b.Launches[b.spans[i].then].Node)
 		from, to := b.producer(first), b.producer(then)
-		if e.To != then || g.ScopeOf(first) != g.ScopeOf(then) || from == graph.None || to == graph.None ||
-			!private(to, then) || !b.demand.allows(b.demand.class(int32(from)), b.demand.class(int32(to))) {
+		if e.To != then || g.ScopeOf(first) != g.ScopeOf(then) || from == graph.None || to == graph.None {
 			continue
 		}
-		if !written.Precedes(b.Vertex(from), int32(to)) {
+		switch {
+		case private(to, then) && written.Precedes(b.Vertex(from), int32(to)):
+		case private(from, first) && written.Precedes(b.Vertex(to), int32(from)):
+		case private(to, then) && movable(to, then) && b.demand.allows(b.demand.class(int32(from)), b.demand.class(int32(to))):
 			patch = append(patch, graph.Edge{From: from, To: to})
+		default:
+			continue
 		}
 		if chain == Inputs {
 			moved[e] = true

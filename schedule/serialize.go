@@ -189,15 +189,17 @@ func (a *analysis) completingOrder(near []int32, budget int) []int32 {
 		return nil
 	}
 	pairs := neighbours(s.laneOrders(m))
-	order, ok := dag.Build(a.Next.Len(), func(add func(from, to int32)) {
+	order := dag.Build(a.Next.Len(), func(add func(from, to int32)) {
 		a.Next.Edges(add)
 		for _, p := range pairs {
 			if tail := a.tail(p.first); tail >= 0 {
 				add(tail, a.Launches[p.then].Node)
 			}
 		}
-	}).Sort()
-	if !ok {
+	}).SortBy(
+		func(node int32) bool { return a.starts(node) >= 0 },
+		func(u, v int32) int { return int(s.pos[a.starts(u)] - s.pos[a.starts(v)]) })
+	if len(order) < a.Next.Len() {
 		return nil
 	}
 	return order

@@ -55,7 +55,7 @@ func (a *analysis) nodesOf(launches []int32) []graph.NodeID {
 func (a *analysis) label(id graph.NodeID) string {
 	g := a.Graph
 	var extra []string
-	if key := g.Op(id).Key; key != "" && key != g.Name(id) {
+	if key := g.Op(id).Key; key != "" && key != g.Name(id) && !strings.HasSuffix(g.Name(id), "#"+key) {
 		extra = append(extra, "key "+text.Name(key))
 	}
 	for s := g.ScopeOf(id); s != 0; s = a.Parent(s) {
@@ -82,10 +82,20 @@ func (a *analysis) groupLabel(instance int32) string {
 // at says where nodes are, in the file and in the user's program.
 func at(g *graph.Graph, ids ...graph.NodeID) string {
 	var places, sources []string
+	var last graph.Pos
 	for _, id := range ids {
 		n := g.Node(id)
-		if pos := n.Pos.String(); pos != "" {
-			places = appendNew(places, text.Name(pos))
+		switch pos := n.Pos; {
+		case pos == last || pos.File == "":
+		case pos.File == last.File && pos.Line > 0:
+			places[len(places)-1] += fmt.Sprint(" and ", pos.Line)
+		case pos.File == last.File && pos.Offset > 0:
+			places[len(places)-1] += fmt.Sprint(" and ", pos.Offset)
+		default:
+			places = append(places, text.Name(pos.String()))
+		}
+		if n.Pos.File != "" {
+			last = n.Pos
 		}
 		if n.Source != "" {
 			sources = appendNew(sources, text.Name(n.Source))

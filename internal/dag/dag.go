@@ -115,8 +115,8 @@ func (g *Graph) Depths(order []int32) []int32 {
 	return depth
 }
 
-// SortBy sorts an acyclic graph topologically. It takes a ready vertex that is
-// not ranked if there is one, and else the least.
+// SortBy is Sort with a priority: it takes a ready vertex that is not ranked if
+// there is one, and else the least.
 func (g *Graph) SortBy(ranked func(v int32) bool, compare func(a, b int32) int) []int32 {
 	in, order := g.Indegrees(), make([]int32, 0, g.Len())
 	ready := Heap[int32]{Compare: compare}
