@@ -1,6 +1,8 @@
 package tf
 
 import (
+	"slices"
+
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format/tf/pb"
 	"github.com/lockstep-sched/lockstep/internal/text"
@@ -188,26 +190,58 @@ func (c *copier) whole(v int32) []graph.NodeID {
 
 func (c *copier) addEdges(v int32, scope graph.ScopeID) {
 	in, id := c.inputs(v), c.ids[v]
+	if c.spread == nil && c.flow == nil {
+		if c.connectAll(in, id); len(in) == 0 {
+			c.r.edge(c.pivot, id, graph.Control)
+		}
+		return
+	}
+	operands := c.operands(v)
+	controls := in[len(operands):]
 	switch s := c.spread[v]; {
 	case s != nil && s.members != nil:
 		for i, member := range s.members {
 			c.connectAll(s.operands[i], member)
-			c.connectAll(in[len(c.operands(v)):], member)
+			c.connectAll(controls, member)
 			c.r.edge(c.pivot, member, graph.Control)
 		}
 		return
 	case s != nil:
-		in = in[len(c.operands(v)):]
 		c.copyCall(v, s, scope)
-	case c.flow != nil && c.op(v).role == mergeRole:
-		in = in[len(c.operands(v)):]
+		operands = nil
+	case c.op(v).role == mergeRole:
 		c.merge(v, scope)
-		c.connectAll(in, id)
-		return
+	default:
+		c.connectAll(operands, id)
 	}
-	if c.connectAll(in, id); len(in) == 0 {
+	if len(operands) == 0 {
 		c.r.edge(c.pivot, id, graph.Control)
 	}
+	for _, in := range controls {
+		if !c.shadowed(in.node, v) {
+			c.connect(in, id)
+		}
+	}
+}
+
+// shadowed reports whether TensorFlow drops a control edge, to our cost. It drops
+// any that doubles a data edge, perhaps after it has removed Identity nodes, and
+// before it inlines calls: so also where the data edge will not do the same work.
+func (b *body) shadowed(from, to int32) bool {
+	if b.calls[from] == nil && b.calls[to] == nil && b.op(to).role != mergeRole {
+		return false
+	}
+	return slices.ContainsFunc(b.operands(to), func(in ref) bool {
+		v := in.node
+		for hops := 0; v != from && hops < maxHops; hops++ {
+			t, operands := b.op(v), b.operands(v)
+			if len(operands) != 1 || t.role != computeRole || t.shape != sameValue && t.name != "AddN" {
+				break
+			}
+			v = operands[0].node
+		}
+		return v == from
+	})
 }
 
 func (c *copier) connectAll(inputs []ref, to graph.NodeID) {

@@ -78,8 +78,8 @@ func (s *wireSplicer) add(p path, num int, content []byte) {
 	g.tail = pb.AppendField(g.tail, num, content)
 }
 
-func (s *wireSplicer) addTrigger(b *body, name, device string, inputs []string) {
-	node := appendControlInputs(pb.AppendField(pb.AppendField(nil, pb.NodeName, name), pb.NodeOp, triggerOp), inputs)
+func (s *wireSplicer) addNode(b *body, name, op, device string, inputs []string) {
+	node := appendControlInputs(pb.AppendField(pb.AppendField(nil, pb.NodeName, name), pb.NodeOp, op), inputs)
 	if device != "" {
 		node = pb.AppendField(node, pb.NodeDevice, device)
 	}
@@ -155,12 +155,12 @@ func (s *textSplicer) addInputs(b *body, v int32, names []string) {
 	s.add(b.heads[v:v+1], beforeInputs, controlLines("", names)...)
 }
 
-func (s *textSplicer) addTrigger(b *body, name, device string, inputs []string) {
+func (s *textSplicer) addNode(b *body, name, op, device string, inputs []string) {
 	field := "node_def"
 	if b == b.top {
 		field = "node"
 	}
-	lines := []string{field + " {", "  name: " + prototext.Quote(name), "  op: " + prototext.Quote(triggerOp)}
+	lines := []string{field + " {", "  name: " + prototext.Quote(name), "  op: " + prototext.Quote(op)}
 	if lines = append(lines, controlLines("  ", inputs)...); device != "" {
 		lines = append(lines, "  device: "+prototext.Quote(device))
 	}

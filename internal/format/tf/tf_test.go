@@ -102,16 +102,18 @@ func TestOnlyRealDependenciesProveOrder(t *testing.T) {
 		graph string
 		safe  bool
 	}{
-		"argument that is used":       {start + first + nodes("c PartitionedCall a x f=&first; b sum2 c"), true},
-		"argument that is not":        {start + second + nodes("c PartitionedCall a x f=&second; b sum2 c"), false},
-		"control edge into a call":    {start + second + nodes("c PartitionedCall x x ^a f=&second; b sum2 c"), true},
-		"control output":              {nodes("x Placeholder; c PartitionedCall x f=&f; b sum2 x ^c") + inner("a:data:0 ^a"), true},
-		"no control output":           {nodes("x Placeholder; c PartitionedCall x f=&f; b sum2 x ^c") + inner("a:data:0"), false},
-		"result past the collective":  {nodes("x Placeholder; c PartitionedCall x f=&f; b sum2 c") + inner("u ^a"), false},
-		"call by name, by its result": {nodes("x Placeholder; c f x; b sum2 x ^c") + inner("a:data:0"), true},
-		"both branches of an If":      {start + first + nodes("c If p a x then_branch=&first else_branch=&first; b sum2 c"), true},
-		"one branch of an If":         {start + first + second + nodes("c If p a x then_branch=&first else_branch=&second; b sum2 c"), false},
-		"predicate of an If":          {start + first + nodes("c If a x x then_branch=&first else_branch=&first; b sum2 c"), true},
+		"argument that is used":           {start + first + nodes("c PartitionedCall a x f=&first; b sum2 c"), true},
+		"argument that is not":            {start + second + nodes("c PartitionedCall a x f=&second; b sum2 c"), false},
+		"control edge into a call":        {start + second + nodes("c PartitionedCall x x ^a f=&second; b sum2 c"), true},
+		"control edge beside a data edge": {start + second + nodes("c PartitionedCall a x ^a f=&second; b sum2 c"), false},
+		"control edge beside a copy":      {nodes("x Placeholder; c PartitionedCall x f=&f; i Identity c; b sum2 i ^c") + inner("u ^a"), false},
+		"control output":                  {nodes("x Placeholder; c PartitionedCall x f=&f; b sum2 x ^c") + inner("a:data:0 ^a"), true},
+		"no control output":               {nodes("x Placeholder; c PartitionedCall x f=&f; b sum2 x ^c") + inner("a:data:0"), false},
+		"result past the collective":      {nodes("x Placeholder; c PartitionedCall x f=&f; b sum2 c") + inner("u ^a"), false},
+		"call by name, by its result":     {nodes("x Placeholder; c f x; b sum2 x ^c") + inner("a:data:0"), true},
+		"both branches of an If":          {start + first + nodes("c If p a x then_branch=&first else_branch=&first; b sum2 c"), true},
+		"one branch of an If":             {start + first + second + nodes("c If p a x then_branch=&first else_branch=&second; b sum2 c"), false},
+		"predicate of an If":              {start + first + nodes("c If a x x then_branch=&first else_branch=&first; b sum2 c"), true},
 		"variable of a While": {start + test + library("keep", "i u v", "i u v", "") +
 			nodes("w While x a x cond=&test body=&keep; b sum2 w:1"), true},
 		"other variable of a While": {start + test + library("keep", "i u v", "i u v", "") +

@@ -16,19 +16,24 @@ type writer struct {
 	sites []run
 }
 
-// A change is what a patch adds to one body. New triggers are numbered after
-// the body's own nodes.
+// A change is what a patch adds to one body.
 type change struct {
 	*body
-	edges    [][2]int32
-	returns  []int32 // new control outputs
-	triggers []*cond
+	edges   [][2]int32
+	returns []int32   // new control outputs
+	added   []newNode // numbered after the body's own nodes
+	numbers map[string]int32
+}
+
+type newNode struct {
+	name, op string
+	beside   int32 // the node whose device it takes
 }
 
 // A splicer adds to the messages of a file, in its own encoding.
 type splicer interface {
 	addInputs(b *body, v int32, names []string)
-	addTrigger(b *body, name, device string, inputs []string)
+	addNode(b *body, name, op, device string, inputs []string)
 	addReturn(b *body, key, node string)
 	addOpDef(m *module, name string)
 	finish() []format.Edit
@@ -46,13 +51,13 @@ func (w *writer) edits(p graph.Patch) ([][]format.Edit, error) {
 		}
 		c := byBody[to.body]
 		if c == nil {
-			c = &change{body: to.body}
+			c = &change{body: to.body, numbers: map[string]int32{}}
 			byBody[to.body], changes = c, append(changes, c)
 		}
 		if to.part == returnPart {
 			c.returns = append(c.returns, c.index(from))
 		} else {
-			c.edges = append(c.edges, [2]int32{c.index(from), c.index(to)})
+			c.addEdge(c.index(from), c.index(to))
 		}
 	}
 
@@ -62,16 +67,23 @@ func (w *writer) edits(p graph.Patch) ([][]format.Edit, error) {
 			splicers[i] = &textSplicer{file: f}
 		}
 	}
-	declared := map[*module]bool{}
+	type opDef struct {
+		module *module
+		op     string
+	}
+	declared := map[opDef]bool{}
 	for _, c := range changes {
 		if err := c.check(); err != nil {
 			return nil, err
 		}
 		s := splicers[c.file.index]
 		c.write(s)
-		if c.triggers != nil && !declared[c.module] && c.lacksOpDef(triggerOp) {
-			declared[c.module] = true
-			s.addOpDef(c.module, triggerOp)
+		for _, n := range c.added {
+			if def := (opDef{c.module, n.op}); !declared[def] {
+				if declared[def] = true; c.lacksOpDef(n.op) {
+					s.addOpDef(c.module, n.op)
+				}
+			}
 		}
 	}
 	edits := make([][]format.Edit, len(w.files))
@@ -81,25 +93,45 @@ func (w *writer) edits(p graph.Patch) ([][]format.Edit, error) {
 	return edits, nil
 }
 
+// node returns the number of a new node, adding it if need be.
+func (c *change) node(n newNode) int32 {
+	v, ok := c.numbers[n.name]
+	if !ok {
+		v = c.len() + int32(len(c.added))
+		c.numbers[n.name], c.added = v, append(c.added, n)
+	}
+	return v
+}
+
 func (c *change) index(at site) int32 {
 	if at.part != triggerPart {
 		return at.node
 	}
 	cond := c.flow.condOf[at.node]
-	i := slices.Index(c.triggers, cond)
-	if i < 0 {
-		i, c.triggers = len(c.triggers), append(c.triggers, cond)
-		c.edges = append(c.edges, [2]int32{cond.anchor(), c.len() + int32(i)})
+	name, _ := c.flow.trigger(cond)
+	v := c.node(newNode{name, triggerOp, cond.first})
+	c.edges = append(c.edges, [2]int32{cond.anchor(), v})
+	return v
+}
+
+// addEdge adds an edge, by way of a NoOp if TensorFlow would else drop it.
+func (c *change) addEdge(from, to int32) {
+	if max(from, to) < c.len() && c.shadowed(from, to) {
+		name := c.name(to) + "/lockstep_after"
+		for i := 1; c.find(name) >= 0; i++ {
+			name = fmt.Sprint(c.name(to), "/lockstep_after_", i)
+		}
+		via := c.node(newNode{name, "NoOp", to})
+		c.edges, from = append(c.edges, [2]int32{from, via}), via
 	}
-	return c.len() + int32(i)
+	c.edges = append(c.edges, [2]int32{from, to})
 }
 
 func (c *change) nameOf(v int32) string {
 	if v < c.len() {
 		return c.name(v)
 	}
-	name, _ := c.flow.trigger(c.triggers[v-c.len()])
-	return name
+	return c.added[v-c.len()].name
 }
 
 // check refuses a cycle that the graph could not show, since the file has one
@@ -108,7 +140,7 @@ func (c *change) check() error {
 	if c.calls == nil && c.flow == nil {
 		return nil
 	}
-	if _, stuck := c.sort(c.successors(c.edges, len(c.triggers))); stuck != nil {
+	if _, stuck := c.sort(c.successors(c.edges, len(c.added))); stuck != nil {
 		return fmt.Errorf("%s: the added edges would leave %q waiting on a cycle", c.file.Name, c.nameOf(stuck[0]))
 	}
 	return nil
@@ -128,8 +160,8 @@ func (c *change) write(s splicer) {
 			continue
 		}
 		if to >= c.len() {
-			first := c.triggers[to-c.len()].first
-			s.addTrigger(c.body, c.nameOf(to), format.String(pb.Get(c.def(first), pb.NodeDevice)), names)
+			n := c.added[to-c.len()]
+			s.addNode(c.body, n.name, n.op, format.String(pb.Get(c.def(n.beside), pb.NodeDevice)), names)
 		} else if len(names) > 0 {
 			s.addInputs(c.body, to, names)
 		}
