@@ -71,6 +71,27 @@ func (o Options) Parse(name string, data []byte) (*Set, error) {
 	return (&Set{inputs: []*input{in}}).parse(o)
 }
 
+// A File is the content of a file, with a name for messages.
+type File struct {
+	Name string
+	Data []byte
+}
+
+// Join is Read for files that are in memory, as Parse takes them. Files that do
+// not number their ranks are numbered in the order given.
+func (o Options) Join(files ...File) (*Set, error) {
+	if len(files) == 0 {
+		return nil, errors.New("no input was given")
+	}
+	s := new(Set)
+	for _, f := range files {
+		in := &input{File: format.File{Name: f.Name}}
+		in.decode(f.Data)
+		s.inputs = append(s.inputs, in)
+	}
+	return s.parse(o)
+}
+
 func (s *Set) parse(o Options) (*Set, error) {
 	if err := s.choose(); err != nil {
 		return nil, err
@@ -78,7 +99,9 @@ func (s *Set) parse(o Options) (*Set, error) {
 	number(s.inputs)
 	files := make([]format.File, len(s.inputs))
 	for i, in := range s.inputs {
-		files[i] = in.File
+		if files[i] = in.File; s.format.Consumes {
+			in.Data, in.gzipped = nil, nil
+		}
 	}
 	opts := format.Options{Targets: o.Targets, Ops: o.Ops, Groups: o.Groups, SkipShapes: o.SkipShapes}
 	if o.Progress != nil { // loading was the first half

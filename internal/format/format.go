@@ -48,6 +48,9 @@ type Format struct {
 	// Salvages is set if Read makes the best of empty, damaged and unrecognised
 	// files among good ones, and reports them as doubts.
 	Salvages bool
+	// Consumes is set if the Document has no Edits and no pointer into a File's
+	// Data. Read then holds the only reference, and may free it.
+	Consumes bool
 }
 
 // A Document is a graph together with the way back to its files.

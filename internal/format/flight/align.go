@@ -74,7 +74,7 @@ func (j *job) dropEarlierLives(d *dump) {
 	for i, r := range slices.Backward(d.records) {
 		switch {
 		case r.dropped:
-		case first[r.group] && !d.transfer(r):
+		case first[r.group] && r.seq > 0 && !d.transfer(r):
 			d.records[i].dropped = true
 			j.doubt("restart", "the sequence numbers of group %q start again in %s, and only its last life was compared", d.groups[r.group].name, d.file.Name)
 		case r.seq == 1 && !r.joined && !d.transfer(r):

@@ -8,6 +8,7 @@ import (
 	"path"
 	"strings"
 	"sync"
+	"unique"
 
 	"github.com/lockstep-sched/lockstep/internal/format"
 )
@@ -103,7 +104,10 @@ func parse(f *format.File) (*dump, error) {
 	if err != nil {
 		return nil, err
 	}
-	return d.dump, d.decode(root)
+	if err := d.decode(root); err != nil {
+		return nil, err
+	}
+	return d.dump, nil
 }
 
 func (d *decoder) decode(root value) error {
@@ -146,11 +150,13 @@ func (d *decoder) decodeConfig(config value) {
 			if key != "ranks" {
 				continue
 			}
-			spelled := []byte(d.text(ranks))
+			d.key = append(d.key[:0], d.text(ranks)...)
 			for rank := range d.elements(ranks) { // tools that rewrite dumps make it a list
-				spelled = fmt.Appendf(spelled, "%d,", rank.n)
+				d.key = fmt.Appendf(d.key, "%d,", rank.n)
 			}
-			d.config[strings.Clone(name)], d.budget = string(spelled), d.budget-len(spelled)
+			// Each of a thousand ranks lists the same thousand ranks.
+			d.config[strings.Clone(name)] = unique.Make(format.String(d.key)).Value()
+			d.budget -= len(name) + len(d.key)
 		}
 	}
 }
@@ -199,7 +205,7 @@ func (d *decoder) decodeEntry(v value) error {
 	case e.name == "":
 		return errors.New("it has no profiling_name")
 	case group.kind != list:
-		return errors.New("it has no process_group, which PyTorch records from version 2.3")
+		return errors.New("it has no process_group; the PyTorch that wrote it is too old")
 	}
 	r.offset, r.group, r.call, r.stack = d.boxes[v.n].offset, d.groupOf(group), d.callOf(&e), d.stackOf(frames)
 	if d.calls[r.call].op.Kind.PointToPoint() && p2pID.kind != unset {

@@ -139,7 +139,7 @@ func (j *job) seatMembers() {
 		}
 	}
 	if inferred != nil {
-		j.AddNote(graph.Assumption, fmt.Sprintf("the members of group %s are the ranks that logged it; one that never did is invisible, unless --group NAME=RANKS lists it",
+		j.AddNote(graph.Assumption, fmt.Sprintf("a group's members are the ranks that logged it, for %s; one that never did is invisible, unless --group NAME=RANKS lists it",
 			text.List(inferred, 5)))
 	}
 	absent := slices.DeleteFunc(slices.Clone(j.world()), func(rank int) bool { return j.given[rank] })

@@ -34,15 +34,13 @@ func (t *tree) readPickle(f *format.File) (value, error) {
 		if next += 1 + size; next > len(data) {
 			break
 		}
-		var arg int64
-		switch size {
-		case 1:
-			arg = int64(data[at+1])
-		case 2:
-			arg = int64(binary.LittleEndian.Uint16(data[at+1:]))
-		case 4:
-			arg = int64(binary.LittleEndian.Uint32(data[at+1:]))
+		var word uint32
+		if at+5 <= len(data) {
+			word = binary.LittleEndian.Uint32(data[at+1:])
+		} else {
+			word = uint32(long(data[at+1:]).n)
 		}
+		arg := int64(uint64(word) & (1<<(8*size&63) - 1))
 		ok := true
 		switch op {
 		case opGet1, opGet4:

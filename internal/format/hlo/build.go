@@ -10,12 +10,6 @@ import (
 	"github.com/lockstep-sched/lockstep/tensor"
 )
 
-// maxCopies bounds the nodes that copying computations into call sites adds.
-const maxCopies = 1 << 21
-
-// maxCallDepth bounds the nesting of callers, each of which takes up to four scopes.
-const maxCallDepth = format.MaxDepth/4 - 1
-
 // A site is the instruction that a node stands for.
 type site struct {
 	module *module
@@ -33,10 +27,8 @@ type builder struct {
 	groups map[[sha256.Size]byte]graph.GroupID
 	names  map[string]bool // of groups
 	arrays map[string]array
-	notes  map[string]bool
-	copies int
+	notes  map[string]map[string]bool
 	batch  int
-	err    error
 
 	// Of the module at hand:
 	module  *module
@@ -65,15 +57,21 @@ type span struct {
 func newBuilder(opts format.Options) *builder {
 	return &builder{
 		opts: opts, groups: map[[sha256.Size]byte]graph.GroupID{}, names: map[string]bool{},
-		arrays: map[string]array{}, notes: map[string]bool{},
+		arrays: map[string]array{}, notes: map[string]map[string]bool{},
 	}
 }
 
-// note adds a note, once.
-func (b *builder) note(kind graph.NoteKind, text string, args ...any) {
-	if text = fmt.Sprintf(text, args...); !b.notes[text] {
-		b.notes[text] = true
-		b.AddNote(kind, text)
+// note adds a note once, and only the first few that share a pattern.
+func (b *builder) note(kind graph.NoteKind, pattern string, args ...any) {
+	const most = 8
+	if b.notes[pattern] == nil {
+		b.notes[pattern] = map[string]bool{}
+	}
+	if given := b.notes[pattern]; len(given) < most {
+		if text := fmt.Sprintf(pattern, args...); !given[text] {
+			given[text] = true
+			b.AddNote(kind, text)
+		}
 	}
 }
 
@@ -86,11 +84,18 @@ func (b *builder) begin(m *module) {
 // computation that communicates but that nothing calls.
 func (b *builder) addModule(m *module) (steps []graph.Step) {
 	b.begin(m)
-	b.Grow(len(m.entry.body), 0, 2*len(m.entry.body))
-	steps = append(steps, graph.Step{Name: m.name, Targets: b.addBody(m.entry, 0, graph.None, 0)})
+	nodes := 0
+	for _, c := range m.computations {
+		if c.talks || c == m.entry {
+			nodes += len(c.body) + 4
+		}
+	}
+	b.Grow(nodes, 0, 2*nodes)
+	b.sites = slices.Grow(b.sites, nodes)
+	steps = append(steps, graph.Step{Name: m.name, Targets: b.addBody(m.entry, 0, graph.None)})
 	for _, c := range slices.Backward(m.computations) {
 		if _, reached := b.first[c]; c.talks && !reached && !b.wrapped[c] {
-			steps = append(steps, graph.Step{Name: m.name + "/" + c.name, Targets: b.addBody(c, 0, graph.None, 0)})
+			steps = append(steps, graph.Step{Name: m.name + "/" + c.name, Targets: b.addBody(c, 0, graph.None)})
 		}
 	}
 	return steps
@@ -157,23 +162,13 @@ func (b *builder) array(shape string) array {
 
 // addBody adds a copy of a computation that follows enter, and returns the nodes
 // that nothing in it waits for.
-func (b *builder) addBody(c *computation, scope graph.ScopeID, enter graph.NodeID, depth int) (sinks []graph.NodeID) {
+func (b *builder) addBody(c *computation, scope graph.ScopeID, enter graph.NodeID) (sinks []graph.NodeID) {
 	first, copied := b.first[c]
-	if copied {
-		b.copies += len(c.body)
-	}
-	if b.err == nil && (b.copies > maxCopies || depth > maxCallDepth) {
-		b.err = b.module.file.ErrorAt(c.body[0].start, "computation %s is called too often or too deeply: the limits are %d copied instructions and %d levels",
-			c.name, maxCopies, maxCallDepth)
-	}
-	if b.err != nil {
-		return nil
-	}
 	start, spans, issued := graph.NodeID(b.Len()), make([]span, len(c.body)), graph.None
 	transfers := b.pairTransfers(b.module.collectives(c))
 	for i := range c.body {
 		in, at, s := &c.body[i], site{b.module, c, int32(i)}, &spans[i]
-		*s = b.addInstruction(at, scope, transfers, depth)
+		*s = b.addInstruction(at, scope, transfers)
 		waits := c.startOf(in)
 		if waits >= 0 {
 			b.finish(&spans[waits], s.head)
@@ -213,19 +208,19 @@ func (b *builder) addBody(c *computation, scope graph.ScopeID, enter graph.NodeI
 	if !copied {
 		b.first[c] = [2]graph.NodeID{start, graph.NodeID(b.Len())}
 	}
-	for id := first[0]; id < first[1] && b.err == nil; id++ {
+	for id := first[0]; id < first[1]; id++ {
 		b.SetOrigin(start+id-first[0], id)
 	}
 	return sinks
 }
 
-func (b *builder) addInstruction(at site, scope graph.ScopeID, transfers map[*instruction]string, depth int) span {
+func (b *builder) addInstruction(at site, scope graph.ScopeID, transfers map[*instruction]string) span {
 	in := at.instruction()
 	if in.calls {
 		if members := batchOf(at); members != nil {
 			return b.addBatch(at, members, scope)
 		}
-		return b.addCaller(at, scope, depth)
+		return b.addCaller(at, scope)
 	}
 	id := b.addNode(at, scope, false)
 	if in.comm == nil {
@@ -252,7 +247,7 @@ func (b *builder) finish(s *span, done graph.NodeID) {
 
 // addCaller adds a call, loop or conditional. XLA runs each as one instruction:
 // all of it follows its inputs, and all of it precedes its users.
-func (b *builder) addCaller(at site, parent graph.ScopeID, depth int) span {
+func (b *builder) addCaller(at site, parent graph.ScopeID) span {
 	in := at.instruction()
 	enter := b.addNode(at, parent, true)
 	nest := func(kind graph.ScopeKind, parent graph.ScopeID, repeat bool) graph.ScopeID {
@@ -262,7 +257,7 @@ func (b *builder) addCaller(at site, parent graph.ScopeID, depth int) span {
 		if !c.talks {
 			return b.addJoint(at, scope, after)
 		}
-		return b.addJoint(at, scope, b.addBody(c, scope, after, depth+1)...)
+		return b.addJoint(at, scope, b.addBody(c, scope, after)...)
 	}
 	var scope graph.ScopeID
 	var ends []graph.NodeID

@@ -26,15 +26,11 @@ func (e event) equal(other event) bool {
 
 // events lists what a module launches, in the order of its text once edges are
 // added. Calls are seen through, since one compiler may inline what another
-// does not. It reports false if there are too many.
-func (m *module) events(added additions) (events []event, ok bool) {
-	budget := maxCopies + len(m.file.Data)
-	var walk func(c *computation, depth int)
-	walk = func(c *computation, depth int) {
-		if budget -= len(c.body); depth > maxCallDepth {
-			budget = -1
-		}
-		if !c.talks || budget < 0 {
+// does not.
+func (m *module) events(added additions) (events []event) {
+	var walk func(c *computation)
+	walk = func(c *computation) {
+		if !c.talks {
 			return
 		}
 		order, _ := c.order(added[c.index])
@@ -48,7 +44,7 @@ func (m *module) events(added additions) (events []event, ok bool) {
 					if marked {
 						events = append(events, event{in: in, what: part(in, j)})
 					}
-					walk(callee, depth+1)
+					walk(callee)
 				}
 				if marked {
 					events = append(events, event{in: in, what: "the end of a " + in.action()})
@@ -56,8 +52,8 @@ func (m *module) events(added additions) (events []event, ok bool) {
 			}
 		}
 	}
-	walk(m.entry, 0)
-	return append(events, event{what: "nothing more"}), budget >= 0
+	walk(m.entry)
+	return append(events, event{what: "nothing more"})
 }
 
 func part(in *instruction, callee int) string {
@@ -124,7 +120,7 @@ func (m *module) describeEvent(e event) string {
 	case comm != nil:
 		what += " over " + spell(comm.groups.parts, 120)
 	}
-	return what + ": " + m.describe(e.in)
+	return what + ": " + m.describe(e.in).String()
 }
 
 // forced reports whether the module can launch only in the order of its text.
@@ -172,13 +168,10 @@ type camp struct {
 }
 
 // camps sorts a program's modules by what they launch, the largest camp first.
-func (p program) camps(added map[*module]additions) ([]*camp, error) {
+func (p program) camps(added map[*module]additions) []*camp {
 	var camps []*camp
 	for _, c := range p {
-		events, ok := c.module.events(added[c.module])
-		if !ok {
-			return nil, fmt.Errorf("%s: its computations are called too often or too deeply to compare", c.module.file.Name)
-		}
+		events := c.module.events(added[c.module])
 		i := slices.IndexFunc(camps, func(c *camp) bool { return difference(c.events, events) < 0 })
 		if i < 0 {
 			i, camps = len(camps), append(camps, &camp{module: c.module, events: events})
@@ -186,7 +179,7 @@ func (p program) camps(added map[*module]additions) ([]*camp, error) {
 		camps[i].ranks = append(camps[i].ranks, c.rank)
 	}
 	slices.SortStableFunc(camps, func(a, b *camp) int { return len(b.ranks) - len(a.ranks) })
-	return camps, nil
+	return camps
 }
 
 // contrast words the first difference between two camps.
@@ -211,11 +204,8 @@ func tally(events []event) map[string]int {
 }
 
 // compare notes how the processes' modules of one program differ.
-func (b *builder) compare(p program) error {
-	camps, err := p.camps(nil)
-	if err != nil {
-		return err
-	}
+func (b *builder) compare(p program) {
+	camps := p.camps(nil)
 	lead := p[0].module
 	loose := slices.ContainsFunc(p, func(c compiled) bool { return !c.module.forced() })
 	for _, other := range camps[1:min(len(camps), 4)] {
@@ -236,5 +226,4 @@ func (b *builder) compare(p program) error {
 			break
 		}
 	}
-	return nil
 }

@@ -29,7 +29,7 @@ type tracer struct {
 	interned  map[string]*classes
 	joined    map[[2]*classes]*classes
 	gathered  map[gathering]*classes
-	checked   map[check]*instruction
+	checked   map[splitting]*instruction
 	shardings map[string]*classes
 	apart     *classes // in which every device is alone
 	found     []divergence
@@ -42,7 +42,7 @@ type gathering struct {
 	groups  *deviceGroups
 }
 
-type check struct {
+type splitting struct {
 	classes *classes
 	comp    *computation
 }
@@ -51,7 +51,7 @@ type check struct {
 func (m *module) divergences() (found []divergence, finished bool) {
 	t := &tracer{
 		module: m, interned: map[string]*classes{}, joined: map[[2]*classes]*classes{},
-		gathered: map[gathering]*classes{}, checked: map[check]*instruction{}, shardings: map[string]*classes{},
+		gathered: map[gathering]*classes{}, checked: map[splitting]*instruction{}, shardings: map[string]*classes{},
 		budget: 1<<22 + 4*len(m.file.Data),
 	}
 	t.run(m.entry, nil)
@@ -310,13 +310,13 @@ func (t *tracer) require(caller *instruction, predicate spread) {
 	if predicate.classes == nil || !caller.calls || slices.ContainsFunc(t.found, func(d divergence) bool { return d.caller == caller }) {
 		return
 	}
-	if op := t.split(caller, predicate.classes, 0); op != nil {
+	if op := t.split(caller, predicate.classes); op != nil {
 		t.found = append(t.found, divergence{caller, predicate.cause, op})
 	}
 }
 
 // split returns a collective, at or under in, whose members are in two classes.
-func (t *tracer) split(in *instruction, by *classes, depth int) *instruction {
+func (t *tracer) split(in *instruction, by *classes) *instruction {
 	if in.comm != nil {
 		t.budget -= t.size()
 		for _, part := range in.comm.groups.parts {
@@ -325,15 +325,12 @@ func (t *tracer) split(in *instruction, by *classes, depth int) *instruction {
 			}
 		}
 	}
-	if depth > maxCallDepth {
-		t.budget = -1
-	}
 	for _, c := range in.callees {
-		op, ok := t.checked[check{by, c}]
+		op, ok := t.checked[splitting{by, c}]
 		for i := 0; !ok && c.talks && op == nil && i < len(c.body) && t.budget >= 0; i++ {
-			op = t.split(&c.body[i], by, depth+1)
+			op = t.split(&c.body[i], by)
 		}
-		if t.checked[check{by, c}] = op; op != nil {
+		if t.checked[splitting{by, c}] = op; op != nil {
 			return op
 		}
 	}

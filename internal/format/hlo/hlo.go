@@ -81,13 +81,8 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 			} else {
 				added, steps = append(added, m), append(steps, b.addModule(m)...)
 			}
-			if b.err != nil {
-				return nil, b.err
-			}
 		}
-		if err := b.noteProcesses(p, all); err != nil {
-			return nil, err
-		}
+		b.noteProcesses(p, all)
 	}
 	if err := b.addSteps(steps, len(d.twins) > 0); err != nil {
 		return nil, err
@@ -192,7 +187,7 @@ func (b *builder) noteModule(m *module) {
 		return
 	}
 	found, finished := m.divergences()
-	for _, d := range found[:min(len(found), 8)] {
+	for _, d := range found {
 		cause := d.cause.action()
 		if cause != "partition-id" && cause != "replica-id" {
 			cause = "the sharded data of"
@@ -205,9 +200,9 @@ func (b *builder) noteModule(m *module) {
 	}
 }
 
-func (b *builder) noteProcesses(p program, all []*process) error {
+func (b *builder) noteProcesses(p program, all []*process) {
 	if len(all) == 1 {
-		return nil
+		return
 	}
 	b.note(graph.Assumption, "any process whose module was not given runs the same collectives")
 	if lead := p[0].module; len(p) < len(all) {
@@ -220,7 +215,7 @@ func (b *builder) noteProcesses(p program, all []*process) error {
 		b.note(graph.Doubt, "module %s (%s) has no counterpart that communicates on %s, which never compiled it, or took it from a cache",
 			lead.name, lead.file.Name, text.Ranks(lacking))
 	}
-	return b.compare(p)
+	b.compare(p)
 }
 
 func (d *document) edits(patch graph.Patch) ([][]format.Edit, error) {
@@ -262,9 +257,8 @@ func (p program) agrees(added map[*module]additions) error {
 	if len(p) == 1 {
 		return nil
 	}
-	camps, err := p.camps(added)
-	if err == nil && len(camps) > 1 {
-		err = fmt.Errorf("found no order that suits every process: once ordered, %s", contrast(camps[0], camps[1]))
+	if camps := p.camps(added); len(camps) > 1 {
+		return fmt.Errorf("found no order that suits every process: once ordered, %s", contrast(camps[0], camps[1]))
 	}
-	return err
+	return nil
 }

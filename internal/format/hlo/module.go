@@ -200,8 +200,17 @@ func (m *module) source(in *instruction) string {
 	return file + " in " + op
 }
 
-// describe names an instruction and its places, for a message.
-func (m *module) describe(in *instruction) string {
+// A mention names an instruction and its places. It is worded only if printed,
+// since finding the line takes a pass over the file.
+type mention struct {
+	m  *module
+	in *instruction
+}
+
+func (m *module) describe(in *instruction) mention { return mention{m, in} }
+
+func (at mention) String() string {
+	m, in := at.m, at.in
 	lines := format.Lines{Data: m.file.Data}
 	place := fmt.Sprintf("%s:%d", m.file.Name, lines.At(in.start))
 	if source := m.source(in); source != "" {

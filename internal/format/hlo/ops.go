@@ -180,7 +180,6 @@ func (c *computation) independent() bool {
 // addBatch adds the collectives of a wrapper, in the wrapper's place.
 func (b *builder) addBatch(at site, members []site, scope graph.ScopeID) span {
 	wrapper, head := at.instruction(), graph.NodeID(b.Len())
-	b.copies += len(members)
 	b.batch++
 	transfers := b.pairTransfers(members)
 	for c := wrapper.callees[0]; c != nil; c = c.callee() {

@@ -17,7 +17,7 @@ type parser struct {
 	depth  int
 
 	// The computations being read keep their instructions and operands on
-	// stacks, so that each allocates once, when its size is known.
+	// stacks, so that few of them need memory of their own.
 	body     []instruction
 	operands []int32
 	arena    []int32
@@ -32,6 +32,7 @@ type frame struct {
 // parse reads the modules of a file. Only XLA's tests hold more than one.
 func parse(f *format.File, custom map[string]graph.Kind) ([]*module, error) {
 	p := parser{scanner: scanner{src: format.String(f.Data)}, custom: custom}
+	p.body = make([]instruction, 0, min(strings.Count(p.src, "\n"), len(p.src)/32))
 	var modules []*module
 	for p.peek(); p.pos < len(p.src) || modules == nil; p.peek() {
 		modules = append(modules, p.parseModule(f))
@@ -39,8 +40,13 @@ func parse(f *format.File, custom map[string]graph.Kind) ([]*module, error) {
 	if p.err != nil {
 		return nil, f.ErrorAt(p.errPos, "%w", p.err)
 	}
+	copies := 0
 	for _, m := range modules {
-		if err := m.resolve(); err != nil {
+		err := m.resolve()
+		if err == nil {
+			copies, err = m.countCopies(copies)
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -157,7 +163,11 @@ func (p *parser) parseBody(name string) *computation {
 			c.root, c.marked = id, root
 		}
 	}
-	c.body, p.body = slices.Clone(p.body[f.base:]), p.body[:f.base]
+	if p.depth == 0 {
+		c.body, p.body = slices.Clip(p.body), p.body[len(p.body):]
+	} else {
+		c.body, p.body = slices.Clone(p.body[f.base:]), p.body[:f.base]
+	}
 	for i := range c.body {
 		c.talks = c.talks || c.body[i].launches()
 	}
