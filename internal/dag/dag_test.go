@@ -1,0 +1,77 @@
+package dag
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"gonum.org/v1/gonum/graph/simple"
+	"gonum.org/v1/gonum/graph/topo"
+)
+
+func TestAgainstGonum(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 1))
+	for range 500 {
+		n, peer := 2+random.IntN(12), simple.NewDirectedGraph()
+		for v := range n {
+			peer.AddNode(simple.Node(v))
+		}
+		var edges [][2]int32
+		for range random.IntN(2 * n) {
+			ends := random.Perm(n)
+			edges = append(edges, [2]int32{int32(ends[0]), int32(ends[1])})
+			peer.SetEdge(simple.Edge{F: simple.Node(ends[0]), T: simple.Node(ends[1])})
+		}
+		g := Build(n, func(add func(from, to int32)) {
+			for _, e := range edges {
+				add(e[0], e[1])
+			}
+		})
+		component, count := g.Components()
+		want := topo.TarjanSCC(peer)
+		if count != len(want) {
+			t.Fatalf("%v: %d components, want %d", edges, count, len(want))
+		}
+		for _, members := range want {
+			for _, m := range members {
+				v := int32(m.ID())
+				if cyclic := len(members) > 1; component[v] != component[members[0].ID()] || g.OnCycle()[v] != cyclic || (g.Cycle(v) != nil) != cyclic {
+					t.Fatalf("%v: wrong about vertex %d", edges, v)
+				}
+			}
+		}
+		order, acyclic := g.Sort()
+		if acyclic != (count == n) {
+			t.Fatalf("%v: acyclic is %v", edges, acyclic)
+		}
+		for _, order := range [][]int32{order, g.SortBy(func(v int32) bool { return v%2 == 0 }, cmp.Compare)} {
+			pos := Positions(order, n)
+			if acyclic && slices.ContainsFunc(edges, func(e [2]int32) bool { return pos[e[0]] >= pos[e[1]] }) {
+				t.Fatalf("%v: %v is no topological order", edges, order)
+			}
+		}
+	}
+}
+
+func TestHeapSorts(t *testing.T) {
+	h := Heap[int]{Compare: cmp.Compare[int]}
+	for _, v := range rand.New(rand.NewPCG(1, 1)).Perm(100) {
+		h.Push(v)
+	}
+	for want := range 100 {
+		if got := h.Pop(); got != want {
+			t.Fatalf("popped %d, want %d", got, want)
+		}
+	}
+}
+
+func TestSetsAreNumberedDensely(t *testing.T) {
+	s := NewSets(6)
+	s.Union(5, 3)
+	s.Union(4, 0)
+	s.Union(3, 1)
+	if class, n := s.Number(); n != 3 || !slices.Equal(class, []int32{0, 1, 2, 1, 0, 1}) {
+		t.Errorf("got %v, %d", class, n)
+	}
+}
