@@ -3,6 +3,7 @@ package run
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -54,7 +55,8 @@ type value struct {
 // bounds only this call. The caller must close the job.
 //
 // With Options.Peers, every process calls Prepare, each with its own rank's
-// graph or all with the same one. Rank 0's Model, Take, Replay and Memory hold.
+// graph or all with the same one; or rank 0 with the whole job's, and the others
+// with nil. Rank 0's Model, Ranks, Take, Replay and Memory hold for all.
 func Prepare(ctx context.Context, g *graph.Graph, opts Options) (*Job, error) {
 	if err := opts.validate(); err != nil {
 		return nil, err
@@ -79,6 +81,9 @@ func (j *Job) open(ctx context.Context, g *graph.Graph) error {
 		shape.Memory = cmp.Or(j.opts.Memory, defaultMemory)
 	}
 	var config backend.Config
+	if g == nil && (j.opts.Peers == nil || j.opts.Peers.Rank == 0) {
+		return errors.New("there is no graph to run")
+	}
 	if j.opts.Peers == nil {
 		plans, err := runplan.Compile(g, shape)
 		if err != nil {
@@ -208,7 +213,7 @@ func (j *Job) shutDown() error {
 	defer j.mu.Unlock()
 	var err error
 	if j.link != nil && j.failure == nil {
-		if err = j.link.finish(j.life); err != nil {
+		if err = j.finish(); err != nil {
 			err = j.fail(err)
 		}
 	}
@@ -234,11 +239,11 @@ func (j *Job) fail(cause error) error {
 	}
 	states := j.states()
 	j.end(cause)
-	switch {
+	switch cause = context.Cause(j.life); {
 	case j.link != nil:
-		cause = j.link.conclude(cause, states, j.explain)
-	case cause == errStalled: //nolint:errorlint // never wrapped
-		cause = j.explain(states)
+		cause = j.conclude(cause, states)
+	case errors.Is(cause, errStalled):
+		cause = j.explain(states, nil)
 	}
 	// Only now, or the peers would see a broken connection before they heard why.
 	if j.engine != nil {

@@ -102,11 +102,11 @@ func (o *op) stage(engine backend.Job, input *tensor.Tensor) error {
 		return nil
 	}
 	dtype, shape := o.DType, o.Shape
-	if input != nil && (o.contributes() || !shape.Known() || dtype == "") {
+	if input != nil && (o.contributes() || !o.Sized || dtype == "") {
 		dtype, shape = input.DType(), input.Shape()
 	} else if o.contributes() {
 		return errors.New("its first input has no value: give that node a kernel, or feed it")
-	} else if !shape.Known() || dtype.Size() == 0 {
+	} else if !o.Sized || dtype.Size() == 0 {
 		return errors.New("it only receives, so it needs a type and a shape, or an input that has them")
 	}
 	if err := o.shapeResult(dtype, shape); err != nil {
@@ -120,12 +120,12 @@ func (o *op) stage(engine backend.Job, input *tensor.Tensor) error {
 
 // shapeResult sets what the backend is told, and makes room for the result.
 func (o *op) shapeResult(dtype tensor.DType, shape tensor.Shape) (err error) {
-	count, _ := shape.Count()
 	n := int64(len(o.group))
 	if o.shape == nil {
 		o.shape = tensor.Shape{} // a scalar's shape is empty, not nil
 	}
 	o.shape = append(o.shape[:0], shape...)
+	count, _ := o.shape.Count()
 	switch {
 	case o.Kind == graph.AllGather || o.Kind == graph.Gather:
 		if len(shape) == 0 {

@@ -55,14 +55,14 @@ type state struct {
 
 // A head is an op that heads its lane.
 type head struct {
-	seat
+	Seat      seat
 	Position  int
 	Label     string
 	Signature string // what must agree with the ops that it meets
 }
 
 type reached struct {
-	seat
+	Seat  seat
 	Count int
 }
 
@@ -162,25 +162,17 @@ type seatAt struct {
 }
 
 // explain turns the ranks' states into the account of a hang.
-func (j *Job) explain(states []state) error {
+func (j *Job) explain(states []state, silent []int) error {
 	s := &stall{Job: j, reached: map[seat]int{}, heads: map[seatAt]head{}}
-	heard := make([]bool, len(j.plan.Ranks))
 	for _, state := range states {
-		heard[state.Rank] = true
 		for _, r := range state.Reached {
-			s.reached[r.seat] = r.Count
+			s.reached[r.Seat] = r.Count
 		}
 		for _, h := range state.Heads {
-			s.heads[seatAt{h.seat, h.Position}] = h
+			s.heads[seatAt{h.Seat, h.Position}] = h
 		}
 	}
 	var lines folded
-	var silent []int
-	for rank, ok := range heard {
-		if !ok {
-			silent = append(silent, j.rank(rank))
-		}
-	}
 	for _, state := range states {
 		var said []string
 		for _, h := range state.Heads {
@@ -210,22 +202,22 @@ func (j *Job) explain(states []state) error {
 
 // wait says what holds up an op, or nothing if it has met its like.
 func (s *stall) wait(h head) string {
-	others := s.plan.Groups[h.Group].Ranks
-	if h.Receives {
-		others = []int{h.From}
-	} else if h.To >= 0 {
-		others = []int{h.To}
+	others := s.plan.Groups[h.Seat.Group].Ranks
+	if h.Seat.Receives {
+		others = []int{h.Seat.From}
+	} else if h.Seat.To >= 0 {
+		others = []int{h.Seat.To}
 	}
 	var absent, differ []int
 	var rival head
 	for _, rank := range others {
-		theirs := h.seat
-		theirs.Rank, theirs.Receives = rank, h.From >= 0 && !h.Receives
+		theirs := h.Seat
+		theirs.Rank, theirs.Receives = rank, h.Seat.From >= 0 && !h.Seat.Receives
 		other, there := s.heads[seatAt{theirs, h.Position}]
 		switch {
 		case s.reached[theirs] < h.Position:
 			if absent = append(absent, s.rank(rank)); len(absent) <= mostLines {
-				s.waits = append(s.waits, [2]int32{int32(h.Rank), int32(rank)})
+				s.waits = append(s.waits, [2]int32{int32(h.Seat.Rank), int32(rank)})
 			}
 		case there && other.Signature != h.Signature && (differ == nil || other.Label == rival.Label):
 			differ, rival = append(differ, s.rank(rank)), other
@@ -235,7 +227,7 @@ func (s *stall) wait(h head) string {
 	case differ != nil:
 		return fmt.Sprintf("in %s [%s], which faces %s [%s] on %s", h.Label, h.Signature, rival.Label, rival.Signature, text.Ranks(differ))
 	case absent != nil:
-		return fmt.Sprintf("in %s, on group %s, for %s", h.Label, text.Name(s.plan.Groups[h.Group].Name), text.Ranks(absent))
+		return fmt.Sprintf("in %s, on group %s, for %s", h.Label, text.Name(s.plan.Groups[h.Seat.Group].Name), text.Ranks(absent))
 	}
 	return ""
 }

@@ -24,7 +24,9 @@ func commands() []*cli.Command {
 		runCommand(),
 		demoCommand(),
 		devicesCommand(),
+		benchCommand(),
 		storeCommand(),
+		agreeCommand(),
 	}
 }
 

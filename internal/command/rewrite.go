@@ -23,18 +23,26 @@ verified first, and written whole or not at all. One file gives a file; several,
 or a directory, give a directory with the same names. Exits 1, writing nothing,
 if edges cannot make the job safe.
 
+With --store, each rank gives only its own file, and the ranks agree on one order.
+
 Examples:
    serialize rewrite graph.pb -o ordered.pb
    serialize rewrite rank0.pbtxt rank1.pbtxt -o ordered/
    serialize rewrite model.meta --in-place --target init --target train
-   serialize rewrite - -o - < job.json`,
-		Flags: graphFlags(append(planFlags(),
+   serialize rewrite - -o - < job.json
+   serialize rewrite mine.pb -o ordered.pb --store tcp://10.0.0.1:29500 --rank 3 --ranks 8`,
+		Flags: graphFlags(peerFlags(append(planFlags(),
 			&cli.StringFlag{Name: "output", Aliases: []string{"o"}, Usage: "write to `OUT`, or to standard output if it is -"},
 			&cli.BoolFlag{Name: "in-place", Usage: "replace the inputs", DisableDefaultText: true},
-			&cli.StringFlag{Name: "chain", Value: string(schedule.Collectives), Usage: "`WHAT` to join: collectives, their inputs (not safe), or both"},
-		)...),
+			chainFlag(),
+			&cli.IntFlag{Name: "ranks", Usage: "agree with the others of `N` ranks", DefaultText: "as the launcher says"},
+		)...)...),
 		Action: rewrite,
 	}
+}
+
+func chainFlag() cli.Flag {
+	return &cli.StringFlag{Name: "chain", Value: string(schedule.Collectives), Usage: "`WHAT` to join: collectives, their inputs (not safe), or both"}
 }
 
 func rewrite(c *cli.Context) error {
@@ -44,6 +52,10 @@ func rewrite(c *cli.Context) error {
 		return usageError(c, errors.New("give either -o OUT or --in-place"), false)
 	case out == "-" && c.Bool("json"):
 		return usageError(c, errors.New("the graph and --json cannot both go to standard output"), false)
+	case c.IsSet("store") || c.IsSet("rank"):
+		return rewriteAgreed(c, out)
+	case c.IsSet("ranks"):
+		return usageError(c, errors.New("--ranks goes with --store"), false)
 	}
 	set, opts, err := load(c, opShapes)
 	if err != nil {
@@ -56,6 +68,11 @@ func rewrite(c *cli.Context) error {
 	if err != nil {
 		return refused(c, err)
 	}
+	return deliver(c, set, out, plan, func() planJSON { return newPlanJSON(set.Graph(), plan) })
+}
+
+// deliver writes the patched files, and then says what was done.
+func deliver(c *cli.Context, set *graphfile.Set, out string, plan *schedule.Plan, asJSON func() planJSON) error {
 	notes, err := save(set, out, plan.Patch)
 	if err != nil {
 		return err
@@ -64,7 +81,7 @@ func rewrite(c *cli.Context) error {
 	tell("warning", plan.Warnings...)
 	switch {
 	case c.Bool("json"):
-		return writeJSON(os.Stdout, newPlanJSON(set.Graph(), plan))
+		return writeJSON(os.Stdout, asJSON())
 	case out == "-":
 		return say(os.Stderr, plan.String())
 	}

@@ -7,11 +7,11 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/launch"
 	"github.com/lockstep-sched/lockstep/internal/runplan"
 	"github.com/lockstep-sched/lockstep/internal/text"
 	"github.com/lockstep-sched/lockstep/run"
@@ -27,18 +27,23 @@ func runCommand() *cli.Command {
 if every result is right; 1 on a hang, a wrong result, or a job that cannot be
 ordered; and 2 if an input or the backend is missing.
 
+Under torchrun --no-python, mpirun or srun, each process is one rank and needs only
+its own file; {rank} in a path stands for its number. Rank 0 prints the result.
+
 Examples:
    serialize run rank0.pbtxt rank1.pbtxt --steps 5
    serialize run job.json --as-is --timeout 2s
-   serialize run model.hlo --ranks 8 --backend nccl`,
-		Flags: graphFlags(append(planFlags(),
-			backendFlag(), timeoutFlag(),
+   serialize run model.hlo --ranks 8 --backend nccl
+   mpirun -np 2 serialize run 'graph.rank{rank}.pbtxt'
+   serialize run mine.pb --store tcp://10.0.0.1:29500 --rank 3 --ranks 8`,
+		Flags: graphFlags(peerFlags(append(planFlags(),
+			backendFlag(),
 			&cli.IntFlag{Name: "ranks", Usage: "run a graph that all ranks share on `N` of them", DefaultText: "as the graph says"},
 			&cli.IntFlag{Name: "steps", Value: 1, Usage: "run the graph `N` times"},
 			&cli.BoolFlag{Name: "as-is", Usage: "add no edges and, if the graph is racy, play the run that fails", DisableDefaultText: true},
 			&cli.StringSliceFlag{Name: "take", Usage: "pick a conditional's branch or a loop's trips, as in `name=1`"},
-			&cli.IntFlag{Name: "memory", Value: 1024, Usage: "cut ops short to keep a process's test data within `MIB` mebibytes"},
-		)...),
+			memoryFlag(1024, "cut ops short to keep a process's test data within `MIB` mebibytes"),
+		)...)...),
 		Action: runAction,
 	}
 }
@@ -47,8 +52,8 @@ func backendFlag() cli.Flag {
 	return &cli.StringFlag{Name: "backend", Value: "auto", Usage: "the `BACKEND` that moves the data: auto, nccl, host or mpi"}
 }
 
-func timeoutFlag() cli.Flag {
-	return &cli.DurationFlag{Name: "timeout", Value: 30 * time.Second, Usage: "give up after `TIME` without progress"}
+func memoryFlag(mib int, usage string) cli.Flag {
+	return &cli.IntFlag{Name: "memory", Value: mib, Usage: usage}
 }
 
 func runOptions(c *cli.Context) (opts run.Options, err error) {
@@ -56,10 +61,6 @@ func runOptions(c *cli.Context) (opts run.Options, err error) {
 	switch {
 	case c.Int("steps") < 1:
 		err = errors.New("--steps must be at least 1")
-	case c.IsSet("ranks") && c.Int("ranks") < 1:
-		err = errors.New("--ranks must be at least 1")
-	case c.Duration("timeout") <= 0:
-		err = errors.New("--timeout must be more than 0")
 	case c.Int("memory") < 1 || c.Int("memory") > mostMiB:
 		err = fmt.Errorf("--memory must be from 1 to %d", mostMiB)
 	}
@@ -85,32 +86,55 @@ func runAction(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	g, err := graphToRun(c)
-	if err != nil {
-		return refused(c, err)
-	}
-	ctx, stop := interruptible(c)
-	defer stop()
-	job, err := run.Prepare(ctx, g, opts)
+	place, err := findPlace(c)
 	if err != nil {
 		return err
 	}
-	announce(job.Report())
-	err = play(ctx, job, c.Int("steps"))
-	return reportRun(c, job.Report(), err)
+	var g *graph.Graph
+	if place.Size == 1 { // before signals are caught, since reading cannot be cancelled
+		if g, err = graphToRun(c); err != nil {
+			return refused(c, err)
+		}
+	}
+	ctx, stop := interruptible(c)
+	defer stop()
+	return inJob(ctx, c, place, func(s *launch.Session) error {
+		if s != nil {
+			if g, err = agreeToRun(ctx, c, s); err != nil {
+				return refused(c, err)
+			}
+			opts.Peers = &run.Peers{Store: s.Store, Rank: s.Rank, Size: s.Size, LocalRank: s.LocalRank, Timeout: s.Timeout}
+		}
+		job, err := run.Prepare(ctx, g, opts)
+		if err != nil {
+			return err
+		}
+		if place.Rank == 0 {
+			announce(job.Report())
+		}
+		err = play(ctx, job, c.Int("steps"))
+		return reportRun(c, place.Rank, job.Report(), err)
+	})
 }
 
-// graphToRun reads the inputs and, without --as-is, orders them.
 func graphToRun(c *cli.Context) (*graph.Graph, error) {
 	set, opts, err := load(c, opShapes)
 	if err != nil {
 		return nil, err
 	}
 	g, err := runplan.Resize(set.Graph(), c.Int("ranks"))
-	if err != nil || c.Bool("as-is") {
-		return g, err
+	if err != nil {
+		return nil, err
 	}
-	plan, err := schedule.Serialize(g, opts)
+	return order(c, g, func() (*schedule.Plan, error) { return schedule.Serialize(g, opts) })
+}
+
+// order returns g with the edges of its plan, unless the user wants it as it is.
+func order(c *cli.Context, g *graph.Graph, serialize func() (*schedule.Plan, error)) (*graph.Graph, error) {
+	if c.Bool("as-is") {
+		return g, nil
+	}
+	plan, err := serialize()
 	if err != nil {
 		return nil, err
 	}
@@ -149,7 +173,7 @@ type runJSON struct {
 	Text      string  `json:"text"`
 }
 
-func reportRun(c *cli.Context, r run.Report, failure error) error {
+func reportRun(c *cli.Context, rank int, r run.Report, failure error) error {
 	result := runJSON{jsonVersion, r, "ok", float64(r.Elapsed) / 1e3, runText(r, failure)}
 	switch {
 	case errors.Is(failure, run.ErrHang):
@@ -161,9 +185,13 @@ func reportRun(c *cli.Context, r run.Report, failure error) error {
 		return exitFault
 	}
 	var err error
-	if c.Bool("json") {
+	switch {
+	case rank > 0 && failure != nil: // rank 0 may be what is missing
+		tell(fmt.Sprint("rank ", rank), failure.Error())
+	case rank > 0:
+	case c.Bool("json"):
 		err = writeJSON(os.Stdout, result)
-	} else {
+	default:
 		err = say(os.Stdout, result.Text)
 	}
 	if err == nil && failure != nil {

@@ -4,6 +4,7 @@ package flat
 
 import (
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/tensor"
 )
 
 // A Graph is all that a [graph.Graph] was built from.
@@ -22,6 +23,8 @@ type Node struct {
 	Op           *graph.Op
 	Done, Origin graph.NodeID
 	Inputs       []Input
+	// These say which slices are empty rather than nil, which gob forgets.
+	Scalar, ScalarOp, Paired bool
 }
 
 // An Input is an edge into a node.
@@ -44,7 +47,9 @@ func From(g *graph.Graph) *Graph {
 		n := Node{Node: g.Node(id), Done: g.Done(id), Origin: g.Origin(id)}
 		if g.Communicates(id) {
 			n.Op = new(g.Op(id))
+			n.ScalarOp, n.Paired = n.Op.Shape != nil && len(n.Op.Shape) == 0, n.Op.Pairs != nil
 		}
+		n.Scalar = n.Shape != nil && len(n.Shape) == 0
 		for from, kind := range g.Inputs(id) {
 			n.Inputs = append(n.Inputs, Input{from, kind})
 		}
@@ -68,9 +73,19 @@ func (f *Graph) Build() (*graph.Graph, error) {
 		b.SetPorts(b.AddScope(s.Scope), s.Ports)
 	}
 	for _, n := range f.Nodes {
+		if n.Scalar {
+			n.Shape = tensor.Shape{}
+		}
 		id := b.Add(n.Node)
 		if n.Op != nil {
-			b.SetOp(id, *n.Op)
+			op := *n.Op
+			if n.ScalarOp {
+				op.Shape = tensor.Shape{}
+			}
+			if n.Paired && op.Pairs == nil {
+				op.Pairs = [][2]int{}
+			}
+			b.SetOp(id, op)
 		}
 		if n.Origin != id {
 			b.SetOrigin(id, n.Origin)

@@ -56,6 +56,7 @@ func (c *compiler) resolve(s *step) {
 					op.Shape = said.Shape
 				}
 			}
+			op.Sized = op.Shape.Known()
 		}
 	}
 }

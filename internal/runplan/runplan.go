@@ -99,6 +99,7 @@ type Op struct {
 	// DType and Shape are what the graph says, if anything.
 	DType tensor.DType
 	Shape tensor.Shape
+	Sized bool // whether Shape is known: gob turns a scalar's into nil
 	// TestType and Count, in elements for each member, size the test data.
 	TestType tensor.DType
 	Count    int
@@ -126,4 +127,14 @@ func Blocks(kind graph.Kind, n int) (in, out int) {
 // Reduces reports whether ops of this kind combine their members' elements.
 func Reduces(kind graph.Kind) bool {
 	return kind == graph.AllReduce || kind == graph.ReduceScatter || kind == graph.Reduce
+}
+
+// Renumber turns the IDs of a joined graph back into those of the rank's own,
+// given the ID that its first node had.
+func (p *Plan) Renumber(first graph.NodeID) {
+	for _, s := range p.Steps {
+		for i := range s.Nodes {
+			s.Nodes[i].ID -= first
+		}
+	}
 }

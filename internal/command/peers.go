@@ -1,0 +1,146 @@
+package command
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/lockstep-sched/lockstep/graph/graphfile"
+	"github.com/lockstep-sched/lockstep/internal/launch"
+	"github.com/lockstep-sched/lockstep/internal/meet"
+	"github.com/lockstep-sched/lockstep/internal/mpi"
+)
+
+// peerFlags returns a command's own flags, then those that place it in a job of
+// several processes. Such a command also has --ranks.
+func peerFlags(own ...cli.Flag) []cli.Flag {
+	return append(own,
+		&cli.StringFlag{Name: "store", Usage: "meet the other ranks in the store at `URL`: tcp://HOST:PORT, file:///PATH or redis://HOST:PORT"},
+		&cli.IntFlag{Name: "rank", Usage: "be rank `R` of --ranks", DefaultText: "as the launcher says"},
+		&cli.DurationFlag{Name: "timeout", Value: 30 * time.Second, Usage: "give up after `TIME` without progress"},
+	)
+}
+
+// findPlace returns this process's place in its job: rank 0 of 1 if it is alone.
+func findPlace(c *cli.Context) (launch.Place, error) {
+	place, err := launch.Detect(os.Getenv)
+	if err != nil {
+		return place, err
+	}
+	launched := place.Size > 1 || place.Launcher != ""
+	switch rank, size := c.Int("rank"), c.Int("ranks"); {
+	case c.Duration("timeout") <= 0:
+		err = errors.New("--timeout must be more than 0")
+	case c.IsSet("ranks") && (size < 1 || size > maxListedRanks):
+		err = fmt.Errorf("--ranks must be from 1 to %d", maxListedRanks)
+	case c.IsSet("rank") && (rank < 0 || rank >= size):
+		err = errors.New("--rank R needs --ranks N, and R from 0 to N-1")
+	case c.IsSet("rank"):
+		if local, err := strconv.Atoi(os.Getenv("LOCAL_RANK")); err == nil {
+			place.LocalRank = local
+		} else if !launched {
+			place.LocalRank = rank // as if on one machine
+		}
+		place.Rank, place.Size = rank, size
+	case c.IsSet("store") && !launched:
+		err = errors.New("no launcher started this process, so --store needs --rank and --ranks")
+	case c.IsSet("ranks") && place.Size > 1 && size != place.Size:
+		err = fmt.Errorf("--ranks is %d, but the launcher started %d", size, place.Size)
+	}
+	if err != nil {
+		return place, usageError(c, err, false)
+	}
+	return place, nil
+}
+
+// inJob calls work with a connection to the job's other processes, or with nil
+// if there are none.
+func inJob(ctx context.Context, c *cli.Context, place launch.Place, work func(*launch.Session) error) error {
+	timeout := c.Duration("timeout")
+	if place.Size == 1 {
+		err := work(nil)
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		return firstError(err, mpi.Shutdown(ctx))
+	}
+	session, err := launch.Connect(ctx, place, c.String("store"), timeout)
+	if err == nil {
+		if session.Warning != "" {
+			tell("warning", session.Warning)
+		}
+		err = work(session)
+	}
+	// Speak before leaving: once one rank has gone, a launcher ends the rest.
+	if _, reported := errors.AsType[exitCode](err); err != nil && !reported {
+		tell("serialize", fmt.Sprintf("rank %d: %v", place.Rank, err))
+		if errors.Is(err, meet.ErrPeer) || ctx.Err() != nil {
+			err = exitFault
+		} else {
+			err = exitUsage
+		}
+	}
+	if session == nil {
+		return err
+	}
+	return firstError(err, session.Close(err != nil))
+}
+
+func firstError(err, later error) error {
+	if err != nil {
+		return err
+	}
+	return later
+}
+
+// ownPaths returns the inputs, with this rank's number in place of "{rank}".
+func ownPaths(c *cli.Context, rank int) ([]string, error) {
+	if !c.Args().Present() {
+		return nil, usageError(c, errors.New("give this rank's graph file"), false)
+	}
+	paths := c.Args().Slice()
+	for i := range paths {
+		paths[i] = forRank(paths[i], rank)
+	}
+	return paths, nil
+}
+
+func forRank(path string, rank int) string {
+	return strings.ReplaceAll(path, "{rank}", strconv.Itoa(rank))
+}
+
+// ownFile returns the content of a file, of standard input, or of a SavedModel's
+// graph. It reports false for any other directory.
+func ownFile(path string) (f graphfile.File, ok bool, err error) {
+	from := os.Stdin
+	if f.Name = "<stdin>"; path != "-" {
+		if f.Name, ok = graphIn(path); !ok {
+			return f, false, nil
+		}
+		if from, err = os.Open(f.Name); err != nil {
+			return f, true, err
+		}
+		defer from.Close() //nolint:errcheck // it is only read
+	}
+	f.Data, err = io.ReadAll(io.LimitReader(from, meet.MaxBytes+1)) // a summary refuses that many
+	return f, true, err
+}
+
+func graphIn(path string) (string, bool) {
+	if info, err := os.Stat(path); err != nil || !info.IsDir() {
+		return path, true
+	}
+	for _, name := range []string{"saved_model.pb", "saved_model.pbtxt"} {
+		if _, err := os.Stat(filepath.Join(path, name)); err == nil {
+			return filepath.Join(path, name), true
+		}
+	}
+	return "", false
+}

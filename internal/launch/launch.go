@@ -1,0 +1,74 @@
+// Package launch finds a process's place in a job from what its launcher left in
+// the environment, and connects it to the job's store.
+package launch
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"strconv"
+)
+
+// A Place says which rank a process is, and where the others are to be found.
+type Place struct {
+	Launcher              string // "torchrun", "mpirun" or "srun"; empty if set by hand
+	Rank, Size, LocalRank int
+	// Run tells this attempt from other jobs, and from earlier attempts at this one.
+	Run string
+	// Master is MASTER_ADDR:MASTER_PORT, if both are set. Served means that the
+	// launcher has a store there already.
+	Master string
+	Served bool
+}
+
+// The variables of each launcher. One that may be started by another comes first.
+var launchers = []struct{ name, sign, rank, size, local string }{
+	{"torchrun", "TORCHELASTIC_RUN_ID", "RANK", "WORLD_SIZE", "LOCAL_RANK"},
+	{"mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"},
+	{"mpirun", "MPI_LOCALRANKID", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"},
+	// A batch script has SLURM_PROCID and SLURM_NTASKS too, but is in no step.
+	{"srun", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"},
+	{"mpirun", "PMI_RANK", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"},
+	{"", "WORLD_SIZE", "RANK", "WORLD_SIZE", "LOCAL_RANK"},
+}
+
+// Detect reads the environment. With no launcher, the place is rank 0 of 1.
+func Detect(getenv func(string) string) (Place, error) {
+	p := Place{Size: 1}
+	for _, l := range launchers {
+		if getenv(l.sign) == "" || getenv(l.rank) == "" {
+			continue
+		}
+		p.Launcher = l.name
+		for i, to := range []*int{&p.Rank, &p.Size, &p.LocalRank} {
+			name := []string{l.rank, l.size, l.local}[i]
+			if getenv(name) == "" && to == &p.LocalRank {
+				continue
+			}
+			n, err := strconv.ParseUint(getenv(name), 10, 24)
+			if err != nil {
+				return p, fmt.Errorf("%s is %q, which is no rank or number of ranks", name, getenv(name))
+			}
+			*to = int(n)
+		}
+		if p.Rank >= p.Size {
+			return p, fmt.Errorf("%s is %d, but %s is only %d", l.rank, p.Rank, l.size, p.Size)
+		}
+		break
+	}
+	var id, restarts string
+	switch p.Launcher {
+	case "torchrun":
+		id, restarts = getenv("TORCHELASTIC_RUN_ID"), getenv("TORCHELASTIC_RESTART_COUNT")
+		p.Served = getenv("TORCHELASTIC_USE_AGENT_STORE") == "True"
+	case "mpirun":
+		id = getenv("PMIX_NAMESPACE")
+	case "srun":
+		id, restarts = getenv("SLURM_JOB_ID")+"."+getenv("SLURM_STEP_ID"), getenv("SLURM_RESTART_COUNT")
+	}
+	p.Run = cmp.Or(getenv("LOCKSTEP_RUN_ID"), id, "default") + "/" + cmp.Or(restarts, "0")
+	if host, port := getenv("MASTER_ADDR"), getenv("MASTER_PORT"); host != "" && port != "" {
+		p.Master = net.JoinHostPort(host, port)
+	}
+	return p, nil
+}

@@ -1,0 +1,297 @@
+// Package meet lets the processes of a job decide something together: each puts
+// a message in a store, rank 0 reads them all, and each gets an answer.
+//
+// A store may outlive a job, so no key is used twice. Rank 0 gives each meeting
+// a random name, and a meeting that is over points to the next.
+package meet
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/lockstep-sched/lockstep/internal/text"
+	"github.com/lockstep-sched/lockstep/store"
+)
+
+// ErrPeer is wrapped by errors that are the fault of another rank or of the store.
+var ErrPeer = errors.New("the job's ranks could not meet")
+
+// A Party is one process's place among those that meet.
+type Party struct {
+	Store      store.Store
+	Rank, Size int
+	// Timeout is how long a rank may take to come, and the store to answer.
+	Timeout time.Duration
+}
+
+// A Decider turns the ranks' messages into their answers. It runs on rank 0.
+type Decider func(messages [][]byte) ([][]byte, error)
+
+// Every message and answer starts with one of these.
+const (
+	content byte = iota
+	failure      // the text of an error
+	absence      // the same, for one that wraps ErrPeer
+	moved        // the meeting's leader has been replaced
+)
+
+// Meet gives rank 0 a message and returns its answer, with a part of the store
+// that only those who met know of. If own is not nil, this rank has no message,
+// and all fail with that error. Ranks must hold their meetings in one order.
+func (p Party) Meet(ctx context.Context, topic string, message []byte, own error, decide Decider) ([]byte, store.Store, error) {
+	switch {
+	case p.Store == nil:
+		return nil, nil, errors.New("the ranks have no store to meet in")
+	case p.Rank < 0 || p.Rank >= p.Size:
+		return nil, nil, fmt.Errorf("there is no rank %d among %d", p.Rank, p.Size)
+	}
+	m := &meeting{Party: p, topic: store.WithPrefix(p.Store, "lockstep/"+topic)}
+	header := binary.BigEndian.AppendUint32([]byte{content}, uint32(p.Size))
+	if own != nil {
+		header[0], message = failure, []byte(own.Error())
+	}
+	var answer []byte
+	var err error
+	if message = append(header, message...); p.Rank == 0 {
+		answer, err = m.lead(ctx, message, decide)
+	} else {
+		answer, err = m.follow(ctx, message)
+	}
+	switch {
+	case own != nil:
+		err = own
+	case err != nil && ctx.Err() != nil:
+		err = context.Cause(ctx)
+	}
+	return answer, m.room, err
+}
+
+type meeting struct {
+	Party
+	topic, room store.Store
+}
+
+func key(kind string, rank int) string { return fmt.Sprint(kind, "/", rank) }
+
+func peerError(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrPeer, fmt.Sprintf(format, args...))
+}
+
+func lost(err error) error { return peerError("lost the store: %v", err) }
+
+// bounded gives a few calls to the store their deadline.
+func (m *meeting) bounded(ctx context.Context, calls func(ctx context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, m.Timeout)
+	defer cancel()
+	if err := calls(ctx); err != nil {
+		return lost(err)
+	}
+	return nil
+}
+
+func (m *meeting) lead(ctx context.Context, own []byte, decide Decider) ([]byte, error) {
+	if err := m.bounded(ctx, m.open); err != nil {
+		return nil, err
+	}
+	beating, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	go m.beat(beating)
+
+	messages, receipts := make([][]byte, m.Size), make([][sha256.Size]byte, m.Size)
+	messages[0] = own
+	var answers [][]byte
+	verdict := m.gather(ctx, messages)
+	for rank := 0; rank < m.Size && verdict == nil; rank++ {
+		receipts[rank] = sha256.Sum256(messages[rank])
+		messages[rank], verdict = m.unwrap(rank, messages[rank])
+	}
+	if verdict == nil {
+		answers, verdict = decide(messages)
+	}
+	// The others should hear even of an interrupt, but not at any price.
+	if ctx.Err() != nil {
+		var cancel context.CancelFunc
+		verdict = peerError("rank 0 stopped: %v", context.Cause(ctx))
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		defer cancel()
+	}
+	err := m.bounded(ctx, func(ctx context.Context) error { return m.room.Set(ctx, "over", nil) })
+	for rank := 1; rank < m.Size && err == nil; rank++ {
+		var answer []byte
+		switch {
+		case errors.Is(verdict, ErrPeer):
+			answer = append([]byte{absence}, verdict.Error()[len(ErrPeer.Error()+": "):]...)
+		case verdict != nil:
+			answer = append([]byte{failure}, verdict.Error()...)
+		default:
+			answer = append(append([]byte{content}, receipts[rank][:]...), answers[rank]...)
+		}
+		err = m.bounded(ctx, func(ctx context.Context) error { return put(ctx, m.room, key("answer", rank), answer) })
+	}
+	if verdict != nil {
+		return nil, verdict
+	}
+	return answers[0], err
+}
+
+// open names a new meeting, and sends on those who wait at the one before.
+func (m *meeting) open(ctx context.Context) error {
+	name := rand.Text()
+	m.room = store.WithPrefix(m.topic, name)
+	before, err := m.topic.CompareAndSet(ctx, "latest", nil, []byte(name))
+	if err != nil || string(before) == name {
+		return err
+	}
+	old := store.WithPrefix(m.topic, string(before))
+	if err := errors.Join(m.topic.Set(ctx, "latest", []byte(name)), old.Set(ctx, "next", []byte(name))); err != nil {
+		return err
+	}
+	over, err := old.Check(ctx, "over")
+	if err == nil && !over {
+		// Its leader died. Whoever comes to it later sees this mark.
+		err = old.Set(ctx, "over", nil)
+		for rank := 1; rank < m.Size && err == nil; rank++ {
+			err = put(ctx, old, key("answer", rank), []byte{moved})
+		}
+	}
+	return err
+}
+
+// beat shows that rank 0 is alive, since deciding may outlast any timeout.
+func (m *meeting) beat(ctx context.Context) {
+	ticker := time.NewTicker(max(m.Timeout/4, time.Millisecond))
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			_, _ = m.room.Add(ctx, "beat", 1) // the leader's own calls report a lost store
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// gather fills in the other ranks' messages.
+func (m *meeting) gather(ctx context.Context, messages [][]byte) error {
+	var absent []int
+	waiting, cancel := context.WithTimeout(ctx, m.Timeout)
+	defer cancel()
+	for rank := 1; rank < m.Size; rank++ {
+		name := key("message", rank)
+		err := m.room.Wait(waiting, name)
+		if err != nil && !errors.Is(err, context.DeadlineExceeded) {
+			return lost(err)
+		}
+		came := err == nil
+		if err := m.bounded(ctx, func(ctx context.Context) (err error) {
+			if !came {
+				came, err = m.room.Check(ctx, name)
+			}
+			if came {
+				messages[rank], err = take(ctx, m.room, name)
+			}
+			return err
+		}); err != nil {
+			return err
+		}
+		if !came {
+			absent = append(absent, rank)
+		}
+	}
+	if absent != nil {
+		return peerError("%s did not come within %v", text.Ranks(absent), m.Timeout)
+	}
+	return nil
+}
+
+func (m *meeting) unwrap(rank int, message []byte) ([]byte, error) {
+	const header = 5
+	if len(message) < header {
+		return nil, peerError("the message of rank %d is damaged", rank)
+	}
+	if size := int(binary.BigEndian.Uint32(message[1:])); size != m.Size {
+		return nil, fmt.Errorf("rank %d is in a job of %d ranks, and rank 0 in one of %d", rank, size, m.Size)
+	}
+	if message[0] != content {
+		return nil, fmt.Errorf("rank %d failed: %s", rank, message[header:])
+	}
+	return message[header:], nil
+}
+
+func (m *meeting) follow(ctx context.Context, message []byte) ([]byte, error) {
+	from, pointer := m.topic, "latest"
+	for {
+		waiting, cancel := context.WithTimeout(ctx, m.Timeout)
+		name, err := from.Get(waiting, pointer)
+		if cancel(); errors.Is(err, context.DeadlineExceeded) {
+			return nil, peerError("rank 0 did not come within %v", m.Timeout)
+		} else if err != nil {
+			return nil, lost(err)
+		}
+		m.room = store.WithPrefix(m.topic, string(name))
+		from, pointer = m.room, "next"
+		var over bool
+		if err := m.bounded(ctx, func(ctx context.Context) (err error) {
+			if over, err = m.room.Check(ctx, "over"); err != nil || over {
+				return err
+			}
+			return put(ctx, m.room, key("message", m.Rank), message)
+		}); err != nil {
+			return nil, err
+		}
+		if over {
+			continue
+		}
+		answer, err := m.await(ctx)
+		receipt := sha256.Sum256(message)
+		switch {
+		case err != nil:
+			return nil, err
+		case len(answer) == 0:
+			return nil, peerError("the answer of rank 0 is damaged")
+		case answer[0] == failure:
+			return nil, errors.New(string(answer[1:]))
+		case answer[0] == absence:
+			return nil, peerError("%s", answer[1:])
+		case answer[0] == moved:
+		case !bytes.HasPrefix(answer[1:], receipt[:]):
+			return nil, peerError("another process also calls itself rank %d", m.Rank)
+		default:
+			return answer[1+len(receipt):], nil
+		}
+	}
+}
+
+// await waits for the answer for as long as rank 0 shows signs of life.
+func (m *meeting) await(ctx context.Context) (answer []byte, err error) {
+	name, beats, heard := key("answer", m.Rank), int64(0), time.Now()
+	for time.Since(heard) < m.Timeout {
+		waiting, cancel := context.WithTimeout(ctx, m.Timeout/2)
+		waitErr := m.room.Wait(waiting, name)
+		if cancel(); waitErr != nil && !errors.Is(waitErr, context.DeadlineExceeded) {
+			return nil, lost(waitErr)
+		}
+		before := beats
+		err = m.bounded(ctx, func(ctx context.Context) (err error) {
+			if waitErr == nil {
+				answer, err = take(ctx, m.room, name)
+			} else {
+				beats, err = m.room.Add(ctx, "beat", 0)
+			}
+			return err
+		})
+		if err != nil || waitErr == nil {
+			return answer, err
+		}
+		if beats != before {
+			heard = time.Now()
+		}
+	}
+	return nil, peerError("no word from rank 0 within %v", m.Timeout)
+}
