@@ -1,7 +1,9 @@
 """TensorFlow's own loaders accept rewritten SavedModels and meta graphs."""
 
+import copy
+
 import numpy as np
-from tf_harness import TESTDATA, allreduce, disorder, open_session, run, serialize, tf, v1, verdict
+from tf_harness import TESTDATA, allreduce, disorder, open_session, run, save, serialize, tf, v1, verdict
 
 
 def test_saved_model_keeps_its_variables(tmp_path):
@@ -17,7 +19,7 @@ def test_saved_model_keeps_its_variables(tmp_path):
     assert list(disorder(launches)) == []
 
 
-def test_meta_graph_gains_a_trigger_and_steps_stay_apart(tmp_path):
+def test_meta_graph_gains_a_merge_and_steps_stay_apart(tmp_path):
     def sums(key, name):
         parts = []
         for d in range(2):
@@ -31,16 +33,23 @@ def test_meta_graph_gains_a_trigger_and_steps_stay_apart(tmp_path):
         chosen = tf.cond(v1.placeholder(tf.bool, [], name="p"), lambda: sums(1, "then"), lambda: tf.constant([0, 0]))
         tf.add(chosen, sums(2, "last"), name="train")
         tf.identity(sums(3, "loss"), name="metric")
-        v1.train.export_meta_graph(str(before))
+        meta = v1.train.export_meta_graph()
     v1.enable_control_flow_v2()
+    # Leave it to the rewrite to declare the ops of the nodes that it adds.
+    ops = meta.meta_info_def.stripped_op_list
+    original = copy.deepcopy(ops)
+    for i in reversed(range(len(ops.op))):
+        if ops.op[i].name in ("Identity", "Merge"):
+            del ops.op[i]
+    save(before, meta)
     steps = "--target", "train", "--target", "metric"
     serialize("rewrite", before, "-o", after, "--policy", "key", *steps)
     assert verdict(after, *steps) == "safe"
 
     meta = v1.MetaGraphDef.FromString(after.read_bytes())
-    used = {node.op for node in meta.graph_def.node}
-    assert "ControlTrigger" in used
-    assert used == {op.name for op in meta.meta_info_def.stripped_op_list.op}
+    assert "cond/lockstep_done" in [node.name for node in meta.graph_def.node]
+    declared = {op.name: op for op in meta.meta_info_def.stripped_op_list.op}
+    assert declared == {op.name: op for op in original.op}
     with tf.Graph().as_default() as graph:
         v1.train.import_meta_graph(meta)
     with open_session(graph) as session:

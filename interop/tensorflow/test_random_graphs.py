@@ -9,7 +9,7 @@ import pytest
 import tf_programs
 from tf_harness import build, disorder, imported, load, open_session, run, save, serialize, verdict
 
-SEEDS = range(int(os.environ.get("LOCKSTEP_SEEDS", "10")))
+SEEDS = range(int(os.environ.get("LOCKSTEP_SEEDS", "8")))
 FORMS = {"v1": ["call", "cond", "cond", "loop", "loop"], "v2": ["call", "cond", "case", "loop"]}
 
 
@@ -25,8 +25,11 @@ def runs(graph_def):
                 yield predicates, *run(session, "out:0", {f"p{i}:0": p for i, p in enumerate(predicates)})
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("form", FORMS)
+# Grappler drops a control edge that doubles a data edge; and a loop lies in a branch that is not taken.
+HARD = [("v1", 24), ("v1", 38), ("v1", 42), ("v1", 57), ("v2", 33), ("v1", 47)]
+
+
+@pytest.mark.parametrize(("form", "seed"), sorted({*itertools.product(FORMS, SEEDS), *HARD}))
 def test_rewrite_keeps_values_and_fixes_one_order(form, seed, tmp_path):
     block, graph_def = make(form, seed)
     suffix, flags = [".pb", ".pbtxt"][seed % 2], ["--target", "out"] * (seed // 2 % 2)

@@ -21,7 +21,7 @@ func (c *copier) addCall(v int32, call *call, scope graph.ScopeID) {
 		return
 	}
 	s := &spread{exit: c.joint(v, scope, c.ids[v])}
-	c.r.place(s.exit, site{c.body, v, exitPart})
+	c.r.place(s.exit, site{body: c.body, node: v, part: exitPart})
 	for range call.callees[len(call.callees)-1].results {
 		s.outputs = append(s.outputs, c.joint(v, scope))
 	}
@@ -97,7 +97,7 @@ func (c *copier) inline(v int32, fn *body, scope graph.ScopeID, pivot graph.Node
 // addReturn adds the node that stands for a function's control outputs.
 func (c *copier) addReturn(v int32, callee *copier, scope graph.ScopeID) graph.NodeID {
 	end := c.joint(v, scope)
-	c.r.place(end, site{callee.body, -1, returnPart})
+	c.r.place(end, site{body: callee.body, part: returnPart})
 	c.r.edge(callee.pivot, end, graph.Control)
 	for _, control := range callee.controls {
 		callee.connect(ref{control, controlPort}, end)

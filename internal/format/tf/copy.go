@@ -155,7 +155,7 @@ func (c *copier) addNode(v int32, scope graph.ScopeID) {
 // record notes that a node of the graph is a copy of node v.
 func (c *copier) record(v int32, id graph.NodeID) {
 	c.ids[v] = id
-	c.r.sites.add(id, site{c.body, v, wholePart})
+	c.r.sites.add(id, site{body: c.body, node: v})
 	if c.funcName == "" && c.flow == nil {
 		return
 	}

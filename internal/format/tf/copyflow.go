@@ -83,48 +83,67 @@ func (c *copier) merge(v int32, scope graph.ScopeID) {
 	}
 }
 
-// finishCond gives a cond its ports. An edge cannot leave an arm directly,
-// since it would kill its target when the arm is not taken, so it leaves through
-// a ControlTrigger, which fires either way.
+// finishCond gives a cond its ports. An edge cannot leave an arm directly, since
+// it would kill its target when the arm is not taken. So it goes to an Identity
+// in the arm, and a Merge of those stands for the cond.
+//
+// A ControlTrigger would be simpler, but it waits for the arm that is not taken
+// too, and has been seen to hang where that arm holds a loop.
 func (c *copier) finishCond(cond *cond, scope, parent graph.ScopeID) {
 	if !cond.communicates {
 		return
 	}
-	c.choice(cond.first, c.producer(cond.predicate))
-	ports := graph.Ports{Enter: graph.None}
+	c.choice(cond.pivot, c.producer(cond.predicate))
+	ports := graph.Ports{Enter: graph.None, Return: graph.None, Exit: graph.None}
 	if cond.enter >= 0 {
 		ports.Enter = c.ids[cond.enter]
 	}
-	if _, v := c.flow.trigger(cond); v >= 0 {
-		ports.Exit = c.ids[v]
-	} else {
-		n := c.describe(cond.first, parent)
-		n.Name, _ = c.flow.trigger(cond)
-		n.Type, n.Implicit = triggerOp, true
-		ports.Exit = c.r.Add(n)
-		c.r.place(ports.Exit, site{c.body, cond.first, triggerPart})
-		c.connect(ref{cond.anchor(), controlPort}, ports.Exit)
+	add := func(name, op string, scope graph.ScopeID, at site) graph.NodeID {
+		n := c.describe(cond.pivot, scope)
+		n.Name, n.Type, n.Implicit = name, op, true
+		id := c.r.Add(n)
+		c.r.place(id, at)
+		return id
 	}
-	ports.Return = ports.Exit
+	name, merge := c.flow.exit(cond)
+	if merge >= 0 {
+		ports.Exit = c.ids[merge]
+	} else if c.attr(cond.pivot, "T").Type().DType() != "" {
+		ports.Exit = add(name, "Merge", parent, site{body: c.body, node: cond.pivot, part: mergePart})
+	}
 	c.r.SetPorts(scope, ports)
-}
-
-// anchor returns the node that keeps a cond's trigger in its frame and region.
-func (c *cond) anchor() int32 {
-	if c.enter >= 0 {
-		return c.enter
+	for port, arm := range cond.arms {
+		end := graph.None
+		if merge >= 0 {
+			end = c.ids[c.operands(merge)[port].node]
+		} else if ports.Exit != graph.None {
+			end = add(armName(name, port), "Identity", c.scopes[arm], site{c.body, cond.pivot, armPart, int32(port)})
+			c.r.edge(c.ids[cond.pivot], end, graph.Data)
+			c.r.edge(ports.Enter, end, graph.Control)
+			c.r.edge(end, ports.Exit, graph.Data)
+		}
+		c.r.SetPorts(c.scopes[arm], graph.Ports{Enter: graph.None, Return: end, Exit: graph.None})
 	}
-	return c.first
 }
 
-// trigger returns the name of a cond's ControlTrigger, and the node if an
+func armName(merge string, port int) string { return fmt.Sprint(merge, "/arm", port) }
+
+// exit returns the name of the Merge that stands for a cond, and the node if an
 // earlier rewrite has added it, or else -1.
-func (f *flow) trigger(c *cond) (string, int32) {
+func (f *flow) exit(c *cond) (string, int32) {
 	name := c.name + "/lockstep_done"
 	for i := 1; ; i++ {
-		v := f.find(name)
-		if v < 0 || f.op(v).role == triggerRole && f.regions[v] == c.parent {
+		v, taken := f.find(name), false
+		if v >= 0 && f.op(v).role == mergeRole && slices.EqualFunc(f.operands(v), c.arms, func(in ref, arm *region) bool {
+			return f.regions[in.node] == arm && f.op(in.node).name == "Identity"
+		}) {
 			return name, v
+		}
+		for port := range c.arms {
+			taken = taken || f.find(armName(name, port)) >= 0
+		}
+		if v < 0 && !taken {
+			return name, -1
 		}
 		name = fmt.Sprint(c.name, "/lockstep_done_", i)
 	}

@@ -98,7 +98,7 @@ func FuzzRead(f *testing.F) {
 	for _, name := range []string{"fn_if.rank0.*", "fn_while.rank0.*", "fn_twice.rank0.*", "while_v1_split.*", "cond_v1_dead.*"} {
 		f.Add(fixture(f, name)[0])
 	}
-	f.Add(nodes("x Placeholder; a sum1 u/in; b sum2 u/in; s Switch a b; c sum3 s; m Merge c s:1") + loopV1(10, "u=x:m"))
+	f.Add(nodes("x Placeholder; a sum1 u/in; b sum2 u/in; s Switch a b T=DT_FLOAT; c sum3 s; m Merge c s:1") + loopV1(10, "u=x:m"))
 	f.Add("meta_graphs { graph_def {" + nodes("x Const value=2; a NcclBroadcast x @/gpu:0; b f a @/gpu:1") +
 		library("f", "u", "a:data:0 ^a", "a CollectiveReduceV2 u u u u; b HorovodBroadcast u root_rank=0") + "} }")
 	f.Fuzz(func(t *testing.T, content string) {

@@ -39,7 +39,7 @@ type cond struct {
 	condKey
 	name         string
 	arms         []*region // by the port of a Switch
-	first        int32     // a Switch
+	pivot        int32     // a Switch: if there is one, that of the predicate itself
 	enter        int32     // a node that all its collectives wait for, or -1
 	communicates bool
 }
@@ -261,7 +261,7 @@ func (f *flow) branch(v int32, at *region) error {
 	}
 	c := f.conds[key]
 	if c == nil {
-		c = &cond{condKey: key, name: name, first: v, enter: -1}
+		c = &cond{condKey: key, name: name, pivot: v, enter: -1}
 		if scope, ok := strings.CutSuffix(f.name(key.predicate.node), "/pred_id"); ok && !key.gradient {
 			c.name = scope
 		}
@@ -276,7 +276,9 @@ func (f *flow) branch(v int32, at *region) error {
 		}
 		f.conds[key], at.conds = c, append(at.conds, c)
 	}
-	f.condOf[v] = c
+	if f.condOf[v] = c; in[0] == in[1] {
+		c.pivot = v
+	}
 	return f.checkDepth(v, at)
 }
 

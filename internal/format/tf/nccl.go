@@ -75,7 +75,7 @@ func (c *copier) addNccl(v int32, n graph.Node, m member) {
 			i, n.Rank, m.rank = len(members), seat.rank, seat.rank
 			m.id = c.r.Add(n)
 			c.r.SetOrigin(m.id, s.members[0])
-			c.r.sites.add(m.id, site{c.body, v, wholePart})
+			c.r.sites.add(m.id, site{body: c.body, node: v})
 			members, s.members, s.operands = append(members, m), append(s.members, m.id), append(s.operands, nil)
 		}
 		if m.Kind == graph.Reduce {

@@ -57,7 +57,6 @@ const (
 
 const (
 	argumentOp = "_Arg"
-	triggerOp  = "ControlTrigger"
 	boolResult = "bool" // in place of an attribute's name
 )
 
@@ -112,7 +111,7 @@ var knownOps = func() map[string]*opType {
 	add(opType{role: exitRole, shape: sameShape, dtype: "T"}, "Exit RefExit")
 	add(opType{role: nextRole, shape: sameShape, dtype: "T"}, "NextIteration RefNextIteration")
 	add(opType{role: loopCondRole, shape: sameShape, dtype: boolResult}, "LoopCond")
-	add(opType{role: triggerRole}, triggerOp)
+	add(opType{role: triggerRole}, "ControlTrigger")
 
 	add(opType{}, `NoOp VarHandleOp AssignVariableOp AssignAddVariableOp AssignSubVariableOp HorovodSize
 		HorovodLocalSize CollectiveInitializeCommunicator CollectiveAssignGroupV2`)

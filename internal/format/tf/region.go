@@ -78,12 +78,11 @@ func (f *flow) findPorts(next successors) {
 // all its collectives wait for. One that has no input hangs from a pivot.
 func (f *flow) guards(c *cond, next successors, s *search, talkers []int32) bool {
 	p := c.predicate.node
-	if f.op(p).name != "Identity" || f.regions[p] != c.parent || slices.ContainsFunc(next.of(p), func(v int32) bool {
-		return f.condOf[v] != c && f.op(v).role != triggerRole
-	}) {
+	inside := func(v int32) bool { return f.regions[v].within(func(r *region) bool { return r.cond == c }) }
+	if f.op(p).name != "Identity" || f.regions[p] != c.parent ||
+		slices.ContainsFunc(next.of(p), func(v int32) bool { return f.condOf[v] != c && !inside(v) }) {
 		return false
 	}
-	inside := func(v int32) bool { return f.regions[v].within(func(r *region) bool { return r.cond == c }) }
 	s.from(next.of(p), func(v int32) {
 		for _, to := range next.of(v) {
 			if inside(to) {

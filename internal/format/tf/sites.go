@@ -11,15 +11,17 @@ type site struct {
 	body *body
 	node int32
 	part part
+	port int32 // of an armPart
 }
 
 type part uint8
 
 const (
-	wholePart   part = iota // the node; of a call that is copied, its control inputs
-	exitPart                // the control output of a call
-	returnPart              // the control outputs of the body
-	triggerPart             // the ControlTrigger, not yet written, of the cond that has this Switch
+	wholePart  part = iota // the node; of a call that is copied, its control inputs
+	exitPart               // the control output of a call
+	returnPart             // the control outputs of the body
+	mergePart              // the Merge, not yet written, that stands for the cond of this Switch
+	armPart                // that Merge's input from one arm
 )
 
 // A run is consecutive nodes of the graph that are consecutive in a body.
@@ -36,7 +38,7 @@ type sites struct {
 func (s *sites) add(id graph.NodeID, at site) {
 	if n := len(s.runs); n > 0 {
 		last := &s.runs[n-1]
-		if last.end == id && at == (site{last.body, last.node + int32(id-last.first), last.part}) {
+		if last.end == id && at == (site{last.body, last.node + int32(id-last.first), last.part, last.port}) {
 			last.end++
 			return
 		}

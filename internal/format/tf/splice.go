@@ -3,6 +3,7 @@ package tf
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/encoding/protowire"
 
@@ -52,51 +53,30 @@ func (s *wireSplicer) resize(head int32, gain int) (end, growth int) {
 	return int(head) + n + int(size), gain + len(s.arena) - start - n
 }
 
-func appendControlInputs(b []byte, names []string) []byte {
-	for _, name := range names {
-		b = protowire.AppendTag(b, pb.NodeInput, protowire.BytesType)
-		b = append(append(protowire.AppendVarint(b, uint64(len(name)+1)), '^'), name...)
-	}
-	return b
-}
-
 func (s *wireSplicer) addInputs(b *body, v int32, names []string) {
 	const block = 1 << 16
 	if cap(s.arena)-len(s.arena) < block/64 {
 		s.arena = make([]byte, 0, block)
 	}
 	start := len(s.arena)
-	s.arena = appendControlInputs(s.arena, names)
+	for _, name := range names {
+		s.arena = protowire.AppendTag(s.arena, pb.NodeInput, protowire.BytesType)
+		s.arena = append(append(protowire.AppendVarint(s.arena, uint64(len(name)+1)), '^'), name...)
+	}
 	fields := s.arena[start:]
 	end, gain := s.resize(b.heads[v], len(fields))
 	s.edits = append(s.edits, format.Edit{Start: end, End: end, Text: fields})
 	s.at(b.path).within += gain
 }
 
-func (s *wireSplicer) add(p path, num int, content []byte) {
+func (s *wireSplicer) add(p path, field prototext.Field, lines []string) {
+	text := strings.Join(fieldLines(field, lines), "\n")
+	wire, err := prototext.Translate([]byte(text), open(field))
+	if err != nil {
+		panic(err) // the text is ours, with the user's names quoted
+	}
 	g := s.at(p)
-	g.tail = pb.AppendField(g.tail, num, content)
-}
-
-func (s *wireSplicer) addNode(b *body, name, op, device string, inputs []string) {
-	node := appendControlInputs(pb.AppendField(pb.AppendField(nil, pb.NodeName, name), pb.NodeOp, op), inputs)
-	if device != "" {
-		node = pb.AppendField(node, pb.NodeDevice, device)
-	}
-	if b == b.top {
-		s.add(b.path, graphNode, node)
-	} else {
-		s.add(b.path, functionNode, node)
-	}
-}
-
-func (s *wireSplicer) addReturn(b *body, key, node string) {
-	s.add(b.signature, opControlOutput, []byte(key))
-	s.add(b.path, functionControlRet, pb.AppendField(pb.AppendField(nil, 1, key), 2, node))
-}
-
-func (s *wireSplicer) addOpDef(m *module, name string) {
-	s.add(m.opList, opListOp, pb.AppendField(nil, opName, name))
+	g.tail = append(g.tail, wire...)
 }
 
 // grow returns by how much a message's field grows. Its tail is added after
@@ -134,7 +114,7 @@ type textSplicer struct {
 	edits []format.Edit
 }
 
-func (s *textSplicer) add(p path, after []string, lines ...string) {
+func (s *textSplicer) insert(p path, after, lines []string) {
 	place := prototext.Root
 	if len(p) > 0 {
 		place = prototext.Place(s.message(p))
@@ -142,38 +122,14 @@ func (s *textSplicer) add(p path, after []string, lines ...string) {
 	s.edits = append(s.edits, prototext.Insert(s.Data, place, after, lines))
 }
 
-func controlLines(indent string, names []string) (lines []string) {
-	for _, name := range names {
-		lines = append(lines, indent+"input: "+prototext.Quote("^"+name))
-	}
-	return lines
-}
-
 var beforeInputs = []string{"name", "op", "input"}
 
 func (s *textSplicer) addInputs(b *body, v int32, names []string) {
-	s.add(b.heads[v:v+1], beforeInputs, controlLines("", names)...)
+	s.insert(b.heads[v:v+1], beforeInputs, inputLines("^", names))
 }
 
-func (s *textSplicer) addNode(b *body, name, op, device string, inputs []string) {
-	field := "node_def"
-	if b == b.top {
-		field = "node"
-	}
-	lines := []string{field + " {", "  name: " + prototext.Quote(name), "  op: " + prototext.Quote(op)}
-	if lines = append(lines, controlLines("  ", inputs)...); device != "" {
-		lines = append(lines, "  device: "+prototext.Quote(device))
-	}
-	s.add(b.path, []string{field}, append(lines, "}")...)
-}
-
-func (s *textSplicer) addReturn(b *body, key, node string) {
-	s.add(b.signature, nil, "control_output: "+prototext.Quote(key))
-	s.add(b.path, nil, "control_ret {", "  key: "+prototext.Quote(key), "  value: "+prototext.Quote(node), "}")
-}
-
-func (s *textSplicer) addOpDef(m *module, name string) {
-	s.add(m.opList, nil, "op {", "  name: "+prototext.Quote(name), "}")
+func (s *textSplicer) add(p path, field prototext.Field, lines []string) {
+	s.insert(p, []string{field.Name}, fieldLines(field, lines))
 }
 
 func (s *textSplicer) finish() []format.Edit { return sortEdits(s.edits) }

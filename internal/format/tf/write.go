@@ -8,6 +8,7 @@ import (
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
 	"github.com/lockstep-sched/lockstep/internal/format/tf/pb"
+	"github.com/lockstep-sched/lockstep/internal/format/tf/prototext"
 )
 
 // A writer turns a patch into edits.
@@ -20,22 +21,17 @@ type writer struct {
 type change struct {
 	*body
 	edges   [][2]int32
-	returns []int32   // new control outputs
-	added   []newNode // numbered after the body's own nodes
+	flows   [][2]int32 // the data edges into new nodes
+	returns []int32    // new control outputs
+	added   []newNode  // numbered after the body's own nodes
 	numbers map[string]int32
-}
-
-type newNode struct {
-	name, op string
-	beside   int32 // the node whose device it takes
 }
 
 // A splicer adds to the messages of a file, in its own encoding.
 type splicer interface {
 	addInputs(b *body, v int32, names []string)
-	addNode(b *body, name, op, device string, inputs []string)
-	addReturn(b *body, key, node string)
-	addOpDef(m *module, name string)
+	// add adds to a message one of its fields, given as lines of text.
+	add(p path, field prototext.Field, lines []string)
 	finish() []format.Edit
 }
 
@@ -45,7 +41,7 @@ func (w *writer) edits(p graph.Patch) ([][]format.Edit, error) {
 	for _, e := range p {
 		from, ok1 := findSite(w.sites, e.From)
 		to, ok2 := findSite(w.sites, e.To)
-		if !ok1 || !ok2 || from.body != to.body || from.part == returnPart || to.part == exitPart ||
+		if !ok1 || !ok2 || from.body != to.body || from.part == returnPart || to.part == exitPart || to.part == mergePart ||
 			to.part == wholePart && to.node < to.body.args {
 			return nil, fmt.Errorf("a TensorFlow graph has no place for an edge from node %d to node %d", e.From, e.To)
 		}
@@ -81,7 +77,7 @@ func (w *writer) edits(p graph.Patch) ([][]format.Edit, error) {
 		for _, n := range c.added {
 			if def := (opDef{c.module, n.op}); !declared[def] {
 				if declared[def] = true; c.lacksOpDef(n.op) {
-					s.addOpDef(c.module, n.op)
+					s.add(c.opList, opDefField, opDefs[n.op])
 				}
 			}
 		}
@@ -103,15 +99,41 @@ func (c *change) node(n newNode) int32 {
 	return v
 }
 
+// index returns the number of the node at a site, adding it if need be.
 func (c *change) index(at site) int32 {
-	if at.part != triggerPart {
+	if at.part != mergePart && at.part != armPart {
 		return at.node
 	}
 	cond := c.flow.condOf[at.node]
-	name, _ := c.flow.trigger(cond)
-	v := c.node(newNode{name, triggerOp, cond.first})
-	c.edges = append(c.edges, [2]int32{cond.anchor(), v})
-	return v
+	name, _ := c.flow.exit(cond)
+	if _, ok := c.numbers[name]; !ok {
+		c.addMerge(cond, name)
+	}
+	if at.part == armPart {
+		name = armName(name, int(at.port))
+	}
+	return c.numbers[name]
+}
+
+func (c *change) addMerge(cond *cond, name string) {
+	merge := newNode{name: name, op: "Merge", beside: cond.pivot}
+	var arms []int32
+	for port := range cond.arms {
+		arm := newNode{name: armName(name, port), op: "Identity", beside: cond.pivot, operands: []string{c.switchOutput(cond.pivot, port)}}
+		v := c.node(arm)
+		if cond.enter >= 0 {
+			c.edges = append(c.edges, [2]int32{cond.enter, v})
+		}
+		c.flows, arms = append(c.flows, [2]int32{cond.pivot, v}), append(arms, v)
+		if c.body != c.top {
+			arm.name += ":output:0"
+		}
+		merge.operands = append(merge.operands, arm.name)
+	}
+	v := c.node(merge)
+	for _, arm := range arms {
+		c.flows = append(c.flows, [2]int32{arm, v})
+	}
 }
 
 // addEdge adds an edge, by way of a NoOp if TensorFlow would else drop it.
@@ -121,7 +143,7 @@ func (c *change) addEdge(from, to int32) {
 		for i := 1; c.find(name) >= 0; i++ {
 			name = fmt.Sprint(c.name(to), "/lockstep_after_", i)
 		}
-		via := c.node(newNode{name, "NoOp", to})
+		via := c.node(newNode{name: name, op: "NoOp", beside: to})
 		c.edges, from = append(c.edges, [2]int32{from, via}), via
 	}
 	c.edges = append(c.edges, [2]int32{from, to})
@@ -140,7 +162,7 @@ func (c *change) check() error {
 	if c.calls == nil && c.flow == nil {
 		return nil
 	}
-	if _, stuck := c.sort(c.successors(c.edges, len(c.added))); stuck != nil {
+	if _, stuck := c.sort(c.successors(slices.Concat(c.edges, c.flows), len(c.added))); stuck != nil {
 		return fmt.Errorf("%s: the added edges would leave %q waiting on a cycle", c.file.Name, c.nameOf(stuck[0]))
 	}
 	return nil
@@ -153,19 +175,23 @@ func (c *change) write(s splicer) {
 	var names []string
 	for i, e := range edges {
 		from, to := e[0], e[1]
-		if to >= c.len() || !slices.Contains(c.inputs(to), ref{from, controlPort}) {
+		if to >= c.len() {
+			n := &c.added[to-c.len()]
+			n.controls = append(n.controls, c.nameOf(from))
+		} else if !slices.Contains(c.inputs(to), ref{from, controlPort}) {
 			names = append(names, c.nameOf(from))
 		}
-		if i+1 < len(edges) && edges[i+1][1] == to {
-			continue
-		}
-		if to >= c.len() {
-			n := c.added[to-c.len()]
-			s.addNode(c.body, n.name, n.op, format.String(pb.Get(c.def(n.beside), pb.NodeDevice)), names)
-		} else if len(names) > 0 {
+		if len(names) > 0 && (i+1 == len(edges) || edges[i+1][1] != to) {
 			s.addInputs(c.body, to, names)
+			names = names[:0]
 		}
-		names = names[:0]
+	}
+	for _, n := range c.added {
+		field := functionNodeField
+		if c.body == c.top {
+			field = graphNodeField
+		}
+		s.add(c.path, field, c.nodeLines(n))
 	}
 	if c.returns == nil {
 		return
@@ -187,7 +213,8 @@ func (c *change) write(s splicer) {
 			key = fmt.Sprint(c.nameOf(v), "_", i)
 		}
 		taken[key] = ""
-		s.addReturn(c.body, key, c.nameOf(v))
+		s.add(c.signature, controlOutputField, []string{prototext.Quote(key)})
+		s.add(c.path, controlRetField, []string{"key: " + prototext.Quote(key), "value: " + prototext.Quote(c.nameOf(v))})
 	}
 }
 

@@ -57,9 +57,9 @@ func TestBinaryLengthsMayGrow(t *testing.T) {
 	}
 }
 
-func TestTriggerIsDeclaredOnce(t *testing.T) {
+func TestNewOpsAreDeclaredOnce(t *testing.T) {
 	text := `meta_info_def { stripped_op_list { op { name: "Switch" } } } graph_def {` + nodes(`x Placeholder; p Placeholder
-		s Switch x p; a sum1 s:1; m Merge a s; b sum2 x; t Switch x m; c sum3 t:1; y Neg b; z Neg y; z2 Neg z; z3 Neg z2; d sum4 z3`) + "}"
+		s Switch x p T=DT_FLOAT; a sum1 s:1; m Merge a s; b sum2 x; t Switch x m T=DT_FLOAT; c sum3 t:1; y Neg b; z Neg y; z2 Neg z; z3 Neg z2; d sum4 z3`) + "}"
 	wire, err := prototext.Translate([]byte(text), metaGraphSchema)
 	check(t, err)
 	for _, content := range []string{text, string(wire)} {
@@ -70,8 +70,8 @@ func TestTriggerIsDeclaredOnce(t *testing.T) {
 		edits, err := doc.Edits(plan.Patch)
 		check(t, err)
 		after := splice([]string{content}, edits)
-		if n := strings.Count(after[0], triggerOp); n != 3 {
-			t.Errorf("%s is named %d times, want two nodes and one definition:\n%q", triggerOp, n, after)
+		if n := strings.Count(after[0], "Identity"); n != 5 {
+			t.Errorf("Identity is named %d times, want in four arms and one definition:\n%q", n, after)
 		}
 		expect(t, format.Options{}, after, schedule.Safe, "")
 	}

@@ -1,6 +1,7 @@
 package pb
 
 import (
+	"strconv"
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/tensor"
@@ -41,6 +42,14 @@ func (t DataType) DType() tensor.DType {
 		return ""
 	}
 	return dataTypes[t].dtype
+}
+
+// String returns the spelling of the type's elements in text files, or the number.
+func (t DataType) String() string {
+	if t.DType() == "" {
+		return strconv.Itoa(int(t))
+	}
+	return "DT_" + dataTypes[t%refOffset].enum
 }
 
 // ParseDataType returns the type that text files spell as in "DT_FLOAT", or 0.
