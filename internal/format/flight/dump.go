@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"path"
 	"strings"
 	"sync"
 	"unique"
@@ -40,30 +39,6 @@ type record struct {
 	finished           bool
 	joined             bool // it was launched together with the record before it
 	dropped            bool // it cannot be compared
-}
-
-// A stack is the user's frames, innermost first.
-type stack struct {
-	frames []frame
-	source string
-}
-
-type frame struct {
-	function, file string
-	line           int64
-}
-
-func (f frame) String() string { return fmt.Sprintf("%s:%d in %s", f.file, f.line, f.function) }
-
-// same ignores directories, which may differ between hosts.
-func (f frame) same(g frame) bool {
-	return f.line == g.line && f.function == g.function && path.Base(f.file) == path.Base(g.file)
-}
-
-// users reports whether a frame is Python, and no part of PyTorch.
-func (f frame) users() bool {
-	file := "/" + strings.ReplaceAll(f.file, `\`, "/")
-	return !strings.Contains(file, "/torch/") && (strings.HasSuffix(file, ".py") || strings.HasPrefix(file, "/<"))
 }
 
 // A decoder turns a tree into a dump.
@@ -240,7 +215,8 @@ func (d *decoder) groupOf(v value) int32 {
 }
 
 func (d *decoder) callOf(e *entry) int32 {
-	key := append(d.key[:0], e.name...)
+	key := d.key[:0]
+	key = append(key, e.name...)
 	for _, tensors := range [...]value{e.in, e.inType, e.out, e.outType} {
 		key = append(key, 0)
 		for tensor := range d.elements(tensors) {
@@ -278,59 +254,6 @@ func (d *decoder) tensors(sizes, dtypes value) (t tensors) {
 		t.dtypes = append(t.dtypes, strings.Clone(d.text(dtype)))
 	}
 	return t
-}
-
-func (d *decoder) stackOf(frames value) int32 {
-	key := d.key[:0]
-	for v := range d.elements(frames) {
-		if d.budget--; v.kind == dict && d.budget >= 0 {
-			key = binary.LittleEndian.AppendUint32(key, uint32(d.frameOf(v)))
-		}
-	}
-	if d.key = key; len(key) == 0 {
-		return 0
-	}
-	id, ok := d.stackIDs[string(key)]
-	if !ok {
-		s := new(stack)
-		for i := 0; i < len(key); i += 4 {
-			if f := d.frames[binary.LittleEndian.Uint32(key[i:])]; f.users() {
-				s.frames = append(s.frames, f)
-			}
-		}
-		if s.frames == nil { // PyTorch itself made the call, as in a backward pass
-			s.source = d.frames[binary.LittleEndian.Uint32(key)].String()
-		} else {
-			s.source = s.frames[0].String()
-		}
-		id, d.budget = int32(len(d.stacks)), d.budget-len(s.source)
-		d.stackIDs[string(key)], d.stacks = id, append(d.stacks, s)
-	}
-	return id
-}
-
-// frameOf interns a frame. A pickle names one dict for each use of a frame.
-func (d *decoder) frameOf(v value) int32 {
-	b := &d.boxes[v.n]
-	if b.frame == 0 {
-		var f frame
-		for key, v := range d.members(v) {
-			switch key {
-			case "name":
-				f.function = d.text(v)
-			case "filename":
-				f.file = d.text(v)
-			case "line":
-				f.line = v.n
-			}
-		}
-		if b.frame = d.frameIDs[f]; b.frame == 0 {
-			d.frames = append(d.frames, frame{strings.Clone(f.function), strings.Clone(f.file), f.line})
-			b.frame, d.frameIDs[f] = int32(len(d.frames)), int32(len(d.frames))
-			d.budget -= len(f.function) + len(f.file)
-		}
-	}
-	return b.frame - 1
 }
 
 // joinBatches finds what NCCL launched together: a run of one group's records

@@ -55,7 +55,7 @@ func scripted(config map[string]string, ranks ...string) (files []format.File) {
 			if from > 0 {
 				e["frames"] = []map[string]any{
 					{"name": "all_reduce", "filename": "/venv/torch/distributed/distributed_c10d.py", "line": 9},
-					{"name": "helper", "filename": fmt.Sprintf("/host%d/util.py", rank), "line": 3},
+					{"name": "helper", "filename": fmt.Sprintf("/host%d/torch/util.py", rank), "line": 3},
 					{"name": "main", "filename": "train.py", "line": from},
 				}
 			}

@@ -133,10 +133,10 @@ func (t *tree) jsonValue(s *jsonscan.Scanner, depth int) value {
 	}
 	c, base := s.Peek(), len(t.stack)
 	start := s.Pos
-	switch {
-	case c == '"':
+	switch c {
+	case '"':
 		return t.jsonString(s.Text(), start)
-	case c == '{':
+	case '{':
 		v := t.newBox(dict, start)
 		for key := range s.Members() {
 			k := t.jsonString(key, s.KeyPos)
@@ -145,7 +145,7 @@ func (t *tree) jsonValue(s *jsonscan.Scanner, depth int) value {
 		}
 		t.fill(v, base)
 		return v
-	case c == '[':
+	case '[':
 		v := t.newBox(list, start)
 		for range s.Elements() {
 			item := t.jsonValue(s, depth+1)

@@ -89,7 +89,7 @@ func rewrite(files []format.File) ([]format.File, error) {
 		for _, e := range edits[i] {
 			data, done = append(append(data, f.Data[done:e.Start]...), e.Text...), e.End
 		}
-		out[i].Data = append(data, f.Data[done:]...)
+		out[i].Data = slices.Concat(data, f.Data[done:])
 	}
 	return out, nil
 }
