@@ -2,10 +2,8 @@ package tf
 
 import (
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format/tf/pb"
@@ -23,7 +21,6 @@ type member struct {
 	size  int64 // that it declares for its group, or 0
 }
 
-// addCollective adds the node of a collective, and its op unless that is deferred.
 func (c *copier) addCollective(v int32, n graph.Node) {
 	seat := c.seat(v)
 	n.Rank = seat.rank
@@ -33,41 +30,16 @@ func (c *copier) addCollective(v int32, n graph.Node) {
 		c.r.note(graph.Doubt, []graph.NodeID{id}, "%s is placed on %s, which leaves open which of %d ranks runs it",
 			c.mention(v), text.Name(c.device(v).within(c.on).String()), seat.choices)
 	}
-	if c.deferred {
-		return
-	}
-	if m := c.readMember(v); c.op(v).family == ncclFamily {
+	switch {
+	case c.ahead != nil:
+		c.join(c.ahead.next())
+	case c.op(v).family == ncclFamily:
+		m := c.readMember(v)
 		m.id, m.rank = id, n.Rank
 		c.addNccl(v, n, m)
-	} else {
+	default:
+		m := c.readMember(v)
 		c.join(&m)
-	}
-}
-
-// readMembers reads the ops of a large, plain graph on another processor, while
-// this one adds the nodes. The function that it returns adds the ops.
-func (c *copier) readMembers() (finish func()) {
-	// Otherwise adding a node may follow shapes, which this does too.
-	c.deferred = c.len() >= nodeGrain && c.r.opts.SkipShapes && c.plan.copied == nil && c.caller == nil &&
-		!slices.ContainsFunc(c.file.symbols.ops, func(t *opType) bool { return t.family == ncclFamily })
-	if !c.deferred {
-		return func() {}
-	}
-	other, members := *c, make([]member, 0, int(c.plan.size.ops))
-	var wg sync.WaitGroup
-	wg.Go(func() {
-		for v := range other.len() {
-			if other.op(v).role == collectiveRole {
-				members = append(members, other.readMember(v))
-			}
-		}
-	})
-	return func() {
-		wg.Wait()
-		c.fail(other.err)
-		for i := range members {
-			c.join(&members[i])
-		}
 	}
 }
 

@@ -23,7 +23,7 @@ type copier struct {
 	scopes   map[*region]graph.ScopeID // the latest copy of each region
 	valueIDs []int32                   // into the reader's values; 0 if not yet known
 	attrs    pb.Attrs
-	deferred bool // the ops are being read apart from their nodes
+	ahead    *readAhead
 	err      error
 }
 
@@ -83,14 +83,16 @@ func (c *copier) copyBody(scope graph.ScopeID) {
 			c.r.note(x.kind, []graph.NodeID{c.ids[x.to]}, "%s (%s)", c.flow.describe(x), c.pos(x.to))
 		}
 	} else {
-		finish := c.readMembers()
+		c.ahead = c.readAhead()
 		for v := range c.len() {
 			c.addNode(v, scope)
 		}
 		for v := range c.len() {
 			c.addEdges(v, scope)
 		}
-		finish()
+		if c.ahead != nil {
+			c.fail(c.ahead.wait())
+		}
 	}
 	if v := c.plan.cycle; v >= 0 {
 		c.r.note(graph.Deadlock, c.whole(v), "%s is on a cycle of edges", c.mention(v))

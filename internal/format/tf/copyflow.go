@@ -200,7 +200,7 @@ func (c *copier) copyLoop(l *loop, parent graph.ScopeID) {
 		}
 	}
 	if l.counter >= 0 {
-		if first := c.entering(l.counter); len(first) == 1 && f.loopOf[first[0].node] == l {
+		if first := c.entering(l.counter); len(first) == 1 && f.loopOf[first[0].node] == l && f.regions[first[0].node] == l.test.parent {
 			ports.Enter = c.ids[first[0].node]
 		}
 	}

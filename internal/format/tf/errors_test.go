@@ -3,6 +3,8 @@ package tf
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -87,10 +89,25 @@ func TestDeepChain(t *testing.T) {
 	var text strings.Builder
 	const depth = 40_000 // enough to be scanned in parallel
 	for i := depth; i > 0; i-- {
-		fmt.Fprintf(&text, "node { name: 'n%d' op: 'Identity' input: 'n%d' }\n", i, i-1)
+		if i > 5000 {
+			fmt.Fprintf(&text, "node { name: 'n%d' op: 'Identity' input: 'n%d' }\n", i, i-1)
+		} else {
+			text.WriteString(nodes(fmt.Sprintf("n%d sum%[1]d n%d", i, i-1)))
+		}
 	}
-	graph := text.String() + nodes(fmt.Sprintf("n0 sum1; last sum2 n%d", depth))
-	expect(t, format.Options{SkipShapes: true}, []string{graph}, schedule.Safe, "")
+	graph := text.String() + nodes(fmt.Sprintf("n0 sum0; last sum9999 n%d", depth))
+	opts := format.Options{SkipShapes: true}
+	expect(t, opts, []string{graph, graph}, schedule.Safe, "")
+	doc, err := parse(opts, graph)
+	check(t, err)
+	for _, key := range []string{"0", "511", "512", "5000"} {
+		if got := doc.Graph.Op(nodeNamed(t, doc.Graph, "n"+key)).Key; got != key {
+			t.Errorf("n%s has the key %s", key, got)
+		}
+	}
+	if _, err := parse(opts, graph+nodes("bad CollectiveReduce")); err == nil {
+		t.Error("an op without attributes was accepted")
+	}
 }
 
 // FuzzRead checks that no input panics, and that whatever is rewritten reads again.
@@ -115,4 +132,47 @@ func FuzzRead(f *testing.F) {
 			check(t, err)
 		}
 	})
+}
+
+// Control flow that is wired at random is read or refused, and never panics.
+// If a rewrite is claimed to be safe, it reads back so.
+func TestMiswiredControlFlow(t *testing.T) {
+	rng := rand.New(rand.NewPCG(1, 2))
+	base := nodes(`x Placeholder; p Placeholder; a sum1 u/in; b sum2 u/in; s Switch a p2 T=DT_FLOAT; p2 Identity u/in
+		c sum3 s; m Merge c s:1; d sum4 x; k PartitionedCall m d2 f=&f; d2 Neg b; e sum5 u/out; t Switch x p T=DT_FLOAT; g sum6 t:1`) +
+		loopV1(10, "u=x:k")
+	functions := library("f", "u v", "a:data:0", "a sum7 u")
+	names := regexp.MustCompile(`name: "([^"]*)" op`).FindAllStringSubmatch(base, -1)
+	ops := strings.Fields("Switch Merge Enter Exit NextIteration LoopCond ControlTrigger Identity NcclBroadcast")
+	words := regexp.MustCompile(`(input|op): "[^"]*"`)
+	proved := 0
+	for range 800 {
+		text := words.ReplaceAllStringFunc(base, func(word string) string {
+			switch name := names[rng.IntN(len(names))][1]; {
+			case rng.IntN(40) > 0:
+				return word
+			case word[0] == 'o':
+				return fmt.Sprintf("op: %q", ops[rng.IntN(len(ops))])
+			default:
+				return fmt.Sprintf([]string{`input: "%s"`, `input: "%s:1"`, word + ` input: "^%s"`}[rng.IntN(3)], name)
+			}
+		}) + functions
+		doc, err := parse(format.Options{}, text)
+		if err != nil {
+			continue
+		}
+		plan, err := schedule.Serialize(doc.Graph, schedule.Options{})
+		if err != nil || !plan.Proved {
+			continue
+		}
+		if edits, err := doc.Edits(plan.Patch); err == nil {
+			if after := verify(t, format.Options{}, splice([]string{text}, edits)...); after.Verdict != schedule.Safe {
+				t.Fatalf("the rewrite of\n%s\nis %v", text, after.Findings)
+			}
+			proved++
+		}
+	}
+	if proved < 100 {
+		t.Errorf("only %d graphs were rewritten", proved)
+	}
 }

@@ -210,6 +210,11 @@ func (m *module) scanGraph(p path) error {
 	err := f.each(p, func(field *pb.Fields) error {
 		switch field.Num {
 		case graphNode:
+			if n := len(m.top.heads); n == cap(m.top.heads) {
+				// Guess from the nodes so far: growing by steps leaves five times as much behind.
+				head := field.Head(f.wire)
+				m.top.heads = slices.Grow(m.top.heads, 64+min(n*(len(f.wire)-head)/head+n/16, 15*n))
+			}
 			m.top.heads = append(m.top.heads, int32(field.Head(f.wire)))
 		case graphLibrary:
 			library := p.child(field.Head(f.wire))

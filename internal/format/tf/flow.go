@@ -111,6 +111,9 @@ func (f *flow) place(v int32) error {
 		f.regions[v], l.exits = l.test.parent, append(l.exits, v)
 	case role == loopCondRole:
 		l.predicate = v
+	case role == nextRole && at != l.body:
+		f.faults = append(f.faults, fault{kind: graph.Doubt, from: f.operands(v)[0].node, to: v,
+			text: "%s feeds %s, but does not run just when the loop goes on, so the loop's trips are not known"})
 	case role == mergeRole && l != nil && at == l.test && f.carried(v) >= 0:
 		l.merges = append(l.merges, v)
 	}

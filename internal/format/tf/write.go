@@ -57,10 +57,16 @@ func (w *writer) edits(p graph.Patch) ([][]format.Edit, error) {
 		}
 	}
 
+	room := make([]int, len(w.files))
+	for _, c := range changes {
+		room[c.file.index] += 2 * (len(c.edges) + len(c.path)) // a length and a field for each
+	}
 	splicers := make([]splicer, len(w.files))
 	for i, f := range w.files {
-		if splicers[i] = (&wireSplicer{file: f}); f.isText {
-			splicers[i] = &textSplicer{file: f}
+		if f.isText {
+			splicers[i] = &textSplicer{file: f, edits: make([]format.Edit, 0, room[i]/2)}
+		} else {
+			splicers[i] = &wireSplicer{file: f, edits: make([]format.Edit, 0, room[i])}
 		}
 	}
 	type opDef struct {
