@@ -48,6 +48,7 @@ func (c *computation) order(after map[int32][]int32) (order []int32, acyclic boo
 	const open, placed = 1, 2
 	state := make([]uint8, len(c.body))
 	var stack []int32
+	order = make([]int32, 0, len(c.body))
 	for i := range c.body {
 		for stack = append(stack, int32(i)); len(stack) > 0; {
 			top := stack[len(stack)-1]
@@ -85,8 +86,12 @@ func (m *module) edits(c *computation, after map[int32][]int32) ([]format.Edit, 
 		return nil, fmt.Errorf("%s: the edges would change the schedule of computation %s; rewrite the module before it is scheduled", m.file.Name, c.name)
 	}
 	order = slices.DeleteFunc(order, func(i int32) bool { return c.body[i].nested })
-	var edits []format.Edit
-	for slot, i := range slices.Sorted(slices.Values(order)) {
+	edits, slot := make([]format.Edit, 0, len(order)), -1
+	for i := range c.body {
+		if c.body[i].nested {
+			continue
+		}
+		slot++
 		old, in := &c.body[i], &c.body[order[slot]]
 		at, insert := c.insertion(in, after[order[slot]])
 		if old == in {
@@ -99,7 +104,10 @@ func (m *module) edits(c *computation, after map[int32][]int32) ([]format.Edit, 
 		if order[slot] == c.root && !c.marked { // it was the root only by coming last
 			mark = []byte("ROOT ")
 		}
-		moved := slices.Concat(mark, m.file.Data[in.start:at], insert, m.file.Data[at:in.end])
+		moved := m.file.Data[in.start:in.end:in.end]
+		if mark != nil || insert != nil {
+			moved = slices.Concat(mark, m.file.Data[in.start:at], insert, m.file.Data[at:in.end])
+		}
 		edits = append(edits, format.Edit{Start: old.start, End: old.end, Text: moved})
 	}
 	return edits, nil

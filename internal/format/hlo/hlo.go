@@ -226,7 +226,7 @@ func (d *document) edits(patch graph.Patch) ([][]format.Edit, error) {
 	for twin, m := range d.twins {
 		added[twin] = added[m]
 	}
-	byFile := map[*format.File][]format.Edit{}
+	byFile := map[*format.File][][]format.Edit{}
 	for _, p := range d.programs {
 		for _, c := range p {
 			m := c.module
@@ -235,7 +235,7 @@ func (d *document) edits(patch graph.Patch) ([][]format.Edit, error) {
 				if err != nil {
 					return nil, err
 				}
-				byFile[m.file] = append(byFile[m.file], edits...)
+				byFile[m.file] = append(byFile[m.file], edits)
 			}
 		}
 		if err := p.agrees(added); err != nil {
@@ -244,7 +244,7 @@ func (d *document) edits(patch graph.Patch) ([][]format.Edit, error) {
 	}
 	edits := make([][]format.Edit, len(d.files))
 	for i := range d.files {
-		edits[i] = byFile[&d.files[i]]
+		edits[i] = slices.Concat(byFile[&d.files[i]]...)
 		if err := sortEdits(&d.files[i], edits[i]); err != nil {
 			return nil, err
 		}

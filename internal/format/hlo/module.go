@@ -2,6 +2,7 @@ package hlo
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -62,11 +63,28 @@ type collective struct {
 	pairs  [][2]int // of devices
 }
 
-var kinds = map[string]graph.Kind{
-	"all-reduce": graph.AllReduce, "all-gather": graph.AllGather, "reduce-scatter": graph.ReduceScatter,
-	"all-to-all": graph.AllToAll, "ragged-all-to-all": graph.AllToAll,
-	"collective-broadcast": graph.Broadcast, "collective-reduce": graph.Reduce, "collective-permute": graph.Permute,
-	"send": graph.Send, "recv": graph.Recv,
+func kindOf(action string) graph.Kind {
+	switch action {
+	case "all-reduce":
+		return graph.AllReduce
+	case "all-gather":
+		return graph.AllGather
+	case "reduce-scatter":
+		return graph.ReduceScatter
+	case "all-to-all", "ragged-all-to-all":
+		return graph.AllToAll
+	case "collective-broadcast":
+		return graph.Broadcast
+	case "collective-reduce":
+		return graph.Reduce
+	case "collective-permute":
+		return graph.Permute
+	case "send":
+		return graph.Send
+	case "recv":
+		return graph.Recv
+	}
+	return graph.Compute
 }
 
 func (in *instruction) attr(key string) string { return attribute(in.attrs, key) }
@@ -228,7 +246,7 @@ func (m *module) awaitsPartitioner() bool {
 	if m.partitioned() {
 		return false
 	}
-	for _, c := range m.computations {
+	for _, c := range slices.Backward(m.computations) { // the entry is the likeliest
 		for i := range c.body {
 			if attrs := c.body[i].attrs; strings.Contains(attrs, "devices=[") || strings.Contains(attrs, "xla.sdy.") {
 				return true

@@ -16,6 +16,9 @@ type parser struct {
 	named  map[string]*computation
 	depth  int
 
+	few      map[string]int32 // shared by small computations, which are many
+	measured int              // how far newNames has looked ahead
+
 	// The computations being read keep their instructions and operands on
 	// stacks, so that few of them need memory of their own.
 	body     []instruction
@@ -139,7 +142,7 @@ func (p *parser) parseComputation() {
 }
 
 func (p *parser) parseBody(name string) *computation {
-	c, f := &computation{name: name}, frame{len(p.body), map[string]int32{}}
+	c, f := &computation{name: name}, frame{len(p.body), p.newNames()}
 	p.expect('{')
 	for first := true; first || p.err == nil && !p.accept('}'); first = false {
 		p.peek()
@@ -176,8 +179,26 @@ func (p *parser) parseBody(name string) *computation {
 	return c
 }
 
+// newNames returns an empty table for the computation that starts here. As XLA
+// prints one, it has a line for each instruction, and ends at a "}" in column 1.
+func (p *parser) newNames() map[string]int32 {
+	lines := 0
+	if p.pos >= p.measured {
+		body, _, _ := strings.Cut(p.src[p.pos:], "\n}")
+		p.measured, lines = p.pos+len(body), min(strings.Count(body, "\n"), len(body)/32)
+	}
+	if lines > 8 || p.depth > 0 {
+		return make(map[string]int32, lines)
+	}
+	if len(p.few) > 8 || p.few == nil {
+		p.few = map[string]int32{}
+	}
+	clear(p.few)
+	return p.few
+}
+
 func (p *parser) add(in *instruction, f *frame) int32 {
-	kind := kinds[in.action()]
+	kind := kindOf(in.action())
 	if in.action() == "custom-call" {
 		target := unquote(in.attr("custom_call_target"))
 		kind = p.custom[target]
@@ -261,6 +282,9 @@ func (p *parser) parseOperand(f *frame) int32 {
 }
 
 func (p *parser) lookUp(name string, pos int, f *frame) int32 {
+	if last := len(p.body) - 1; last >= f.base && p.body[last].name == name && !p.body[last].nested {
+		return int32(last - f.base)
+	}
 	id, ok := f.names[name]
 	if !ok {
 		p.fail(pos, "no earlier instruction of this computation is named %q", name)

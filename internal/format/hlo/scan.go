@@ -95,13 +95,15 @@ func (s *scanner) expect(c byte) {
 
 // word reads a name, keyword or number, or nothing. A name loses its "%".
 func (s *scanner) word() string {
-	s.accept('%')
-	start, end := s.pos, s.pos
-	for end < len(s.src) && inWord[s.src[end]] {
-		end++
+	if s.peek() == '%' {
+		s.pos++
 	}
-	s.pos = end
-	return s.src[start:end]
+	rest, n := s.src[s.pos:], 0
+	for n < len(rest) && inWord[rest[n]] {
+		n++
+	}
+	s.pos += n
+	return rest[:n]
 }
 
 func (s *scanner) name(what string) string {
