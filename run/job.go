@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/lockstep-sched/lockstep/graph"
@@ -25,10 +26,11 @@ type Job struct {
 	link   *link // to the other processes, if there are any
 
 	// life ends at the first failure, or at Close.
-	life    context.Context
-	end     context.CancelCauseFunc
-	workers sync.WaitGroup // that wait on lanes
-	close   func() error
+	life     context.Context
+	end      context.CancelCauseFunc
+	workers  sync.WaitGroup // that wait on lanes
+	close    func() error
+	stepping atomic.Bool
 
 	mu      sync.Mutex // held for the length of a step
 	loop    loop
@@ -142,7 +144,11 @@ func (j *Job) Step(ctx context.Context, names ...string) error {
 		}
 	}
 	start, instances := time.Now(), 0
-	defer func() { j.report.Elapsed += time.Since(start) }()
+	j.stepping.Store(true)
+	defer func() {
+		j.stepping.Store(false)
+		j.report.Elapsed += time.Since(start)
+	}()
 	for i := range cmp.Or(len(names), len(j.steps)) {
 		var s *step
 		if len(names) > 0 {
@@ -182,7 +188,7 @@ func (j *Job) Feed(rank int, node graph.NodeID, t *tensor.Tensor) error {
 }
 
 // Value returns a node's output on a local rank, or nil if it has none. The next
-// step may overwrite it.
+// step may overwrite it. A job that has failed or been closed has no values.
 func (j *Job) Value(rank int, node graph.NodeID) *tensor.Tensor {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -206,10 +212,10 @@ func (j *Job) Report() Report {
 func (j *Job) Close() error { return j.close() }
 
 func (j *Job) shutDown() error {
-	if !j.mu.TryLock() {
+	if j.stepping.Load() {
 		j.end(backend.ErrClosed)
-		j.mu.Lock()
 	}
+	j.mu.Lock()
 	defer j.mu.Unlock()
 	var err error
 	if j.link != nil && j.failure == nil {

@@ -25,6 +25,15 @@ func (s *Set) Rewrite(w io.Writer, file int, p graph.Patch) error {
 	return in.write(w, edits[file], in.gzipped != nil)
 }
 
+// RewriteEach is [Set.Rewrite] for every file, to the writer that to returns for it.
+func (s *Set) RewriteEach(to func(file int) io.Writer, p graph.Patch) error {
+	edits, err := s.edits(p)
+	for i := 0; i < len(s.inputs) && err == nil; i++ {
+		err = s.inputs[i].write(to(i), edits[i], s.inputs[i].gzipped != nil)
+	}
+	return err
+}
+
 // edits returns each file's edits, checked, so that only I/O can fail later.
 func (s *Set) edits(p graph.Patch) ([][]format.Edit, error) {
 	if s.doc.Edits == nil {

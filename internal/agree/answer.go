@@ -2,10 +2,13 @@ package agree
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"hash"
+	"io"
 	"slices"
 	"strings"
 
@@ -76,7 +79,7 @@ func Plan(summaries [][]byte, opts schedule.Options) ([][]byte, error) {
 // Serialize is schedule.Serialize for the job's graph.
 func (job *Job) Serialize(opts schedule.Options) (*schedule.Plan, error) {
 	plan, err := schedule.Serialize(job.Graph, opts)
-	if err == nil && job.Shared { // the ranks have just shown that they do
+	if err == nil && len(job.Graph.Ranks()) == job.size { // every rank has just shown its graph
 		plan.Warnings = slices.DeleteFunc(plan.Warnings, func(w string) bool {
 			return strings.HasPrefix(w, "this plan holds only if every rank has this same graph")
 		})
@@ -114,9 +117,19 @@ func (job *Job) split(plan *schedule.Plan) ([]Answer, error) {
 		}
 		patches[owner[e.To]] = append(patches[owner[e.To]], e)
 	}
+	if g.Traits().SPMD { // a reader may find one program in files that differ
+		patches = slices.Repeat(patches[:1], job.size)
+	}
 	var numbers []int
+	var sums []hash.Hash
 	if job.files != nil {
 		numbers = number(g, owner)
+		if err := job.files.RewriteEach(func(int) io.Writer {
+			sums = append(sums, sha256.New())
+			return sums[len(sums)-1]
+		}, plan.Patch); err != nil {
+			return nil, err
+		}
 	}
 	answers := make([]Answer, job.size)
 	for rank, patch := range patches {
@@ -134,11 +147,13 @@ func (job *Job) split(plan *schedule.Plan) ([]Answer, error) {
 				a.Plan.Patch = append(a.Plan.Patch, graph.Edge{From: e.From - job.First[rank], To: e.To - job.First[rank]})
 			}
 		}
-		if job.files != nil {
-			var err error
-			if a.Written, err = written(job.files, rank, patch); err != nil {
-				return nil, err
-			}
+		if job.files == nil {
+			continue
+		}
+		// A rank's own edges must be all that the plan changes in its file.
+		a.Written = sums[rank].Sum(nil)
+		if own, err := written(job.files, rank, patch); err != nil || !bytes.Equal(own, a.Written) {
+			return nil, cmp.Or(err, fmt.Errorf("the edges of %s cannot be told from those of other files; pass all the files to one command", job.files.Files()[rank]))
 		}
 	}
 	return answers, nil
@@ -148,7 +163,7 @@ func (job *Job) split(plan *schedule.Plan) ([]Answer, error) {
 func (job *Job) owners() []int {
 	g := job.Graph
 	owner := make([]int, g.Len())
-	if job.Shared {
+	if job.Shared || g.Traits().SPMD {
 		return owner
 	}
 	byFile, byRank := map[string]int{}, map[int]int{}
@@ -219,9 +234,6 @@ func Open(data []byte) (*Answer, error) {
 // writes, byte for byte, the file that was proved.
 func (a *Answer) Bind(set *graphfile.Set) (*schedule.Plan, error) {
 	plan, g := a.Plan, set.Graph()
-	if a.Written == nil {
-		return &plan, nil
-	}
 	ids := map[Ref]graph.NodeID{}
 	for id, n := range number(g, make([]int, g.Len())) {
 		ids[Ref{g.Name(graph.NodeID(id)), n}] = graph.NodeID(id)

@@ -33,7 +33,11 @@ func (c *compiler) resolve(s *step) {
 			if said.Root < 0 {
 				said.Root = op.Root
 			}
-			if said.Count < 0 && op.Count >= 0 {
+			// Formats differ on whether a scatter's root gives one share or all.
+			if op.Kind == graph.Scatter && op.Root == c.dense[s.RankOf(m)] && said.Count >= 0 {
+				op.Count = -1
+			}
+			if op.Count >= 0 && (said.Count < 0 || op.Kind == graph.Scatter) {
 				said.Count, said.Shape = op.Count, op.Shape
 			}
 			s.ops[m] = op
@@ -51,7 +55,7 @@ func (c *compiler) resolve(s *step) {
 			if op.Root < 0 {
 				op.Root = said.Root
 			}
-			if op.Count < 0 {
+			if op.Count < 0 || op.Kind == graph.Scatter {
 				if op.Count = said.Count; op.Kind != graph.Scatter {
 					op.Shape = said.Shape
 				}
