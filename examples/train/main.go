@@ -46,7 +46,7 @@ func main() {
 		log.Fatal(err)
 	}
 	for i, loss := range parallel.losses {
-		fmt.Printf("step %3d  loss %.5f\n", (i+1)*period, loss)
+		fmt.Printf("step %3d  loss %.3g\n", (i+1)*period, loss)
 	}
 	fmt.Printf("\n%v\n\n", parallel.report)
 	single, err := train("host", 1)
