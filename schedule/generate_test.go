@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -197,7 +198,9 @@ func (s sample) build(order []int) (*graph.Graph, error) {
 	for _, i := range order {
 		n := s.nodes[i]
 		kind, _ := graph.ParseKind(n.op)
-		b.AddOp(graph.Node{Name: n.name, Rank: n.rank, Scope: scopes[n.rank][n.arm]}, graph.Op{
+		// Few distinct costs make many ties, which the listing must not decide.
+		cost := time.Duration((i*i+i/3+len(s.nodes))%4) * time.Millisecond
+		b.AddOp(graph.Node{Name: n.name, Rank: n.rank, Scope: scopes[n.rank][n.arm], Cost: cost, HasCost: true}, graph.Op{
 			Kind: kind, Group: graph.GroupID(n.group), Key: n.key, Peer: n.peer, Batch: n.batch,
 			DType: tensor.Float32, Shape: tensor.Shape{int64(n.size)},
 		})

@@ -24,6 +24,8 @@ type Options struct {
 	// is 0, the search gets a fraction of a second or a few passes over the
 	// graph, whichever is more.
 	Budget int
+	// Hardware matters only to Overlap and Simulate.
+	Hardware Hardware
 }
 
 // A Model says which ops share a lane, the FIFO queue through which a rank
@@ -51,6 +53,9 @@ const (
 	Wave Policy = "wave"
 	// Key takes the least key among the ops that are ready.
 	Key Policy = "key"
+	// Overlap searches, by simulation, for the order that ends a step soonest.
+	// It keeps the order of Wave unless it finds a faster one.
+	Overlap Policy = "overlap"
 )
 
 // A Chain says which nodes the added edges join. The empty Chain is Collectives.
@@ -76,8 +81,9 @@ func (o Options) Validate() error {
 	}
 	for _, err := range []error{
 		oneOf("model", o.Model, models...),
-		oneOf("policy", o.Policy, Wave, Key),
+		oneOf("policy", o.Policy, Wave, Key, Overlap),
 		oneOf("chain", o.Chain, Collectives, Inputs, Both),
+		o.Hardware.validate(),
 	} {
 		if err != nil {
 			return err

@@ -38,7 +38,7 @@ var families = map[string]features{
 	"spmd arms":   {branches: true, spmd: true},
 }
 
-var policies = []schedule.Policy{schedule.Wave, schedule.Key}
+var policies = []schedule.Policy{schedule.Wave, schedule.Key, schedule.Overlap}
 
 // A subject is the code under test, so that faults can be planted in it.
 type subject struct {

@@ -22,6 +22,13 @@ func Serialize(g *graph.Graph, opts Options) (*Plan, error) {
 	if err := opts.Validate(); err != nil {
 		return nil, err
 	}
+	if opts.Policy == Overlap && len(g.Steps()) > 1 {
+		return overlapSteps(g, opts)
+	}
+	return serialize(g, opts)
+}
+
+func serialize(g *graph.Graph, opts Options) (*Plan, error) {
 	steps := program.Steps(g)
 	s := &serializer{opts: opts, graph: g, demand: newDemand(steps), plan: &Plan{Order: []string{}, Proved: true}}
 	ok, err := s.run(steps)
@@ -109,6 +116,11 @@ func (s *serializer) warn(warning string) { s.plan.Warnings = appendNew(s.plan.W
 // nil if it finds no order.
 func (s *serializer) orderStep(a *analysis, step program.Step) (*program.Program, error) {
 	order := a.order(s.opts, s.demand)
+	if faster := s.fasterOrder(a, order); faster != nil {
+		if p, err := s.try(a, step, faster); p != nil || err != nil {
+			return p, err
+		}
+	}
 	p, err := s.try(a, step, order)
 	if p != nil || err != nil || a.Graph.Traits().SPMD || !a.Batched && a.modes == nil {
 		return p, err

@@ -38,15 +38,19 @@ func modelFlag() cli.Flag {
 
 // planFlags are the flags of commands that choose an order.
 func planFlags() []cli.Flag {
-	return []cli.Flag{
-		&cli.StringFlag{Name: "policy", Value: string(schedule.Wave), Usage: "the `POLICY` that picks among safe orders: wave or key"},
-	}
+	return append([]cli.Flag{
+		&cli.StringFlag{Name: "policy", Value: string(schedule.Wave), Usage: "the `POLICY` that picks among safe orders: wave, key or overlap"},
+	}, hardwareFlags()...)
 }
 
 func scheduleOptions(c *cli.Context) (schedule.Options, error) {
 	opts := schedule.Options{
 		Model: schedule.Model(c.String("model")), Policy: schedule.Policy(c.String("policy")),
 		Chain: schedule.Chain(c.String("chain")), Budget: c.Int("budget"),
+	}
+	var err error
+	if opts.Hardware, err = hardware(c); err != nil {
+		return opts, err
 	}
 	return opts, opts.Validate()
 }
@@ -73,7 +77,7 @@ func load(c *cli.Context, want shapes) (*graphfile.Set, schedule.Options, error)
 		return nil, opts, err
 	}
 	meter := newProgress("reading")
-	read.SkipShapes, read.Progress = want == opShapes, meter.update
+	read.SkipShapes, read.Progress = want == opShapes && opts.Policy != schedule.Overlap, meter.update
 	set, err := read.Read(c.Args().Slice()...)
 	meter.clear()
 	if err != nil {

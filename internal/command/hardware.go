@@ -1,0 +1,93 @@
+package command
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/lockstep-sched/lockstep/nccl"
+	"github.com/lockstep-sched/lockstep/schedule"
+)
+
+// hardwareFlags set the figures from which missing costs are estimated.
+func hardwareFlags() []cli.Flag {
+	return []cli.Flag{
+		&cli.StringFlag{Name: "latency", Usage: "estimate that any op takes at least `TIME`", DefaultText: "20us"},
+		&cli.StringFlag{Name: "bandwidth", Usage: "estimate ops at a bus bandwidth of `N` GB/s, or nvml for this machine's links", DefaultText: "25"},
+		&cli.StringFlag{Name: "memory-bandwidth", Usage: "estimate compute at `N` GB/s of memory traffic", DefaultText: "1000"},
+		&cli.StringFlag{Name: "tflops", Usage: "estimate products and convolutions at `N` TFLOP/s", DefaultText: "100"},
+	}
+}
+
+func hardware(c *cli.Context) (h schedule.Hardware, err error) {
+	if c.IsSet("latency") {
+		if h.Latency, err = time.ParseDuration(c.String("latency")); err != nil || h.Latency < 0 {
+			return h, fmt.Errorf("--latency %q: give a time that is not negative, such as 20us", c.String("latency"))
+		}
+		h.Latency = max(h.Latency, time.Nanosecond) // since zero asks for the default
+	}
+	if h.MemoryBandwidth, err = rateFlag(c, "memory-bandwidth", "GB/s", 1e9); err != nil {
+		return h, err
+	}
+	if h.FLOPS, err = rateFlag(c, "tflops", "TFLOP/s", 1e12); err != nil {
+		return h, err
+	}
+	if c.String("bandwidth") != "nvml" {
+		h.Bandwidth, err = rateFlag(c, "bandwidth", "GB/s", 1e9)
+		return h, err
+	}
+	gpus, err := nccl.GPUs()
+	if err != nil {
+		return h, fmt.Errorf("--bandwidth nvml: %w", err)
+	}
+	link, gbs, err := slowestLink(gpus)
+	if err != nil {
+		return h, fmt.Errorf("--bandwidth nvml: %w; give a number of GB/s", err)
+	}
+	tell("note", fmt.Sprintf("this machine's slowest link is %s. For the same plan on another machine, pass --bandwidth %d", link, gbs))
+	h.Bandwidth = float64(gbs) * 1e9
+	return h, nil
+}
+
+func rateFlag(c *cli.Context, name, unit string, scale float64) (float64, error) {
+	if !c.IsSet(name) {
+		return 0, nil
+	}
+	v, err := strconv.ParseFloat(c.String(name), 64)
+	if v *= scale; err != nil || math.IsNaN(v) || math.IsInf(v, 0) || v <= 0 {
+		return 0, fmt.Errorf("--%s %q: give a positive, finite number of %s", name, c.String(name), unit)
+	}
+	return v, nil
+}
+
+// slowestLink returns the link that would bound a ring through all the GPUs,
+// with a round figure for it in GB/s.
+func slowestLink(gpus []nccl.GPU) (slowest string, least int, err error) {
+	const perNVLink = 20
+	paths := map[string]int{"PIX": 12, "PXB": 12, "PHB": 10, "NODE": 10, "SYS": 6}
+	for i, gpu := range gpus {
+		for j, link := range gpu.Links {
+			gbs := paths[link]
+			if count, ok := strings.CutPrefix(link, "NV"); ok {
+				n, _ := strconv.Atoi(count)
+				gbs = n * perNVLink
+			}
+			switch {
+			case i == j:
+			case gbs == 0:
+				return "", 0, fmt.Errorf("the link between GPUs %d and %d is not known", i, j)
+			case slowest == "" || gbs < least:
+				slowest, least = link, gbs
+			}
+		}
+	}
+	if slowest == "" {
+		return "", 0, errors.New("this machine has fewer than two GPUs")
+	}
+	return slowest, least, nil
+}

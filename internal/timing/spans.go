@@ -1,0 +1,74 @@
+package timing
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/lockstep-sched/lockstep/graph"
+)
+
+// A Span is the time for which a node worked.
+type Span struct {
+	Node       graph.NodeID
+	Lane       int // among its rank's, from 0; -1 for the compute stream
+	Start, End time.Duration
+	Critical   bool
+}
+
+// Spans lists, by their starts, the ops of a completed run and the compute
+// nodes that took time. The critical ones follow each other without a pause
+// from its start to its end; an instance among them is marked on one rank.
+func (r *Run) Spans() []Span {
+	m, g := r.m, r.m.p.Graph
+	critical := make([]bool, m.nodes)
+	for task, rank := r.last, graph.NoRank; task >= 0; task = r.cause[task] {
+		if task < m.nodes {
+			critical[task], rank = m.cost[task] > 0, g.Rank(graph.NodeID(task))
+		} else if m.cost[task] > 0 {
+			members := m.p.Members(task - m.nodes)
+			same := slices.IndexFunc(members, func(op int32) bool { return m.p.RankOf(op) == rank })
+			critical[m.p.Ops[members[max(same, 0)]].Node] = true
+		}
+	}
+	numbers, counts := make([]int, len(m.p.Lanes)), map[int]int{}
+	for i, lane := range m.p.Lanes {
+		numbers[i] = counts[lane.Rank]
+		counts[lane.Rank]++
+	}
+	var spans []Span
+	for node := range m.nodes {
+		if m.cost[node] > 0 {
+			spans = append(spans, Span{graph.NodeID(node), -1, r.start[node], r.end(node), critical[node]})
+		}
+	}
+	for i, op := range m.p.Ops {
+		if task := m.task(op); m.runs.Has(op.Node) {
+			spans = append(spans, Span{op.Node, numbers[m.laneOf(int32(i))], r.start[task], r.end(task), critical[op.Node]})
+		}
+	}
+	slices.SortFunc(spans, func(a, b Span) int {
+		return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.End, b.End), cmp.Compare(a.Node, b.Node))
+	})
+	return spans
+}
+
+// Exposed returns the longest that any rank spends communicating while it does
+// not compute. The spans must be sorted by their starts.
+func Exposed(g *graph.Graph, spans []Span) time.Duration {
+	type tally struct{ until, busy, computing time.Duration }
+	ranks := map[int]tally{}
+	for _, s := range spans {
+		t := ranks[g.Rank(s.Node)]
+		t.busy += max(s.End-max(s.Start, t.until), 0)
+		if t.until = max(t.until, s.End); s.Lane < 0 {
+			t.computing += s.End - s.Start
+		}
+		ranks[g.Rank(s.Node)] = t
+	}
+	var exposed time.Duration
+	for _, t := range ranks {
+		exposed = max(exposed, t.busy-t.computing)
+	}
+	return exposed
+}

@@ -1,0 +1,125 @@
+// Package view draws graphs and runs: as a web page, as a trace for Perfetto,
+// and as lines for a terminal.
+package view
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/schedule"
+)
+
+// AllRanks is the rank of an event that stands for every rank's.
+const AllRanks = -2
+
+// An Event is one slice of a trace.
+type Event struct {
+	Name       string
+	Rank       int
+	Lane       int // -1 for the compute stream
+	Start, End time.Duration
+	Args       map[string]any
+}
+
+// PredictedEvents lays the steps of a simulation end to end.
+func PredictedEvents(g *graph.Graph, steps []schedule.Prediction) []Event {
+	// Events share these, since a trace may hold millions.
+	args := map[[2]bool]map[string]any{}
+	for _, critical := range []bool{false, true} {
+		args[[2]bool{true, critical}] = map[string]any{"cost": "given", "critical": critical}
+		args[[2]bool{false, critical}] = map[string]any{"cost": "assumed", "critical": critical}
+	}
+	var (
+		events []Event
+		begin  time.Duration
+	)
+	for _, step := range steps {
+		for _, s := range step.Spans {
+			e := Event{g.Name(s.Node), g.Rank(s.Node), s.Lane, begin + s.Start, begin + s.End, args[[2]bool{s.Given, s.Critical}]}
+			if g.Traits().SPMD {
+				e.Rank = AllRanks
+			}
+			events = append(events, e)
+		}
+		begin += step.Time
+	}
+	return events
+}
+
+func rankName(rank int) string {
+	switch rank {
+	case AllRanks:
+		return "every rank"
+	case graph.NoRank:
+		return "no rank"
+	}
+	return fmt.Sprint("rank ", rank)
+}
+
+type traceEvent struct {
+	Phase    string         `json:"ph"`
+	Name     string         `json:"name"`
+	Category string         `json:"cat,omitempty"`
+	Process  int            `json:"pid"`
+	Thread   int            `json:"tid"`
+	Start    float64        `json:"ts"`
+	Duration float64        `json:"dur"`
+	Args     map[string]any `json:"args,omitempty"`
+}
+
+// WriteTrace writes events, which on each track must rise by their starts, in
+// the Trace Event Format. A rank is a process, with a thread for its compute
+// stream and one for each lane. Perfetto drops slices that overlap without
+// nesting, so a batch's transfers get a thread each.
+func WriteTrace(w io.Writer, events []Event) error {
+	type track struct{ rank, lane int }
+	type thread struct {
+		id   int
+		free time.Duration
+	}
+	out, separator := bufio.NewWriter(w), "" // it keeps its first error for Flush
+	enc := json.NewEncoder(out)
+	emit := func(e traceEvent) {
+		_, _ = out.WriteString(separator)
+		_, separator = enc.Encode(e), ","
+	}
+	describe := func(kind string, pid, tid int, name string, place int) {
+		emit(traceEvent{Phase: "M", Name: kind + "_name", Process: pid, Thread: tid, Args: map[string]any{"name": name}})
+		emit(traceEvent{Phase: "M", Name: kind + "_sort_index", Process: pid, Thread: tid, Args: map[string]any{"sort_index": place}})
+	}
+	_, _ = out.WriteString("{\"displayTimeUnit\":\"ms\",\"traceEvents\":[\n")
+	pids, tracks, ids := map[int]int{}, map[track][]thread{}, 0
+	for _, e := range events {
+		if pids[e.Rank] == 0 {
+			ids++
+			pids[e.Rank] = ids
+			describe("process", ids, ids, rankName(e.Rank), e.Rank)
+		}
+		category, at := "communication", track{e.Rank, e.Lane}
+		if e.Lane < 0 {
+			category = "compute"
+		}
+		threads, i := tracks[at], 0
+		for i < len(threads) && threads[i].free > e.Start {
+			i++
+		}
+		if i == len(threads) {
+			name := category
+			if e.Lane > 0 {
+				name += fmt.Sprint(", lane ", e.Lane)
+			}
+			ids++
+			threads = append(threads, thread{id: ids})
+			tracks[at] = threads
+			describe("thread", pids[e.Rank], ids, name, e.Lane)
+		}
+		threads[i].free = e.End
+		emit(traceEvent{"X", e.Name, category, pids[e.Rank], threads[i].id, float64(e.Start) / 1e3, float64(e.End-e.Start) / 1e3, e.Args})
+	}
+	_, _ = out.WriteString("]}\n")
+	return out.Flush()
+}
