@@ -12,7 +12,11 @@ def sums_and_expected(path):
     """Runs the graph with a's input late on device 0, and b's on device 1."""
     graph_def = load(path)
     with tf.Graph().as_default() as graph:
-        values = {f"d{d}/x_{name}:0": np.arange(4, dtype=np.float32) + d + 100 * (name == "b") for d in range(2) for name in "ab"}
+        values = {
+            f"d{d}/x_{name}:0": np.arange(4, dtype=np.float32) + d + 100 * (name == "b")
+            for d in range(2)
+            for name in "ab"
+        }
         inputs = {name: tf.constant(value) for name, value in values.items()}
         for name in "d0/x_a:0", "d1/x_b:0":
             inputs[name] = v1.py_func(lambda x: time.sleep(0.3) or x, [inputs[name]], tf.float32)

@@ -53,8 +53,9 @@ def test_the_graphs_are_out_of_order_as_generated(form, tmp_path):
     for seed in SEEDS:
         _, graph_def = make(form, seed)
         # A function that is called twice uses its keys twice, and may fail outright.
-        if b"PartitionedCall" not in graph_def.SerializeToString():
-            if any(list(disorder(launches)) for _, _, launches in runs(graph_def)):
-                assert verdict(save(tmp_path / "graph.pb", graph_def)) == "racy"
-                return
+        if b"PartitionedCall" in graph_def.SerializeToString():
+            continue
+        if any(list(disorder(launches)) for _, _, launches in runs(graph_def)):
+            assert verdict(save(tmp_path / "graph.pb", graph_def)) == "racy"
+            return
     pytest.fail("no graph ran out of order")

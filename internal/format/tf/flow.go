@@ -1,7 +1,6 @@
 package tf
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
@@ -9,6 +8,9 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/format"
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
+
+// maxArms bounds the outputs of a _SwitchN, which cost the file nothing.
+const maxArms = 1 << 12
 
 // A flow is the conds and loops that a body spells out in TensorFlow 1's way,
 // with Switch, Merge, Enter and Exit nodes.
@@ -41,6 +43,7 @@ type cond struct {
 	arms         []*region // by the port of a Switch
 	pivot        int32     // a Switch: if there is one, that of the predicate itself
 	enter        int32     // a node that all its collectives wait for, or -1
+	decided      int       // the port that is taken whenever the cond runs, or -1
 	communicates bool
 }
 
@@ -132,107 +135,6 @@ func (f *flow) carried(merge int32) int32 {
 	return -1
 }
 
-// source returns the region in which an input is alive, or nil on a cycle.
-func (f *flow) source(in ref) *region {
-	at := f.regions[in.node]
-	switch role := f.op(in.node).role; {
-	case at == nil:
-	case role == enterRole:
-		return f.loopOf[in.node].test
-	case role == triggerRole: // it fires even in an arm that is not taken
-		for at.cond != nil {
-			at = at.parent
-		}
-	case role == switchRole && !in.isControl():
-		if c := f.condOf[in.node]; c != nil {
-			return c.arms[min(int(in.port), len(c.arms)-1)]
-		}
-		if l := at.frame(); l != nil && in.port == 1 {
-			return l.body
-		}
-	}
-	return at
-}
-
-// join returns the innermost region of a node's inputs or, for a node that
-// needs only one of them alive, the region that holds them all.
-func (f *flow) join(v int32, anyInput bool) *region {
-	var at *region
-	var from int32
-	for _, in := range f.inputs(v) {
-		source := f.source(in)
-		switch {
-		case source == nil || source == at || f.isBackEdge(in.node, v):
-		case at == nil:
-			at, from = source, in.node
-		case source.frame() != at.frame():
-			f.faults = append(f.faults, fault{graph.Deadlock, in.node, v, "the edge from %s to %s crosses loop frames, which TensorFlow cannot run", true})
-		case anyInput:
-			if !in.isControl() || f.op(v).role == triggerRole {
-				at, _, _ = diverge(at, source)
-			}
-		default:
-			if inner := f.narrow(at, source, from, in, v); inner != at {
-				at, from = inner, in.node
-			}
-		}
-	}
-	if at == nil {
-		return f.root
-	}
-	return at
-}
-
-// narrow returns the region of node v, which is at least in at, on account of
-// the node from, given one more input that is alive in source.
-func (f *flow) narrow(at, source *region, from int32, in ref, v int32) *region {
-	_, a, b := diverge(at, source)
-	switch {
-	case b == nil:
-		return at
-	case a == nil:
-		if in.isControl() && source.cond != nil && len(f.operands(v)) > 0 && !f.isPivot(in.node) {
-			f.faults = append(f.faults, fault{kind: graph.Deadlock, from: in.node, to: v,
-				text: "%s is in a branch, and when that is not taken, its control edge keeps %s from running"})
-		}
-		return source
-	case a.cond == nil || b.cond == nil || f.decider(a.cond) != f.decider(b.cond):
-		f.faults = append(f.faults, fault{kind: graph.Doubt, from: in.node, to: v,
-			text: "%s brings %s under a second predicate that is not nested in the first, so it is not known when it runs"})
-	case slices.Index(a.cond.arms, a) != slices.Index(b.cond.arms, b):
-		f.faults = append(f.faults, fault{kind: graph.Deadlock, from: in.node, to: v,
-			text: "%s is in the opposite branch to " + strings.ReplaceAll(text.Name(f.name(from)), "%", "%%") + ", so %s, which needs both, never runs"})
-	case b.cond.gradient:
-		return source
-	}
-	if a.cond == nil { // a loop's body, against a cond in its test
-		return at
-	}
-	if source.depth() > at.depth() && !a.cond.gradient {
-		return source
-	}
-	return at
-}
-
-// isPivot reports whether a node only stands for the choice of an arm.
-func (f *flow) isPivot(v int32) bool {
-	in := f.operands(v)
-	return f.op(v).shape == sameValue && len(in) > 0 && f.op(in[0].node).role == switchRole
-}
-
-// decider returns the tensor that a cond's predicate is a copy of.
-func (f *flow) decider(c *cond) ref {
-	r := c.predicate
-	for range maxHops {
-		in := f.operands(r.node)
-		if f.op(r.node).shape != sameValue || len(in) == 0 {
-			break
-		}
-		r = in[0]
-	}
-	return r
-}
-
 func (f *flow) enter(v int32, at *region) error {
 	name := f.attr(v, "frame_name").Text()
 	l := f.loops[name]
@@ -264,18 +166,26 @@ func (f *flow) branch(v int32, at *region) error {
 	}
 	c := f.conds[key]
 	if c == nil {
-		c = &cond{condKey: key, name: name, pivot: v, enter: -1}
+		c = &cond{condKey: key, name: name, pivot: v, enter: -1, decided: -1}
 		if scope, ok := strings.CutSuffix(f.name(key.predicate.node), "/pred_id"); ok && !key.gradient {
 			c.name = scope
 		}
 		arms, ok := f.attr(v, "num_outs").Int()
 		if !ok {
 			arms = 2
-		} else if arms < 1 || arms > int64(len(f.file.wire)) {
+		} else if arms < 1 || arms > maxArms {
 			return f.errorf(v, "cannot have %d outputs", arms)
 		}
 		for range arms {
 			c.arms = append(c.arms, &region{parent: at, cond: c})
+		}
+		// The gradient of a loop in a branch tests that branch's predicate again.
+		if in[0] != in[1] && f.op(in[1].node).role == enterRole {
+			for r := at; r != nil; r = r.parent {
+				if r.cond != nil && f.decider(r.cond) == f.decider(c) {
+					c.decided = slices.Index(r.cond.arms, r)
+				}
+			}
 		}
 		f.conds[key], at.conds = c, append(at.conds, c)
 	}
@@ -310,21 +220,4 @@ func (f *flow) list(v int32) {
 			at.loop.communicates = true
 		}
 	}
-}
-
-// dropHarmlessFaults leaves out the odd branching that no collective is near.
-func (f *flow) dropHarmlessFaults(next successors) {
-	if f.faults == nil {
-		return
-	}
-	talkers := f.talkers()
-	after, before := f.downstream(next, talkers), newSearch(f.body)
-	before.from(talkers, func(v int32) { before.pushInputs(f.body, v) })
-	f.faults = slices.DeleteFunc(f.faults, func(x fault) bool {
-		return !x.always && !before.reached(x.to) && (x.kind == graph.Doubt || !after.reached(x.from))
-	})
-}
-
-func (f *flow) describe(x fault) string {
-	return fmt.Sprintf(x.text, text.Name(f.name(x.from)), text.Name(f.name(x.to)))
 }

@@ -10,8 +10,11 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
-// maxGroup bounds the size that a file may declare for a group.
-const maxGroup = 1 << 20
+// The bounds on the size that files may declare for a group, and for all groups.
+const (
+	maxGroup = 1 << 20
+	maxSeats = 1 << 24
+)
 
 // A groupKey names a group. Each meta graph has groups of its own.
 type groupKey struct {
@@ -95,8 +98,12 @@ func (r *reader) addGroups() error {
 		r.joinNccl(key.module, gs.nccl[key])
 	}
 	var names []string
+	seats := 0
 	for _, g := range gs.list {
-		names = append(names, g.String())
+		names, seats = append(names, g.String()), seats+g.size()
+	}
+	if seats > maxSeats {
+		return fmt.Errorf("%s: the groups have more than %d members in all", r.files[0].Name, maxSeats)
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.opts.Groups)) {
 		if !slices.Contains(names, name) {
