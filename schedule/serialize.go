@@ -53,49 +53,64 @@ type serializer struct {
 	graph  *graph.Graph // with the edges so far
 	plan   *Plan
 
-	programs []*program.Program // by step; nil if it cannot be ordered
-	moved    map[graph.Edge]bool
-	listed   map[graph.NodeID]bool
-	digest   []byte
-	ops      int
+	moved        map[graph.Edge]bool
+	listed       map[graph.NodeID]bool
+	digest       []byte
+	communicates bool // whether any step does
 }
 
 // run reports whether every step came out ordered.
 func (s *serializer) run(steps []program.Step) (bool, error) {
-	for _, step := range steps {
-		p, err := s.opts.lower(s.graph, step.Live)
-		if err != nil {
+	checked := make([]int, len(steps)) // the size of the patch when each was
+	for i, step := range steps {
+		if ok, err := s.visit(step, s.orderStep); !ok {
 			return false, err
 		}
-		a, findings := analyze(p), notedFindings(p)
-		f, unorderable := a.unorderable()
-		if unorderable {
-			findings = append(findings, f)
+		checked[i] = len(s.plan.Patch)
+	}
+	if len(s.plan.Patch) == 0 {
+		return true, nil
+	}
+	// A later step's edges may lie in an earlier step too, and an edge from a
+	// port or a done node brings that node, and its waits, into a step.
+	for i, step := range program.Steps(s.graph) {
+		if checked[i] == len(s.plan.Patch) && slices.Equal(step.Live, steps[i].Live) {
+			continue
 		}
-		if !s.tolerate(findings) {
+		if fetchesMore(s.graph, steps[i], step) {
 			return false, nil
 		}
-		s.ops += len(p.Ops)
-		s.plan.Assumptions = appendNew(s.plan.Assumptions, assumptions(p)...)
-		for _, n := range notes(p, graph.Warning) {
-			s.warn(n.Text)
-		}
-		if unorderable {
-			p = nil
-		} else if p, err = s.orderStep(a, step); p == nil {
+		if ok, err := s.visit(step, s.check); !ok {
 			return false, err
 		}
-		s.programs = append(s.programs, p)
 	}
-	// A later step's edges may lie in an earlier step too.
-	for i, p := range s.programs {
-		if p != nil && p.Graph != s.graph {
-			if ok, err := s.check(p.With(s.graph), steps[i]); !ok {
-				return false, err
-			}
-		}
+	return true, nil
+}
+
+// visit lowers a step, notes what the plan must say of it, and calls do unless
+// it is too doubtful to order. It reports false if the step has a fault.
+func (s *serializer) visit(step program.Step, do func(*analysis, program.Step) (bool, error)) (bool, error) {
+	p, err := s.opts.lower(s.graph, step.Live)
+	if err != nil {
+		return false, err
 	}
-	return len(s.plan.Patch) == 0 || !fetchesMore(s.graph, steps), nil
+	a, findings := analyze(p), notedFindings(p)
+	f, unorderable := a.unorderable()
+	if unorderable {
+		findings = append(findings, f)
+	}
+	if !s.tolerate(findings) {
+		return false, nil
+	}
+	s.communicates = s.communicates || len(p.Ops) > 0
+	s.plan.Assumptions = appendNew(s.plan.Assumptions, assumptions(p)...)
+	for _, n := range notes(p, graph.Warning) {
+		s.warn(n.Text)
+	}
+	if unorderable {
+		return true, nil
+	}
+	return do(a, step)
 }
 
 // tolerate turns doubts into warnings, and reports whether all findings were such.
@@ -112,29 +127,28 @@ func (s *serializer) tolerate(findings []Finding) bool {
 
 func (s *serializer) warn(warning string) { s.plan.Warnings = appendNew(s.plan.Warnings, warning) }
 
-// orderStep adds a step's edges, and returns the program with them. It returns
-// nil if it finds no order.
-func (s *serializer) orderStep(a *analysis, step program.Step) (*program.Program, error) {
+// orderStep adds a step's edges, and reports whether it found an order.
+func (s *serializer) orderStep(a *analysis, step program.Step) (bool, error) {
 	order := a.order(s.opts, s.demand)
 	if faster := s.fasterOrder(a, order); faster != nil {
-		if p, err := s.try(a, step, faster); p != nil || err != nil {
-			return p, err
+		if ok, err := s.try(a, step, faster); ok || err != nil {
+			return ok, err
 		}
 	}
-	p, err := s.try(a, step, order)
-	if p != nil || err != nil || a.Graph.Traits().SPMD || !a.Batched && a.modes == nil {
-		return p, err
+	ok, err := s.try(a, step, order)
+	if ok || err != nil || a.Graph.Traits().SPMD || !a.Batched && a.modes == nil {
+		return ok, err
 	}
 	// Contraction asks more than batches and async ops need, so a run may
 	// complete that its order missed.
 	if order = a.completingOrder(order, s.opts.Budget); order == nil {
-		return nil, nil
+		return false, nil
 	}
 	return s.try(a, step, order)
 }
 
 // try adds the edges that force an order, and keeps them if the result verifies.
-func (s *serializer) try(a *analysis, step program.Step, order []int32) (*program.Program, error) {
+func (s *serializer) try(a *analysis, step program.Step, order []int32) (bool, error) {
 	b := a.bridgeOrder(order, s.demand)
 	patch, moved := b.patch, map[graph.Edge]bool(nil)
 	if s.opts.Chain == Inputs || s.opts.Chain == Both {
@@ -142,14 +156,14 @@ func (s *serializer) try(a *analysis, step program.Step, order []int32) (*progra
 	}
 	patched, err := s.graph.Apply(patch)
 	if err != nil {
-		return nil, err
+		return false, err
 	}
-	p := a.Program
+	after := a
 	if patched != s.graph {
-		p = p.With(patched)
+		after = analyze(a.With(patched))
 	}
-	if ok, err := s.check(p, step); !ok {
-		return nil, err
+	if ok, err := s.check(after, step); !ok {
+		return false, err
 	}
 	if len(a.Graph.Steps()) == 0 {
 		s.warnOfTies(b, order)
@@ -157,33 +171,30 @@ func (s *serializer) try(a *analysis, step program.Step, order []int32) (*progra
 	s.graph, s.plan.Patch = patched, append(s.plan.Patch, patch...)
 	s.noteMoved(moved)
 	s.list(a, order)
-	return p, nil
+	return true, nil
 }
 
 // check verifies a step from scratch. The only gaps that it allows are between
 // ops that different steps need, and it warns of those.
-func (s *serializer) check(p *program.Program, step program.Step) (bool, error) {
-	if !p.Acyclic {
+func (s *serializer) check(a *analysis, step program.Step) (bool, error) {
+	if !a.Acyclic {
 		return false, nil
 	}
-	a := analyze(p)
-	sweep := a.newSweep(p.Next, p.Order)
+	order := a.Order
 	if s.demand != nil {
 		// Of two unordered ops, the one that more steps need must be met first.
-		order := a.order(Options{Policy: Key}, s.demand)
-		sweep = a.newSweep(p.Next, order)
-		sweep.demand = s.demand
-		sweep.run(order)
-	} else {
-		sweep.run(p.Order)
+		order = a.order(Options{Policy: Key}, s.demand)
 	}
-	switch spmd := p.Graph.Traits().SPMD; {
-	case len(sweep.gaps) > 0, !spmd && a.waitCycle(p.Live, sweep.forced) != nil:
+	sweep := a.newSweep(a.Next, order)
+	sweep.demand = s.demand
+	sweep.run(order)
+	switch spmd := a.Graph.Traits().SPMD; {
+	case len(sweep.gaps) > 0, !spmd && a.waitCycle(a.Live, sweep.forced) != nil:
 		return false, nil
 	case len(sweep.apart) > 0:
 		s.warnOfGaps(a, step, sweep.apart)
-	case spmd && p.PointToPoint:
-		findings, err := judgeSPMD(p, s.opts)
+	case spmd && a.PointToPoint:
+		findings, err := judgeSPMD(a.Program, s.opts)
 		return err == nil && s.tolerate(findings), err
 	}
 	return true, nil
@@ -217,13 +228,11 @@ func (a *analysis) completingOrder(near []int32, budget int) []int32 {
 	return order
 }
 
-// fetchesMore reports whether added edges have made some step run more ops.
-func fetchesMore(patched *graph.Graph, before []program.Step) bool {
-	for i, after := range program.Steps(patched) {
-		for id, live := range after.Live {
-			if live && !before[i].Live[id] && patched.Communicates(graph.NodeID(id)) {
-				return true
-			}
+// fetchesMore reports whether added edges have made a step run more ops.
+func fetchesMore(g *graph.Graph, before, after program.Step) bool {
+	for id, live := range after.Live {
+		if live && !before.Live[id] && g.Communicates(graph.NodeID(id)) {
+			return true
 		}
 	}
 	return false
@@ -261,10 +270,10 @@ func (s *serializer) finish(g *graph.Graph) *Plan {
 			"and a later collective may still start first. --chain both is safe.", text.Count(len(s.moved), "pair")))
 	}
 	switch {
-	case s.ops == 0 && plan.Proved:
+	case !s.communicates && plan.Proved:
 		plan.Proved = false
 		s.warn(nothingToOrder(newReport(g)))
-	case s.ops > 0 && g.Traits().SPMD:
+	case s.communicates && g.Traits().SPMD:
 		s.warn("this plan holds only if every rank has this same graph; its digest is " + plan.Digest + ". " +
 			"If their graphs may differ, pass them all to one command or let the ranks agree through a store. " +
 			"--policy key also agrees where they differ only in their compute nodes.")

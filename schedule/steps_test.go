@@ -1,0 +1,42 @@
+package schedule_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/schedule"
+)
+
+// start adds an async op and the node that waits for it.
+func (s *sketch) start(rank int, key string, after ...graph.NodeID) (start, done graph.NodeID) {
+	start, done = s.sum(rank, key, after...), s.compute(rank, "wait_"+key)
+	s.SetDone(start, done)
+	return start, done
+}
+
+// An edge out of a done node brings that node into the step, and with it a wait
+// that the step did not have when it was pruned.
+func TestPlanIsCheckedWithTheNodesThatItsEdgesFetch(t *testing.T) {
+	for _, crossed := range []bool{false, true} {
+		s := newSketch(2)
+		var targets []graph.NodeID
+		for rank := range 2 {
+			keys := []string{"a", "b"}
+			if crossed && rank == 1 {
+				keys = []string{"b", "a"}
+			}
+			first, _ := s.start(rank, keys[0])
+			second, _ := s.start(rank, keys[1], first)
+			targets = append(targets, second)
+		}
+		s.AddStep("launch", targets...)
+		g, opts := s.graph(t), schedule.Options{Model: schedule.Exclusive}
+		if !crossed {
+			_, _, patched := serialize(t, g, opts)
+			expect(t, patched, opts, schedule.Safe)
+		} else if plan, err := schedule.Serialize(g, opts); err == nil || !strings.HasPrefix(err.Error(), "found no order") {
+			t.Errorf("got %v, %v", plan, err)
+		}
+	}
+}
