@@ -1,0 +1,242 @@
+//go:build linux && cgo
+
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/lockstep-sched/lockstep/internal/backend/backendtest"
+	"github.com/lockstep-sched/lockstep/internal/standin"
+)
+
+// These tests run jobs as real processes, and break them.
+
+const (
+	skewed  = "../../testdata/tf/pair_skewed.rank{rank}.pbtxt"
+	crossed = "../../testdata/tf/pair_crossed.rank{rank}.pbtxt"
+	forEver = "--steps=1000000000"
+)
+
+// A process is a running command, with its two outputs in one pipe.
+type process struct {
+	*exec.Cmd
+	t     *testing.T
+	lines *bufio.Scanner
+	said  strings.Builder
+}
+
+func start(t *testing.T, env []string, args ...string) *process {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	p := &process{Cmd: exec.CommandContext(ctx, args[0], args[1:]...), t: t}
+	p.Env = append(append(os.Environ(), "GORACE=atexit_sleep_ms=0"), env...)
+	p.Cancel, p.WaitDelay = func() error { return p.Process.Signal(syscall.SIGTERM) }, 5*time.Second
+	out, err := p.StdoutPipe()
+	if p.Stderr = p.Stdout; err == nil {
+		err = p.Start()
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	p.lines = bufio.NewScanner(out)
+	t.Cleanup(func() {
+		cancel()
+		_ = p.Wait()
+	})
+	return p
+}
+
+// until reads up to a line that holds a word, and returns that line.
+func (p *process) until(word string) string {
+	for p.lines.Scan() {
+		if p.said.WriteString(p.lines.Text() + "\n"); strings.Contains(p.lines.Text(), word) {
+			return p.lines.Text()
+		}
+	}
+	return ""
+}
+
+// ends waits for the process, checks how it ended, and returns all that it said.
+func (p *process) ends(code int, want string) string {
+	p.t.Helper()
+	p.until("\x00")
+	_ = p.Wait()
+	if p.ProcessState.ExitCode() != code || !strings.Contains(p.said.String(), want) {
+		p.t.Errorf("%v: %v, want exit status %d and %q in:\n%s", p.Args, p.ProcessState, code, want, &p.said)
+	}
+	return p.said.String()
+}
+
+// A cluster is a store's server, and two ranks that use the stand-in NCCL.
+type cluster struct {
+	t      *testing.T
+	server *process
+	url    string
+}
+
+func newCluster(t *testing.T) *cluster {
+	server := start(t, nil, "serialize", "store", "serve", "--listen", "127.0.0.1:0")
+	return &cluster{t, server, strings.TrimPrefix(server.until("serving"), "serving ")}
+}
+
+func (c *cluster) rank(rank int, args ...string) *process {
+	return start(c.t, nil, append([]string{"serialize", "run", "--store", c.url, "--ranks=2", fmt.Sprint("--rank=", rank)}, args...)...)
+}
+
+// running starts a job that never ends, and returns once it has its backend.
+func (c *cluster) running() [2]*process {
+	ranks := [2]*process{c.rank(0, skewed, forEver, "--timeout=3s"), c.rank(1, skewed, forEver, "--timeout=3s")}
+	if ranks[0].until("using the nccl backend") == "" {
+		c.t.Fatalf("the job did not start:\n%s", &ranks[0].said)
+	}
+	return ranks
+}
+
+func TestFaults(t *testing.T) {
+	standin.Use(t, 2)
+	for name, test := range map[string]func(c *cluster){
+		"none, on a store that served a failed job": func(c *cluster) {
+			first, second := c.rank(0, crossed), c.rank(1, crossed)
+			first.ends(1, "deadlock: 2 ranks wait on each other")
+			second.ends(1, "deadlock: 2 ranks wait on each other")
+			second, first = c.rank(1, skewed), c.rank(0, skewed)
+			first.ends(0, "ok: 2 instances in 1 step on 2 ranks")
+			second.ends(0, "")
+		},
+		"a rank is killed, and the job restarted": func(c *cluster) {
+			ranks := c.running()
+			_ = ranks[1].Process.Kill()
+			ranks[0].ends(1, "No word from rank 1")
+			second, first := c.rank(1, skewed), c.rank(0, skewed)
+			first.ends(0, "ok: ")
+			second.ends(0, "")
+		},
+		"a rank is interrupted": func(c *cluster) {
+			ranks := c.running()
+			_ = ranks[0].Process.Signal(os.Interrupt)
+			ranks[0].ends(1, "interrupt")
+			ranks[1].ends(1, "rank 0 failed: interrupt")
+		},
+		"the store is killed": func(c *cluster) {
+			ranks := c.running()
+			_ = c.server.Process.Kill()
+			ranks[0].ends(1, "lost the store")
+			ranks[1].ends(1, "lost the store")
+		},
+		"rank 0 never starts": func(c *cluster) { c.rank(1, skewed, "--timeout=500ms").ends(1, "rank 0 did not come within 500ms") },
+		"rank 1 never starts": func(c *cluster) { c.rank(0, skewed, "--timeout=500ms").ends(1, "rank 1 did not come within 500ms") },
+		"a rank lacks its file": func(c *cluster) {
+			first, second := c.rank(0, skewed), c.rank(1, "missing.pb")
+			first.ends(2, "rank 1 failed: open missing.pb")
+			second.ends(2, "missing.pb")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(newCluster(t))
+		})
+	}
+}
+
+func TestRankZeroServesAtMasterAddr(t *testing.T) {
+	standin.Use(t, 2)
+	probe, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	port := probe.Addr().(*net.TCPAddr).Port
+	_ = probe.Close()
+	task := func(rank int, args ...string) *process {
+		return start(t, []string{
+			"MASTER_ADDR=127.0.0.1", fmt.Sprint("MASTER_PORT=", port), "SLURM_STEP_NUM_TASKS=2",
+			fmt.Sprint("SLURM_PROCID=", rank), fmt.Sprint("SLURM_LOCALID=", rank),
+		}, append([]string{"serialize"}, args...)...)
+	}
+	second, first := task(1, "run", skewed), task(0, "run", skewed)
+	first.ends(0, "all results right (nccl backend)")
+	second.ends(0, "")
+	second, first = task(1, "bench", "allreduce", "--bytes=4K"), task(0, "bench", "allreduce", "--bytes=4K")
+	first.ends(0, "Out of bounds values : 0 OK")
+	second.ends(0, "")
+
+	second, first = task(1, "run", skewed, forEver), task(0, "run", skewed, forEver)
+	first.until("using the nccl backend")
+	_ = first.Process.Kill()
+	second.ends(1, "lost the store")
+	task(1, "run", skewed, "--timeout=300ms").ends(1, "rank 0 should serve the store")
+}
+
+var openMPI = []string{
+	"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1", "OMPI_MCA_rmaps_base_oversubscribe=1",
+	"PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe", "OMPI_MCA_hwloc_base_binding_policy=none", "OMPI_MCA_pml=ob1",
+}
+
+func tool(t *testing.T, name string) string {
+	path, err := exec.LookPath(name)
+	if err != nil {
+		backendtest.Missing(t, name)
+	}
+	return path
+}
+
+// underMPI runs the two pairs of files, given how to start a command on two ranks.
+func underMPI(t *testing.T, env []string, mpirun ...string) (said string) {
+	job := func(args ...string) *process {
+		return start(t, append(env, openMPI...), append(append(mpirun, tool(t, "serialize"), "run", "--backend=mpi"), args...)...)
+	}
+	if said := job(crossed).ends(1, ""); strings.Count(said, "deadlock: 2 ranks wait on each other") != 2 {
+		t.Errorf("want a deadlock on both ranks, got:\n%s", said)
+	}
+	job("../../testdata/tf/race_v3.pbtxt", "--as-is").ends(1, "wrong: ")
+	return job(skewed, "--steps=3").ends(0, "ok: 6 instances in 3 steps on 2 ranks, all results right (mpi backend)")
+}
+
+func TestMpirun(t *testing.T) {
+	local := []string{"OMPI_MCA_btl=self,vader", "OMPI_MCA_oob_tcp_if_include=lo", "UCX_TLS=self,sm"}
+	if said := underMPI(t, local, tool(t, cmp.Or(os.Getenv("LOCKSTEP_MPIRUN"), "mpirun")), "-n", "2"); strings.Contains(said, "every interface") {
+		t.Errorf("the store of a job on one machine left loopback:\n%s", said)
+	}
+}
+
+// Two network namespaces, joined by a cable and to nothing else, are two machines.
+func TestMpirunAcrossMachines(t *testing.T) {
+	mpirun, ip, unshare := tool(t, "mpirun"), tool(t, "ip"), tool(t, "unshare")
+	prefix := fmt.Sprintf("lockstep%d-", os.Getpid())
+	for _, host := range []string{"1", "2"} {
+		if out, err := exec.Command(ip, "netns", "add", prefix+host).CombinedOutput(); err != nil {
+			backendtest.Missing(t, fmt.Sprintf("the right to make a network namespace: %s", out))
+		}
+		t.Cleanup(func() { _ = exec.Command(ip, "netns", "delete", prefix+host).Run() })
+	}
+	setup := []string{"link add cable netns NS1 type veth peer name cable netns NS2"}
+	for _, host := range []string{"1", "2"} {
+		setup = append(setup, "-n NS"+host+" addr add 192.0.2."+host+"/24 dev cable", "-n NS"+host+" link set cable up", "-n NS"+host+" link set lo up")
+	}
+	for _, line := range setup {
+		if out, err := exec.Command(ip, strings.Fields(strings.ReplaceAll(line, "NS", prefix))...).CombinedOutput(); err != nil {
+			t.Fatalf("ip %s: %v: %s", line, err, out)
+		}
+	}
+	// In place of ssh, enter the second namespace under another host name.
+	agent := filepath.Join(t.TempDir(), "enter")
+	script := fmt.Sprintf("#!/bin/sh\nshift\nexec %s netns exec %s2 %s --uts sh -c \"hostname second; $*\"\n", ip, prefix, unshare)
+	if err := os.WriteFile(agent, []byte(script), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	said := underMPI(t, []string{"OMPI_MCA_btl=self,tcp", "OMPI_MCA_plm_rsh_agent=" + agent},
+		ip, "netns", "exec", prefix+"1", mpirun, "--host", "192.0.2.1,192.0.2.2", "-n", "2")
+	if !strings.Contains(said, "several machines") {
+		t.Errorf("the ranks did not see that they are apart:\n%s", said)
+	}
+}
