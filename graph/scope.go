@@ -35,7 +35,7 @@ const (
 // Cond goes through a node that has an edge from each arm.
 //
 // The members of an instance must lie in scopes that correspond: nested alike,
-// with the same kinds, keys and arm numbers. Ranks are assumed to choose alike.
+// with the same kinds, keys and arms. Ranks are assumed to choose alike.
 type Scope struct {
 	Kind   ScopeKind
 	Parent ScopeID

@@ -28,12 +28,6 @@ func newScopes(g *graph.Graph) Scopes {
 		scopes: scopes, classes: dag.NewSets(n), arm: make([]graph.ScopeID, n),
 		number: make([]int32, n), shape: make([]int32, n), depth: make([]int32, n), repeat: make([]bool, n),
 	}
-	type shape struct {
-		parent, number int32
-		kind           graph.ScopeKind
-		key            string
-	}
-	shapes := map[shape]int32{}
 	for id := 1; id < n; id++ {
 		scope, parent := scopes[id], scopes[id].Parent
 		s.arm[id], s.depth[id], s.repeat[id] = s.arm[parent], s.depth[parent]+1, scope.Repeat || s.repeat[parent]
@@ -41,12 +35,21 @@ func newScopes(g *graph.Graph) Scopes {
 			s.arm[id], s.number[id] = graph.ScopeID(id), s.number[parent]
 			s.number[parent]++
 		}
-		key := shape{s.shape[parent], s.number[id], scope.Kind, scope.Key}
+		s.Branches, s.Loops = s.Branches || scope.Kind == graph.Cond, s.Loops || scope.Kind == graph.Loop
+	}
+	// Conds of one shape have as many arms, or one index could pick unlike arms.
+	type shape struct {
+		parent, number int32
+		kind           graph.ScopeKind
+		key            string
+	}
+	shapes := map[shape]int32{}
+	for id := 1; id < n; id++ {
+		key := shape{s.shape[scopes[id].Parent], s.number[id], scopes[id].Kind, scopes[id].Key}
 		if shapes[key] == 0 {
 			shapes[key] = int32(len(shapes) + 1)
 		}
 		s.shape[id] = shapes[key]
-		s.Branches, s.Loops = s.Branches || scope.Kind == graph.Cond, s.Loops || scope.Kind == graph.Loop
 	}
 	return s
 }
@@ -136,7 +139,7 @@ func (s *Scopes) Taken(c Choice) []graph.ScopeID {
 	var arms []graph.ScopeID
 	for id, scope := range s.scopes {
 		arm := graph.ScopeID(id)
-		if scope.Kind != graph.Arm || s.number[arm] != min(c[s.Class(scope.Parent)], s.number[scope.Parent]-1) {
+		if scope.Kind != graph.Arm || s.number[arm] != c[s.Class(scope.Parent)] {
 			continue
 		}
 		if _, ok := slices.BinarySearch(arms, s.Outer(arm)); ok || s.Outer(arm) == 0 {

@@ -1,0 +1,33 @@
+package schedule_test
+
+import (
+	"testing"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/schedule"
+)
+
+// choice adds a conditional with these arms, and returns its exit. An arm is
+// given the conditional's enter, and returns its last node.
+func (s *sketch) choice(rank int, after graph.NodeID, arms ...func(enter graph.NodeID) graph.NodeID) graph.NodeID {
+	parent := s.scope
+	enter, exit := s.compute(rank, "enter", after), s.compute(rank, "exit")
+	cond := s.AddScope(graph.Scope{Kind: graph.Cond, Parent: parent, Name: "cond"})
+	s.SetPorts(cond, graph.Ports{Enter: enter, Return: graph.None, Exit: exit})
+	for _, arm := range arms {
+		s.scope = s.AddScope(graph.Scope{Kind: graph.Arm, Parent: cond})
+		s.AddEdge(s.compute(rank, "end", arm(enter)), exit, graph.Control)
+	}
+	s.scope = parent
+	return exit
+}
+
+func skip(enter graph.NodeID) graph.NodeID { return enter }
+
+// An index past the last arm takes the last, so index 2 runs the op on rank 0 alone.
+func TestConditionalsWithDifferentArmsDoNotCorrespond(t *testing.T) {
+	s := newSketch(2)
+	s.choice(0, graph.None, skip, func(enter graph.NodeID) graph.NodeID { return s.sum(0, "a", enter) })
+	s.choice(1, graph.None, skip, func(enter graph.NodeID) graph.NodeID { return s.sum(1, "a", enter) }, skip)
+	expect(t, s.graph(t), defaults, schedule.Mismatch, "do not correspond")
+}
