@@ -35,9 +35,7 @@ func analyze(p *program.Program) *analysis {
 		case !l.Async:
 		case p.Model == program.Exclusive:
 			a.modes[i] = floating
-		case !a.lanesIsolated()[l.Lane]:
-			// On an isolated lane, all that an early release lets in would queue
-			// behind this launch anyway, so there it may as well block.
+		case a.eager(l.Lane):
 			a.modes[i] = async
 		}
 	}
@@ -49,6 +47,13 @@ func (a *analysis) mode(launch int32) mode {
 		return blocking
 	}
 	return a.modes[launch]
+}
+
+// eager reports whether a lane has launches of mode async. On an isolated lane,
+// all that an early release lets in would queue behind the launch anyway, so
+// there it may as well block.
+func (a *analysis) eager(lane int32) bool {
+	return a.Lanes[lane].Async && a.Model != program.Exclusive && !a.lanesIsolated()[lane]
 }
 
 func (a *analysis) lanesIsolated() []bool {

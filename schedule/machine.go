@@ -134,10 +134,6 @@ func (m *machine) movable(lane int32) bool {
 	return len(m.readyOn(lane)) > 0 && (m.idle(lane) || m.eager(lane))
 }
 
-func (m *machine) eager(lane int32) bool {
-	return m.Lanes[lane].Async && m.Model != program.Exclusive && !m.lanesIsolated()[lane]
-}
-
 // issue appends a ready launch to its lane.
 func (m *machine) issue(launch int32) {
 	l := m.Launches[launch]

@@ -1,6 +1,7 @@
 package schedule_test
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/lockstep-sched/lockstep/graph"
@@ -30,4 +31,47 @@ func TestConditionalsWithDifferentArmsDoNotCorrespond(t *testing.T) {
 	s.choice(0, graph.None, skip, func(enter graph.NodeID) graph.NodeID { return s.sum(0, "a", enter) })
 	s.choice(1, graph.None, skip, func(enter graph.NodeID) graph.NodeID { return s.sum(1, "a", enter) }, skip)
 	expect(t, s.graph(t), defaults, schedule.Mismatch, "do not correspond")
+}
+
+// optional returns an SPMD graph of n conditionals that may each launch nothing,
+// and then of two ops in no order.
+func optional(t *testing.T, n int, chained, async bool) *graph.Graph {
+	s, last := newSketch(2), graph.None
+	s.SetTraits(graph.Traits{SPMD: true})
+	for i := range n {
+		exit := s.choice(0, last, skip, func(enter graph.NodeID) graph.NodeID {
+			if !async {
+				return s.sum(0, fmt.Sprint(i), enter)
+			}
+			_, done := s.start(0, fmt.Sprint(i), enter)
+			return done
+		})
+		if chained {
+			last = exit
+		}
+	}
+	s.sum(0, "a", last)
+	s.sum(0, "b", last)
+	return s.graph(t)
+}
+
+// Checking each op against every earlier one would take hours here.
+func TestManyConditionalsWithAGap(t *testing.T) {
+	for _, c := range []struct {
+		name           string
+		chained, async bool
+		model          schedule.Model
+	}{
+		{"unordered", false, false, schedule.Device},
+		{"chained", true, false, schedule.Device},
+		{"async", true, true, schedule.Device},
+		{"exclusive", true, true, schedule.Exclusive},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			g, opts := optional(t, 5000, c.chained, c.async), schedule.Options{Model: c.model}
+			expect(t, g, opts, schedule.Racy)
+			_, _, patched := serialize(t, g, opts)
+			expect(t, patched, opts, schedule.Safe)
+		})
+	}
 }

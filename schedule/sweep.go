@@ -77,35 +77,34 @@ func (s *sweep) run(order []int32) {
 			continue
 		}
 		s.walk(lane, now, s.check)
-		if s.Branches && !s.Lanes[lane].Async {
+		// An anchor would hide the pairs that only their lane keeps in order.
+		if s.Branches && !s.eager(lane) {
 			s.addAnchors(lane, now)
 		}
 		s.history[lane] = append(s.history[lane], now)
 	}
 }
 
-// check deals with one pair, and reports whether it now stands for all earlier
-// launches of its first's class. A gap does: one is enough to rule out a proof.
-func (s *sweep) check(earlier, now entry) bool {
-	ordered := s.ordered(earlier, now.node)
-	if earlier.launch < 0 {
-		return ordered
-	}
+// check deals with one pair. It reports whether the earlier entry now stands for
+// all of its class before it, or else whether the two are left with a gap.
+func (s *sweep) check(earlier, now entry) (stands, gap bool) {
 	p := pair{earlier.launch, now.launch}
-	if !ordered && !s.demand.allows(earlier.class, now.class) {
+	switch ordered := s.ordered(earlier, now.node); {
+	case earlier.launch < 0:
+		return ordered, false
+	case ordered:
+		if s.mode(p.first) == async {
+			s.forced = append(s.forced, p)
+		}
+	case !s.demand.allows(earlier.class, now.class):
 		s.apart = append(s.apart, p)
-		return true
-	}
-	if !ordered && s.bridge != nil {
+	case s.bridge != nil:
 		s.bridge(p)
-		return true
-	}
-	if !ordered {
+	default:
 		s.gaps = append(s.gaps, p)
-	} else if s.mode(p.first) == async {
-		s.forced = append(s.forced, p)
+		return false, true
 	}
-	return true
+	return true, false
 }
 
 // ordered reports whether an entry is ahead of a node in every run.
@@ -119,15 +118,19 @@ func (s *sweep) ordered(e entry, node int32) bool {
 }
 
 // walk goes back along a lane, and calls check with each entry that may run
-// together with now and that no later one stands for.
-func (s *sweep) walk(lane int32, now entry, check func(earlier, now entry) bool) {
+// together with now and that no later one stands for. It stops at a gap, since
+// one is enough to rule out a proof.
+func (s *sweep) walk(lane int32, now entry, check func(earlier, now entry) (stands, gap bool)) {
 	clear(s.covered)
 	for _, e := range slices.Backward(s.history[lane]) {
-		if s.isCovered(e) || s.Excludes(e.node, now.node) || !check(e, now) {
+		if s.isCovered(e) || s.Excludes(e.node, now.node) {
 			continue
 		}
-		s.cover(e)
-		if s.isCovered(now) {
+		stands, gap := check(e, now)
+		if stands {
+			s.cover(e)
+		}
+		if gap || s.isCovered(now) {
 			return
 		}
 	}
@@ -159,7 +162,7 @@ func (s *sweep) cover(e entry) {
 func (s *sweep) addAnchors(lane int32, now entry) {
 	var enters []int32
 	for scope := s.Graph.ScopeOf(graph.NodeID(now.node)); scope != 0; scope = s.Parent(scope) {
-		if enter := int32(s.Graph.Ports(scope).Enter); enter >= 0 && !s.anchored[anchor{lane, enter}] {
+		if enter := s.Enter(scope, now.node); enter >= 0 && !s.anchored[anchor{lane, enter}] {
 			s.anchored[anchor{lane, enter}], enters = true, append(enters, enter)
 		}
 	}
@@ -168,10 +171,10 @@ func (s *sweep) addAnchors(lane int32, now entry) {
 		if !holds {
 			continue
 		}
-		s.walk(lane, candidate, func(e, _ entry) bool {
-			ordered := holds && s.ordered(e, enter)
-			holds = holds && (ordered || e.launch < 0)
-			return ordered || !holds
+		s.walk(lane, candidate, func(e, _ entry) (stands, gap bool) {
+			ordered := s.ordered(e, enter)
+			holds = ordered || e.launch < 0
+			return ordered, !holds
 		})
 		if holds {
 			s.history[lane] = append(s.history[lane], candidate)

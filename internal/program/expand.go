@@ -25,13 +25,19 @@ func (p *Program) Whole() Outline {
 }
 
 // Skeleton returns an outline with the ops of an acyclic program, their done
-// nodes, and only the compute nodes in which paths between those join.
+// nodes, the Enter of each scope, and only the compute nodes in which paths
+// between those join.
 func (p *Program) Skeleton() Outline {
 	n := p.Graph.Len()
 	keep := make([]bool, n)
 	for _, op := range p.Ops {
 		keep[op.Node] = true
 		p.Dones(op.Launch, func(done int32) { keep[done] = p.Live.Has(graph.NodeID(done)) })
+	}
+	for scope := range p.scopes {
+		if enter := p.Graph.Ports(graph.ScopeID(scope)).Enter; enter != graph.None {
+			keep[enter] = p.Live.Has(enter)
+		}
 	}
 	leads := slices.Clone(keep)
 	for _, v := range slices.Backward(p.Order) {
@@ -136,7 +142,25 @@ func (p *Program) Expand(o Outline, ranks []int) (*Program, error) {
 	if err != nil {
 		return nil, err
 	}
-	return New(expanded, p.Model, nil)
+	q, err := New(expanded, p.Model, nil)
+	if err != nil {
+		return nil, err
+	}
+	q.source, q.outline = g, o
+	return q, nil
+}
+
+// Enter returns the Enter of a scope around a node, or -1. The shared scopes of
+// an expansion have no ports, so there it is the copy on the node's rank.
+func (p *Program) Enter(scope graph.ScopeID, node int32) int32 {
+	if p.source == nil {
+		return int32(p.Graph.Ports(scope).Enter)
+	}
+	i, ok := slices.BinarySearch(p.outline.Nodes, p.source.Ports(scope).Enter)
+	if !ok {
+		return -1
+	}
+	return node - node%int32(len(p.outline.Nodes)) + int32(i)
 }
 
 // addParts adds a group for each communicator that any of the ranks is in, and

@@ -45,6 +45,10 @@ type Program struct {
 	Matching
 	Batched, Async, PointToPoint bool // whether any op is
 	JoinedLanes                  bool // a batch spans what would be separate lanes
+
+	// An expansion copies this outline of this graph for each rank.
+	outline Outline
+	source  *graph.Graph
 }
 
 // An Op is a node that communicates.
