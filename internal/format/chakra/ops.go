@@ -75,10 +75,14 @@ func (j *job) addGroups() {
 	for _, t := range j.traces {
 		t.listedGroups(listed, &size)
 		given = append(given, t.file.Rank)
+		used := map[string]bool{}
 		for i := range t.nodes {
-			if n := &t.nodes[i]; n.communicates() && !slices.Contains(users[n.groupName()], t.file.Rank) {
-				users[n.groupName()] = append(users[n.groupName()], t.file.Rank)
+			if n := &t.nodes[i]; n.communicates() {
+				used[n.groupName()] = true
 			}
+		}
+		for name := range used {
+			users[name] = append(users[name], t.file.Rank)
 		}
 	}
 	maps.Copy(listed, j.opts.Groups)

@@ -4,6 +4,7 @@ package flight
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -120,11 +121,11 @@ func (j *job) ranksOf(files []format.File, dumps []*dump) []int {
 		}
 	}
 	for _, d := range dumps {
-		if d == nil || d.config["0"] == "" {
+		if d == nil {
 			continue
 		}
 		// A file for each rank, but other numbers: they count from 1, or are pids.
-		if world, _ := parseRanks(d.config["0"]); len(world) == len(files) && slices.Max(world) == len(world)-1 && slices.Max(ranks) >= len(world) {
+		if world, _ := parseRanks(cmp.Or(d.config["0"], d.config[""])); len(world) == len(files) && slices.Max(world) == len(world)-1 && slices.Max(ranks) >= len(world) {
 			j.AddNote(graph.Assumption, fmt.Sprintf("the files, whose numbers are no ranks, are in order of rank, from %s", files[0].Name))
 			return slices.Sorted(slices.Values(world))
 		}

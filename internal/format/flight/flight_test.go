@@ -156,6 +156,10 @@ func TestAbsentAndDamagedDumps(t *testing.T) {
 	check(t, alone, schedule.Unknown, "no dump from ranks 0-1, 3")
 }
 
+func TestWorldThatIsNotListed(t *testing.T) {
+	check(t, scripted(nil, "0 1 barrier", "0 1 barrier"), schedule.Safe, "no rank past 1", "ranks that logged it")
+}
+
 func TestNumbersThatAreNoRanks(t *testing.T) {
 	files := scripted(map[string]string{"0": "[0, 1]"}, "0 1 barrier", "0 1 barrier")
 	files[0].Rank, files[1].Rank = 4711, 4712

@@ -51,6 +51,9 @@ func (j *job) findGroups(given map[string][]int) error {
 	for _, ranks := range given {
 		j.expect(ranks)
 	}
+	if configs["0"] == nil && configs[""] == nil && given["0"] == nil {
+		j.AddNote(graph.Assumption, fmt.Sprintf("the job has no rank past %d; the dumps do not list the world, but --group 0=RANKS can", j.size-1))
+	}
 	groups, names := map[identity]*group{}, map[string]int{}
 	for _, d := range j.dumps {
 		for i := range d.groups {
