@@ -1,0 +1,137 @@
+package meet
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/lockstep-sched/lockstep/store"
+)
+
+const timeout = time.Minute // of a fake clock
+
+// rotate answers each rank with the next one's message.
+func rotate(messages [][]byte) ([][]byte, error) { return append(messages[1:], messages[0]), nil }
+
+type result struct {
+	answer string
+	err    error
+}
+
+// come starts a rank, and returns a function that waits for its result.
+func come(ctx context.Context, s store.Store, rank, size int, message string, decide Decider) func() result {
+	var r result
+	var running sync.WaitGroup
+	running.Go(func() {
+		answer, _, err := Party{s, rank, size, timeout}.Meet(ctx, "test", []byte(message), nil, decide)
+		r = result{string(answer), err}
+	})
+	synctest.Wait()
+	return func() result {
+		running.Wait()
+		return r
+	}
+}
+
+func expect(t *testing.T, r result, want string) {
+	t.Helper()
+	if r.err == nil && r.answer != want || r.err != nil && !strings.Contains(r.err.Error(), want) {
+		t.Errorf("got %.40q, %v; want %.40q", r.answer, r.err, want)
+	}
+}
+
+func TestLargeMessagesLeaveNothingBehind(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, large := store.NewMemory(), strings.Repeat("0123456789a", store.MaxValueSize/10)
+		second, first := come(t.Context(), s, 1, 2, large, nil), come(t.Context(), s, 0, 2, large+"!", rotate)
+		expect(t, first(), large)
+		expect(t, second(), large+"!")
+		if n, _ := s.NumKeys(t.Context()); n != 2 {
+			t.Errorf("%d keys are left, want the meeting's name and its end", n)
+		}
+	})
+}
+
+func TestAbsenteesAreNamedToAll(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := store.NewMemory()
+		early := come(t.Context(), s, 2, 5, "", nil)
+		time.Sleep(timeout / 2)
+		for _, wait := range []func() result{come(t.Context(), s, 0, 5, "", rotate), early} {
+			r := wait()
+			if expect(t, r, "ranks 1, 3-4 did not come within 1m0s"); !errors.Is(r.err, ErrPeer) {
+				t.Errorf("%v is not a peer's fault", r.err)
+			}
+		}
+		// A late rank must not take that meeting's outcome, or its messages, for the next.
+		second, first := come(t.Context(), s, 1, 2, "b", nil), come(t.Context(), s, 0, 2, "a", rotate)
+		expect(t, first(), "b")
+		expect(t, second(), "a")
+	})
+}
+
+func TestDecidingMayOutlastTheTimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := store.NewMemory()
+		second, first := come(t.Context(), s, 1, 2, "b", nil), come(t.Context(), s, 0, 2, "a", func(m [][]byte) ([][]byte, error) {
+			time.Sleep(10 * timeout)
+			return rotate(m)
+		})
+		expect(t, first(), "b")
+		expect(t, second(), "a")
+	})
+}
+
+func TestALeaderThatDied(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := store.NewMemory()
+		dead := &meeting{Party: Party{s, 0, 2, timeout}, topic: store.WithPrefix(s, "lockstep/test")}
+		if err := dead.open(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		expect(t, come(t.Context(), s, 1, 2, "stale", nil)(), "no word from rank 0")
+		second, first := come(t.Context(), s, 1, 2, "b", nil), come(t.Context(), s, 0, 2, "a", rotate)
+		expect(t, first(), "b")
+		expect(t, second(), "a")
+	})
+}
+
+func TestRanksThatDisagreeOnWhoTheyAre(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := store.NewMemory()
+		second, first := come(t.Context(), s, 1, 3, "", nil), come(t.Context(), s, 0, 2, "", rotate)
+		expect(t, first(), "rank 1 is in a job of 3 ranks")
+		expect(t, second(), "rank 1 is in a job of 3 ranks")
+
+		// The twin whose message was not read must not get the other's answer.
+		first = come(t.Context(), s, 0, 3, "a", rotate)
+		ctx, leave := context.WithCancel(t.Context())
+		second = come(ctx, s, 1, 3, "b", nil)
+		leave()
+		second()
+		twin, third := come(t.Context(), s, 1, 3, "twin", nil), come(t.Context(), s, 2, 3, "c", nil)
+		expect(t, twin(), "another process also calls itself rank 1")
+		expect(t, first(), "b")
+		expect(t, third(), "a")
+	})
+}
+
+func TestDecodeRefuses(t *testing.T) {
+	good, err := Encode("plan", "text")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for want, data := range map[string][]byte{
+		"no lockstep plan":  []byte("lockstep summary 1\n"),
+		`version "2"`:       bytes.Replace(good, []byte("plan 1"), []byte("plan 2"), 1),
+		"damaged: unexpect": good[:len(good)-3],
+		"invalid checksum":  append(good[:len(good)-1:len(good)-1], 9),
+	} {
+		expect(t, result{err: Decode("plan", data, new(string))}, want)
+	}
+}
