@@ -1,6 +1,8 @@
 package schedule
 
 import (
+	"strings"
+
 	"github.com/lockstep-sched/lockstep/internal/program"
 )
 
@@ -11,19 +13,23 @@ import (
 type demand struct {
 	steps   []program.Step
 	ids     map[string]int32
-	classes []string // one byte for each step: 1 if it needs the class
+	known   map[int32]int32 // the classes of the nodes asked about so far
+	classes []string        // one byte for each step: 1 if it needs the class
 }
 
 func newDemand(steps []program.Step) *demand {
 	if len(steps) < 2 {
 		return nil
 	}
-	return &demand{steps: steps, ids: map[string]int32{}}
+	return &demand{steps: steps, ids: map[string]int32{}, known: map[int32]int32{}}
 }
 
 func (d *demand) class(node int32) int32 {
 	if d == nil {
 		return 0
+	}
+	if id, ok := d.known[node]; ok {
+		return id
 	}
 	needs := make([]byte, len(d.steps))
 	for i, step := range d.steps {
@@ -36,6 +42,7 @@ func (d *demand) class(node int32) int32 {
 		id = int32(len(d.classes))
 		d.ids[string(needs)], d.classes = id, append(d.classes, string(needs))
 	}
+	d.known[node] = id
 	return id
 }
 
@@ -55,13 +62,10 @@ func (d *demand) objector(from, to int32) int {
 }
 
 // count returns how many steps need a node.
-func (d *demand) count(node int32) (n int32) {
-	if d != nil {
-		for _, step := range d.steps {
-			if step.Live[node] {
-				n++
-			}
-		}
+func (d *demand) count(node int32) int32 {
+	if d == nil {
+		return 0
 	}
-	return n
+	class := d.class(node)
+	return int32(strings.Count(d.classes[class], "\x01"))
 }

@@ -1,6 +1,7 @@
 package schedule_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -38,5 +39,19 @@ func TestPlanIsCheckedWithTheNodesThatItsEdgesFetch(t *testing.T) {
 		} else if plan, err := schedule.Serialize(g, opts); err == nil || !strings.HasPrefix(err.Error(), "found no order") {
 			t.Errorf("got %v, %v", plan, err)
 		}
+	}
+}
+
+// Each step needs one op more than the last, so no two ops are needed alike.
+func TestManyNestedSteps(t *testing.T) {
+	const n = 500
+	s := newSketch(1)
+	var ops []graph.NodeID
+	for i := range n {
+		ops = append(ops, s.sum(0, fmt.Sprint(n-i)))
+		s.AddStep(fmt.Sprint(i), ops...)
+	}
+	if plan, edges, _ := serialize(t, s.graph(t), defaults); len(edges) != n-1 || !plan.Proved {
+		t.Errorf("got %d edges, %q", len(edges), plan.Warnings)
 	}
 }

@@ -136,8 +136,17 @@ func (s *sweep) walk(lane int32, now entry, check func(earlier, now entry) (stan
 	}
 }
 
+// coverOf ignores classes until a pair is left apart. Till then a launch follows
+// all those before it, and not only those of its class.
+func (s *sweep) coverOf(e entry, scope graph.ScopeID) cover {
+	if len(s.apart) == 0 {
+		return cover{-1, scope}
+	}
+	return cover{e.class, scope}
+}
+
 func (s *sweep) isCovered(e entry) bool {
-	for arm := s.ArmOf(e.node); s.covered[cover{e.class, arm}] == 0; arm = s.Outer(arm) {
+	for arm := s.ArmOf(e.node); s.covered[s.coverOf(e, arm)] == 0; arm = s.Outer(arm) {
 		if arm == 0 {
 			return false
 		}
@@ -147,11 +156,11 @@ func (s *sweep) isCovered(e entry) bool {
 
 func (s *sweep) cover(e entry) {
 	for arm := s.ArmOf(e.node); ; arm = s.Outer(arm) {
-		s.covered[cover{e.class, arm}] = 1
+		s.covered[s.coverOf(e, arm)] = 1
 		if arm == 0 {
 			return
 		}
-		cond := cover{e.class, s.Parent(arm)}
+		cond := s.coverOf(e, s.Parent(arm))
 		if s.covered[cond]++; s.covered[cond] < s.NumArms(cond.scope) {
 			return
 		}
