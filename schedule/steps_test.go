@@ -55,3 +55,16 @@ func TestManyNestedSteps(t *testing.T) {
 		t.Errorf("got %d edges, %q", len(edges), plan.Warnings)
 	}
 }
+
+func TestStepRunsAWholeBatch(t *testing.T) {
+	s, fetched := newSketch(2), [2]graph.NodeID{}
+	for rank := range fetched {
+		for i := range 30_000 {
+			if id := s.op(rank, "sum", graph.Op{Kind: graph.AllReduce, Key: fmt.Sprint(i), Batch: 1}); i == rank {
+				fetched[rank] = id
+			}
+		}
+	}
+	s.AddStep("one of each", fetched[:]...)
+	expect(t, s.graph(t), defaults, schedule.Safe)
+}

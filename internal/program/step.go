@@ -93,7 +93,12 @@ func (n *needs) closure(targets []graph.NodeID) Mask {
 			}
 		}
 		if len(n.batches) > 0 && g.Communicates(id) {
-			todo = append(todo, n.batches[batchOf(g, id, g.Op(id))]...)
+			// The first op brings in all the others, and each of them only the first.
+			if batch := n.batches[batchOf(g, id, g.Op(id))]; batch != nil && batch[0] == id {
+				todo = append(todo, batch...)
+			} else if batch != nil {
+				todo = append(todo, batch[0])
+			}
 		}
 		for s := g.ScopeOf(id); s != 0 && !entered[s]; s = scopes[s].Parent {
 			if entered[s] = true; scopes[s].Whole {
