@@ -240,3 +240,16 @@ func TestMpirunAcrossMachines(t *testing.T) {
 		t.Errorf("the ranks did not see that they are apart:\n%s", said)
 	}
 }
+
+func TestCommandsOnTheStandInGPUs(t *testing.T) {
+	standin.Use(t, 2)
+	start(t, nil, "serialize", "devices").ends(0, "NCCL 2.30.0")
+	start(t, nil, "serialize", "devices", "--json").ends(0, `"links":["X",`)
+	start(t, nil, "serialize", "demo").ends(0, "all results right (nccl backend)")
+	start(t, nil, "serialize", "run", "../../testdata/tf/multi_device.pb", "--steps=5").ends(0, "ok: 15 instances in 5 steps on 2 ranks, all results right (nccl backend)")
+
+	alone := start(t, nil, "serialize", "run", "../../testdata/tf/multi_device.pb", forEver)
+	alone.until("using the nccl backend")
+	_ = alone.Process.Signal(os.Interrupt)
+	alone.ends(1, "the run was aborted: interrupt")
+}

@@ -43,7 +43,9 @@ func Until(ctx context.Context, done func() (bool, error)) error {
 // for the caller to look for other work.
 func Nap(d time.Duration) {
 	const late = 80 * time.Microsecond // what a sleep may overrun by
-	if runtime.Gosched(); d > late {
+	start := time.Now()
+	runtime.Gosched()
+	if d -= time.Since(start); d > late {
 		sleep(min(d-late, late))
 	}
 }
