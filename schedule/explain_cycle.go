@@ -54,6 +54,21 @@ func (a *analysis) explainDeadlock(cycle []hop) Finding {
 	return newFinding(Deadlock, e.nodes, append(lines, advice)...)
 }
 
+// unbatchedSelfSend finds a transfer whose two ends are launched apart on one
+// lane. In either order, the first holds the lane for good.
+func (a *analysis) unbatchedSelfSend() (Finding, bool) {
+	for i, instance := range a.Instances {
+		c, ends := a.Channels[instance.Channel], a.Members(int32(i))
+		if c.Transfer() && c.Sender == c.Receiver && a.Ops[ends[0]].Launch != a.Ops[ends[1]].Launch {
+			ends = a.sortOps(ends)
+			head := fmt.Sprintf("rank %d sends to itself, and whichever end it launches first waits for the other", c.Sender)
+			lines := slices.Concat([]string{head}, indent(a.listOps(ends)), []string{"Added edges cannot fix this. Launch both in one batch."})
+			return newFinding(Deadlock, a.opRefs(ends...), lines...), true
+		}
+	}
+	return Finding{}, false
+}
+
 // explainRun shows a run that ended stuck. Its orders are checked afresh, by
 // finding the cycle of waits that they make.
 func (s *search) explainRun(w world, m *machine, always bool) Finding {

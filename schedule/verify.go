@@ -75,6 +75,9 @@ func judge(p *program.Program, opts Options) ([]Finding, error) {
 	if len(s.gaps) == 0 {
 		return nil, nil
 	}
+	if f, ok := a.unbatchedSelfSend(); ok {
+		return []Finding{f}, nil
+	}
 	return a.search(opts.Budget), nil
 }
 
