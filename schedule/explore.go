@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/program"
 )
 
 // A goal is the kind of end that explore looks for.
@@ -90,9 +91,20 @@ func (s *search) enoughMoves(m *machine, cursor int) []int32 {
 			return candidates
 		}
 	}
-	ready := m.readyOn(s.Launches[candidates[slices.IndexFunc(candidates, enough)]].Lane)
+	first := candidates[slices.IndexFunc(candidates, enough)]
+	if s.solitary(first) {
+		// It leaves at once, which takes no move from its lane and gives none to another.
+		return []int32{first}
+	}
+	ready := m.readyOn(s.Launches[first].Lane)
 	m.work += len(ready)
 	return s.inOrder(slices.Clone(ready))
+}
+
+// solitary reports whether a launch meets nobody, and has an isolated lane.
+func (a *analysis) solitary(launch int32) bool {
+	shared := func(op program.Op) bool { return len(a.Members(op.Instance)) > 1 }
+	return !slices.ContainsFunc(a.OpsOf(launch), shared) && a.lanesIsolated()[a.Launches[launch].Lane]
 }
 
 // laneOrders returns each lane's launches: those that m has issued, and then

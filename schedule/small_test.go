@@ -1,6 +1,7 @@
 package schedule_test
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/lockstep-sched/lockstep/graph"
@@ -14,5 +15,20 @@ func TestSendToSelfNeedsABatch(t *testing.T) {
 			s.op(0, kind.String(), graph.Op{Kind: kind, Key: "x", Batch: batch})
 		}
 		expect(t, s.graph(t), defaults, want)
+	}
+}
+
+// An op of a group of one waits for nobody, so its place cannot matter.
+func TestGroupsOfOneAreSafeInAnyOrder(t *testing.T) {
+	for _, keyed := range []bool{true, false} {
+		s := newSketch(1)
+		for i := range 100 {
+			op := graph.Op{Kind: graph.AllReduce}
+			if keyed {
+				op.Key = fmt.Sprint(i)
+			}
+			s.op(0, "sum", op)
+		}
+		expect(t, s.graph(t), defaults, schedule.Safe)
 	}
 }

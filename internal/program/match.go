@@ -213,6 +213,10 @@ func (m *matcher) matchKey(ops []int32, key string) {
 	case key != "" && !m.Graph.Groups()[group].ReusesKeys:
 		first := slices.IndexFunc(ops, func(op int32) bool { return m.seat[op] == m.seat[again] })
 		m.fault(Duplicate, m.instance(ops, key), ops[first], again)
+	case m.seats == 1:
+		for i := range ops {
+			m.instance(ops[i:i+1], key)
+		}
 	default:
 		m.matchUnkeyed(ops, key)
 	}
