@@ -40,7 +40,7 @@ func (p *Program) Compare(instance int32) (differences []string, sized bool) {
 		differ("size", known && conflict(&count, n, -1))
 		differ("reduction", conflict(&first.Reduce, op.Reduce, ""))
 		differ("attributes", conflict(&first.Attrs, op.Attrs, ""))
-		differ("pairs", !slices.Equal(first.Pairs, op.Pairs))
+		differ("pairs", !slices.Equal(first.Pairs, op.Pairs) && !slices.Equal(bySender(first.Pairs), bySender(op.Pairs)))
 		if op.Kind.Rooted() && op.Root == graph.OtherRank {
 			disowned++
 		} else if op.Kind.Rooted() {
@@ -54,6 +54,10 @@ func (p *Program) Compare(instance int32) (differences []string, sized bool) {
 		}))
 	}
 	return differences, sized
+}
+
+func bySender(pairs [][2]int) [][2]int {
+	return slices.SortedFunc(slices.Values(pairs), func(a, b [2]int) int { return a[0] - b[0] })
 }
 
 // conflict reports whether v is known and differs from the first known value.
