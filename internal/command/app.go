@@ -28,6 +28,7 @@ func commands() []*cli.Command {
 		devicesCommand(),
 		benchCommand(),
 		storeCommand(),
+		workerCommand(),
 		agreeCommand(),
 	}
 }

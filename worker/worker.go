@@ -1,0 +1,161 @@
+// Package worker serves TensorFlow's eager protocol, so that an unmodified client
+// has the collectives of its functions ordered as it registers them.
+//
+// Each device is a rank. Collectives run through package run, and variables live
+// in a kvstore. Only a small set of compute ops is served; docs/worker.md lists them.
+package worker
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"net"
+	"regexp"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/keepalive"
+
+	"github.com/lockstep-sched/lockstep/worker/internal/wire"
+)
+
+const (
+	maxCPUs = 256
+	// maxStreams bounds the calls in progress on one connection.
+	maxStreams = 4096
+)
+
+// ErrExposed is wrapped by the error of Listen for an address that other machines
+// could reach without authenticating.
+var ErrExposed = errors.New("whoever can reach it could run ops, so it needs mutual TLS")
+
+// Options adjust Listen. The zero value is the default.
+type Options struct {
+	// Job and Task are the worker's place in the client's cluster. The default is
+	// "worker", task 0.
+	Job  string
+	Task int
+	// CPUs is the number of devices, from 1, which is the default, to 256.
+	CPUs int
+	// Backend runs the collectives: "host", "nccl", or "auto", which is the default.
+	Backend string
+	// Timeout is how long an op waits for its peers. The default is a minute.
+	Timeout time.Duration
+
+	// TLS, if set, must require and verify clients' certificates. Its Certificates
+	// and RootCAs also serve when the worker dials another machine.
+	TLS *tls.Config
+	// Insecure allows an address other than loopback without TLS.
+	Insecure bool
+	// AllowDial lists where, besides loopback, the worker may fetch tensors from.
+	// Each entry is a host, or a host and a port, spelled as the client spells it.
+	AllowDial []string
+
+	// MaxMessage bounds the bytes of a request or a response, MaxBytes the tensors
+	// and functions of all contexts together, and MaxContexts their number. The
+	// defaults are 256 MiB, 4 GiB and 1,024.
+	MaxMessage  int
+	MaxBytes    int64
+	MaxContexts int
+
+	// Log, if set, hears of refused functions, unproved orders and expired contexts.
+	Log *slog.Logger
+}
+
+var jobName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_]*$`)
+
+func (o *Options) complete() error {
+	o.Job, o.CPUs, o.Backend = cmp.Or(o.Job, "worker"), cmp.Or(o.CPUs, 1), cmp.Or(o.Backend, "auto")
+	o.Timeout, o.Log = cmp.Or(o.Timeout, time.Minute), cmp.Or(o.Log, slog.New(slog.DiscardHandler))
+	o.MaxMessage, o.MaxBytes, o.MaxContexts = cmp.Or(o.MaxMessage, 256<<20), cmp.Or(o.MaxBytes, 4<<30), cmp.Or(o.MaxContexts, 1024)
+	switch {
+	case !jobName.MatchString(o.Job):
+		return fmt.Errorf("a job's name is a letter and then letters, digits or underscores, not %q", o.Job)
+	case o.CPUs < 1 || o.CPUs > maxCPUs:
+		return fmt.Errorf("a worker has from 1 to %d devices, not %d", maxCPUs, o.CPUs)
+	case o.Backend != "auto" && o.Backend != "host" && o.Backend != "nccl":
+		return fmt.Errorf("a worker's backend is auto, host or nccl, not %q", o.Backend)
+	case o.Task < 0 || o.Timeout < 0 || o.MaxMessage < 0 || o.MaxBytes < 0 || o.MaxContexts < 0:
+		return errors.New("the task, the timeout and the limits cannot be negative")
+	case o.MaxMessage > math.MaxInt32:
+		return errors.New("a message must be under 2 GiB")
+	case o.TLS != nil && o.TLS.ClientAuth != tls.RequireAndVerifyClientCert:
+		return errors.New("the TLS configuration must require and verify clients' certificates")
+	}
+	return nil
+}
+
+// A Server is a running worker.
+type Server struct {
+	service  *service
+	grpc     *grpc.Server
+	listener net.Listener
+}
+
+// Listen starts a worker on a TCP address. Port 0 picks a free port.
+func Listen(address string, opts Options) (*Server, error) {
+	if err := opts.complete(); err != nil {
+		return nil, err
+	}
+	addr, err := net.ResolveTCPAddr("tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	if !addr.IP.IsLoopback() && opts.TLS == nil && !opts.Insecure {
+		return nil, fmt.Errorf("%q is not a loopback address: %w", address, ErrExposed)
+	}
+	s := new(Server)
+	if s.service, err = newService(opts); err != nil {
+		return nil, err
+	}
+	if s.listener, err = net.ListenTCP("tcp", addr); err != nil {
+		s.service.stop()
+		return nil, err
+	}
+	settings := []grpc.ServerOption{
+		grpc.MaxRecvMsgSize(opts.MaxMessage), grpc.MaxSendMsgSize(opts.MaxMessage), grpc.MaxConcurrentStreams(maxStreams),
+		// Fixed windows spare each small request the ping that would measure the link.
+		grpc.StaticStreamWindowSize(16 << 20), grpc.StaticConnWindowSize(16 << 20),
+		// These pings end the calls of a client whose machine has gone.
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 5 * time.Minute, Timeout: time.Minute}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
+		grpc.ConnectionTimeout(10 * time.Second),
+	}
+	if opts.TLS != nil {
+		settings = append(settings, grpc.Creds(credentials.NewTLS(opts.TLS)))
+	}
+	s.grpc = grpc.NewServer(settings...)
+	wire.Register(s.grpc, s.service)
+	go func() {
+		if err := s.grpc.Serve(s.listener); err != nil && !errors.Is(err, grpc.ErrServerStopped) {
+			opts.Log.Error("no longer accepting connections", "cause", err)
+		}
+	}()
+	return s, nil
+}
+
+// Addr returns the address that the worker listens on.
+func (s *Server) Addr() net.Addr { return s.listener.Addr() }
+
+// Backend returns "host" or "nccl".
+func (s *Server) Backend() string { return s.service.engine.Backend }
+
+// CreateMasterContext makes a context that belongs to this process. Clients that
+// know its ID can use it, but cannot close or replace it, and it never expires.
+func (s *Server) CreateMasterContext(id uint64) error { return s.service.createMaster(id) }
+
+// Shutdown refuses new work, waits for the calls in progress, and frees all that
+// the worker holds. If ctx ends first, it aborts those calls and says so.
+func (s *Server) Shutdown(ctx context.Context) error {
+	err := s.service.drain(ctx)
+	// Handlers now return at once, unless a client does not read its answers.
+	defer time.AfterFunc(time.Second, s.grpc.Stop).Stop()
+	s.service.stop()
+	s.grpc.GracefulStop()
+	return err
+}
