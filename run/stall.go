@@ -121,7 +121,7 @@ func (s *step) describe(of map[int]*state) {
 
 // unfinished reports whether a node has not started, or is an op still in its lane.
 func (s *step) unfinished(id int) bool {
-	n := s.nodes[id]
+	n := s.nodes[id].Node // not the whole node, whose call a kernel may be writing
 	return s.pending[id] > 0 || n.Launch >= 0 && !s.launches[n.Launch].finished
 }
 
