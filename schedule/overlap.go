@@ -12,7 +12,7 @@ import (
 // The search for a fast order is bounded by work and not by the clock, so that
 // it ends alike everywhere. A large graph gets one round.
 const (
-	mostRounds    = 64
+	mostRounds    = 256
 	overlapBudget = 2_000_000 // tasks and edges, over all rounds
 )
 

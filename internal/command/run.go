@@ -37,7 +37,7 @@ Examples:
    mpirun -np 2 serialize run 'graph.rank{rank}.pbtxt'
    serialize run mine.pb --store tcp://10.0.0.1:29500 --rank 3 --ranks 8`,
 		Flags: graphFlags(peerFlags(append(planFlags(),
-			backendFlag(),
+			backendFlag(), traceFlag(),
 			&cli.IntFlag{Name: "ranks", Usage: "run a graph that all ranks share on `N` of them", DefaultText: "as the graph says"},
 			&cli.IntFlag{Name: "steps", Value: 1, Usage: "run the graph `N` times"},
 			&cli.BoolFlag{Name: "as-is", Usage: "add no edges and, if the graph is racy, play the run that fails", DisableDefaultText: true},
@@ -69,7 +69,7 @@ func runOptions(c *cli.Context) (opts run.Options, err error) {
 	}
 	opts = run.Options{
 		Backend: c.String("backend"), Model: schedule.Model(c.String("model")), Timeout: c.Duration("timeout"),
-		Memory: int64(c.Int("memory")) << 20, Replay: c.Bool("as-is"),
+		Memory: int64(c.Int("memory")) << 20, Replay: c.Bool("as-is"), Trace: c.IsSet("trace"),
 	}
 	opts.Take, err = assignments(c, "take", "name=number", func(s string) (int, error) {
 		n, err := strconv.Atoi(s)
@@ -113,7 +113,7 @@ func runAction(c *cli.Context) error {
 			announce(job.Report())
 		}
 		err = play(ctx, job, c.Int("steps"))
-		return reportRun(c, place.Rank, job.Report(), err)
+		return traceRun(c, place.Rank, place.Size, job.Report(), reportRun(c, place.Rank, job.Report(), err))
 	})
 }
 

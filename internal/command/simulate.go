@@ -3,7 +3,6 @@ package command
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"strings"
@@ -40,10 +39,6 @@ Examples:
 	}
 }
 
-func traceFlag() cli.Flag {
-	return &cli.StringFlag{Name: "trace", Usage: "write a trace that Perfetto opens to `FILE`"}
-}
-
 type simulationJSON struct {
 	Version int        `json:"version"`
 	Steps   []stepJSON `json:"steps"`
@@ -78,9 +73,6 @@ type spanJSON struct {
 func micros(d time.Duration) float64 { return float64(d) / 1e3 }
 
 func simulate(c *cli.Context) error {
-	if c.String("trace") == "-" {
-		return usageError(c, errors.New("the report goes to standard output; give --trace a file"), false)
-	}
 	set, opts, err := load(c, allShapes)
 	if err != nil {
 		return err
@@ -120,8 +112,8 @@ func simulate(c *cli.Context) error {
 		}
 		parts = append(parts, result.Steps[i].text(g))
 	}
-	if path := c.String("trace"); path != "" {
-		if err := output(path, func(w io.Writer) error { return view.WriteTrace(w, view.PredictedEvents(g, fastest)) }); err != nil {
+	if c.IsSet("trace") {
+		if err := saveTrace(c.String("trace"), view.PredictedEvents(g, fastest)); err != nil {
 			return err
 		}
 	}

@@ -1,14 +1,20 @@
 package command
 
 import (
+	"errors"
 	"fmt"
 	"io"
+	"os"
+	"path/filepath"
+	"slices"
 
 	"github.com/urfave/cli/v2"
+	"golang.org/x/term"
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format/dot"
 	"github.com/lockstep-sched/lockstep/internal/text"
+	"github.com/lockstep-sched/lockstep/internal/view"
 	"github.com/lockstep-sched/lockstep/schedule"
 	"github.com/lockstep-sched/lockstep/tensor"
 )
@@ -16,64 +22,125 @@ import (
 func wavesCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "waves",
-		Usage:     "print the topological waves",
+		Usage:     "print or draw the topological waves",
 		ArgsUsage: "INPUT...",
 		Description: `A node's wave is the length of the longest path to it. Text has a line for each
 node, "type name dtype shape", and a blank line after each wave; ? stands for
-what is not known.
+what is not known. HTML is one page with the graph, any finding, the edges that
+a rewrite adds, and the predicted step.
 
 Examples:
    serialize waves graph.pb --target train
+   serialize waves job.json --collectives --rank 0 --rewritten
+   serialize waves job.json --format html -o job.html
    serialize waves job.json --format dot | dot -Tsvg > job.svg`,
-		Flags: graphFlags(
-			&cli.StringFlag{Name: "format", Value: "text", Usage: "the `FORMAT`: text, json or dot"},
+		Flags: graphFlags(append([]cli.Flag{
+			&cli.StringFlag{Name: "format", Value: "text", Usage: "the `FORMAT`: text, json, dot or html"},
 			&cli.StringFlag{Name: "output", Aliases: []string{"o"}, Usage: "write to `FILE`"},
-		),
+			&cli.BoolFlag{Name: "collectives", Usage: "list only the nodes that communicate", DisableDefaultText: true},
+			&cli.IntFlag{Name: "rank", Usage: "list only the nodes of rank `N`", DefaultText: "all"},
+			&cli.BoolFlag{Name: "rewritten", Usage: "show the graph as a rewrite with --policy leaves it", DisableDefaultText: true},
+		}, planFlags()...)...),
 		Action: waves,
 	}
 }
 
-var waveWriters = map[string]func(io.Writer, *graph.Graph, [][]graph.NodeID) error{
-	"text": writeWavesText,
-	"json": writeWavesJSON,
-	"dot":  dot.Write,
-}
-
-func waves(c *cli.Context) error {
+func wavesFormat(c *cli.Context) (string, error) {
 	format := c.String("format")
 	if c.Bool("json") {
 		if c.IsSet("format") && format != "json" {
-			return fmt.Errorf("--json contradicts --format %s", format)
+			return "", fmt.Errorf("--json contradicts --format %s", format)
 		}
 		format = "json"
 	}
-	write, ok := waveWriters[format]
-	if !ok {
-		return fmt.Errorf("unknown format %q: choose from text, json, dot", format)
+	switch listing := format == "text" || format == "json"; {
+	case !listing && format != "dot" && format != "html":
+		return "", fmt.Errorf("unknown format %q: choose from text, json, dot, html", format)
+	case !listing && (c.Bool("collectives") || c.IsSet("rank")):
+		return "", fmt.Errorf("--format %s draws the whole graph; --collectives and --rank are for text and json", format)
+	case c.IsSet("policy") && format != "html" && !c.Bool("rewritten"):
+		return "", errors.New("--policy has no effect without --rewritten")
+	}
+	return format, nil
+}
+
+func waves(c *cli.Context) error {
+	format, err := wavesFormat(c)
+	if err != nil {
+		return err
 	}
 	set, opts, err := load(c, allShapes)
 	if err != nil {
 		return err
 	}
-	waves, err := schedule.Waves(set.Graph(), opts)
-	if err != nil {
-		return refused(c, err)
+	g, path := set.Graph(), c.String("output")
+	if c.IsSet("rank") && !slices.Contains(g.Ranks(), c.Int("rank")) {
+		return fmt.Errorf("--rank %d: the job has only %s", c.Int("rank"), text.Ranks(g.Ranks()))
 	}
-	return output(c.String("output"), func(w io.Writer) error { return write(w, set.Graph(), waves) })
-}
-
-func writeWavesText(w io.Writer, g *graph.Graph, waves [][]graph.NodeID) error {
-	for _, wave := range waves {
-		var lines []byte
-		for _, id := range wave {
-			n := g.Node(id)
-			lines = fmt.Appendln(lines, text.Name(n.Type), text.Name(n.Name), text.Name(n.DType.String()), n.Shape)
+	if format == "html" {
+		return output(path, view.Page{Title: pageTitle(c), Graph: g, Options: opts, Rewritten: c.Bool("rewritten")}.WriteHTML)
+	}
+	if c.Bool("rewritten") {
+		plan, err := schedule.Serialize(g, opts)
+		if err != nil {
+			return refused(c, err)
 		}
-		if _, err := w.Write(append(lines, '\n')); err != nil {
+		tell("warning", plan.Warnings...)
+		if g, err = g.Apply(plan.Patch); err != nil {
 			return err
 		}
 	}
-	return nil
+	waves, err := schedule.Waves(g, opts)
+	if err != nil {
+		return refused(c, err)
+	}
+	if c.Bool("collectives") {
+		waves = keepNodes(waves, g.Communicates)
+	}
+	if c.IsSet("rank") {
+		waves = keepNodes(waves, runsOn(g, c.Int("rank")))
+	}
+	return output(path, func(w io.Writer) error {
+		switch format {
+		case "json":
+			return writeWavesJSON(w, g, waves)
+		case "dot":
+			return dot.Write(w, g, waves)
+		}
+		return view.WriteText(w, g, waves, wantsColour(path, term.IsTerminal(int(os.Stdout.Fd()))))
+	})
+}
+
+func pageTitle(c *cli.Context) string {
+	var names []string
+	for _, path := range c.Args().Slice() {
+		names = append(names, filepath.Base(path))
+	}
+	return text.List(names, 3)
+}
+
+func wantsColour(path string, terminal bool) bool {
+	return terminal && (path == "" || path == "-") && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
+}
+
+// keepNodes drops the other nodes, and the waves that this empties.
+func keepNodes(waves [][]graph.NodeID, keep func(graph.NodeID) bool) [][]graph.NodeID {
+	for i := range waves {
+		waves[i] = slices.DeleteFunc(waves[i], func(id graph.NodeID) bool { return !keep(id) })
+	}
+	return slices.DeleteFunc(waves, func(wave []graph.NodeID) bool { return len(wave) == 0 })
+}
+
+// runsOn tells a rank's nodes. Of an SPMD graph it runs all but the ops of other groups.
+func runsOn(g *graph.Graph, rank int) func(graph.NodeID) bool {
+	if !g.Traits().SPMD {
+		return func(id graph.NodeID) bool { return g.Rank(id) == rank }
+	}
+	member := make([]bool, len(g.Groups()))
+	for i, group := range g.Groups() {
+		member[i] = slices.ContainsFunc(group.Communicators(), func(ranks []int) bool { return slices.Contains(ranks, rank) })
+	}
+	return func(id graph.NodeID) bool { return !g.Communicates(id) || member[g.Op(id).Group] }
 }
 
 type waveNodeJSON struct {

@@ -1,12 +1,8 @@
 package timing
 
 import (
-	"cmp"
 	"iter"
-	"slices"
 	"time"
-
-	"github.com/lockstep-sched/lockstep/internal/dag"
 )
 
 // Proposals yields orders of the instances, as the place of each. Every one is
@@ -14,160 +10,80 @@ import (
 // may not leave them; the caller must judge it with [Model.Follow].
 //
 // The first is a list schedule: whenever a lane frees, it takes the ready
-// instance with the longest path after it. That goes wrong in one way, when a
-// lane starts something long just before something urgent is ready. So each
-// further round holds back the instance that did the most harm in this way
-// (Potts, 1980). Ties go by usual, the places in some other order.
+// instance with the longest path after it. That goes wrong when a lane starts
+// something that can wait just before urgent ones are ready. Further rounds try
+// that instance behind all of them, and ahead of all of them: Carlier's branch
+// and bound for one machine. Ties go by usual, the places in some other order.
 func (m *Model) Proposals(usual []int32, rounds int) iter.Seq[[]int32] {
 	return func(yield func([]int32) bool) {
-		tails, held, best := m.tails(), make([]time.Duration, len(usual)), Forever
-		for range rounds {
-			c := m.newChooser(usual, tails[m.nodes:], held)
-			if c.play(); !c.Completed {
-				return
-			}
-			if c.Time < best {
-				if best = c.Time; !yield(c.places()) {
-					return
-				}
-			}
-			if !c.holdInterference() {
-				return
-			}
+		s := &search{
+			m: m, usual: usual, tail: m.tails()[m.nodes:], held: make([]time.Duration, len(usual)),
+			rounds: rounds, best: Forever, yield: yield,
 		}
+		s.explore()
 	}
 }
 
-// A chooser hands out lanes during a run. An instance starts once it is the most
-// urgent on each of its lanes, and all are free. Urgency is one order for all
-// lanes, so they never wait for each other in a ring.
-type chooser struct {
-	*Run
-	usual       []int32         // by instance, as are the next five
-	tail, held  []time.Duration // the path after it; the time before which it may not start
-	since       []time.Duration // when it could first have started
-	ahead       []int32         // the instance that left one of its lanes as it started, or -1
-	tried       []int32         // the last turn in which it was considered
-	turn        int32
-	started     []int32
-	queues      []dag.Heap[bid] // by lane, as are the next two
-	busy        []bool
-	latest      []int32
-	laneChanges []int32
+type search struct {
+	m          *Model
+	usual      []int32
+	tail, held []time.Duration // as in chooser; a branch raises one of them
+	rounds     int             // still to play
+	best       time.Duration
+	yield      func([]int32) bool
 }
 
-type bid struct {
-	tail            time.Duration
-	usual, instance int32
+// A branch raises a limit, under which the step should take at least some time.
+type branch struct {
+	limit     *time.Duration
+	to, least time.Duration
 }
 
-func (m *Model) newChooser(usual []int32, tail, held []time.Duration) *chooser {
-	n, lanes := len(usual), len(m.p.Lanes)
-	c := &chooser{
-		Run: m.newRun(), usual: usual, tail: tail, held: held,
-		since: make([]time.Duration, n), ahead: make([]int32, n), tried: make([]int32, n), started: make([]int32, 0, n),
-		queues: make([]dag.Heap[bid], lanes), busy: make([]bool, lanes), latest: dag.Filled(lanes, -1),
-	}
-	for i := range c.queues {
-		c.queues[i].Compare = func(a, b bid) int {
-			if a.tail != b.tail {
-				return cmp.Compare(b.tail, a.tail)
-			}
-			return cmp.Compare(a.usual, b.usual)
-		}
-	}
-	c.lanes = c
-	return c
-}
-
-func (c *chooser) arrive(task int32) {
-	i := task - c.m.nodes
-	if c.held[i] > c.Time {
-		c.alarms.Push(alarm{c.held[i], ^task})
+// explore recurses no deeper than there are rounds.
+func (s *search) explore() {
+	s.rounds--
+	c := s.m.newChooser(s.usual, s.tail, s.held)
+	if c.play(); !c.Completed {
 		return
 	}
-	c.since[i] = c.Time
-	for _, op := range c.m.p.Members(i) {
-		lane := c.m.laneOf(op)
-		c.queues[lane].Push(bid{c.tail[i], c.usual[i], i})
-		c.laneChanges = append(c.laneChanges, lane)
-	}
-}
-
-func (c *chooser) vacate(task int32) {
-	for _, op := range c.m.p.Members(task - c.m.nodes) {
-		lane := c.m.laneOf(op)
-		c.busy[lane], c.laneChanges = false, append(c.laneChanges, lane)
-	}
-}
-
-func (c *chooser) choose() {
-	before := len(c.started)
-	c.turn++
-	for _, lane := range c.laneChanges {
-		if c.busy[lane] || c.queues[lane].Len() == 0 {
-			continue
-		}
-		if i := c.queues[lane].Min().instance; c.tried[i] != c.turn {
-			c.tried[i] = c.turn
-			c.try(i)
+	if c.Time < s.best {
+		if s.best = c.Time; !s.yield(c.places()) {
+			s.rounds = 0
 		}
 	}
-	c.laneChanges = c.laneChanges[:0]
-	if now := c.started[before:]; len(now) > 1 {
-		slices.SortFunc(now, func(i, j int32) int { return cmp.Compare(c.usual[i], c.usual[j]) })
-	}
-}
-
-func (c *chooser) try(i int32) {
-	m, members := c.m, c.m.p.Members(i)
-	for _, op := range members {
-		if lane := m.laneOf(op); c.busy[lane] || c.queues[lane].Min().instance != i {
-			return
+	for _, b := range c.branches() {
+		if was := *b.limit; s.rounds > 0 && b.least < s.best && b.to > was {
+			*b.limit = b.to
+			s.explore()
+			*b.limit = was
 		}
 	}
-	ahead := int32(-1)
-	for _, op := range members {
-		lane := m.laneOf(op)
-		if j := c.latest[lane]; j >= 0 && j != i && c.end(m.nodes+j) == c.Time && (ahead < 0 || c.usual[j] < c.usual[ahead]) {
-			ahead = j
-		}
-		c.queues[lane].Pop()
-		c.busy[lane], c.latest[lane] = true, i
-	}
-	c.ahead[i], c.start[m.nodes+i], c.started = ahead, c.Time, append(c.started, i)
-	c.alarms.Push(alarm{c.end(m.nodes + i), m.nodes + i})
 }
 
-// places puts last, in their usual order, the instances of arms not taken.
-func (c *chooser) places() []int32 {
-	n := int32(len(c.usual))
-	places := make([]int32, n)
-	for i, usual := range c.usual {
-		places[i] = n + usual
-	}
-	for place, i := range c.started {
-		places[i] = int32(place)
-	}
-	return places
-}
-
-// holdInterference finds the instance that decides when the step ends, and the
-// last less urgent one in the unbroken run ahead of it. It holds that one back
-// until the first is ready, and reports whether this changes anything.
-func (c *chooser) holdInterference() bool {
+// branches finds the instance that decides when the step ends, and the last less
+// urgent one in the unbroken run ahead of it. It returns the two ways to take
+// that one out of the run's midst, the more promising first.
+func (c *chooser) branches() []branch {
 	critical, latest := int32(-1), time.Duration(-1)
 	for _, i := range c.started {
 		if end := add(c.end(c.m.nodes+i), c.tail[i]); end >= latest {
 			critical, latest = i, end
 		}
 	}
+	since, work := Forever, time.Duration(0) // of the urgent instances
 	for i := critical; i >= 0; i = c.ahead[i] {
-		if c.tail[i] < c.tail[critical] {
-			changes := c.since[critical] > c.held[i]
-			c.held[i] = max(c.held[i], c.since[critical])
-			return changes
+		cost := c.m.cost[c.m.nodes+i]
+		if c.tail[i] >= c.tail[critical] {
+			since, work = min(since, c.since[i]), add(work, cost)
+			continue
 		}
+		done, rest := add(since, work), add(work, c.tail[critical])
+		behind := branch{&c.held[i], done, add(done, add(cost, c.tail[i]))}
+		ahead := branch{&c.tail[i], rest, add(add(c.since[i], cost), rest)}
+		if ahead.least < behind.least {
+			return []branch{ahead, behind}
+		}
+		return []branch{behind, ahead}
 	}
-	return false
+	return nil
 }

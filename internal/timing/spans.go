@@ -23,9 +23,11 @@ func (r *Run) Spans() []Span {
 	m, g := r.m, r.m.p.Graph
 	critical := make([]bool, m.nodes)
 	for task, rank := r.last, graph.NoRank; task >= 0; task = r.cause[task] {
-		if task < m.nodes {
-			critical[task], rank = m.cost[task] > 0, g.Rank(graph.NodeID(task))
-		} else if m.cost[task] > 0 {
+		switch {
+		case m.cost[task] == 0:
+		case task < m.nodes:
+			critical[task], rank = true, g.Rank(graph.NodeID(task))
+		default:
 			members := m.p.Members(task - m.nodes)
 			same := slices.IndexFunc(members, func(op int32) bool { return m.p.RankOf(op) == rank })
 			critical[m.p.Ops[members[max(same, 0)]].Node] = true

@@ -13,8 +13,15 @@ import (
 	"github.com/lockstep-sched/lockstep/schedule"
 )
 
-// AllRanks is the rank of an event that stands for every rank's.
-const AllRanks = -2
+// allRanks is the rank of a node that every rank runs.
+const allRanks = -2
+
+func rankOf(g *graph.Graph, id graph.NodeID) int {
+	if g.Traits().SPMD {
+		return allRanks
+	}
+	return g.Rank(id)
+}
 
 // An Event is one slice of a trace.
 type Event struct {
@@ -39,11 +46,7 @@ func PredictedEvents(g *graph.Graph, steps []schedule.Prediction) []Event {
 	)
 	for _, step := range steps {
 		for _, s := range step.Spans {
-			e := Event{g.Name(s.Node), g.Rank(s.Node), s.Lane, begin + s.Start, begin + s.End, args[[2]bool{s.Given, s.Critical}]}
-			if g.Traits().SPMD {
-				e.Rank = AllRanks
-			}
-			events = append(events, e)
+			events = append(events, Event{g.Name(s.Node), rankOf(g, s.Node), s.Lane, begin + s.Start, begin + s.End, args[[2]bool{s.Given, s.Critical}]})
 		}
 		begin += step.Time
 	}
@@ -52,7 +55,7 @@ func PredictedEvents(g *graph.Graph, steps []schedule.Prediction) []Event {
 
 func rankName(rank int) string {
 	switch rank {
-	case AllRanks:
+	case allRanks:
 		return "every rank"
 	case graph.NoRank:
 		return "no rank"
