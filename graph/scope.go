@@ -30,6 +30,8 @@ const (
 //
 //	Loop{ test, Cond{ Arm{ body, test, Cond{ Arm{ body, test }, Arm{} } }, Arm{} } }
 //
+// Where trips may overlap and a trip may skip an op, that takes a third trip.
+//
 // Edges cross scopes wherever the runtime has a dependency. Each must hold in
 // every run that it stands for, since proofs rest on it. A value that leaves a
 // Cond goes through a node that has an edge from each arm.
@@ -42,7 +44,8 @@ type Scope struct {
 	Name   string // for messages
 	Key    string // must be equal between ranks, as a TensorFlow frame's name must
 	// Open scopes are written inline in their parent, so that an added edge may
-	// cross them directly where they lack a port.
+	// cross them directly where they lack a port. None leaves a Cond that way,
+	// since an edge out of an arm that is not taken may stop its target.
 	Open bool
 	// Whole scopes run all their nodes if they run any, whatever is fetched.
 	Whole bool

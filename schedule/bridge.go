@@ -81,7 +81,7 @@ func (b *bridger) connect(p pair) {
 		if ports.Return != graph.None && !follows(tail, int32(ports.Return)) && !follows(tail, then) {
 			add(from, ports.Return)
 		}
-		if ports.Exit != graph.None || !g.Scopes()[s].Open {
+		if scope := g.Scopes()[s]; ports.Exit != graph.None || !scope.Open || scope.Kind == graph.Cond {
 			from = ports.Exit
 		}
 	}

@@ -2,6 +2,7 @@ package schedule_test
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/lockstep-sched/lockstep/graph"
@@ -73,5 +74,18 @@ func TestManyConditionalsWithAGap(t *testing.T) {
 			_, _, patched := serialize(t, g, opts)
 			expect(t, patched, opts, schedule.Safe)
 		})
+	}
+}
+
+func TestNoEdgeLeavesAnArmButByItsExit(t *testing.T) {
+	s := newSketch(1)
+	s.sum(0, "b")
+	cond := s.AddScope(graph.Scope{Kind: graph.Cond, Open: true})
+	s.AddScope(graph.Scope{Kind: graph.Arm, Parent: cond, Open: true})
+	s.scope = s.AddScope(graph.Scope{Kind: graph.Arm, Parent: cond, Open: true})
+	s.sum(0, "a")
+	g := s.graph(t)
+	if plan, err := schedule.Serialize(g, defaults); err == nil && slices.ContainsFunc(plan.Patch, func(e graph.Edge) bool { return g.ScopeOf(e.From) != 0 }) {
+		t.Errorf("got %v", plan.Patch)
 	}
 }
