@@ -28,8 +28,9 @@ func (s *size) add(times float64, t size) {
 	s.nodes, s.ops, s.edges = s.nodes+times*t.nodes, s.ops+times*t.ops, s.edges+times*t.edges
 }
 
-// A loop is unrolled to this many tests and bodies.
-const testCopies, bodyCopies = 3, 2
+// A loop is unrolled to this many tests and bodies. The third trip shows whether
+// the first still comes before it when a branch makes the second launch nothing.
+const testCopies, bodyCopies = 4, 3
 
 // plan plans a body whose arguments may, or cannot, follow a collective.
 func (b *body) plan(late bool) *plan {

@@ -127,8 +127,14 @@ func TestOnlyRealDependenciesProveOrder(t *testing.T) {
 		"frame that may make no trip": {start + loopV1(10, "u=x:v/in v=a:v/in") + nodes("b sum2 u/out"), false},
 		"variable lost on the third trip": {start + loopV1(10, "u=a:v/in v=a:w/in w=a:z/in z=x:z/in") +
 			nodes("b sum2 u/out"), false},
+		"variable lost on the fourth trip": {start + loopV1(10, "u=a:v/in v=a:w/in w=a:y/in y=a:z/in z=x:z/in") +
+			nodes("b sum2 u/out"), false},
 		"trips that overlap": {nodes("x Placeholder; a sum1 u/in; b sum2 a") + loopV1(10, "u=x:u/in v=x:b"), false},
-		"trips one by one":   {nodes("x Placeholder; a sum1 u/in; b sum2 a") + loopV1(1, "u=x:u/in v=x:b"), true},
+		"trip that skips the op and passes its value on": {
+			nodes("x Placeholder; s Switch u/in i/in; t Identity s:1; f Identity s; a sum1 t; m Merge a f") + loopV1(10, "u=x:m"), true},
+		"trip that skips the op and drops its value": {
+			nodes("x Placeholder; s Switch u/in i/in T=DT_FLOAT; t Identity s:1; r Switch i/in i/in T=DT_FLOAT; f Identity r; a sum1 t; m Merge a f") + loopV1(10, "u=x:m"), false},
+		"trips one by one": {nodes("x Placeholder; a sum1 u/in; b sum2 a") + loopV1(1, "u=x:u/in v=x:b"), true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			verdict := schedule.Racy

@@ -84,13 +84,13 @@ func (u *unroller) unroll(scope graph.ScopeID, trips int) []graph.NodeID {
 	return ends
 }
 
-// unsettled finds the variables of a loop for which two trips do not stand for
+// unsettled finds the variables of a loop for which three trips do not stand for
 // any number, as when values are passed along a chain. It is told the variables
 // that each one's next value is made from.
 //
-// With D(k) the first values that a variable is made from after k trips, two
-// trips miss nothing if D(3) lies within D(0), D(1) and D(2) together, and claim
-// nothing false if D(3) includes one of them. Both then hold for all later trips.
+// With D(k) the first values that a variable is made from after k trips, three
+// trips miss nothing if D(4) lies within D(0) to D(3) together, and claim
+// nothing false if D(4) includes one of them. Both then hold for all later trips.
 func unsettled(n int, uses func(i int) []int) []bool {
 	reads := make([][]int, n)
 	var after [bodyCopies + 2][]big.Int
