@@ -109,9 +109,10 @@ func (s *step) describe(of map[int]*state) {
 			}
 		}
 	}
-	for i, n := range s.nodes {
+	for i := range s.nodes {
+		n := s.nodes[i].Node
 		for _, next := range n.Next {
-			blocked := s.nodes[next]
+			blocked := s.nodes[next].Node
 			if state := of[blocked.Rank]; state != nil && state.Doing == "" && len(state.Heads) == 0 && s.pending[next] > 0 && s.unfinished(i) {
 				state.Doing = fmt.Sprintf("cannot start %s before %s", text.Name(blocked.Name), text.Name(n.Name))
 			}
