@@ -1,0 +1,147 @@
+"""The installed package in separate processes. Run as a script, this file is one of them."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+import pytest
+import tensorflow as tf
+
+v1 = tf.compat.v1
+pytest_plugins = ["packaged"]
+
+
+def allreduce(x, key, size=2):
+    return tf.raw_ops.CollectiveReduce(
+        input=x, group_size=size, group_key=1, instance_key=key, merge_op="Add", final_op="Id", subdiv_offsets=[0]
+    )
+
+
+def clipped_model():
+    """Every gradient waits for their joint norm, so ties among 100 collectives decide the order."""
+    import lockstep
+
+    with tf.Graph().as_default() as graph:
+        x, weights = v1.placeholder(tf.float32, [2, 4]), []
+        for _ in range(50):
+            weights += [tf.Variable(tf.ones([4, 4])), tf.Variable(tf.ones([4]))]
+            x = tf.tanh(x @ weights[-2] + weights[-1])
+        gradients, _ = tf.clip_by_global_norm(tf.gradients(tf.reduce_sum(x), weights), 1.0)
+        train = tf.group(
+            [w.assign_sub(allreduce(g, k, 8)) for k, (w, g) in enumerate(zip(weights, gradients, strict=True))]
+        )
+    lockstep.tensorflow.serialize_allreduce_ops([train])
+    collectives = [op for op in graph.get_operations() if op.type == "CollectiveReduce"]
+    return sorted([c.name, op.name] for op in collectives for c in op.control_inputs)
+
+
+def skewed(rank, size=4):
+    """Each rank's second collective is the deeper one, so ranks that plan alone choose opposite orders."""
+    with tf.Graph().as_default(), tf.device(f"/job:worker/task:{rank}/cpu:0"):
+        first, second = (2, 1) if rank else (1, 2)
+        x = v1.placeholder_with_default(tf.ones([size]), [size])
+        results = {first: allreduce(x * first, first), second: allreduce(tf.abs(tf.square(x)) * second, second)}
+    return [results[1], results[2]]
+
+
+def worker(rank, store, *addresses):
+    import lockstep
+
+    rank = int(rank)
+    config = v1.ConfigProto(operation_timeout_in_ms=60_000)
+    config.experimental.collective_group_leader = "/job:worker/replica:0/task:0"
+    server = tf.distribute.Server({"worker": list(addresses)}, "worker", rank, config=config)
+    targets = skewed(rank)
+    lockstep.tensorflow.serialize_allreduce_ops(targets, store=store, rank=rank, ranks=2, timeout=120)
+    options = v1.RunOptions()
+    options.experimental.collective_graph_key = 1
+    session = v1.Session(server.target, targets[0].graph, config)
+    print(json.dumps([float(v[0]) for v in session.run(targets, options=options)]), flush=True)
+    sys.stdin.read()  # the peer may still need this server
+
+
+def eager_function():
+    import lockstep
+
+    tf.config.set_logical_device_configuration(
+        tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+    )
+    module = tf.Module()
+    module.weight = tf.Variable(2.0)
+
+    @tf.function
+    def pair(x):
+        results = []
+        for d in range(2):
+            with tf.device(f"/cpu:{d}"):
+                results += [allreduce(x * k, k) for k in (1, 2)]
+        return tf.add_n(results)
+
+    step = tf.function(lambda x, scale: {"y": pair(x * module.weight) * scale})
+    original = step.get_concrete_function(tf.TensorSpec([4]), 10.0)
+    ordered = lockstep.tensorflow.serialize(original)
+    assert ordered is not original
+    assert ordered.variables == original.variables
+    del step, original, pair
+    first = ordered(x=tf.ones([4]))["y"]
+    module.weight.assign(1.0)
+    return [float(first[0]), float(ordered(tf.ones([4]))["y"][0])]
+
+
+def start(*args):
+    command = [sys.executable, "-W", "ignore", __file__, *map(str, args)]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def results(processes):
+    """Returns the line that each process prints, and ends them all."""
+    with ThreadPoolExecutor(len(processes)) as pool:
+        try:
+            return list(map(json.loads, pool.map(lambda p: p.stdout.readline(), processes, timeout=240)))
+        finally:
+            for process in processes:
+                process.kill()
+                process.wait()
+
+
+def test_eight_processes_get_one_order(lockstep):
+    chains = results([start("clipped_model") for _ in range(8)])
+    assert len(chains[0]) == 99
+    assert chains == chains[:1] * 8
+
+
+def test_skewed_ranks_that_share_a_store_run_to_the_end(lockstep, tmp_path):
+    with pytest.warns(lockstep.LockstepWarning, match="same graph"):
+        alone = [lockstep.tensorflow.serialize_allreduce_ops(skewed(rank)).order for rank in range(2)]
+    assert alone[0] == alone[1][::-1] != alone[1]
+
+    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
+        addresses = [f"127.0.0.1:{s.getsockname()[1]}" for s in (a, b)]
+    store = (tmp_path / "store").as_uri()
+    assert results([start("worker", rank, store, *addresses) for rank in range(2)]) == [[2, 4]] * 2
+
+
+def test_every_rank_hears_of_a_mismatch(lockstep, tmp_path):
+    order, store = lockstep.tensorflow.serialize_allreduce_ops, (tmp_path / "store").as_uri()
+    with ThreadPoolExecutor(2) as pool:
+        calls = [pool.submit(order, skewed(rank, 4 + rank), store=store, rank=rank, ranks=2) for rank in range(2)]
+    assert [call.exception().report.verdict for call in calls] == ["mismatch"] * 2
+
+
+def test_a_rank_that_does_not_turn_up(lockstep, tmp_path):
+    store = (tmp_path / "store").as_uri()
+    with pytest.raises(lockstep.Error, match="rank 1"):
+        lockstep.tensorflow.serialize_allreduce_ops(skewed(0), store=store, rank=0, ranks=2, timeout=0.3)
+
+
+def test_an_ordered_function_runs_eagerly(lockstep):
+    assert results([start("eager_function")]) == [[240, 120]]
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])), flush=True)

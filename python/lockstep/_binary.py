@@ -1,0 +1,95 @@
+"""Runs the serialize binary. A child process keeps the Go runtime out of trainers that fork."""
+
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from lockstep._results import Error, LockstepWarning, Plan, Report, UnsafeError, parse_plan, parse_report
+
+_JSON_VERSION = 1
+
+
+def path() -> str:
+    """Returns the wheel's binary or, for a package run from a checkout, the one on the path."""
+    bundled = Path(__file__).with_name("bin") / ("serialize.exe" if sys.platform == "win32" else "serialize")
+    found = str(bundled) if bundled.exists() else shutil.which("serialize")
+    if found is None:
+        raise Error(f"the serialize binary is neither at {bundled} nor on the path; install the lockstep wheel")
+    return found
+
+
+def flags(
+    ops: Mapping[str, str] | None = None, groups: Mapping[str, Iterable[int]] | None = None, **options: object
+) -> list[str]:
+    """Spells options as flags, leaving out those that are None."""
+    return [
+        *(f"--op={name}={kind}" for name, kind in (ops or {}).items()),
+        *(f"--group={name}={','.join(map(str, ranks))}" for name, ranks in (groups or {}).items()),
+        *(f"--{name}={value}" for name, value in options.items() if value is not None),
+    ]
+
+
+def verify(args: Sequence[str], stdin: bytes = b"") -> Report:
+    return parse_report(_result(_run(["verify", "--json", *args], stdin)))
+
+
+def rewrite(args: Sequence[str], stdin: bytes = b"") -> Plan:
+    result = _result(_run(["rewrite", "--json", *args], stdin))
+    if "verdict" in result:
+        raise UnsafeError(result["text"], parse_report(result))
+    return parse_plan(result)
+
+
+def rewrite_bytes(graph: bytes, args: Sequence[str]) -> tuple[Plan, bytes]:
+    """Returns the plan and the rewritten graph, which cannot share standard output."""
+    with tempfile.TemporaryDirectory(prefix="lockstep-") as scratch:
+        out = Path(scratch, "graph")
+        return rewrite([*args, f"--output={out}", "-"], graph), out.read_bytes()
+
+
+def waves(graph: bytes, args: Sequence[str]) -> str:
+    done = _run(["waves", *args, "-"], graph)
+    if done.returncode != 0:
+        raise _failure(done)
+    return done.stdout.decode()
+
+
+def warn(*messages: str) -> None:
+    """Warns at the line that called into lockstep."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "lockstep":
+        frame, level = frame.f_back, level + 1
+    for message in messages:
+        warnings.warn(message, LockstepWarning, stacklevel=level)
+
+
+def _run(args: Sequence[str], stdin: bytes) -> subprocess.CompletedProcess[bytes]:
+    binary = path()
+    try:
+        return subprocess.run([binary, *args], input=stdin, capture_output=True, check=False)
+    except (OSError, ValueError) as error:
+        raise Error(f"cannot run {binary}: {error}") from error
+
+
+def _result(done: subprocess.CompletedProcess[bytes]) -> dict[str, Any]:
+    try:
+        result: dict[str, Any] = json.loads(done.stdout)
+    except ValueError:
+        raise _failure(done) from None
+    if result.get("version") != _JSON_VERSION:
+        raise Error(f"{done.args[0]} answers in version {result.get('version')} of its JSON, not {_JSON_VERSION}")
+    # Notes name the files that were skipped or dropped, which the JSON does not.
+    lines = done.stderr.decode(errors="replace").splitlines()
+    warn(*(line.removeprefix("note: ") for line in lines if line.startswith("note: ")))
+    return result
+
+
+def _failure(done: subprocess.CompletedProcess[bytes]) -> Error:
+    message = done.stderr.decode(errors="replace").strip().removeprefix("serialize: ")
+    return Error(message or f"{done.args[0]} ended with status {done.returncode} and no result")

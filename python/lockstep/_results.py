@@ -1,0 +1,115 @@
+"""What the binary's JSON becomes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Verdict = Literal["safe", "racy", "deadlock", "mismatch", "unknown"]
+
+
+@dataclass(frozen=True)
+class Node:
+    """A node on one rank."""
+
+    rank: int
+    name: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One fault, or one reason for doubt."""
+
+    kind: str
+    message: str
+    nodes: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Report:
+    """A verdict and its evidence. It prints as `serialize verify` does, and is true only if safe."""
+
+    verdict: Verdict
+    ranks: int
+    nodes: int
+    collectives: int
+    findings: tuple[Finding, ...]
+    assumptions: tuple[str, ...]
+    text: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __bool__(self) -> bool:
+        return self.verdict == "safe"
+
+    def check(self) -> "Report":
+        """Returns the report if the verdict is safe, and else raises `UnsafeError`."""
+        if not self:
+            raise UnsafeError(self.text, self)
+        return self
+
+
+@dataclass(frozen=True)
+class Edge:
+    """An added control edge: on `rank`, `target` now follows `source`."""
+
+    rank: int
+    source: str
+    target: str
+    scope: str = ""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The edges that fix one order. It prints as `serialize rewrite` does."""
+
+    edges: tuple[Edge, ...]
+    order: tuple[str, ...]
+    digest: str
+    proved: bool
+    warnings: tuple[str, ...]
+    assumptions: tuple[str, ...]
+    text: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Error(Exception):
+    """Lockstep could not do what was asked, and changed nothing."""
+
+
+class UnsafeError(Error):
+    """The job is at fault, as `report` shows."""
+
+    def __init__(self, message: str, report: Report) -> None:
+        super().__init__(message, report)  # both, so that it pickles
+        self.report = report
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class LockstepWarning(UserWarning):
+    """A result rests on something that lockstep could not check."""
+
+
+def parse_report(data: Mapping[str, Any]) -> Report:
+    findings = tuple(
+        Finding(f["kind"], f["message"], tuple(Node(n["rank"], n["name"]) for n in f["nodes"]))
+        for f in data["findings"]
+    )
+    counts = data["ranks"], data["nodes"], data["collectives"]
+    return Report(data["verdict"], *counts, findings, tuple(data["assumptions"]), data["text"])
+
+
+def parse_plan(data: Mapping[str, Any]) -> Plan:
+    return Plan(
+        edges=tuple(Edge(e["rank"], e["from"], e["to"], e.get("scope", "")) for e in data["edges"]),
+        order=tuple(data["order"] or ()),
+        digest=data["digest"],
+        proved=data["proved"],
+        warnings=tuple(data["warnings"]),
+        assumptions=tuple(data["assumptions"]),
+        text=data["text"],
+    )

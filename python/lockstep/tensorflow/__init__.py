@@ -1,0 +1,98 @@
+"""Orders the collectives of live TensorFlow graphs and functions."""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from lockstep import _binary
+from lockstep._results import Error, Plan
+from lockstep.tensorflow import _functions, _library, _live, _wire
+
+__all__ = ["serialize", "serialize_allreduce_ops"]
+
+
+def serialize_allreduce_ops(
+    graph_targets: Any,
+    serialize_inputs: bool = True,
+    print_dag: bool | str | os.PathLike[str] = False,
+    *,
+    policy: str = "wave",
+    store: str | None = None,
+    rank: int | None = None,
+    ranks: int | None = None,
+    timeout: float | None = None,
+    ops: Mapping[str, str] | None = None,
+) -> Plan:
+    """Adds control edges to the live graph, so that all ranks launch its collectives in one order.
+
+    `graph_targets` are the tensors and operations that one `Session.run`
+    fetches, in any nesting. `serialize_inputs` also chains the ops that produce
+    the collectives' inputs. `print_dag` prints the graph's waves, to a file if
+    it is a path. `ops` maps custom op types to kinds, such as "allreduce".
+
+    Without a `store` URL, every rank must hold this same graph. With one, this
+    is `rank` of `ranks` (by default, as the launcher says), and waits `timeout`
+    seconds for the others. On any error the graph is as it was.
+    """
+    targets = _live.operations(graph_targets)
+    graph = targets[0].graph
+    if graph.building_function:
+        raise Error(
+            "these targets are inside a tf.function, whose definition would not keep the edges; "
+            "pass its concrete function to lockstep.tensorflow.serialize"
+        )
+    peers = _peers(store, rank, ranks, timeout)
+    # Shapes are slow to export, and matter only to a reader or beside another rank's.
+    graph_def = graph.as_graph_def(add_shapes=bool(print_dag or store))
+    request = _wire.Request(graph_def, [op.name for op in targets])
+    if print_dag:
+        waves = _binary.waves(request.data, _binary.flags(ops))
+        if isinstance(print_dag, str | os.PathLike):
+            Path(print_dag).write_text(waves, encoding="utf-8")
+        else:
+            sys.stdout.write(waves)
+
+    chain = "both" if serialize_inputs else "collectives"
+    plan, changes = request.rewrite([*_binary.flags(ops, policy=policy, chain=chain), *peers])
+    # A filter may turn a warning into an error, so they come before the edit.
+    _binary.warn(*plan.warnings)
+    if plan.edges and _live.has_open_session(graph):
+        _binary.warn("an open tf.Session holds this graph, and may never see the new edges; create it after this call")
+    _live.apply(graph, changes, _library.revise(request.library, changes.functions) if changes.functions else {})
+    return plan
+
+
+def serialize(
+    concrete_function: tf.types.experimental.ConcreteFunction,
+    *,
+    policy: str = "wave",
+    store: str | None = None,
+    rank: int | None = None,
+    ranks: int | None = None,
+    timeout: float | None = None,
+    ops: Mapping[str, str] | None = None,
+) -> tf.types.experimental.ConcreteFunction:
+    """Returns a function that computes the same, and launches its collectives in one order.
+
+    That includes those of the functions, branches and loops that it calls. The
+    one given is not changed. The options are those of `serialize_allreduce_ops`.
+    """
+    if not isinstance(concrete_function, tf.types.experimental.ConcreteFunction):
+        raise TypeError(f"expected f.get_concrete_function(...), not {type(concrete_function).__name__}")
+    peers = _peers(store, rank, ranks, timeout)
+    request = _wire.Request(_functions.caller(concrete_function), [_functions.CALL])
+    plan, changes = request.rewrite([*_binary.flags(ops, policy=policy), *peers])
+    _binary.warn(*plan.warnings)
+    if not changes.functions:
+        return concrete_function
+    return _functions.rebuild(concrete_function, _library.revise(request.library, changes.functions))
+
+
+def _peers(store: str | None, rank: int | None, ranks: int | None, timeout: float | None) -> list[str]:
+    if store is None and (rank, ranks, timeout) != (None, None, None):
+        raise ValueError("rank, ranks and timeout go with a store")
+    return _binary.flags(store=store, rank=rank, ranks=ranks, timeout=None if timeout is None else f"{timeout:f}s")

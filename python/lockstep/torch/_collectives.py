@@ -1,0 +1,153 @@
+"""Recognizes PyTorch's communicating operators, and reads their signatures."""
+
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as dist
+from torch import fx
+
+from lockstep._results import Error
+from lockstep.torch import _nodes
+
+_NAMESPACES = ("c10d", "c10d_functional", "_c10d_functional", "_c10d_functional_autograd", "_dtensor")
+_WAITS = ("wait_tensor", "wait_tensors", "_wrap_tensor_autograd")
+_LOCAL = (*_WAITS, "check_for_nan", "mesh_get_process_group")
+
+# By an operator's name less its underscores; the first prefix that fits counts.
+# Lockstep JSON has no gather or scatter, but they meet as any collective does.
+_KINDS = {
+    "allreduce": "allreduce",
+    "allgather": "allgather",
+    "reducescatter": "reducescatter",
+    "alltoall": "alltoall",
+    "sharddimalltoall": "alltoall",
+    "gather": "alltoall",
+    "scatter": "alltoall",
+    "broadcast": "broadcast",
+    "reduce": "reduce",
+    "barrier": "barrier",
+    "monitoredbarrier": "barrier",
+    "isend": "send",
+    "send": "send",
+    "irecv": "recv",
+    "recv": "recv",
+}
+_OPERANDS = ("input", "inputs", "input_tensor", "input_tensors", "input_list", "tensor", "tensors", "self", "shard")
+_REDUCTIONS = {int(op): name.lower() for name, op in dist.ReduceOp.RedOpType.__members__.items()}
+
+
+class Transfer(NamedTuple):
+    """One collective, send or receive. A node has one, unless it is a batch."""
+
+    fields: dict[str, Any]  # as lockstep JSON has them
+    members: list[int]
+    signature: str  # equal on all the ranks that take part
+    operands: list[fx.Node]  # those whose origin should be equal too
+
+
+def is_collective(node: fx.Node) -> bool:
+    namespace, name = _nodes.op_name(node)
+    return namespace in _NAMESPACES and name not in _LOCAL
+
+
+def completes_in_place(node: fx.Node) -> bool:
+    """Reports whether a node fills in, or holds, its arguments, though its schema may not say so."""
+    namespace, name = _nodes.op_name(node)
+    return namespace == "c10d" or (namespace in _NAMESPACES and name in (*_WAITS, "isend", "irecv", "batch_p2p_ops"))
+
+
+def communicates(module: torch.nn.Module) -> bool:
+    graphs = (m.graph for m in module.modules() if isinstance(getattr(m, "graph", None), fx.Graph))
+    return any(is_collective(node) for graph in graphs for node in graph.nodes)
+
+
+def doubts(graph: fx.Graph) -> list[str]:
+    if any(map(_nodes.is_distributed, graph.nodes)):
+        return ["the collectives that DTensor ops issue are not in the graph, so lockstep cannot order or check them"]
+    return []
+
+
+def transfers(node: fx.Node) -> list[Transfer]:
+    _, name = _nodes.op_name(node)
+    args = _nodes.arguments(node, _nodes.overloads(node)[0])
+    group, members = _group(node, args)
+    if name == "batch_p2p_ops":
+        listed = zip(args["op_list"], args["peer_list"], args["tag_list"], args["tensors"], strict=True)
+        return [
+            _point_to_point(node, {"op": op.removeprefix("i"), "group": group, "batch": node.name}, members, *rest)
+            for op, *rest in listed
+        ]
+    kind = next((k for prefix, k in _KINDS.items() if name.replace("_", "").startswith(prefix)), None)
+    if kind is None:
+        raise Error(f"{_nodes.describe(node)}: lockstep does not know the collective {node.target}")
+    fields: dict[str, Any] = {"op": kind, "group": group}
+    # Only the root of a scatter has inputs.
+    operand = args["output_tensors"] if name == "scatter_" else next(args[a] for a in _OPERANDS if a in args)
+    if kind in ("send", "recv"):
+        return [_point_to_point(node, fields, members, args.get("dst", args.get("src")), args["tag"], operand)]
+
+    operands = [] if kind == "barrier" else _nodes.nodes_in(operand)
+    words = [name.strip("_") if kind == "alltoall" else kind]
+    if reduction := args.get("reduce_op", args.get("reduceOp")):
+        words.append(_reduction(reduction))
+    if (root := args.get("src", args.get("root_rank"))) is not None:
+        words.append(f"root {_global_rank(node, members, root)}")
+        if kind != "alltoall":
+            fields["root"] = _global_rank(node, members, root)
+    # The ranks of an all-to-all may each send a different amount.
+    words += [_tensor_type(n, shaped="alltoall" not in name.replace("_", "")) for n in operands]
+    return [Transfer(fields, members, " ".join(words), operands)]
+
+
+def _point_to_point(
+    node: fx.Node, fields: dict[str, Any], members: list[int], peer: Any, tag: int, operand: Any
+) -> Transfer:
+    if not dist.is_initialized():
+        raise Error(f"{_nodes.describe(node)}: sends and receives can be ordered only once the process group is up")
+    peer = _global_rank(node, members, peer)
+    ends = (dist.get_rank(), peer) if fields["op"] == "send" else (peer, dist.get_rank())
+    types = " ".join(map(_tensor_type, _nodes.nodes_in(operand)))
+    return Transfer(fields | {"peer": peer}, members, f"{types} {ends[0]}->{ends[1]} tag {tag}", [])
+
+
+def _group(node: fx.Node, args: dict[str, Any]) -> tuple[str, list[int]]:
+    """Returns a group's name and its members, which the graph does not hold."""
+    group = args.get("group_name", args.get("process_group"))
+    if isinstance(group, fx.Node):
+        group = _nodes.example(group)
+        group = getattr(group, "real_obj", group)
+    if isinstance(group, torch.ScriptObject):
+        group = dist.ProcessGroup.unbox(group)
+    if isinstance(group, str):
+        if not dist.is_initialized():
+            return group, []
+        try:
+            group = dist.distributed_c10d._resolve_process_group(group)
+        except RuntimeError:
+            raise Error(f"{_nodes.describe(node)}: this rank has no process group named {group!r}") from None
+    if not isinstance(group, dist.ProcessGroup):
+        raise Error(f"{_nodes.describe(node)}: the graph does not show which process group {node.target} uses")
+    members = dist.get_process_group_ranks(group)
+    # The groups that one split makes may share a name.
+    whole = len(members) == dist.get_world_size()
+    return group.group_name if whole else f"{group.group_name}@{min(members)}", members
+
+
+def _global_rank(node: fx.Node, members: list[int], rank: Any) -> int:
+    if not isinstance(rank, int) or rank < 0 or (members and rank >= len(members)):
+        raise Error(f"{_nodes.describe(node)}: its root or peer, {rank}, is not a fixed rank of its group")
+    return members[rank] if members else rank
+
+
+def _reduction(value: Any) -> str:
+    if not isinstance(value, fx.Node):
+        return str(value).lower()
+    boxed = _nodes.example(value)
+    return _REDUCTIONS[getattr(boxed, "real_obj", boxed).op()]
+
+
+def _tensor_type(node: fx.Node, shaped: bool = True) -> str:
+    for t in _nodes.tensors(node):
+        sizes = ",".join(str(size) if isinstance(size, int) else "?" for size in t.shape)
+        return str(t.dtype).removeprefix("torch.") + (f"[{sizes}]" if shaped else "")
+    return "?"
