@@ -58,6 +58,10 @@ type Traits struct {
 	// Exclusive means that the runtime does not keep asynchronous ops in the
 	// order of their starts, which makes the exclusive model the default.
 	Exclusive bool
+	// Partial means that the graph is one worker's ranks, and that its groups
+	// have further members on workers that run the same. Those may take any
+	// order that it leaves open.
+	Partial bool
 }
 
 // A Step is a set of nodes that are fetched together. It runs them and all

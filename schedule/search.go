@@ -90,7 +90,7 @@ func (a *analysis) search(budget int) []Finding {
 		}
 		all = all && outcome == none
 	}
-	if all {
+	if all && !a.Graph.Traits().Partial { // whose other ranks the search cannot move
 		return nil
 	}
 	return []Finding{a.explainUndecided(s.gaps[0])}

@@ -70,6 +70,7 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 	for _, s := range r.sketches {
 		traits.Prefix = traits.Prefix || s.attrs["prefix"] == "true"
 		traits.Exclusive = traits.Exclusive || s.attrs["exclusive"] == "true"
+		traits.Partial = traits.Partial || s.attrs["partial"] == "true"
 		if err := r.addSketch(s); err != nil {
 			return nil, err
 		}

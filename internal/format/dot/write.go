@@ -61,6 +61,9 @@ func (d *drawing) header() {
 	if d.g.Traits().Exclusive {
 		set("exclusive", "true")
 	}
+	if d.g.Traits().Partial {
+		set("partial", "true")
+	}
 	taken := map[string]bool{}
 	for i, group := range d.g.Groups() {
 		name := group.Name

@@ -172,6 +172,7 @@ func (r *reader) members(g *group, spmd bool) (ranks []int, partial bool) {
 	case size == 0 || size == len(ranks):
 	case len(r.files) == 1 && !told && !g.local && size%len(ranks) == 0 && f.oneTask():
 		r.assume("%s holds one worker's part of its groups, and the other workers run the same graph", text.Name(f.Name))
+		r.SetTraits(graph.Traits{Partial: true})
 		return ranks, true
 	case size > len(ranks):
 		r.note(graph.Mismatch, g.ops, "group %s has size %d, but only %s joining it (%s), so its collectives wait for good. Give the files of all ranks, or of one.",

@@ -185,6 +185,18 @@ func TestRanksAndGroups(t *testing.T) {
 	}
 }
 
+// The workers that are not given may take the other order.
+func TestOneWorkerMustForceItsOrder(t *testing.T) {
+	const on = " @/job:worker/task:0/gpu:"
+	for name, second := range map[string]string{"across workers": "b sum2 x" + on + "0", "within the worker": "b sum1 x group_key=3" + on + "0; d sum1 x group_key=3" + on + "1"} {
+		t.Run(name, func(t *testing.T) {
+			g := nodes("x Placeholder; a sum1 x" + on + "0; c sum1 x group_key=2" + on + "1;" + second)
+			expect(t, format.Options{}, []string{g}, schedule.Unknown, "in either order")
+			expect(t, format.Options{}, rewrite(t, format.Options{}, g), schedule.Safe, "other workers run the same")
+		})
+	}
+}
+
 func TestDoubts(t *testing.T) {
 	start := nodes("x Placeholder; rank HorovodRank; first Equal rank x") +
 		library("f", "u", "a:sum:0", "a HorovodAllreduce u") + library("skip", "u", "u", "")
