@@ -47,8 +47,8 @@ func Agree(ctx context.Context, g *graph.Graph, peers Peers, opts schedule.Optio
 	return Accept(answer)
 }
 
-// Summarize, Decide and Accept are the parts of [Agree], for callers that carry
-// the bytes themselves. Summarize returns what the planner must know of a graph.
+// Summarize returns what the planner must know of a rank's graph. With [Decide]
+// and [Accept] it makes up [Agree], for callers that carry the bytes themselves.
 func Summarize(g *graph.Graph) ([]byte, error) { return agree.SummarizeGraph(g) }
 
 // Decide plans from the summaries of ranks 0, 1, 2 and so on, and returns an

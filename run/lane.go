@@ -103,9 +103,8 @@ func (j *Job) collect(launch *launch, scratch *[]byte) error {
 		case err != nil:
 			return j.errorAt(o.node, err)
 		case fault != "":
-			return fmt.Errorf("%w: %s on rank %d %s\n"+
-				"Ops pair by position, not by name: if their sizes agree, a swap corrupts data and does not hang.",
-				ErrWrong, label(o.node.Name, o.Key), j.rank(o.node.Rank), fault)
+			const why = "Ops pair by position, not by name: if their sizes agree, a swap corrupts data and does not hang."
+			return fmt.Errorf("%w: %s on rank %d %s\n%s", ErrWrong, label(o.node.Name, o.Key), j.rank(o.node.Rank), fault, why)
 		}
 	}
 	return nil

@@ -102,11 +102,12 @@ func (o *op) stage(engine backend.Job, input *tensor.Tensor) error {
 		return nil
 	}
 	dtype, shape := o.DType, o.Shape
-	if input != nil && (o.contributes() || !o.Sized || dtype == "") {
+	switch declared := o.Sized && dtype.Size() > 0; {
+	case input != nil && (o.contributes() || !declared):
 		dtype, shape = input.DType(), input.Shape()
-	} else if o.contributes() {
+	case o.contributes():
 		return errors.New("its first input has no value: give that node a kernel, or feed it")
-	} else if !o.Sized || dtype.Size() == 0 {
+	case !declared:
 		return errors.New("it only receives, so it needs a type and a shape, or an input that has them")
 	}
 	if err := o.shapeResult(dtype, shape); err != nil {

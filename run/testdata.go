@@ -165,9 +165,15 @@ func (o *op) check(scratch *[]byte) (fault string, err error) {
 		return "", nil
 	}
 	size := o.count * o.dtype.Size()
-	data := sized(scratch, len(o.want)*size)
-	if err := o.out.Read(data); err != nil {
-		return "", err
+	var data []byte
+	memory, inPlace := o.out.(*backend.Memory)
+	if inPlace {
+		data = memory.Data
+	} else {
+		data = sized(scratch, len(o.want)*size)
+		if err := o.out.Read(data); err != nil {
+			return "", err
+		}
 	}
 	for b, want := range o.want {
 		got := data[b*size:][:size]
@@ -181,7 +187,9 @@ func (o *op) check(scratch *[]byte) (fault string, err error) {
 			}
 		}
 	}
-	clear(data)
+	if clear(data); inPlace {
+		return "", nil
+	}
 	return "", o.out.Write(data)
 }
 

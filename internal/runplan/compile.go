@@ -156,8 +156,12 @@ func (c *compiler) findWitness() error {
 	for _, f := range report.Findings {
 		if f.Witness != nil {
 			c.witness, c.common.Replay = f.Witness, f.String()
-			break
+			return nil
 		}
+	}
+	// A run cannot show every fault, such as one that only a file's reader sees.
+	if report.Verdict == schedule.Deadlock || report.Verdict == schedule.Mismatch {
+		c.common.Notes = append(c.common.Notes, fmt.Sprintf("whatever one run shows, the verdict on this graph is %s", report.Verdict))
 	}
 	return nil
 }

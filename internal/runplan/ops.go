@@ -18,6 +18,9 @@ const (
 	// barrierElements lets a barrier show which instance it met.
 	barrierElements = 2
 	maxCount        = 1 << 36
+	// blockOverhead bounds what it takes to hold the expected start of a block,
+	// which adds up where every rank gets a block from every other.
+	blockOverhead = 512
 )
 
 // resolve fills in the step's ops. What a member leaves open comes from another
@@ -130,6 +133,7 @@ func (c *compiler) size() error {
 		for _, op := range ops {
 			in, out := Blocks(op.Kind, len(c.common.Groups[op.Group].Ranks))
 			total += float64(min(op.Count, most)) * float64((in+out)*op.TestType.Size())
+			total += float64(out-1) * blockOverhead
 		}
 		return total <= budget
 	}
