@@ -137,9 +137,12 @@ func (r *reader) assignRanks() {
 
 func (f *file) findDevices() {
 	s := deviceSearch{visited: map[placedBody]bool{}, found: map[device]bool{}}
-	for _, m := range f.modules {
-		for _, b := range m.entries() {
-			s.visit(b, device{})
+	// A rank of Horovod is a process, whichever of its devices an op is on.
+	if slices.ContainsFunc(f.symbols.ops, func(t *opType) bool { return t.role == collectiveRole && t.family != horovodFamily }) {
+		for _, m := range f.modules {
+			for _, b := range m.entries() {
+				s.visit(b, device{})
+			}
 		}
 	}
 	var names []device

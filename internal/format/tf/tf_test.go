@@ -153,6 +153,7 @@ func TestRanksAndGroups(t *testing.T) {
 	}
 	const worker = "@/job:worker/task:1"
 	horovod := nodes("x Placeholder; a HorovodAllreduce x")
+	horovodOnBoth := nodes("x Placeholder; a HorovodAllreduce x @/gpu:0; b HorovodAllgather x @/cpu:0")
 	for name, c := range map[string]struct {
 		files   []string
 		verdict schedule.Verdict
@@ -164,14 +165,15 @@ func TestRanksAndGroups(t *testing.T) {
 		"alone in groups of one": {[]string{one("group_size=1")}, schedule.Safe, 1, ""},
 		"one worker's devices": {[]string{two("group_size=4 "+worker+"/gpu:0", "group_size=4 "+worker+"/gpu:1")},
 			schedule.Safe, 2, "other workers run the same"},
-		"devices of no worker": {[]string{two("group_size=4 @/gpu:0", "group_size=4 @/gpu:1")}, schedule.Mismatch, 2, "size 4, but only 2 ranks"},
-		"group not filled":     {[]string{one("group_size=3"), one("group_size=3")}, schedule.Mismatch, 2, "size 3, but only 2 ranks"},
-		"group overfilled":     {[]string{one(""), one(""), one("")}, schedule.Mismatch, 3, "size 2, but 3 ranks"},
-		"sizes differ":         {[]string{one(""), one("group_size=3")}, schedule.Mismatch, 2, "size 3 on rank 1"},
-		"rank without ops":     {[]string{horovod, horovod, nodes("x Placeholder")}, schedule.Mismatch, 3, "rank 2"},
-		"reductions differ":    {[]string{one("merge_op=Add"), one("merge_op=Add final_op=Div")}, schedule.Mismatch, 2, "avg"},
-		"types differ":         {[]string{one("T=DT_HALF"), one("T=DT_FLOAT")}, schedule.Mismatch, 2, "float16"},
-		"device left open":     {[]string{two("@/gpu:0", "@/gpu:1") + nodes("c sum2 a group_key=2 group_size=1")}, schedule.Unknown, 2, "leaves open"},
+		"devices of no worker":   {[]string{two("group_size=4 @/gpu:0", "group_size=4 @/gpu:1")}, schedule.Mismatch, 2, "size 4, but only 2 ranks"},
+		"group not filled":       {[]string{one("group_size=3"), one("group_size=3")}, schedule.Mismatch, 2, "size 3, but only 2 ranks"},
+		"group overfilled":       {[]string{one(""), one(""), one("")}, schedule.Mismatch, 3, "size 2, but 3 ranks"},
+		"sizes differ":           {[]string{one(""), one("group_size=3")}, schedule.Mismatch, 2, "size 3 on rank 1"},
+		"Horovod on two devices": {[]string{horovodOnBoth, horovodOnBoth}, schedule.Racy, 2, ""},
+		"rank without ops":       {[]string{horovod, horovod, nodes("x Placeholder")}, schedule.Mismatch, 3, "rank 2"},
+		"reductions differ":      {[]string{one("merge_op=Add"), one("merge_op=Add final_op=Div")}, schedule.Mismatch, 2, "avg"},
+		"types differ":           {[]string{one("T=DT_HALF"), one("T=DT_FLOAT")}, schedule.Mismatch, 2, "float16"},
+		"device left open":       {[]string{two("@/gpu:0", "@/gpu:1") + nodes("c sum2 a group_key=2 group_size=1")}, schedule.Unknown, 2, "leaves open"},
 		"too few Nccl nodes": {[]string{nodes("x Placeholder; a NcclAllReduce x num_devices=3 shared_name=c @/gpu:0;" +
 			"b NcclAllReduce x num_devices=3 shared_name=c @/gpu:1")}, schedule.Mismatch, 2, "num_devices 3"},
 		"body on its caller's device": {[]string{library("f", "u", "a:data:0", "a sum1 u") +
