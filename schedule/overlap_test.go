@@ -218,7 +218,7 @@ func TestOverlapSlowsNoStep(t *testing.T) {
 		// Nodes 1, 3, 5 and 7 are the sums.
 		b := training(0, randomLayers(random, 4))
 		b.AddStep("train", 11)
-		b.AddStep("some", graph.NodeID(1 + 2*random.IntN(4)), graph.NodeID(1 + 2*random.IntN(4)))
+		b.AddStep("some", graph.NodeID(1+2*random.IntN(4)), graph.NodeID(1+2*random.IntN(4)))
 		g := built(t, b)
 		wave, err := schedule.Simulate(g, schedule.Options{})
 		if err != nil {
@@ -238,6 +238,20 @@ func TestOverlapSlowsNoStep(t *testing.T) {
 	}
 	if gains == 0 {
 		t.Error("overlap never won")
+	}
+}
+
+// In a shift, a rank's send and its receive have one key, yet do not meet each other.
+func TestSimulateSharedTransfers(t *testing.T) {
+	b := training(0, []layer{{1, 10, 100}, {1, 100, 1}})
+	shift := func(kind graph.Kind) graph.NodeID {
+		return b.AddOp(graph.Node{Name: kind.String(), Cost: time.Microsecond, HasCost: true},
+			graph.Op{Kind: kind, Key: "shift", Pairs: [][2]int{{0, 1}}})
+	}
+	b.AddEdge(shift(graph.Send), shift(graph.Recv), graph.Control)
+	g := built(t, b)
+	if wave, overlap := predicted(t, g, schedule.Wave), predicted(t, g, schedule.Overlap); wave.Time != 213*time.Microsecond || overlap.Time != 113*time.Microsecond {
+		t.Errorf("wave takes %v and overlap %v", wave.Time, overlap.Time)
 	}
 }
 

@@ -112,6 +112,9 @@ func followPlan(g *graph.Graph, opts Options, plan *Plan, visit func(string, *an
 func (a *analysis) timingAssumptions() (list []string) {
 	if a.Graph.Traits().SPMD {
 		list = append(list, "all ranks keep the same pace and take part in every op, so one stands for all")
+		if a.PointToPoint {
+			list = append(list, "no send or receive waits for its peer, so a pipeline's fill and drain are left out")
+		}
 	}
 	if a.Loops {
 		list = append(list, "each loop makes only the trips that the graph spells out")

@@ -6,7 +6,6 @@ import (
 	"io"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -47,5 +46,5 @@ func traceRun(c *cli.Context, rank, processes int, r run.Report, outcome error) 
 		events[i] = view.Event{Name: e.Name, Rank: e.Rank, Lane: e.Lane, Start: e.Start, End: e.End, Args: map[string]any{"step": e.Step}}
 	}
 	slices.SortStableFunc(events, func(a, b view.Event) int { return cmp.Compare(a.Start, b.Start) })
-	return cmp.Or(saveTrace(strings.ReplaceAll(path, "{rank}", strconv.Itoa(rank)), events), outcome)
+	return cmp.Or(saveTrace(forRank(path, rank), events), outcome)
 }

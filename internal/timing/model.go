@@ -25,6 +25,7 @@ type Model struct {
 	Counts [Unknown + 1]int
 
 	p       *program.Program
+	paired  *program.Program // what p was before it was unpaired, or nil
 	runs    program.Mask
 	nodes   int32
 	next    *dag.Graph
@@ -38,6 +39,10 @@ type Model struct {
 // first arm, as it does in a run.
 func New(p *program.Program, h Hardware) *Model {
 	m := &Model{p: p, runs: p.Running(p.Taken(nil)), nodes: int32(p.Graph.Len()), leave: make([]int32, len(p.Launches))}
+	if p.Graph.Traits().SPMD && p.PointToPoint {
+		p, m.paired = p.Unpaired(), p
+		m.p = p
+	}
 	tasks := m.nodes + int32(len(p.Instances))
 	for i, l := range p.Launches {
 		if m.leave[i] = m.task(p.Ops[l.First]); l.End-l.First > 1 {

@@ -2,7 +2,11 @@ package timing
 
 import (
 	"iter"
+	"math"
 	"time"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/dag"
 )
 
 // Proposals yields orders of the instances, as the place of each. Every one is
@@ -17,11 +21,35 @@ import (
 func (m *Model) Proposals(usual []int32, rounds int) iter.Seq[[]int32] {
 	return func(yield func([]int32) bool) {
 		s := &search{
-			m: m, usual: usual, tail: m.tails()[m.nodes:], held: make([]time.Duration, len(usual)),
+			m: m, usual: usual, tail: m.tails()[m.nodes:], held: make([]time.Duration, len(m.p.Instances)),
 			rounds: rounds, best: Forever, yield: yield,
+		}
+		if m.paired != nil {
+			s.usual = m.unpair(usual)
+			s.yield = func(places []int32) bool { return yield(m.pair(places)) }
 		}
 		s.explore()
 	}
+}
+
+// unpair gives each op its instance's place, with a send before its receive.
+func (m *Model) unpair(places []int32) []int32 {
+	byOp := make([]int32, len(m.paired.Ops))
+	for i, op := range m.paired.Ops {
+		if byOp[i] = 2 * places[op.Instance]; m.p.Graph.Op(op.Node).Kind == graph.Recv {
+			byOp[i]++
+		}
+	}
+	return byOp
+}
+
+// pair gives each instance the place of its first op.
+func (m *Model) pair(byOp []int32) []int32 {
+	places := dag.Filled(len(m.paired.Instances), math.MaxInt32)
+	for i, op := range m.paired.Ops {
+		places[op.Instance] = min(places[op.Instance], byOp[i])
+	}
+	return places
 }
 
 type search struct {
