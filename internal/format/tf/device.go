@@ -111,12 +111,17 @@ func (p *placement) seat(d device) seat {
 	return s
 }
 
-// oneTask reports whether all the devices are named as those of one worker.
-func (p *placement) oneTask() bool {
-	first := p.devices[0]
-	return first[taskPart] != "" && first[jobPart] != "localhost" && !slices.ContainsFunc(p.devices, func(d device) bool {
-		return d[jobPart] != first[jobPart] || d[taskPart] != first[taskPart]
-	})
+// oneWorker reports whether the devices look like one worker's among several:
+// they name their task, or are a CPU and its GPU rather than replicas.
+func (p *placement) oneWorker() bool {
+	first, types := p.devices[0], map[string]bool{}
+	for _, d := range p.devices {
+		if d[jobPart] != first[jobPart] || d[taskPart] != first[taskPart] {
+			return false
+		}
+		types[d[typePart]] = true
+	}
+	return first[taskPart] != "" && first[jobPart] != "localhost" || len(types) == len(p.devices)
 }
 
 func (r *reader) assignRanks() {

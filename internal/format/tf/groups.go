@@ -170,7 +170,7 @@ func (r *reader) members(g *group, spmd bool) (ranks []int, partial bool) {
 	}
 	switch f := r.files[0]; {
 	case size == 0 || size == len(ranks):
-	case len(r.files) == 1 && !told && !g.local && size%len(ranks) == 0 && f.oneTask():
+	case len(r.files) == 1 && !told && !g.local && size%len(ranks) == 0 && f.oneWorker():
 		r.assume("%s holds one worker's part of its groups, and the other workers run the same graph", text.Name(f.Name))
 		r.SetTraits(graph.Traits{Partial: true})
 		return ranks, true
