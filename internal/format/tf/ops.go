@@ -137,7 +137,7 @@ var knownOps = func() map[string]*opType {
 }()
 
 var collectiveLike = regexp.MustCompile(
-	`(?i)all_?(reduce|gather|to_?all)|reduce_?scatter|collective|nccl|horovod|cross_?replica|bcast|^(mpi|byteps|kungfu)|^xla(send|recv)$`)
+	`(?i)all_?(reduce|gather|to_?all)|reduce_?scatter|collective|nccl|horovod|cross_?replica|bcast|^(mpi|byteps|kungfu)|^(xla|_|_host)?(send|recv)$`)
 
 func classify(name string, custom map[string]graph.Kind) *opType {
 	kind, listed := custom[name]

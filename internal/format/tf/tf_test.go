@@ -205,6 +205,7 @@ func TestDoubts(t *testing.T) {
 		library("f", "u", "a:sum:0", "a HorovodAllreduce u") + library("skip", "u", "u", "")
 	for words, graph := range map[string]string{
 		"--op MyAllGather=":        start + nodes("a HorovodAllreduce x; b MyAllGather a"),
+		"--op _Recv=":              start + nodes("r _Recv; a HorovodAllreduce r"),
 		"when a MapDataset runs":   start + nodes("a HorovodAllreduce x; b MapDataset a f=&f"),
 		"XLA compiles":             start + nodes("c PartitionedCall x f=&f _XlaMustCompile=true"),
 		"of c (g0:":                start + nodes("c If first x then_branch=&f else_branch=&skip"),
