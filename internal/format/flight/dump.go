@@ -147,6 +147,8 @@ func (d *decoder) decodeEntry(v value) error {
 		e                         entry
 		r                         record
 		group, frames, seq, p2pID value
+		state                     string
+		retired                   bool
 	)
 	for key, v := range d.members(v) {
 		switch d.budget--; key {
@@ -169,9 +171,9 @@ func (d *decoder) decodeEntry(v value) error {
 		case "frames":
 			frames = v
 		case "retired":
-			r.finished = r.finished || v.kind == number && v.n != 0
+			retired = v.kind == number && v.n != 0
 		case "state":
-			r.finished = r.finished || d.text(v) == "completed"
+			state = d.text(v)
 		case "record_id":
 			d.wrapped = d.wrapped || len(d.records) == 0 && v.kind == number && v.n > 0
 		}
@@ -192,6 +194,8 @@ func (d *decoder) decodeEntry(v value) error {
 	case seq.kind != number || seq.n < 0 || seq.n > math.MaxInt32:
 		return errors.New("its sequence number is missing or out of range")
 	}
+	// NCCL retires what times out without completing it. gloo completes nothing.
+	r.finished = state == "completed" || retired && (state == "" || !strings.HasPrefix(e.name, "nccl:"))
 	r.seq = int32(seq.n)
 	d.records = append(d.records, r)
 	return nil

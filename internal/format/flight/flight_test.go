@@ -156,6 +156,14 @@ func TestAbsentAndDamagedDumps(t *testing.T) {
 	check(t, alone, schedule.Unknown, "no dump from ranks 0-1, 3")
 }
 
+func TestTimedOutWorkIsUnfinished(t *testing.T) {
+	files := scripted(map[string]string{"0": "[0, 1]"}, "0 1 broadcast 4?", "0 1 broadcast 4?")
+	for i, f := range files {
+		files[i].Data = []byte(strings.ReplaceAll(string(f.Data), `"retired":false`, `"retired":true`))
+	}
+	check(t, files, schedule.Unknown, "unfinished on ranks 0-1")
+}
+
 func TestWorldThatIsNotListed(t *testing.T) {
 	check(t, scripted(nil, "0 1 barrier", "0 1 barrier"), schedule.Safe, "no rank past 1", "ranks that logged it")
 }
