@@ -164,6 +164,12 @@ func TestTimedOutWorkIsUnfinished(t *testing.T) {
 	check(t, files, schedule.Unknown, "unfinished on ranks 0-1")
 }
 
+func TestGroupThatOneRankLogged(t *testing.T) {
+	jobs := []string{"0 1 barrier; a 1 barrier", "0 1 barrier; b 1 barrier"}
+	check(t, scripted(map[string]string{"0": "[0, 1]"}, jobs...), schedule.Unknown, `only rank 0 logged group "a"`)
+	check(t, scripted(map[string]string{"0": "[0, 1]", "a": "[0]", "b": "[1]"}, jobs...), schedule.Safe)
+}
+
 func TestWorldThatIsNotListed(t *testing.T) {
 	check(t, scripted(nil, "0 1 barrier", "0 1 barrier"), schedule.Safe, "no rank past 1", "ranks that logged it")
 }

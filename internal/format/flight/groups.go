@@ -150,6 +150,11 @@ func (j *job) seatMembers() {
 		j.AddNote(graph.Doubt, fmt.Sprintf("there is no dump from %s, so only the others were compared; a rank that left none has often crashed first", text.Ranks(absent)))
 	} else if len(j.given) == 1 {
 		j.AddNote(graph.Doubt, "one rank's dump cannot show whether ranks agree; pass the directory that holds them all")
+	} else if i := slices.IndexFunc(j.groups, func(g *group) bool { return g.inferred && len(g.ranks) == 1 }); i >= 0 {
+		// Its work looks finished even if it timed out, waiting for the others.
+		g := j.groups[i]
+		j.AddNote(graph.Doubt, fmt.Sprintf("only rank %d logged group %q, so any other member never joined it or left no dump; list the members with --group NAME=RANKS",
+			g.ranks[0], g.name))
 	}
 }
 

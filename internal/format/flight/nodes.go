@@ -49,7 +49,7 @@ func (j *job) addNodes() {
 	}
 	j.noteSwaps(swaps)
 	j.noteUnfinished()
-	j.AddNote(graph.Assumption, "the dumps were taken once the job had stopped or hung, and ranks agree on what is never recorded: reduce ops, most roots, the splits of an all-to-all, and gloo's sends and receives")
+	j.AddNote(graph.Assumption, "the dumps were taken once the job had stopped or hung, no gloo op ended in an error, and ranks agree on what is never recorded: reduce ops, most roots, the splits of an all-to-all, and gloo's sends and receives")
 	if !framed {
 		j.AddNote(graph.Assumption, "calls of equal size and type were not swapped, which only stack frames could show; the pickled dumps have them")
 	}
