@@ -292,6 +292,7 @@ func TestBadInput(t *testing.T) {
 		gather("{{0,1},{1,2}}"):                                        "twice",
 		gather("mesh['a'=4] {'a','a'}"):                                "overlap",
 		"HloModule m, num_partitions=99999999\ne { a = f32[] iota() }": "num_partitions",
+		"HloModule m, entry_computation_layout={()->f32[]}\n" + sum:    "ends too soon: expected the ENTRY",
 		doubling: "called too often",
 	} {
 		if _, err := read(filesOf(text), format.Options{SkipShapes: true}); err == nil || !strings.Contains(err.Error(), want) {

@@ -77,6 +77,10 @@ func (p *parser) parseModule(f *format.File) *module {
 		p.parseComputation()
 	}
 	if m.entry == nil {
+		// XLA prints both, and the entry last.
+		if p.peek(); p.pos == len(p.src) && attribute(m.header, "entry_computation_layout") != "" {
+			p.unexpected("the ENTRY computation that the header describes")
+		}
 		m.entry = m.computations[len(m.computations)-1]
 	}
 	if m.name == "" {
