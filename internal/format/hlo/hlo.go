@@ -59,11 +59,15 @@ type document struct {
 
 func read(files []format.File, opts format.Options) (*format.Document, error) {
 	all, dumped := processes(files)
-	if err := parseAll(all, opts); err != nil {
+	cut, err := parseAll(all, opts)
+	if err != nil {
 		return nil, err
 	}
 	d := &document{files: files, programs: programs(all, dumped), twins: map[*module]*module{}}
 	b := newBuilder(opts)
+	for _, err := range cut {
+		b.note(graph.Doubt, "a file was left out: %v", err)
+	}
 	if dumped && len(files) > 1 {
 		b.noteChoice(d.programs, len(files))
 	}
@@ -96,20 +100,27 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 	return &format.Document{Graph: g, Edits: d.edits}, nil
 }
 
-func parseAll(all []*process, opts format.Options) error {
+// parseAll passes over the files of a directory that a crash cut short, if any
+// other is whole, and returns what is wrong with them.
+func parseAll(all []*process, opts format.Options) (cut []error, err error) {
 	var files []*format.File
 	for _, p := range all {
 		files = append(files, p.files...)
 	}
-	modules := make([][]*module, len(files))
-	err := format.Each(len(files), opts.Progress, func(i int) (err error) {
-		modules[i], err = parse(files[i], opts.Ops)
+	modules, cut := make([][]*module, len(files)), make([]error, len(files))
+	err = format.Each(len(files), opts.Progress, func(i int) (err error) {
+		if modules[i], err = parse(files[i], opts.Ops); files[i].Listed && errors.Is(err, format.ErrTruncated) {
+			cut[i], err = err, nil
+		}
 		return err
 	})
+	if cut = slices.DeleteFunc(cut, func(err error) bool { return err == nil }); len(cut) == len(files) {
+		return nil, cut[0]
+	}
 	for _, p := range all {
 		p.modules, modules = slices.Concat(modules[:len(p.files)]...), modules[len(p.files):]
 	}
-	return err
+	return cut, err
 }
 
 // addSteps adds the user's targets, or else a step for each module.

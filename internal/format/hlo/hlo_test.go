@@ -239,13 +239,24 @@ func TestProcesses(t *testing.T) {
 	}
 }
 
-func TestDumpDirectories(t *testing.T) {
-	dump := func(pairs ...string) (files []format.File) {
-		for pair := range slices.Chunk(pairs, 2) {
-			files = append(files, format.File{Name: filepath.FromSlash(pair[0]), Rank: len(files), Listed: true, Data: []byte(expand(pair[1]))})
-		}
-		return files
+// dump makes the files of a directory from names and texts in turn.
+func dump(pairs ...string) (files []format.File) {
+	for pair := range slices.Chunk(pairs, 2) {
+		files = append(files, format.File{Name: filepath.FromSlash(pair[0]), Rank: len(files), Listed: true, Data: []byte(expand(pair[1]))})
 	}
+	return files
+}
+
+func TestDumpCutShort(t *testing.T) {
+	const name = "/module_0001.m.cpu_after_optimizations.txt"
+	whole := fixture(t, "while_cond.after.hlo")
+	for end := 100; end < len(whole)-4; end += 61 {
+		check(t, dump("p0"+name, whole, "p1"+name, whole[:end]), schedule.Unknown, "left out: p1")
+	}
+	check(t, dump("p0"+name, whole, "p1"+name, whole[:900], "p2"+name, "$scheduled"+fill(two, "f32", "s32"), "p3"+name, "$scheduled"+two), schedule.Mismatch)
+}
+
+func TestDumpDirectories(t *testing.T) {
 	first := dump(
 		"host4/module_0001.init.cpu_after_optimizations.txt", "HloModule init, is_scheduled=true e { c = f32[] constant(1) }",
 		"host4/module_0002.m.before_optimizations.txt", "$plain"+two,

@@ -285,13 +285,21 @@ func (p *parser) parseOperand(f *frame) int32 {
 	return p.add(&in, f)
 }
 
+// undefined fails at a name that stands for nothing, unless it is only cut short.
+func (p *parser) undefined(pos int, what, name string) {
+	if p.pos == len(p.src) {
+		p.unexpected("the rest of a name")
+	}
+	p.fail(pos, "no earlier %s is named %q", what, name)
+}
+
 func (p *parser) lookUp(name string, pos int, f *frame) int32 {
 	if last := len(p.body) - 1; last >= f.base && p.body[last].name == name && !p.body[last].nested {
 		return int32(last - f.base)
 	}
 	id, ok := f.names[name]
 	if !ok {
-		p.fail(pos, "no earlier instruction of this computation is named %q", name)
+		p.undefined(pos, "instruction of this computation", name)
 	}
 	return id
 }
@@ -347,6 +355,6 @@ func (p *parser) parseCallee(in *instruction) *computation {
 	if callee := p.named[name]; callee != nil {
 		return callee
 	}
-	p.fail(start, "no earlier computation is named %q", name)
+	p.undefined(start, "computation", name)
 	return &computation{}
 }
