@@ -27,6 +27,7 @@ const (
 
 type devices struct {
 	replicas, partitions int
+	unstated             bool // the header gives neither count
 	guessed              bool // the module does not show that it has several
 	members              int  // spent of maxMembers
 	sides                map[side]bool
@@ -133,8 +134,9 @@ func (m *module) countDevices(needs map[idMode]int) error {
 		return fmt.Errorf("it has more than the limit of %d devices", maxDevices)
 	}
 	// One device could never race, so a module that is silent gets two.
-	if m.guessed = stated == [2]int{} && m.size() == 1 && len(needs) > 0; m.guessed {
-		if needs[partitionIDs]+needs[deviceIDs] > 0 {
+	m.unstated = stated == [2]int{}
+	if m.guessed = m.unstated && m.size() == 1 && len(needs) > 0; m.guessed {
+		if needs[partitionIDs]+needs[deviceIDs]+needs[wholeReplicas] > 0 {
 			m.partitions = 2
 		}
 		if needs[replicaIDs] > 0 || m.partitions == 1 {

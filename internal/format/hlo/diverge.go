@@ -148,7 +148,7 @@ func (t *tracer) run(c *computation, args []spread) spread {
 		switch {
 		case in.opcode != "parameter":
 			values[i] = t.step(c, in, operands)
-		case c == t.entry && t.partitioned():
+		case c == t.entry && (t.partitioned() || in.attr("sharding") == "{manual}"):
 			values[i] = t.sharded(in, in.attr("sharding"))
 		case int(in.parameter) < len(args):
 			values[i] = args[in.parameter]
@@ -167,6 +167,8 @@ func (t *tracer) step(c *computation, in *instruction, operands []spread) spread
 		return t.communicate(in, all)
 	}
 	switch action := in.action(); {
+	case in.fromOutside(), t.unstated && (action == "partition-id" && t.partitions == 1 || action == "replica-id" && t.replicas == 1):
+		return t.distinct(in)
 	case action == "partition-id":
 		return spread{classes: classifyBy(t, func(d int) int { return d % t.partitions }), cause: in}
 	case action == "replica-id":
@@ -193,6 +195,18 @@ func (t *tracer) step(c *computation, in *instruction, operands []spread) spread
 		return t.customCall(c, in, all)
 	}
 	return all
+}
+
+// fromOutside reports whether each device takes the value from its own host, or
+// from its own random state.
+func (in *instruction) fromOutside() bool {
+	switch in.opcode {
+	case "infeed", "recv", "rng": // any other recv is a collective
+		return true
+	case "custom-call":
+		return strings.Contains(in.attr("custom_call_target"), "callback")
+	}
+	return false
 }
 
 func (t *tracer) loop(in *instruction, state spread) spread {
@@ -248,7 +262,10 @@ func (t *tracer) distinct(cause *instruction) spread {
 // sharded returns the spread of a value that has a sharding.
 func (t *tracer) sharded(cause *instruction, sharding string) spread {
 	_, tiles, ok := strings.Cut(sharding, "devices=")
-	if !ok {
+	switch {
+	case strings.Contains(sharding, "manual") || strings.Contains(sharding, "maximal"):
+		return t.distinct(cause)
+	case !ok:
 		return spread{}
 	}
 	if _, ok := t.shardings[sharding]; !ok {

@@ -197,10 +197,13 @@ func (b *builder) noteModule(m *module) {
 	if !m.chooses() {
 		return
 	}
+	b.note(graph.Assumption, "inputs that the module does not shard lead every device to the same choices in loops and conditionals")
 	found, finished := m.divergences()
 	for _, d := range found {
 		cause := d.cause.action()
-		if cause != "partition-id" && cause != "replica-id" {
+		if d.cause.fromOutside() {
+			cause = "what each device gets from"
+		} else if cause != "partition-id" && cause != "replica-id" {
 			cause = "the sharded data of"
 		}
 		b.note(graph.Doubt, "devices may disagree on whether to run a collective, and would then hang\n  collective: %s\n  is under the %s %s\n  whose predicate derives from %s %s",
