@@ -15,6 +15,7 @@ import (
 // Processes agree if their events do. Names take no part in that.
 type event struct {
 	in     *instruction // nil at the end of the module
+	comp   *computation // that holds a collective
 	what   string
 	groups [sha256.Size]byte
 	pairs  [][2]int
@@ -37,7 +38,7 @@ func (m *module) events(added additions) (events []event) {
 		for _, i := range order {
 			switch in := &c.body[i]; {
 			case in.comm != nil:
-				events = append(events, event{in, c.signature(in), in.comm.groups.digest, in.comm.pairs})
+				events = append(events, event{in, c, c.signature(in), in.comm.groups.digest, in.comm.pairs})
 			case in.calls:
 				marked := in.action() == "while" || in.action() == "conditional"
 				for j, callee := range in.callees {
@@ -208,6 +209,9 @@ func (b *builder) compare(p program) {
 	camps := p.camps(nil)
 	lead := p[0].module
 	loose := slices.ContainsFunc(p, func(c compiled) bool { return !c.module.forced() })
+	if len(camps) == 1 && len(p) > 1 {
+		b.noteHints(p, !loose)
+	}
 	for _, other := range camps[1:min(len(camps), 4)] {
 		if !loose || !maps.Equal(tally(camps[0].events), tally(other.events)) {
 			b.note(graph.Mismatch, "%s", contrast(camps[0], other))

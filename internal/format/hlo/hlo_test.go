@@ -244,6 +244,21 @@ func TestProcesses(t *testing.T) {
 	}
 }
 
+func TestProcessesWithEqualEvents(t *testing.T) {
+	module := func(lines ...string) string {
+		return "$scheduled e { p = f32[4] parameter(0) q = f32[4] parameter(1)\n" + strings.Join(lines, "\n") + " }"
+	}
+	const a, b, from = "a = f32[4] all-reduce(p), $all", "b = f32[4] all-reduce(q), $all", `, metadata={source_file="train.py" source_line=`
+	check(t, filesOf(module(a, b), module(b, a)), schedule.Mismatch, "corrupts data")
+	check(t, filesOf(module(a+from+"1}", b+from+"2}"), module(a+from+"2}", b+from+"1}")), schedule.Mismatch, "train.py:1", "train.py:2")
+	check(t, filesOf(module(a+from+"1}", b+from+"2}"), module(a+from+"2}", b+from+"3}")), schedule.Safe)
+	check(t, filesOf(module(a, b), module(fill(a, "(p)", "(q)"), fill(b, "(q)", "(p)"))), schedule.Unknown, "corrupts data")
+
+	nine := "$scheduled" + fill(loop, "STEP", "r")
+	check(t, filesOf(nine, nine), schedule.Safe)
+	check(t, filesOf(nine, fill(nine, "constant(9)", "constant(8)")), schedule.Unknown, `tests with "9"`, `tests with "8"`)
+}
+
 // dump makes the files of a directory from names and texts in turn.
 func dump(pairs ...string) (files []format.File) {
 	for pair := range slices.Chunk(pairs, 2) {
