@@ -115,15 +115,22 @@ func numberByName(all []*process) {
 
 // programs lines up the modules of the processes. Those of dump directories go
 // by name, since each process numbers its own, and only those that communicate
-// or soon will are kept.
+// or soon will are kept, along with any lone namesake that does not.
 func programs(all []*process, dumped bool) (found []program) {
-	index := map[string]int{}
+	index, talks, repeated := map[string]int{}, map[string]bool{}, map[string]bool{}
+	for _, p := range all {
+		seen := map[string]bool{}
+		for _, m := range p.modules {
+			talks[m.name] = talks[m.name] || m.entry.talks
+			repeated[m.name], seen[m.name] = repeated[m.name] || seen[m.name], true
+		}
+	}
 	for _, p := range all {
 		seen := map[string]int{}
 		for _, m := range p.modules {
 			var name string
 			if dumped {
-				if name = m.name; !m.entry.talks && !m.awaitsPartitioner() {
+				if name = m.name; !m.entry.talks && (!talks[name] || repeated[name]) && !m.awaitsPartitioner() {
 					continue
 				}
 			}

@@ -169,6 +169,16 @@ func (b *builder) noteChoice(programs []program, files int) {
 	if len(names) > 1 {
 		b.note(graph.Assumption, "every process runs these modules in the same order, one at a time")
 	}
+	last := map[int]*module{}
+	for _, p := range programs {
+		for _, c := range p {
+			if before := last[c.rank]; before != nil && text.Compare(before.file.Name, c.module.file.Name) > 0 {
+				b.note(graph.Doubt, "rank %d compiled %s before %s, but rank %d after it, so they may run them in different orders",
+					c.rank, c.module.file.Name, before.file.Name, p[0].rank)
+			}
+			last[c.rank] = c.module
+		}
+	}
 }
 
 func (b *builder) noteModule(m *module) {

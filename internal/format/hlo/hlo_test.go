@@ -289,6 +289,13 @@ func TestDumpDirectories(t *testing.T) {
 	check(t, slices.Concat(first, dump(peer, "$scheduled"+two)), schedule.Safe)
 	check(t, slices.Concat(first, dump(peer, "$scheduled"+fill(two, "$all", "$rows"))), schedule.Mismatch, "rank 4", "rank 7")
 	check(t, slices.Concat(first, dump(peer, "HloModule other e { c = f32[] constant(1) }")), schedule.Unknown, "rank 7")
+	check(t, slices.Concat(first, dump(peer, "$scheduled e { c = f32[] constant(1) }")), schedule.Mismatch, "rank 7: nothing more")
+
+	f, g := "$scheduled"+two, fill(expand("$scheduled"+two), "HloModule m", "HloModule g")
+	const end = ".cpu_after_optimizations.txt"
+	lead := dump("p0/module_0001.m"+end, f, "p0/module_0002.g"+end, g)
+	check(t, slices.Concat(lead, dump("p1/module_0004.m"+end, f, "p1/module_0009.g"+end, g)), schedule.Safe)
+	check(t, slices.Concat(lead, dump("p1/module_0001.g"+end, g, "p1/module_0002.m"+end, f)), schedule.Unknown, "different orders")
 }
 
 func TestCustomCollective(t *testing.T) {
