@@ -69,7 +69,7 @@ func (f *flow) findPorts(next successors) {
 	for _, l := range f.loopOf {
 		if !seen[l] {
 			seen[l] = true
-			f.findVariables(l, s)
+			f.findVariables(l, s, talkers)
 		}
 	}
 }
@@ -93,7 +93,7 @@ func (f *flow) guards(c *cond, next successors, s *search, talkers []int32) bool
 	return !slices.ContainsFunc(talkers, func(v int32) bool { return !s.reached(v) && inside(v) })
 }
 
-func (f *flow) findVariables(l *loop, s *search) {
+func (f *flow) findVariables(l *loop, s *search, talkers []int32) {
 	slices.Sort(l.merges)
 	// uses lists the variables that a node reads in its own trip.
 	uses := func(from int32) (vars []int) {
@@ -107,7 +107,16 @@ func (f *flow) findVariables(l *loop, s *search) {
 		return vars
 	}
 	if l.predicate >= 0 {
-		if vars := uses(l.predicate); vars != nil {
+		// Edges enter by the counter, so it must hold back the test's collectives too.
+		vars := uses(l.predicate)
+		for _, v := range talkers {
+			if at := f.regions[v]; at.within(func(r *region) bool { return r == l.test }) && !at.within(func(r *region) bool { return r == l.body }) {
+				if shared := slices.DeleteFunc(uses(v), func(i int) bool { return !slices.Contains(vars, i) }); len(shared) > 0 {
+					vars = shared
+				}
+			}
+		}
+		if vars != nil {
 			l.counter = l.merges[slices.Min(vars)]
 		}
 	}

@@ -88,6 +88,15 @@ func loopV1(parallel int, vars string) string {
 	return nodes(strings.NewReplacer(" enter ", " Enter ", " next ", " NextIteration ").Replace(lines))
 }
 
+// As in "while i < n and sum(error) > limit", where the sum does not read i.
+func TestCollectiveInALoopsTest(t *testing.T) {
+	loop := strings.Replace(loopV1(10, "e=x:b"), `input: "i/merge"`, `input: "i/merge" input: "t"`, 1)
+	g := loop + nodes("x Placeholder; a sum1 x; t sum2 e/merge; b sum3 i/in; c sum4 a")
+	expect(t, format.Options{}, []string{g, g}, schedule.Racy, "")
+	g = loop + nodes("x Placeholder; a sum1 x; t sum2 e/merge; b Neg e/in; c sum4 i/in")
+	expect(t, format.Options{}, []string{g, g}, schedule.Racy, "")
+}
+
 // Each graph is safe only if b waits for a in TensorFlow, however it runs.
 func TestOnlyRealDependenciesProveOrder(t *testing.T) {
 	var (
