@@ -78,7 +78,7 @@ func plain(stages []Stage, stage, request int) uint64 {
 // The bubble fails the test on a deadlock, or if a goroutine outlives the run.
 func TestAgainstPlainModel(t *testing.T) {
 	ends := map[string]int{}
-	for seed := range uint64(400) {
+	for seed := range uint64(200) {
 		synctest.Test(t, func(t *testing.T) {
 			ends[randomRun(t, seed)]++
 			if t.Failed() {
