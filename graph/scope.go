@@ -47,7 +47,7 @@ type Scope struct {
 	// cross them directly where they lack a port. None leaves a Cond that way,
 	// since an edge out of an arm that is not taken may stop its target.
 	Open bool
-	// Whole scopes run all their nodes if they run any, whatever is fetched.
+	// Whole scopes may run all their nodes if they run any, whatever is fetched.
 	Whole bool
 	// Repeat marks the later trips of a loop. Listings leave them out.
 	Repeat bool

@@ -42,6 +42,9 @@ func serialize(g *graph.Graph, opts Options) (*Plan, error) {
 		}
 		return nil, &Refusal{report}
 	}
+	if err := s.warnOfSpares(steps); err != nil {
+		return nil, err
+	}
 	return s.finish(g), nil
 }
 

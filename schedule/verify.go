@@ -25,7 +25,7 @@ func Verify(g *graph.Graph, opts Options) (*Report, error) {
 		if err != nil {
 			return nil, err
 		}
-		r.add(inStep(g, step, findings)...)
+		r.add(inStep(g, step, append(findings, prunedApart(p, step)...))...)
 		r.add(notedFindings(p)...)
 		r.Assumptions = appendNew(r.Assumptions, assumptions(p)...)
 		ops += len(p.Ops)

@@ -17,6 +17,9 @@ func (m Mask) Has(id graph.NodeID) bool { return m == nil || m[id] }
 type Step struct {
 	Name string
 	Live Mask
+	// Spare marks the ops that are live only because their scope is whole. It
+	// is nil if there are none.
+	Spare []bool
 }
 
 // Steps returns the graph's steps, or one nameless step that runs it whole.
@@ -27,7 +30,8 @@ func Steps(g *graph.Graph) []Step {
 	needs := newNeeds(g)
 	var steps []Step
 	for _, s := range g.Steps() {
-		steps = append(steps, Step{s.Name, needs.closure(s.Targets)})
+		live, spare := needs.closure(s.Targets)
+		steps = append(steps, Step{s.Name, live, spare})
 	}
 	return steps
 }
@@ -41,7 +45,8 @@ func Fetched(g *graph.Graph) Mask {
 	for _, s := range g.Steps() {
 		targets = append(targets, s.Targets...)
 	}
-	return newNeeds(g).closure(targets)
+	live, _ := newNeeds(g).closure(targets)
+	return live
 }
 
 // needs knows what running a node entails, beyond its inputs.
@@ -67,26 +72,35 @@ func newNeeds(g *graph.Graph) *needs {
 	return n
 }
 
-func (n *needs) closure(targets []graph.NodeID) Mask {
+func (n *needs) closure(targets []graph.NodeID) (live Mask, spare []bool) {
 	g, scopes := n.g, n.g.Scopes()
 	live, entered, filled := make(Mask, g.Len()), make([]bool, len(scopes)), make([]bool, len(scopes))
-	todo := slices.Clone(targets)
+	// The nodes of whole scopes wait until all that the targets depend on is live.
+	todo, later, needed := slices.Clone(targets), []graph.NodeID(nil), true
 	fill := func(s int32) {
 		for inner := []int32{s}; len(inner) > 0; inner = inner[1:] {
 			if s := inner[0]; !filled[s] {
 				filled[s], inner = true, append(inner, n.children.Out(s)...)
 				for _, id := range n.nodes.Out(s) {
-					todo = append(todo, graph.NodeID(id))
+					later = append(later, graph.NodeID(id))
 				}
 			}
 		}
 	}
-	for len(todo) > 0 {
+	for len(todo)+len(later) > 0 {
+		if len(todo) == 0 {
+			todo, later, needed = later, todo, false
+		}
 		id := todo[len(todo)-1]
 		if todo = todo[:len(todo)-1]; live[id] {
 			continue
 		}
-		live[id] = true
+		if live[id] = true; !needed && g.Communicates(id) {
+			if spare == nil {
+				spare = make([]bool, g.Len())
+			}
+			spare[id] = true
+		}
 		for from := range g.Inputs(id) {
 			if !live[from] {
 				todo = append(todo, from)
@@ -106,5 +120,5 @@ func (n *needs) closure(targets []graph.NodeID) Mask {
 			}
 		}
 	}
-	return live
+	return live, spare
 }

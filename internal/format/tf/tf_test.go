@@ -251,6 +251,24 @@ func TestSteps(t *testing.T) {
 	expect(t, format.Options{}, []string{model("12"), model("345")}, schedule.Racy, "")
 }
 
+// TensorFlow inlines a call, and then prunes what no fetch needs.
+func TestUnusedCollectiveInAFunction(t *testing.T) {
+	caller := func(inputs string) string {
+		return library("f", "u", "a:data:0 b:data:0", "a sum1 u; b sum2 u") + nodes("x Placeholder; c PartitionedCall x f=&f; out AddN "+inputs)
+	}
+	both, first := caller("c c:1"), caller("c")
+	ordered := rewrite(t, targets("out"), both, first)
+	expect(t, targets("out"), ordered, schedule.Unknown, "nothing that rank 1 fetches needs b")
+
+	doc, err := parse(targets("out"), caller("c:1"), caller("c:1"))
+	check(t, err)
+	plan, err := schedule.Serialize(doc.Graph, schedule.Options{})
+	check(t, err)
+	if said := fmt.Sprint(plan.Warnings); !strings.Contains(said, "now always runs a,") {
+		t.Errorf("got the warnings %s", said)
+	}
+}
+
 func TestShapes(t *testing.T) {
 	doc, err := parse(format.Options{}, nodes(`
 		x Placeholder dtype=DT_FLOAT shape=[-1,3]; row Placeholder dtype=DT_FLOAT shape=[8,1]

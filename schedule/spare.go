@@ -1,0 +1,63 @@
+package schedule
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/program"
+	"github.com/lockstep-sched/lockstep/internal/text"
+)
+
+// A whole scope is ordered as though all its ops ran. A runtime that inlines
+// the scope may yet prune those that no target depends on.
+
+// prunedApart reports an instance that only some of its ranks may prune.
+func prunedApart(p *program.Program, step program.Step) []Finding {
+	if step.Spare == nil {
+		return nil
+	}
+	spare := func(op int32) bool { return step.Spare[p.Ops[op].Node] }
+	for i := range int32(len(p.Instances)) {
+		members := p.Members(i)
+		dropped := slices.IndexFunc(members, spare)
+		kept := slices.IndexFunc(members, func(op int32) bool { return !spare(op) })
+		if dropped < 0 || kept < 0 {
+			continue
+		}
+		g, x, y := p.Graph, p.Ops[members[dropped]].Node, p.Ops[members[kept]].Node
+		return []Finding{newFinding(Unknown, refs(g, x, y), fmt.Sprintf(
+			"nothing that rank %d fetches needs %s, so it may be pruned there, and rank %d would wait for good%s",
+			g.Rank(x), text.Name(g.Name(x)), g.Rank(y), at(g, x, y)),
+			"Use its result on every rank, or make it a control output.")}
+	}
+	return nil
+}
+
+// warnOfSpares says what the plan means for the ops that may be pruned.
+func (s *serializer) warnOfSpares(before []program.Step) error {
+	if !slices.ContainsFunc(before, func(step program.Step) bool { return step.Spare != nil }) {
+		return nil
+	}
+	for i, step := range program.Steps(s.graph) {
+		var woken []string
+		for id, spare := range before[i].Spare {
+			if spare && (step.Spare == nil || !step.Spare[id]) {
+				woken = append(woken, text.Name(s.graph.Name(graph.NodeID(id))))
+			}
+		}
+		if woken != nil {
+			slices.SortFunc(woken, text.Compare)
+			s.warn(fmt.Sprintf("step %s now always runs %s, which it calls but does not need, and which the runtime was free to prune",
+				text.Name(step.Name), text.List(slices.Compact(woken), 4)))
+		}
+		if step.Spare != nil {
+			p, err := s.opts.lower(s.graph, step.Live)
+			if err != nil {
+				return err
+			}
+			s.tolerate(prunedApart(p, step))
+		}
+	}
+	return nil
+}
