@@ -168,7 +168,7 @@ def test_warns_of_an_open_session(order, graph, state):
 
 
 def test_weights_stay_in_the_process(order, lockstep, graph, monkeypatch):
-    weights = [np.random.default_rng(0).random(n, np.float32) for n in (8, 1 << 20)]
+    weights = [np.random.default_rng(0).random(n, np.float32) for n in (256, 1 << 20)]
     inside = tf.function(lambda: tf.constant(weights[1] + 1))()
     inputs = [*map(tf.constant, weights), inside, tf.constant(np.arange(1 << 20))]
     targets = on_each_device(lambda d: [allreduce(x, k, f"sum{k}_on{d}") for k, x in enumerate(inputs, 1)])

@@ -87,7 +87,7 @@ def eager_function():
     ordered = lockstep.tensorflow.serialize(original)
     assert ordered is not original
     assert ordered.variables == original.variables
-    del step, original, pair
+    del step, original
     first = ordered(x=tf.ones([4]))["y"]
     module.weight.assign(1.0)
     return [float(first[0]), float(ordered(tf.ones([4]))["y"][0])]
@@ -131,6 +131,17 @@ def test_every_rank_hears_of_a_mismatch(lockstep, tmp_path):
     with ThreadPoolExecutor(2) as pool:
         calls = [pool.submit(order, skewed(rank, 4 + rank), store=store, rank=rank, ranks=2) for rank in range(2)]
     assert [call.exception().report.verdict for call in calls] == ["mismatch"] * 2
+
+
+def test_one_store_serves_several_calls(lockstep, tmp_path):
+    order, store = lockstep.tensorflow.serialize_allreduce_ops, (tmp_path / "store").as_uri()
+
+    def main(rank):
+        return [order(skewed(rank, size), store=store, rank=rank, ranks=2).digest for size in (4, 5, 6)]
+
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(main, range(2))
+    assert first == second
 
 
 def test_a_rank_that_does_not_turn_up(lockstep, tmp_path):

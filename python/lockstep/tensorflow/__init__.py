@@ -47,8 +47,7 @@ def serialize_allreduce_ops(
         )
     peers = _peers(store, rank, ranks, timeout)
     # Shapes are slow to export, and matter only to a reader or beside another rank's.
-    graph_def = graph.as_graph_def(add_shapes=bool(print_dag or store))
-    request = _wire.Request(graph_def, [op.name for op in targets])
+    request = _wire.Request(_wire.encode(graph, shapes=bool(print_dag or store)), [op.name for op in targets])
     if print_dag:
         waves = _binary.waves(request.data, _binary.flags(ops))
         if isinstance(print_dag, str | os.PathLike):
@@ -84,7 +83,7 @@ def serialize(
     if not isinstance(concrete_function, tf.types.experimental.ConcreteFunction):
         raise TypeError(f"expected f.get_concrete_function(...), not {type(concrete_function).__name__}")
     peers = _peers(store, rank, ranks, timeout)
-    request = _wire.Request(_functions.caller(concrete_function), [_functions.CALL])
+    request = _wire.Request(_functions.caller(concrete_function).SerializeToString(), [_functions.CALL])
     plan, changes = request.rewrite([*_binary.flags(ops, policy=policy), *peers])
     _binary.warn(*plan.warnings)
     if not changes.functions:

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.framework.function_pb2 import FunctionDef
-from tensorflow.python.client.session import BaseSession
+from tensorflow.python.client import session
 from tensorflow.python.framework import function, ops
 
 from lockstep._results import Error
@@ -37,7 +37,10 @@ def operations(targets: Any) -> list[tf.Operation]:
 
 def has_open_session(graph: tf.Graph) -> bool:
     """A graph does not know its sessions, but each of them refers to its class."""
-    classes = [BaseSession]
+    created = session._python_session_create_counter.get_cell().value()
+    if not (created or session.InteractiveSession._active_session_count):
+        return False  # as is usual, without a search of the whole heap
+    classes = [session.BaseSession]
     for cls in classes:
         classes += cls.__subclasses__()
     sessions = (s for s in gc.get_referrers(*classes) if type(s) in classes)
@@ -59,9 +62,9 @@ def apply(graph: tf.Graph, changes: Changes, revised: Mapping[str, FunctionDef])
             op._set_attr(name, new)
         controls = changes.controls | {n.name: [i[1:] for i in n.input if i[0] == "^"] for n in changes.nodes}
         for name, sources in controls.items():
-            op = graph.get_operation_by_name(name)
+            op = graph._get_operation_by_name(name)
             undo.callback(_restore_controls, op, op.control_inputs)
-            op._add_control_inputs([graph.get_operation_by_name(source) for source in sources])
+            op._add_control_inputs([graph._get_operation_by_name(source) for source in sources])
         undo.pop_all()
 
 
@@ -72,7 +75,7 @@ def _calls(graph: tf.Graph, revised: Mapping[str, FunctionDef]) -> list[tuple[tf
         if op.type in revised:
             raise Error(
                 f"the collectives in {op.type} need control edges, but {op.name} has that function as its type, which "
-                "a live graph cannot change. Use tf.function in place of Defun, or export the graph for lockstep.rewrite."
+                "a live graph cannot change. Use tf.function in place of Defun, or export it for lockstep.rewrite."
             )
         if _library.retarget(new := op.node_def, revised):
             found += [

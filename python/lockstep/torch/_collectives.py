@@ -33,7 +33,7 @@ _KINDS = {
     "recv": "recv",
 }
 _OPERANDS = ("input", "inputs", "input_tensor", "input_tensors", "input_list", "tensor", "tensors", "self", "shard")
-_REDUCTIONS = {int(op): name.lower() for name, op in dist.ReduceOp.RedOpType.__members__.items()}
+_REDUCTIONS: dict[int, str] = {int(op): name.lower() for name, op in dist.ReduceOp.RedOpType.__members__.items()}
 
 
 class Transfer(NamedTuple):
