@@ -153,6 +153,9 @@ func (b *body) scanNodes(lo, hi int, hashes []uint32) error {
 					if entry.Skip(); entry.Err != nil {
 						return b.file.wireError(&entry)
 					}
+					if pb.TooDeep(field.Bytes(), 2) {
+						return b.file.errorAt(b.heads[v], "an attribute is %w", format.ErrTooDeep)
+					}
 				}
 			}
 		}

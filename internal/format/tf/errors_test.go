@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/format/tf/pb"
 	"github.com/lockstep-sched/lockstep/schedule"
 )
 
@@ -24,7 +25,13 @@ func TestBadInput(t *testing.T) {
 	for i := range 1100 {
 		deepConds += fmt.Sprintf("s%d Switch s%[2]d s%[2]d\n", i+1, i)
 	}
+	var deepAttr []byte // a function, whose attribute is a function, and so on
+	for range 400 {
+		deepAttr = pb.AppendField(nil, 2, pb.AppendField(nil, 10, pb.AppendField(nil, 2, deepAttr)))
+	}
+	deepNode := pb.AppendField(nil, graphNode, pb.AppendField([]byte("\n\x01a\x12\x01X"), pb.NodeAttr, deepAttr))
 	for want, content := range map[string]string{
+		`g0 at byte 1: an attribute is nested more than 1000`:     string(deepNode),
 		`g0:2:6: node "a" has the name of an earlier node`:        nodes("a X; a Y"),
 		`g0:1:6: node "a" has the input "^b", but there is no`:    nodes("a X ^b"),
 		`has the input "b:x"`:                                     nodes("a X b:x; b X"),

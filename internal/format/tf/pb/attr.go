@@ -33,6 +33,32 @@ const (
 // for what it does not hold gives a zero.
 type Value []byte
 
+// TooDeep reports whether an entry of an attribute map, inside so many messages,
+// nests beyond the limit. Only functions nest, by attributes of their own.
+func TooDeep(entry []byte, depth int) bool {
+	if depth > format.MaxDepth {
+		return true
+	}
+	if len(entry) < 2*(format.MaxDepth-depth) { // each level takes two bytes
+		return false
+	}
+	const funcAttr = 2
+	within := func(message []byte, num int, deep func([]byte) bool) bool {
+		f := Read(message)
+		for f.Next() {
+			if f.Num == num && deep(f.Bytes()) {
+				return true
+			}
+		}
+		return false
+	}
+	function := func(fn []byte) bool {
+		return within(fn, funcAttr, func(inner []byte) bool { return TooDeep(inner, depth+3) })
+	}
+	_, value := Entry(entry)
+	return within(value, attrFunc, function) || within(value, attrList, func(list []byte) bool { return within(list, listFunc, function) })
+}
+
 // An Attr is one attribute of a node.
 type Attr struct {
 	Name  string
