@@ -13,6 +13,7 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/backend"
 	"github.com/lockstep-sched/lockstep/internal/meet"
 	"github.com/lockstep-sched/lockstep/internal/runplan"
+	"github.com/lockstep-sched/lockstep/schedule"
 	"github.com/lockstep-sched/lockstep/store"
 )
 
@@ -59,7 +60,7 @@ func compileAll(own *graph.Graph, summaries [][]byte, shape runplan.Options) (sh
 		if summaries[0], err = Summarize(own); err != nil {
 			return nil, err
 		}
-		if job, err = agree.Join(summaries); err != nil {
+		if job, err = agree.Join(summaries, schedule.Wave); err != nil {
 			return nil, err
 		}
 	}

@@ -45,7 +45,7 @@ type Ref struct {
 // Plan orders the job that the summaries describe, and returns each rank's answer.
 // A job that cannot be ordered is no error here: its answers say so.
 func Plan(summaries [][]byte, opts schedule.Options) ([][]byte, error) {
-	job, err := Join(summaries)
+	job, err := Join(summaries, opts.Policy)
 	if err != nil {
 		return nil, err
 	}

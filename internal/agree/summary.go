@@ -19,6 +19,7 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/flat"
 	"github.com/lockstep-sched/lockstep/internal/meet"
 	"github.com/lockstep-sched/lockstep/internal/text"
+	"github.com/lockstep-sched/lockstep/schedule"
 )
 
 type summary struct {
@@ -72,7 +73,8 @@ type Job struct {
 }
 
 // Join joins the ranks' summaries.
-func Join(summaries [][]byte) (*Job, error) {
+// Only the overlap policy needs the shapes of compute nodes, so only it has them read.
+func Join(summaries [][]byte, policy schedule.Policy) (*Job, error) {
 	if len(summaries) == 0 {
 		return nil, errors.New("no summary was given")
 	}
@@ -92,7 +94,7 @@ func Join(summaries [][]byte) (*Job, error) {
 	if all[0].Graph != nil {
 		return joinGraphs(all)
 	}
-	return joinFiles(all)
+	return joinFiles(all, policy)
 }
 
 func joinGraphs(all []summary) (job *Job, err error) {
@@ -109,7 +111,7 @@ func joinGraphs(all []summary) (job *Job, err error) {
 	return job, err
 }
 
-func joinFiles(all []summary) (job *Job, err error) {
+func joinFiles(all []summary, policy schedule.Policy) (job *Job, err error) {
 	job = &Job{Shared: true, size: len(all)}
 	files, named := make([]graphfile.File, len(all)), map[string]bool{}
 	for rank, s := range all {
@@ -124,7 +126,7 @@ func joinFiles(all []summary) (job *Job, err error) {
 		}
 	}
 	read := all[0].Read
-	job.files, err = graphfile.Options{Targets: read.Targets, Ops: read.Ops, Groups: read.Groups, SkipShapes: true}.Join(files...)
+	job.files, err = graphfile.Options{Targets: read.Targets, Ops: read.Ops, Groups: read.Groups, SkipShapes: policy != schedule.Overlap}.Join(files...)
 	if err != nil {
 		return nil, err
 	}

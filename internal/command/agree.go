@@ -184,7 +184,7 @@ func agreeToRun(ctx context.Context, c *cli.Context, s *launch.Session) (whole *
 	}
 	summary, err := summarizeAny(c, s.Rank)
 	answer, _, err := s.Meet(ctx, "agree", summary, err, func(summaries [][]byte) ([][]byte, error) {
-		job, err := agree.Join(summaries)
+		job, err := agree.Join(summaries, opts.Policy)
 		if err != nil {
 			return nil, err
 		}
@@ -218,7 +218,7 @@ func summarizeAny(c *cli.Context, rank int) ([]byte, error) {
 		return summary, err
 	}
 	read, _ := readOptions(c) // summarize has checked them
-	read.SkipShapes = true
+	read.SkipShapes = schedule.Policy(c.String("policy")) != schedule.Overlap
 	set, err := read.Read(paths...)
 	if err != nil {
 		return nil, err
