@@ -55,17 +55,32 @@ func (b *batch) start(items []*wire.Item) {
 	for _, item := range items {
 		t, err := b.begin(item)
 		if err == nil && t != nil {
-			if b.session.admit(t, true); t.waits || len(t.after) > 0 {
-				b.aside.Go(func() { b.session.perform(b.ctx, t) })
-			} else {
-				b.session.perform(b.ctx, t)
-				err = t.err
-			}
+			err = b.advance(t)
 		}
 		if b.err = err; err != nil {
 			return
 		}
 		b.tasks = append(b.tasks, t)
+	}
+}
+
+// advance runs a task until it ends, or must wait for another.
+func (b *batch) advance(t *task) error {
+	b.session.admit(t, true)
+	behind := len(t.after) > 0
+	if !behind && t.parked == nil {
+		b.session.perform(b.ctx, t)
+		return t.err
+	}
+	b.aside.Go(func() { b.session.perform(b.ctx, t) })
+	if behind {
+		return nil
+	}
+	select {
+	case <-t.parked:
+		return nil
+	case <-t.done:
+		return t.err
 	}
 }
 

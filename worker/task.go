@@ -24,13 +24,12 @@ const inline = -1
 // steps aside. Those behind it go on, unless they read its outputs or, like it,
 // use the lane or the variables of one of its devices.
 type task struct {
-	// What admit needs.
 	operands []*wire.Operation_Input
 	devices  []int // of the operands that are tensors
 	op       int64
 	numbers  []int32 // of the outputs
 	stateful []int
-	waits    bool
+	parked   <-chan struct{} // as in ops.Call
 	run      func(ctx context.Context, inputs []ops.Value) ([]ops.Value, error)
 	end      func()         // if not nil, follows the keeping of the outputs
 	scratch  *quota.Account // holds the operands that are tensors, and what run allocates
@@ -63,7 +62,7 @@ func (c *session) operation(op *wire.Operation, account *quota.Account) (*task, 
 	}
 	return &task{
 		operands: op.Inputs, devices: slices.Repeat([]int{call.Device}, len(op.Inputs)), op: op.Id, numbers: count(call.Outputs),
-		stateful: call.Stateful, waits: call.Waits, run: call.Run, end: call.End, scratch: scratch, shapes: true,
+		stateful: call.Stateful, parked: call.Parked, run: call.Run, end: call.End, scratch: scratch, shapes: true,
 		places: op.IsFunction && !op.IsComponent && op.Id != inline,
 	}, nil
 }
@@ -139,7 +138,7 @@ func (c *session) admit(t *task, ordered bool) {
 		t.err = c.reserve(t)
 	}
 	if t.err != nil {
-		t.after, t.waits = nil, false
+		t.after = nil
 		return
 	}
 	c.unfinished[t] = true

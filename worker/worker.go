@@ -121,6 +121,7 @@ func Listen(address string, opts Options) (*Server, error) {
 		grpc.MaxRecvMsgSize(opts.MaxMessage), grpc.MaxSendMsgSize(opts.MaxMessage), grpc.MaxConcurrentStreams(maxStreams),
 		// Fixed windows spare each small request the ping that would measure the link.
 		grpc.StaticStreamWindowSize(16 << 20), grpc.StaticConnWindowSize(16 << 20),
+		grpc.WriteBufferSize(512 << 10), // for fewer system calls on a large tensor
 		// These pings end the calls of a client whose machine has gone.
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 5 * time.Minute, Timeout: time.Minute}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),

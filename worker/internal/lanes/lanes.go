@@ -29,7 +29,7 @@ type Op struct {
 	Name       string
 	Rank       int
 	Group, Key int64
-	Size       int64 // of the group
+	Size       int64 // of the group; see CheckSize
 	Kind       graph.Kind
 	Reduce     tensor.Reduction
 	Root       bool
@@ -125,9 +125,6 @@ func (s *Set) group(key int64) (*group, error) {
 }
 
 func (s *Set) issue(ctx context.Context, e *entry) error {
-	if e.Size < 1 || e.Size > int64(len(s.lanes)) {
-		return CheckSize(e.Size, len(s.lanes))
-	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if ctx.Err() != nil {

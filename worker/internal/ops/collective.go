@@ -67,7 +67,7 @@ func (c collective) run(in *invocation) (Value, error) {
 	op.Input, errs[3] = c.input(in)
 	op.Reduce, errs[4] = c.reduction(in.node)
 	op.Timeout, errs[5] = timeout(in.node)
-	if err := cmp.Or(errs[:]...); err != nil {
+	if err := cmp.Or(cmp.Or(errs[:]...), lanes.CheckSize(op.Size, in.env.CPUs)); err != nil {
 		return Value{}, err
 	}
 	if c.kind == graph.AllReduce && numeric[op.Input.DType()] == nil {
@@ -75,6 +75,8 @@ func (c collective) run(in *invocation) (Value, error) {
 	}
 	if in.closed {
 		op.Call = in.Call
+	} else if op.Size > 1 {
+		in.park()
 	}
 	t, err := in.env.Lanes.Run(in.ctx, op)
 	if err != nil {

@@ -90,11 +90,13 @@ func (e *Env) Busy() bool { return e.computing.Load() > 0 }
 // A Call is an op or a function, checked and ready to run once.
 type Call struct {
 	Device, Outputs int
-	// Waits is set if the call may wait for another.
-	Waits bool
+	// Parked is closed when the call starts to wait for another. It is nil if
+	// the call never does.
+	Parked chan struct{}
 	// Stateful lists the devices on which it uses a lane or a variable.
 	Stateful []int
 
+	parking sync.Once
 	env     *Env
 	step    int64
 	account *quota.Account
@@ -115,7 +117,10 @@ func (e *Env) Prepare(op *wire.Operation, step int64, account *quota.Account) (c
 	}
 	if k := kernels[op.GetName()]; k != nil && !op.IsFunction {
 		c.op = &node{name: op.Name, op: op.Name, kernel: k, attrs: op.Attrs, place: place{device: c.Device}}
-		if c.Waits = k.waits; k.stateful {
+		if k.waits {
+			c.Parked = make(chan struct{})
+		}
+		if k.stateful {
 			c.Stateful = []int{c.Device}
 		}
 		if !k.void {
@@ -129,9 +134,13 @@ func (e *Env) Prepare(op *wire.Operation, step int64, account *quota.Account) (c
 	if p := c.program; len(op.Inputs) != p.args {
 		return nil, invalid("%s takes %s, not %d", text.Name(op.Name), text.Count(p.args, "input"), len(op.Inputs))
 	}
-	c.Outputs, c.Waits, c.Stateful = len(c.program.results), c.program.waits, c.program.stateful
+	if c.Outputs, c.Stateful = len(c.program.results), c.program.stateful; c.program.waits {
+		c.Parked = make(chan struct{})
+	}
 	return c, nil
 }
+
+func (c *Call) park() { c.parking.Do(func() { close(c.Parked) }) }
 
 // Run runs the call. Its outputs that are variables stay alive until End.
 func (c *Call) Run(ctx context.Context, inputs []Value) ([]Value, error) {

@@ -29,7 +29,7 @@ type function struct {
 // A refusal is the error of a function whose collectives no edges can order.
 type refusal struct{ error }
 
-func (r refusal) Unwrap() error { return r.error }
+func (r refusal) GRPCStatus() *status.Status { return status.Convert(r.error) }
 
 // Register stores a function, and orders its collectives. It fails if they cannot
 // be ordered. Any other fault waits for a call, since clients register all their
@@ -129,7 +129,7 @@ func (e *Env) install(f *function, device int, p *program) error {
 }
 
 // byteOffset matches the places that reports give, in a graph that no user has seen.
-var byteOffset = regexp.MustCompile(` *\([^()\n]* at byte \d+\)`)
+var byteOffset = regexp.MustCompile(` *\([^()\n]* at byte \d[^()\n]*\)`)
 
 // serialize adds the control edges that order p's collectives.
 func (e *Env) serialize(p *program) error {

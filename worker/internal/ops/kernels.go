@@ -43,6 +43,7 @@ var kernels = func() map[string]*kernel {
 		"AddN":                              {run: arithmetic('+'), inputs: 1, variadic: true},
 		"Sub":                               {run: arithmetic('-'), inputs: 2},
 		"Mul":                               {run: arithmetic('*'), inputs: 2},
+		"Square":                            {run: square, inputs: 1},
 		"RealDiv":                           {run: arithmetic('/'), inputs: 2},
 		"MatMul _MklMatMul":                 {run: matMul, inputs: 2},
 
@@ -143,6 +144,12 @@ func arithmetic(op byte) func(*invocation) (Value, error) {
 		}
 		return Value{Tensor: result}, nil
 	}
+}
+
+// square is what a client's optimizer makes of x * x.
+func square(in *invocation) (Value, error) {
+	in.in = append(in.in, in.in[0])
+	return arithmetic('*')(in)
 }
 
 func (in *invocation) combine(op byte, a, b *tensor.Tensor) (*tensor.Tensor, error) {

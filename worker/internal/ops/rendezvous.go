@@ -151,6 +151,7 @@ func receive(in *invocation) (Value, error) {
 	ctx, cancel := context.WithTimeoutCause(in.ctx, in.env.Timeout,
 		status.Errorf(codes.DeadlineExceeded, "hang: %q sent nothing in %v", sender, in.env.Timeout))
 	defer cancel()
+	in.park()
 	if _, err := in.env.Device(sender, 0); err == nil {
 		return in.env.Rendezvous.Receive(ctx, in.step, key)
 	}

@@ -1,0 +1,163 @@
+package worker
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/lockstep-sched/lockstep/worker/internal/wire"
+)
+
+// half returns a device's part of two sums: key 1 of x, and key 2 of y. The one
+// named first is ready first and, if chained, must go first.
+func half(device, first int, chained bool) []*wire.Node {
+	prefix := string(rune('a' + device))
+	names, args := []string{1: prefix + "1", 2: prefix + "2"}, []string{1: "x", 2: "y"}
+	late := node(prefix+"late", "Identity", device, nil, args[3-first])
+	if chained {
+		late.Inputs = append(late.Inputs, "^"+names[first])
+	}
+	return []*wire.Node{
+		node(names[first], "CollectiveReduce", device, sum(1, first), args[first]), late,
+		node(names[3-first], "CollectiveReduce", device, sum(1, 3-first), late.Name+":output:0"),
+	}
+}
+
+func crossed(name string, chained bool) *wire.Item {
+	return define(name, "a1:data:0 a2:data:0 b1:data:0 b2:data:0", append(half(0, 1, chained), half(1, 2, chained)...)...)
+}
+
+func TestWholeFunctionIsOrdered(t *testing.T) {
+	withClock(t, Options{}, func(t *testing.T, r *rig) {
+		// Device 1 must take key 2 first, which only a plan of both devices can know.
+		r.do(crossed("free", false), define("bound", "a1:data:0 a2:data:0", append(half(0, 1, false), half(1, 2, true)...)...)).is(t, "[]")
+		for range 100 {
+			r.do(op(inline, "free", 0, nil, vector(1), vector(10)), op(inline, "bound", 1, nil, vector(1), vector(10))).
+				is(t, "[[2] [20] [2] [20] [2] [20]]")
+		}
+	})
+}
+
+func TestDeadlockIsRefused(t *testing.T) {
+	withClock(t, Options{}, func(t *testing.T, r *rig) {
+		for _, item := range []*wire.Item{crossed("f", true), op(1, "f", 0, nil, vector(1), vector(1))} {
+			fails(t, r.do(item).err, codes.FailedPrecondition, "desc = f is refused: deadlock", "a1", "b2")
+		}
+	})
+}
+
+func TestPartsPlannedAlone(t *testing.T) {
+	for _, chained := range []bool{false, true} {
+		withClock(t, Options{}, func(t *testing.T, r *rig) {
+			r.do(define("a", "a1:data:0 a2:data:0", half(0, 1, false)...), define("b", "b1:data:0 b2:data:0", half(1, 2, chained)...)).is(t, "[]")
+			for range 50 {
+				a, b := r.component(t.Context(), "a", 0, vector(1), vector(10)), r.component(t.Context(), "b", 1, vector(2), vector(20))
+				for _, got := range []outcome{a(), b()} {
+					if chained { // an order exists, but part a cannot know it
+						fails(t, got.err, codes.FailedPrecondition, "swap", "CPU:0 issues a1", "CPU:1 issues b2")
+					} else {
+						got.is(t, "[[3] [30]]")
+					}
+				}
+			}
+		})
+	}
+}
+
+func TestHeadsAreComparedBeforeDataMoves(t *testing.T) {
+	other := func(name string, v any) *wire.Item {
+		a := sum(1, 1)
+		a[name] = v
+		return op(inline, "CollectiveReduce", 1, a, vector(1))
+	}
+	for _, c := range []struct {
+		peer *wire.Item
+		code codes.Code
+		text string
+	}{
+		{other("instance_key", 2), codes.FailedPrecondition, "swap"},
+		{other("group_key", 2), codes.FailedPrecondition, "deadlock"},
+		{other("merge_op", "Max"), codes.InvalidArgument, "mismatch"},
+		{reduce(1, 1, 1, 1, 2), codes.InvalidArgument, "float32[2]"},
+		{op(inline, "CollectiveGather", 1, sum(1, 1), vector(1)), codes.InvalidArgument, "allgather"},
+	} {
+		withClock(t, Options{}, func(t *testing.T, r *rig) {
+			first := r.begin(reduce(0, 1, 1, 1))
+			fails(t, r.do(c.peer).err, c.code, c.text)
+			fails(t, first().err, c.code, c.text)
+			fails(t, r.do(reduce(0, 1, 1, 1)).err, c.code, "out of step")
+			r.do(reduce(0, 3, 1, 1), reduce(1, 3, 1, 2)).is(t, "[[3] [3]]")
+		})
+	}
+}
+
+func TestGroups(t *testing.T) {
+	withClock(t, Options{CPUs: 4}, func(t *testing.T, r *rig) {
+		gather := func(device int) *wire.Item {
+			return op(inline, "CollectiveGather", device, sum(1, 1), vector(float32(device)))
+		}
+		r.do(gather(3), reduce(0, 2, 1, 1), gather(1), reduce(2, 2, 1, 2)).is(t, "[[1 3] [3] [1 3] [3]]")
+		fails(t, r.do(gather(0)).err, codes.InvalidArgument, "already")
+		send := func(device int) *wire.Item { return op(inline, "CollectiveBcastSend", device, sum(1, 1), vector(1)) }
+		fails(t, r.do(send(1), send(3)).err, codes.InvalidArgument, "2 senders")
+
+		start := time.Now()
+		fails(t, r.do(reduce(0, 2, 7, 1)).err, codes.DeadlineExceeded, "hang", "CPU:0", "key 7")
+		if waited := time.Since(start); waited != time.Minute {
+			t.Errorf("waited %v", waited)
+		}
+	})
+}
+
+func TestContextsDoNotMeet(t *testing.T) {
+	withClock(t, Options{}, func(t *testing.T, r *rig) {
+		must(t, r.connect(2, 0))
+		first := r.begin(reduce(0, 1, 1, 1))
+		fails(t, second(r.Enqueue(t.Context(), &wire.EnqueueRequest{Context: 2, Items: []*wire.Item{reduce(1, 1, 1, 1)}})), codes.DeadlineExceeded)
+		fails(t, first().err, codes.DeadlineExceeded)
+	})
+}
+
+func TestWholeFunctionMeetsNoOtherCall(t *testing.T) {
+	withClock(t, Options{}, func(t *testing.T, r *rig) {
+		r.do(define("part", "", node("p", "CollectiveReduce", 0, sum(1, 1), "x")),
+			define("whole", "", node("a", "CollectiveReduce", 0, sum(1, 1), "x"), node("b", "CollectiveReduce", 1, sum(1, 1), "x"))).is(t, "[]")
+		part := r.component(t.Context(), "part", 0, vector(1), vector(1))
+		fails(t, r.do(op(1, "whole", 0, nil, vector(2), vector(2))).err, codes.FailedPrecondition, "swap")
+		fails(t, part().err, codes.FailedPrecondition, "swap")
+	})
+}
+
+// A part that misses its op must not meet its peer's in the step after.
+func TestFailedPartFreesItsPeer(t *testing.T) {
+	part := define("f", "", node("add", "AddV2", -1, nil, "x", "y"), node("sum", "CollectiveReduce", -1, sum(1, 1), "add:z:0"))
+	good := vector(1, 2)
+	withClock(t, Options{}, func(t *testing.T, r *rig) {
+		r.do(part).is(t, "[]")
+		peer := r.component(t.Context(), "f", 0, good, good)
+		fails(t, r.component(t.Context(), "f", 1, good, zeros(3))().err, codes.InvalidArgument, "incompatible")
+		fails(t, peer().err, codes.InvalidArgument, "incompatible")
+		fails(t, r.component(t.Context(), "f", 1, good, good)().err, codes.InvalidArgument, "out of step")
+	})
+	withClock(t, Options{}, func(t *testing.T, r *rig) {
+		r.do(part).is(t, "[]")
+		ctx, cancel := context.WithCancel(t.Context())
+		cancelled := r.component(ctx, "f", 0, good, good)
+		cancel()
+		fails(t, cancelled().err, codes.Canceled)
+		fails(t, r.component(t.Context(), "f", 1, good, good)().err, codes.Canceled, "out of step")
+	})
+}
+
+func TestFailedWholeFunctionLeavesItsGroupInStep(t *testing.T) {
+	withClock(t, Options{}, func(t *testing.T, r *rig) {
+		r.do(define("f", "a:data:0", node("a", "CollectiveReduce", 0, sum(1, 1), "x"),
+			node("add", "AddV2", 1, nil, "x", "y"), node("b", "CollectiveReduce", 1, sum(1, 1), "add:z:0"))).is(t, "[]")
+		for range 20 {
+			fails(t, r.do(op(inline, "f", 0, nil, vector(1, 2), zeros(3))).err, codes.InvalidArgument, "incompatible")
+			r.do(op(inline, "f", 0, nil, vector(1, 2), vector(1))).is(t, "[[3 5]]")
+		}
+	})
+}
