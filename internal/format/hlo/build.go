@@ -194,7 +194,7 @@ func (b *builder) addBody(c *computation, scope graph.ScopeID, enter graph.NodeI
 		}
 	}
 	for i, s := range spans {
-		if in := &c.body[i]; in.launches() && in.starts() && !s.done {
+		if in := &c.body[i]; (s.ops > 0 || s.scope != 0) && in.starts() && !s.done {
 			b.note(graph.Doubt, "nothing in computation %s waits for %s, so it is not known what runs beside it", c.name, b.module.describe(in))
 			if s.scope != 0 {
 				sinks = append(sinks, s.last)

@@ -52,7 +52,7 @@ func (m *module) resolve() error {
 	var all []*instruction
 	parsed, needs := map[string]*idLists{}, map[idMode]int{}
 	for _, c := range m.computations {
-		for i := range c.body {
+		for _, i := range c.launches {
 			in := &c.body[i]
 			if in.comm == nil {
 				continue

@@ -61,7 +61,7 @@ func (m *module) divergences() (found []divergence, finished bool) {
 // chooses reports whether any collective is under a predicate.
 func (m *module) chooses() bool {
 	return slices.ContainsFunc(m.computations, func(c *computation) bool {
-		for i := range c.body {
+		for _, i := range c.launches {
 			if in := &c.body[i]; in.calls && (in.action() == "while" || in.action() == "conditional") {
 				return true
 			}

@@ -59,7 +59,7 @@ func (c *computation) order(after map[int32][]int32) (order []int32, acyclic boo
 				continue
 			}
 			state[top] = open
-			for _, inputs := range [][]int32{after[top], c.body[top].inputs()} {
+			for _, inputs := range [...][]int32{after[top], c.body[top].after, c.body[top].operands} {
 				for _, j := range slices.Backward(inputs) {
 					if state[j] == open {
 						return nil, false

@@ -20,9 +20,12 @@ func (m *module) countCopies(copies int) (int, error) {
 	extents := make([]extent, len(m.computations))
 	for i, c := range m.computations {
 		e := &extents[i]
-		for j := 0; c.talks && j < len(c.body); j++ {
+		if c.talks {
+			e.size = len(c.body)
+		}
+		for _, j := range c.launches {
 			in := &c.body[j]
-			if e.size++; in.comm != nil {
+			if in.comm != nil {
 				e.size += len(in.comm.pairs) / 8
 			}
 			for k := 0; in.calls && k < len(in.callees); k++ {

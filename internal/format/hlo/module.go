@@ -24,6 +24,7 @@ type module struct {
 	computations []*computation // callees first
 	entry        *computation
 	tables       map[string]map[string]string // of stack frames, by title and number
+	sources      map[string]string            // by metadata, which every layer of a model repeats
 
 	devices
 }
@@ -31,12 +32,13 @@ type module struct {
 // A computation is a function. Its instructions are in the order of the text,
 // which is topological.
 type computation struct {
-	name   string
-	index  int // in the module
-	body   []instruction
-	root   int32
-	marked bool // the root says ROOT
-	talks  bool // it holds a launch
+	name     string
+	index    int // in the module
+	body     []instruction
+	launches []int32 // the instructions that start any communication
+	root     int32
+	marked   bool // the root says ROOT
+	talks    bool // it holds a launch
 }
 
 type instruction struct {
@@ -203,6 +205,15 @@ func firstArray(shape string) (tensor.DType, tensor.Shape) {
 // source returns the user's line that made an instruction, and its op_name.
 func (m *module) source(in *instruction) string {
 	metadata := in.attr("metadata")
+	source, ok := m.sources[metadata]
+	if !ok {
+		source = m.decodeSource(metadata)
+		m.sources[metadata] = source
+	}
+	return source
+}
+
+func (m *module) decodeSource(metadata string) string {
 	file, line := attribute(metadata, "source_file"), attribute(metadata, "source_line")
 	if frame, ok := m.tables["StackFrames"][attribute(metadata, "stack_frame_id")]; ok {
 		place := m.tables["FileLocations"][attribute(frame, "file_location_id")]

@@ -123,9 +123,9 @@ func (b *builder) pairTransfers(members []site) map[*instruction]string {
 
 // collectives lists those that a computation holds itself.
 func (m *module) collectives(c *computation) (sites []site) {
-	for i := range c.body {
+	for _, i := range c.launches {
 		if c.body[i].comm != nil {
-			sites = append(sites, site{m, c, int32(i)})
+			sites = append(sites, site{m, c, i})
 		}
 	}
 	return sites

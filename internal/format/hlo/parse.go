@@ -16,9 +16,6 @@ type parser struct {
 	named  map[string]*computation
 	depth  int
 
-	few      map[string]int32 // shared by small computations, which are many
-	measured int              // how far newNames has looked ahead
-
 	// The computations being read keep their instructions and operands on
 	// stacks, so that few of them need memory of their own.
 	body     []instruction
@@ -28,8 +25,9 @@ type parser struct {
 
 // A frame is the computation being read.
 type frame struct {
-	base  int // in parser.body
-	names map[string]int32
+	base     int // in parser.body
+	names    names
+	launches []int32
 }
 
 // parse reads the modules of a file. Only XLA's tests hold more than one.
@@ -59,7 +57,7 @@ func parse(f *format.File, custom map[string]graph.Kind) ([]*module, error) {
 var tableTitles = []string{"FileNames", "FunctionNames", "FileLocations", "StackFrames"}
 
 func (p *parser) parseModule(f *format.File) *module {
-	m := &module{file: f, tables: map[string]map[string]string{}}
+	m := &module{file: f, tables: map[string]map[string]string{}, sources: map[string]string{}}
 	p.module, p.named = m, map[string]*computation{}
 	if p.keyword("HloModule") {
 		m.name = p.name("the module's name")
@@ -146,7 +144,7 @@ func (p *parser) parseComputation() {
 }
 
 func (p *parser) parseBody(name string) *computation {
-	c, f := &computation{name: name}, frame{len(p.body), p.newNames()}
+	c, f := &computation{name: name}, frame{base: len(p.body)}
 	p.expect('{')
 	for first := true; first || p.err == nil && !p.accept('}'); first = false {
 		p.peek()
@@ -159,8 +157,8 @@ func (p *parser) parseBody(name string) *computation {
 		in.opcode = p.name("an opcode")
 		p.parseOperands(&in, &f)
 		p.parseAttributes(&in, &f)
-		id, known := p.add(&in, &f), len(f.names)
-		if f.names[in.name] = id; len(f.names) == known {
+		id := p.add(&in, &f)
+		if !f.names.add(p.body[f.base:]) {
 			p.fail(in.start, "there is already an instruction named %q", in.name)
 		}
 		if root && c.marked {
@@ -175,30 +173,10 @@ func (p *parser) parseBody(name string) *computation {
 	} else {
 		c.body, p.body = slices.Clone(p.body[f.base:]), p.body[:f.base]
 	}
-	for i := range c.body {
-		c.talks = c.talks || c.body[i].launches()
-	}
+	c.launches, c.talks = f.launches, f.launches != nil
 	c.index = len(p.module.computations)
 	p.module.computations = append(p.module.computations, c)
 	return c
-}
-
-// newNames returns an empty table for the computation that starts here. As XLA
-// prints one, it has a line for each instruction, and ends at a "}" in column 1.
-func (p *parser) newNames() map[string]int32 {
-	lines := 0
-	if p.pos >= p.measured {
-		body, _, _ := strings.Cut(p.src[p.pos:], "\n}")
-		p.measured, lines = p.pos+len(body), min(strings.Count(body, "\n"), len(body)/32)
-	}
-	if lines > 8 || p.depth > 0 {
-		return make(map[string]int32, lines)
-	}
-	if len(p.few) > 8 || p.few == nil {
-		p.few = map[string]int32{}
-	}
-	clear(p.few)
-	return p.few
 }
 
 func (p *parser) add(in *instruction, f *frame) int32 {
@@ -211,7 +189,7 @@ func (p *parser) add(in *instruction, f *frame) int32 {
 	switch {
 	case kind != graph.Compute && in.attr("is_host_transfer") != "true":
 		in.comm = &collective{kind: kind}
-	case !in.finishes() && !in.updates(): // old printers repeat the callee on these
+	case in.callees != nil && !in.finishes() && !in.updates(): // old printers repeat the callee on these
 		in.calls = slices.ContainsFunc(in.callees, func(c *computation) bool { return c.talks })
 	}
 	if in.opcode == "while" && (len(in.callees) != 2 || len(in.operands) != 1) {
@@ -220,8 +198,11 @@ func (p *parser) add(in *instruction, f *frame) int32 {
 	if in.opcode == "conditional" && (len(in.callees) == 0 || len(in.operands) != len(in.callees)+1) {
 		p.fail(in.start, "a conditional needs a selector, and an operand for each branch")
 	}
-	p.body = append(p.body, *in)
-	return int32(len(p.body) - 1 - f.base)
+	id := int32(len(p.body) - f.base)
+	if p.body = append(p.body, *in); in.launches() {
+		f.launches = append(f.launches, id)
+	}
+	return id
 }
 
 // annotates reports whether a custom call only tells the partitioner something.
@@ -269,10 +250,16 @@ func (p *parser) keep(base int) []int32 {
 }
 
 func (p *parser) parseOperand(f *frame) int32 {
-	shape := p.shape()
 	p.peek()
-	start := p.pos
-	name := p.name("an operand")
+	start, shape := p.pos, ""
+	name := p.word()
+	if name == "" || p.at('[') || p.at('(') { // few operands have a shape, so the name was tried first
+		p.back(start, start)
+		shape = p.shape()
+		p.peek()
+		start = p.pos
+		name = p.name("an operand")
+	}
 	if p.peek() != '(' {
 		return p.lookUp(name, start, f)
 	}
@@ -297,8 +284,8 @@ func (p *parser) lookUp(name string, pos int, f *frame) int32 {
 	if last := len(p.body) - 1; last >= f.base && p.body[last].name == name && !p.body[last].nested {
 		return int32(last - f.base)
 	}
-	id, ok := f.names[name]
-	if !ok {
+	id := f.names.find(p.body[f.base:], name).id - 1
+	if id < 0 {
 		p.undefined(pos, "instruction of this computation", name)
 	}
 	return id

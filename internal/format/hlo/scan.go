@@ -17,6 +17,8 @@ type scanner struct {
 	errPos int
 }
 
+var isSpace = [256]bool{' ': true, '\n': true, '\t': true, '\r': true}
+
 var inWord, inBrackets, inValue = classify()
 
 // classify marks the bytes of a name, and those that can be passed over without
@@ -49,11 +51,24 @@ func (s *scanner) unexpected(want string) {
 
 // peek skips space and comments, and returns the next byte, or 0 at the end.
 func (s *scanner) peek() byte {
+	src, i := s.src, s.pos
+	for uint(i) < uint(len(src)) && isSpace[src[i]] {
+		i++
+	}
+	if s.pos = i; uint(i) >= uint(len(src)) {
+		return 0
+	}
+	if src[i] == '/' {
+		return s.peekPastComments()
+	}
+	return src[i]
+}
+
+func (s *scanner) peekPastComments() byte {
 	for s.pos < len(s.src) {
-		switch c := s.src[s.pos]; {
-		case c == ' ' || c == '\n' || c == '\t' || c == '\r':
+		if c := s.src[s.pos]; isSpace[c] {
 			s.pos++
-		case c != '/' || !s.comment():
+		} else if !s.comment() {
 			return c
 		}
 	}
@@ -80,7 +95,7 @@ func (s *scanner) comment() bool {
 }
 
 func (s *scanner) accept(c byte) bool {
-	if s.peek() != c {
+	if !s.at(c) && s.peek() != c {
 		return false
 	}
 	s.pos++
@@ -98,8 +113,13 @@ func (s *scanner) word() string {
 	if s.peek() == '%' {
 		s.pos++
 	}
+	return s.span(&inWord)
+}
+
+// span reads the bytes of a class.
+func (s *scanner) span(class *[256]bool) string {
 	rest, n := s.src[s.pos:], 0
-	for n < len(rest) && inWord[rest[n]] {
+	for n < len(rest) && class[rest[n]] {
 		n++
 	}
 	s.pos += n
@@ -215,7 +235,7 @@ func (s *scanner) value() string {
 	for s.pos < len(s.src) {
 		switch c := s.src[s.pos]; {
 		case inValue[c]:
-			s.pos++
+			s.span(&inValue)
 		case c == '{' || c == '[' || c == '(':
 			s.brackets()
 		case c == '"' || c == '\'':
