@@ -7,7 +7,7 @@
 // or without cgo, everything fails with [ErrUnavailable].
 //
 // Communicators are non-blocking, so that a hang can always be ended. NCCL keeps
-// state per thread: drive each GPU's communicators from one goroutine that has
+// state per thread: make, use and close a communicator in one goroutine that has
 // called [runtime.LockOSThread]. Devices, buffers, streams and events may be used
 // from any goroutine.
 package nccl

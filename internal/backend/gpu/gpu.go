@@ -151,19 +151,13 @@ func (j *job) start(ctx context.Context, ordinals []int, ids []nccl.ID) error {
 	var joining sync.WaitGroup
 	for _, r := range j.ranks {
 		joining.Go(func() {
-			runtime.LockOSThread()
-			if err := r.join(ctx, ids); err != nil {
+			if err := r.start(ctx, ids); err != nil {
 				j.Abort(err)
 				cancel(err)
-				return // still locked, which ends a thread that NCCL may have spoilt
 			}
-			runtime.UnlockOSThread()
 		})
 	}
 	joining.Wait()
-	for _, l := range j.lanes {
-		j.threads.Go(l.serve)
-	}
 	return j.Err()
 }
 

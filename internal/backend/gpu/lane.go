@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"sync"
 
 	"github.com/lockstep-sched/lockstep/internal/backend"
@@ -22,6 +21,7 @@ const maxInFlight = 128
 type lane struct {
 	rank     *rank
 	id       backend.LaneID
+	groups   []int // in the order in which their communicators are made
 	stream   *nccl.Stream
 	token    nccl.Buffer // what a barrier reduces
 	progress backend.Progress
@@ -63,15 +63,22 @@ func (l *lane) Wait(ctx context.Context, t backend.Ticket) error {
 	return l.progress.Wait(ctx, t, &l.rank.job.Failure)
 }
 
-// serve runs the lane until the job ends. Its thread ends with it.
-func (l *lane) serve() {
-	runtime.LockOSThread()
-	j := l.rank.job
-	for g, comm := range l.rank.comms {
-		if comm != nil && (l.id.Group < 0 || l.id.Group == g) {
-			l.comms = append(l.comms, comm)
+// join creates the lane's communicators.
+func (l *lane) join(ctx context.Context, ids []nccl.ID) error {
+	r, layout := l.rank, l.rank.job.layout
+	for _, g := range l.groups {
+		comm, err := r.device.NewComm(ctx, ids[g], len(layout.Groups[g]), layout.Position(g, r.id))
+		if err != nil {
+			return fmt.Errorf("rank %d: joining group %v: %w", r.id, layout.Groups[g], err)
 		}
+		r.comms[g], l.comms = comm, append(l.comms, comm)
 	}
+	return nil
+}
+
+// serve runs the lane until the job ends.
+func (l *lane) serve() {
+	j := l.rank.job
 	for pace := (poll.Backoff{}); j.Err() == nil; {
 		moved, err := l.step()
 		switch {
@@ -85,7 +92,6 @@ func (l *lane) serve() {
 			l.inbox.Await(j.spin, j.Done())
 		}
 	}
-	l.endComms()
 }
 
 // step launches the next batch or, if there is none, retires those that are done.
@@ -200,25 +206,24 @@ func (l *lane) enqueue(op *backend.Op) error {
 	}
 }
 
-// endComms ends the communicators together, since ending one may wait for work
-// that is queued behind another's.
+// endComms closes the communicators in turn if all is well. Otherwise it aborts
+// them together, since one may wait for work that is queued behind another's.
 func (l *lane) endComms() {
 	j := l.rank.job
-	orderly := errors.Is(j.Err(), backend.ErrClosed) && j.idle()
-	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
-	defer cancel()
 	errs := make([]error, len(l.comms))
-	var ending sync.WaitGroup
-	for i, comm := range l.comms {
-		ending.Go(func() {
-			if orderly {
-				errs[i] = comm.Close(ctx)
-			} else {
-				errs[i] = comm.Abort()
-			}
-		})
+	if errors.Is(j.Err(), backend.ErrClosed) && j.idle() {
+		ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+		defer cancel()
+		for i, comm := range l.comms {
+			errs[i] = comm.Close(ctx)
+		}
+	} else {
+		var aborting sync.WaitGroup
+		for i, comm := range l.comms {
+			aborting.Go(func() { errs[i] = comm.Abort() })
+		}
+		aborting.Wait()
 	}
-	ending.Wait()
 	l.endErr = errors.Join(errs...)
 }
 

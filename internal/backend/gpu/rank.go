@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"sync"
 
@@ -23,20 +24,34 @@ type rank struct {
 	freed   []nccl.Buffer        // not yet given back to the driver
 }
 
-// join creates the rank's communicators. Creation is itself collective, so all
-// ranks go through the groups in one order.
-func (r *rank) join(ctx context.Context, ids []nccl.ID) error {
+// start starts the rank's lanes. Creating a communicator is itself collective, so
+// all ranks go through the groups in one order.
+func (r *rank) start(ctx context.Context, ids []nccl.ID) error {
 	layout := r.job.layout
+	var lanes []*lane
 	for _, g := range layout.CreationOrder() {
-		position := layout.Position(g, r.id)
-		if position < 0 {
-			continue
+		if id, member := layout.LaneOf(r.id, g); member {
+			l := r.job.lanes[id]
+			if l.groups = append(l.groups, g); len(l.groups) == 1 {
+				lanes = append(lanes, l)
+			}
 		}
-		comm, err := r.device.NewComm(ctx, ids[g], len(layout.Groups[g]), position)
-		if err != nil {
-			return fmt.Errorf("rank %d: joining group %v: %w", r.id, layout.Groups[g], err)
+	}
+	for _, l := range lanes {
+		joined := make(chan error, 1)
+		r.job.threads.Go(func() {
+			// Some versions of NCCL tie a communicator to the thread that last called
+			// it. So one thread makes, uses and closes it, and then ends.
+			runtime.LockOSThread()
+			defer l.endComms()
+			err := l.join(ctx, ids)
+			if joined <- err; err == nil {
+				l.serve()
+			}
+		})
+		if err := <-joined; err != nil {
+			return err
 		}
-		r.comms[g] = comm
 	}
 	return nil
 }

@@ -4,6 +4,7 @@
 #define STANDIN_COMM_H
 
 #include <stdatomic.h>
+#include <sys/types.h>
 
 #include "standin.h"
 
@@ -39,6 +40,7 @@ struct ncclComm {
   size_t sharedSize;
 
   enum { JOINING, READY, FINALIZING } state;
+  pid_t thread; // that made it
   unsigned launches;
   launch *deferred; // accepted, but not yet in its stream
   atomic_int error, running;

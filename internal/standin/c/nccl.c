@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -43,6 +44,11 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
 }
 
 // Communicators.
+
+static pid_t thisThread(void) {
+  static _Thread_local pid_t id;
+  return id ? id : (id = syscall(SYS_gettid));
+}
 
 static ncclResult_t checkJoined(ncclComm_t c) {
   if (c->shared->joined < c->size) return ncclInProgress;
@@ -103,7 +109,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *out, int size, ncclUniqueId id, 
   if (shared == MAP_FAILED) return fail(ncclSystemError, "cannot map shared memory");
 
   ncclComm_t c = *out = calloc(1, sizeof *c);
-  c->size = size, c->rank = rank, c->gpu = standinCurrentGPU();
+  c->size = size, c->rank = rank, c->gpu = standinCurrentGPU(), c->thread = thisThread();
   c->shared = shared, c->sharedSize = bytes;
   c->blocking = setting("NCCL_COMM_BLOCKING", !config || config->blocking);
   c->seesAborts = setting("LOCKSTEP_STANDIN_REMOTE_ERRORS", 0);
@@ -118,6 +124,9 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *out, int size, ncclUniqueId id, 
 static ncclResult_t usable(ncclComm_t c) {
   if (!c) return fail(ncclInvalidArgument, "no communicator");
   if (c->error) return c->error;
+  // Some versions leave a non-blocking call's state with its thread, and have the
+  // communicator's next call wipe it, whatever that thread is doing by then.
+  if (!c->blocking && c->thread != thisThread()) return fail(ncclInvalidUsage, "another thread made the communicator");
   if (c->state != READY || c->deferred) return fail(ncclInvalidArgument, "the communicator's last call is still in progress");
   return ncclSuccess;
 }
