@@ -163,7 +163,7 @@ func (c *copier) copyLoop(l *loop, parent graph.ScopeID) {
 		for i, merge := range l.merges {
 			if carried != nil {
 				r.edge(carried[i], c.ids[merge], graph.Data)
-			} else if first := c.entering(merge); len(first) == 1 {
+			} else if first := f.entering(merge); len(first) == 1 {
 				c.connect(first[0], c.ids[merge])
 			} else if len(first) > 1 {
 				c.oneOf(merge, scope, c.ids[merge], len(first), func(i int, to graph.NodeID) { c.connect(first[i], to) })
@@ -186,28 +186,33 @@ func (c *copier) copyLoop(l *loop, parent graph.ScopeID) {
 		for i, merge := range l.merges {
 			carried[i] = c.ids[f.carried(merge)]
 		}
-		if l.counter < 0 || f.regions[f.carried(l.counter)] != l.body {
-			return graph.None
-		}
-		return c.ids[f.carried(l.counter)]
+		return c.gate(l, nextTripPart, scope)
 	}
 	ports := graph.Ports{Enter: graph.None, Return: graph.None, Exit: graph.None}
 	for i, end := range u.unroll(scope, 0) {
 		exit := l.exits[i]
 		r.edge(end, c.ids[exit], graph.Data)
-		if ports.Exit == graph.None || l.counter >= 0 && f.variable(l, exit) == slices.Index(l.merges, l.counter) {
+		if ports.Exit == graph.None || l.gates != nil && f.variable(l, exit) == slices.Index(l.merges, l.gates[0]) {
 			ports.Exit = c.ids[exit]
 		}
 	}
-	if l.counter >= 0 {
-		if first := c.entering(l.counter); len(first) == 1 && f.loopOf[first[0].node] == l && f.regions[first[0].node] == l.test.parent {
-			ports.Enter = c.ids[first[0].node]
-		}
-	}
+	ports.Enter = c.gate(l, firstTripPart, parent)
 	r.SetPorts(scope, ports)
 }
 
-// entering returns the inputs that a loop's Merge has on the first trip.
-func (c *copier) entering(merge int32) []ref {
-	return slices.DeleteFunc(slices.Clone(c.operands(merge)), func(in ref) bool { return c.isBackEdge(in.node, merge) })
+// gate returns a node that holds back a loop's first trip or its next, or None.
+func (c *copier) gate(l *loop, which part, scope graph.ScopeID) graph.NodeID {
+	nodes := c.flow.gateNodes(l, which)
+	switch len(nodes) {
+	case 0:
+		return graph.None
+	case 1:
+		return c.ids[nodes[0]]
+	}
+	id := c.joint(l.entry, scope)
+	c.r.place(id, site{body: c.body, node: l.entry, part: which})
+	for _, v := range nodes {
+		c.r.edge(id, c.ids[v], graph.Control)
+	}
+	return id
 }

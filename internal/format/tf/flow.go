@@ -60,10 +60,12 @@ type loop struct {
 	merges, exits []int32
 	entry         int32 // an Enter
 	predicate     int32 // the LoopCond, or -1
-	counter       int32 // a Merge that the predicate waits for, or -1
-	serial        bool
-	communicates  bool
-	unsettled     []bool // by merge; see unsettled
+	// Merges that between them hold back a trip: first the counter, which the
+	// predicate waits for, then those that only the test's collectives read.
+	gates        []int32
+	serial       bool
+	communicates bool
+	unsettled    []bool // by merge; see unsettled
 }
 
 // A fault is a note on an edge.
@@ -140,7 +142,7 @@ func (f *flow) enter(v int32, at *region) error {
 	l := f.loops[name]
 	if l == nil {
 		parallel, _ := f.attr(v, "parallel_iterations").Int()
-		l = &loop{name: name, entry: v, predicate: -1, counter: -1, serial: parallel == 1}
+		l = &loop{name: name, entry: v, predicate: -1, serial: parallel == 1}
 		l.test = &region{parent: at, loop: l}
 		l.body = &region{parent: l.test, loop: l}
 		f.loops[name] = l

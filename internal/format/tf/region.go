@@ -39,6 +39,13 @@ func (r *region) within(inside func(*region) bool) bool {
 	return false
 }
 
+func (r *region) inTestOf(l *loop) bool {
+	for r != nil && r.loop != l {
+		r = r.parent
+	}
+	return r == l.test
+}
+
 // copies returns how many times unrolling copies a node.
 func (f *flow) copies(v int32) float64 {
 	n := 1.0
@@ -107,17 +114,16 @@ func (f *flow) findVariables(l *loop, s *search, talkers []int32) {
 		return vars
 	}
 	if l.predicate >= 0 {
-		// Edges enter by the counter, so it must hold back the test's collectives too.
-		vars := uses(l.predicate)
-		for _, v := range talkers {
-			if at := f.regions[v]; at.within(func(r *region) bool { return r == l.test }) && !at.within(func(r *region) bool { return r == l.body }) {
-				if shared := slices.DeleteFunc(uses(v), func(i int) bool { return !slices.Contains(vars, i) }); len(shared) > 0 {
-					vars = shared
-				}
-			}
+		if vars := uses(l.predicate); vars != nil {
+			l.gates = []int32{l.merges[slices.Min(vars)]}
 		}
-		if vars != nil {
-			l.counter = l.merges[slices.Min(vars)]
+	}
+	gated := func(i int) bool { return slices.Contains(l.gates, l.merges[i]) }
+	for _, v := range talkers {
+		if l.gates != nil && f.regions[v].inTestOf(l) {
+			if vars := uses(v); vars != nil && !slices.ContainsFunc(vars, gated) {
+				l.gates = append(l.gates, l.merges[slices.Min(vars)])
+			}
 		}
 	}
 	l.unsettled = unsettled(len(l.merges), func(i int) []int { return uses(f.carried(l.merges[i])) })
@@ -131,4 +137,29 @@ func (f *flow) variable(l *loop, exit int32) int {
 		}
 	}
 	return -1
+}
+
+// entering returns the inputs that a loop's Merge has on the first trip.
+func (f *flow) entering(merge int32) []ref {
+	return slices.DeleteFunc(slices.Clone(f.operands(merge)), func(in ref) bool { return f.isBackEdge(in.node, merge) })
+}
+
+// gateNodes returns the nodes that an edge must reach to hold back a loop's
+// first trip, for firstTripPart, or its next one. It is nil if one is lacking.
+func (f *flow) gateNodes(l *loop, which part) (nodes []int32) {
+	for _, merge := range l.gates {
+		v, at := f.carried(merge), l.body
+		if which == firstTripPart {
+			first := f.entering(merge)
+			if len(first) != 1 || f.loopOf[first[0].node] != l {
+				return nil
+			}
+			v, at = first[0].node, l.test.parent
+		}
+		if f.regions[v] != at {
+			return nil
+		}
+		nodes = append(nodes, v)
+	}
+	return nodes
 }

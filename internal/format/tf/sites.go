@@ -17,12 +17,22 @@ type site struct {
 type part uint8
 
 const (
-	wholePart  part = iota // the node; of a call that is copied, its control inputs
-	exitPart               // the control output of a call
-	returnPart             // the control outputs of the body
-	mergePart              // the Merge, not yet written, that stands for the cond of this Switch
-	armPart                // that Merge's input from one arm
+	wholePart     part = iota // the node; of a call that is copied, its control inputs
+	exitPart                  // the control output of a call
+	returnPart                // the control outputs of the body
+	mergePart                 // the Merge, not yet written, that stands for the cond of this Switch
+	armPart                   // that Merge's input from one arm
+	firstTripPart             // the Enter nodes of the gates of this Enter's loop
+	nextTripPart              // their NextIteration nodes
 )
+
+func (s site) startsEdges() bool {
+	return s.part != returnPart && s.part != firstTripPart && s.part != nextTripPart
+}
+
+func (s site) takesEdges() bool {
+	return s.part != exitPart && s.part != mergePart && (s.part != wholePart || s.node >= s.body.args)
+}
 
 // A run is consecutive nodes of the graph that are consecutive in a body.
 type run struct {

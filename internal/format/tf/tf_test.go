@@ -95,6 +95,12 @@ func TestCollectiveInALoopsTest(t *testing.T) {
 	expect(t, format.Options{}, []string{g, g}, schedule.Racy, "")
 	g = loop + nodes("x Placeholder; a sum1 x; t sum2 e/merge; b Neg e/in; c sum4 i/in")
 	expect(t, format.Options{}, []string{g, g}, schedule.Racy, "")
+
+	// Each device sums a variable of its own.
+	loop = strings.Replace(loopV1(10, "e=x:b0 f=x:b1"), `input: "i/merge"`, `input: "t0" input: "t1"`, 1)
+	g = loop + nodes(`x Placeholder; a0 sum1 x @/cpu:0; t0 sum2 e/merge @/cpu:0; b0 sum3 i/in @/cpu:0
+		a1 sum1 x @/cpu:1; t1 sum2 f/merge @/cpu:1; b1 sum3 i/in @/cpu:1`)
+	expect(t, format.Options{}, []string{g}, schedule.Racy, "")
 }
 
 // Each graph is safe only if b waits for a in TensorFlow, however it runs.

@@ -41,8 +41,7 @@ func (w *writer) edits(p graph.Patch) ([][]format.Edit, error) {
 	for _, e := range p {
 		from, ok1 := findSite(w.sites, e.From)
 		to, ok2 := findSite(w.sites, e.To)
-		if !ok1 || !ok2 || from.body != to.body || from.part == returnPart || to.part == exitPart || to.part == mergePart ||
-			to.part == wholePart && to.node < to.body.args {
+		if !ok1 || !ok2 || from.body != to.body || !from.startsEdges() || !to.takesEdges() {
 			return nil, fmt.Errorf("a TensorFlow graph has no place for an edge from node %d to node %d", e.From, e.To)
 		}
 		c := byBody[to.body]
@@ -50,9 +49,14 @@ func (w *writer) edits(p graph.Patch) ([][]format.Edit, error) {
 			c = &change{body: to.body, numbers: map[string]int32{}}
 			byBody[to.body], changes = c, append(changes, c)
 		}
-		if to.part == returnPart {
+		switch to.part {
+		case returnPart:
 			c.returns = append(c.returns, c.index(from))
-		} else {
+		case firstTripPart, nextTripPart:
+			for _, v := range c.flow.gateNodes(c.flow.loopOf[to.node], to.part) {
+				c.addEdge(c.index(from), v)
+			}
+		default:
 			c.addEdge(c.index(from), c.index(to))
 		}
 	}
