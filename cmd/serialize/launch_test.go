@@ -204,7 +204,7 @@ func underMPI(t *testing.T, env []string, mpirun ...string) (said string) {
 
 func TestMpirun(t *testing.T) {
 	local := []string{"OMPI_MCA_btl=self,vader", "OMPI_MCA_oob_tcp_if_include=lo", "UCX_TLS=self,sm"}
-	if said := underMPI(t, local, tool(t, cmp.Or(os.Getenv("LOCKSTEP_MPIRUN"), "mpirun")), "-n", "2"); strings.Contains(said, "every interface") {
+	if said := underMPI(t, local, tool(t, cmp.Or(os.Getenv("LOCKSTEP_MPIRUN"), "mpirun")), "-n", "2"); strings.Contains(said, "several machines") {
 		t.Errorf("the store of a job on one machine left loopback:\n%s", said)
 	}
 }
@@ -236,8 +236,8 @@ func TestMpirunAcrossMachines(t *testing.T) {
 	}
 	said := underMPI(t, []string{"OMPI_MCA_btl=self,tcp", "OMPI_MCA_plm_rsh_agent=" + agent},
 		ip, "netns", "exec", prefix+"1", mpirun, "--host", "192.0.2.1,192.0.2.2", "-n", "2")
-	if !strings.Contains(said, "several machines") {
-		t.Errorf("the ranks did not see that they are apart:\n%s", said)
+	if !strings.Contains(said, "serves their store at 192.0.2.1:") {
+		t.Errorf("the store is not on the cable's address alone:\n%s", said)
 	}
 }
 

@@ -1,9 +1,7 @@
 package launch
 
 import (
-	"bytes"
 	"context"
-	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -11,7 +9,6 @@ import (
 	"net/netip"
 	"os"
 	"slices"
-	"strings"
 
 	"github.com/lockstep-sched/lockstep/internal/mpi"
 	"github.com/lockstep-sched/lockstep/internal/poll"
@@ -19,11 +16,8 @@ import (
 	"github.com/lockstep-sched/lockstep/tensor"
 )
 
-// mostAddresses keeps the list of rank 0's addresses within one broadcast.
-const mostAddresses = 32
-
-// findByMPI has rank 0 serve a store and broadcast where it is: a key that only
-// that store holds, then its addresses. It is on loopback if all ranks share one.
+// findByMPI has rank 0 serve a store, on the one address that the job needs, and
+// broadcast where it is.
 func (s *Session) findByMPI(ctx context.Context) (store.Store, error) {
 	world, err := mpi.Init(ctx)
 	if err != nil {
@@ -32,78 +26,125 @@ func (s *Session) findByMPI(ctx context.Context) (store.Store, error) {
 	if world.Rank != s.Rank || world.Size != s.Size {
 		return nil, fmt.Errorf("the launcher made this rank %d of %d, but MPI calls it rank %d of %d", s.Rank, s.Size, world.Rank, world.Size)
 	}
-	hosts, err := allGather(ctx, world, network())
+	own := thisMachine()
+	machines, err := allGather(ctx, world, own.encode())
 	if err != nil {
 		return nil, err
 	}
-	own := addresses()
+	var where []byte // empty if rank 0 cannot serve
+	var notServed error
 	if s.Rank == 0 {
-		return s.serve(ctx, world, own, len(slices.CompactFunc(hosts, bytes.Equal)) == 1)
+		where, notServed = s.serve(own, machines)
 	}
-	notice, err := world.Broadcast(ctx, nil)
+	where, err = world.Broadcast(ctx, where)
+	switch {
+	case notServed != nil || err != nil:
+		return nil, errors.Join(notServed, err)
+	case len(where) == 0:
+		return nil, errors.New("rank 0 cannot serve a store")
+	}
+	client, err := store.Dial(ctx, string(where))
 	if err != nil {
 		return nil, err
-	}
-	token, list, _ := strings.Cut(string(notice), " ")
-	candidates := strings.Fields(list)
-	if !bytes.Equal(hosts[0], hosts[s.Rank]) {
-		// An address that this machine has too, as a bridge's may be, leads back here.
-		candidates = slices.DeleteFunc(candidates, func(c string) bool {
-			addr, err := netip.ParseAddrPort(c)
-			return err != nil || slices.Contains(own, addr.Addr())
-		})
-	}
-	return dialAny(ctx, candidates, token)
-}
-
-func (s *Session) serve(ctx context.Context, world *mpi.World, own []netip.Addr, together bool) (_ store.Store, err error) {
-	loopback, listen := netip.MustParseAddr("127.0.0.1"), "[::]:0"
-	if together {
-		own, listen = []netip.Addr{loopback}, "127.0.0.1:0"
-	}
-	if s.server, err = store.Listen(listen, store.ServerOptions{}); err != nil {
-		return nil, err
-	}
-	port := uint16(s.server.Addr().(*net.TCPAddr).Port)
-	if !together {
-		s.Warning = fmt.Sprintf("the ranks are on several machines, so rank 0 serves their store on every interface, at port %d, "+
-			"with no authentication; to choose the interface, set MASTER_ADDR and MASTER_PORT", port)
-	}
-	client, err := store.Dial(ctx, netip.AddrPortFrom(loopback, port).String())
-	if err != nil {
-		return nil, err
-	}
-	notice := []string{rand.Text()}
-	for _, addr := range own[:min(len(own), mostAddresses)] {
-		notice = append(notice, netip.AddrPortFrom(addr, port).String())
-	}
-	if err = client.Set(ctx, notice[0], nil); err == nil {
-		_, err = world.Broadcast(ctx, []byte(strings.Join(notice, " ")))
-	}
-	if err != nil {
-		return nil, errors.Join(err, client.Close())
 	}
 	return client, nil
 }
 
-// network returns what is equal for processes that share a loopback interface.
-func network() []byte {
+func (s *Session) serve(own machine, all [][]byte) (where []byte, err error) {
+	var others []machine
+	for _, data := range all {
+		if m := decodeMachine(data); m.id != own.id {
+			others = append(others, m)
+		}
+	}
+	addr, err := own.addressFor(others)
+	if err != nil {
+		return nil, err
+	}
+	if s.server, err = store.Listen(netip.AddrPortFrom(addr, 0).String(), store.ServerOptions{}); err != nil {
+		return nil, err
+	}
+	if !addr.IsLoopback() {
+		s.Warning = fmt.Sprintf("the ranks are on several machines, so rank 0 serves their store at %v, "+
+			"with no authentication; to choose the address, set MASTER_ADDR and MASTER_PORT", s.server.Addr())
+	}
+	return []byte(s.server.Addr().String()), nil
+}
+
+// A machine is the processes that share a loopback interface.
+type machine struct {
+	id    [sha256.Size]byte
+	addrs []netip.Prefix // at which other machines may reach it
+}
+
+func thisMachine() machine {
 	host, _ := os.Hostname() // each part only tells more processes apart
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	namespace, _ := os.Readlink("/proc/self/ns/net")
-	sum := sha256.Sum256(fmt.Append(nil, host, boot, namespace))
-	return sum[:]
-}
-
-// addresses returns those at which other machines may reach this one.
-func addresses() (addrs []netip.Addr) {
-	all, _ := net.InterfaceAddrs() // with none, dialAny says so
-	for _, a := range all {
-		if prefix, err := netip.ParsePrefix(a.String()); err == nil && prefix.Addr().IsGlobalUnicast() {
-			addrs = append(addrs, prefix.Addr())
+	m := machine{id: sha256.Sum256(fmt.Append(nil, host, boot, namespace))}
+	interfaces, _ := net.Interfaces() // with none, addressFor says so
+	for _, i := range interfaces {
+		addrs, _ := i.Addrs()
+		for _, a := range addrs {
+			prefix, err := netip.ParsePrefix(a.String())
+			if err == nil && i.Flags&net.FlagUp != 0 && prefix.Addr().IsGlobalUnicast() {
+				m.addrs = append(m.addrs, prefix)
+			}
 		}
 	}
-	return addrs
+	return m
+}
+
+// addressFor returns the address of m that shares a subnet with the most of the
+// others, or loopback if there are none. An address that another has too, as a
+// bridge's may be, would lead that machine back to itself.
+func (m machine) addressFor(others []machine) (best netip.Addr, err error) {
+	if len(others) == 0 {
+		return netip.MustParseAddr("127.0.0.1"), nil
+	}
+	most := -1
+	for _, own := range m.addrs {
+		near, shared := 0, false
+		for _, other := range others {
+			if slices.ContainsFunc(other.addrs, own.Overlaps) {
+				near++
+			}
+			shared = shared || slices.ContainsFunc(other.addrs, func(p netip.Prefix) bool { return p.Addr() == own.Addr() })
+		}
+		if !shared && near > most {
+			best, most = own.Addr(), near
+		}
+	}
+	if most < 0 {
+		return best, errors.New("rank 0 has no address that the other machines could reach")
+	}
+	return best, nil
+}
+
+// Every rank must gather the same number of bytes.
+const (
+	mostAddresses = 32
+	addressBytes  = 16
+)
+
+// encode leaves out the subnets, of which only rank 0's matter.
+func (m machine) encode() []byte {
+	data := make([]byte, len(m.id)+mostAddresses*addressBytes)
+	n := copy(data, m.id[:])
+	for _, prefix := range m.addrs {
+		addr := prefix.Addr().As16()
+		n += copy(data[n:], addr[:])
+	}
+	return data
+}
+
+func decodeMachine(data []byte) (m machine) {
+	for field := range slices.Chunk(data[copy(m.id[:], data):], addressBytes) {
+		if addr := netip.AddrFrom16([addressBytes]byte(field)).Unmap(); !addr.IsUnspecified() {
+			m.addrs = append(m.addrs, netip.PrefixFrom(addr, addr.BitLen()))
+		}
+	}
+	return m
 }
 
 func allGather(ctx context.Context, world *mpi.World, own []byte) ([][]byte, error) {
@@ -125,41 +166,4 @@ func allGather(ctx context.Context, world *mpi.World, own []byte) ([][]byte, err
 	}
 	defer world.Free(memory)
 	return slices.Collect(slices.Chunk(slices.Clone(out), len(own))), world.FreeComm(comm)
-}
-
-// dialAny returns a client of the first store that answers and holds the token.
-func dialAny(ctx context.Context, candidates []string, token string) (store.Store, error) {
-	if len(candidates) == 0 {
-		return nil, errors.New("rank 0 has no address that this machine could reach")
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	found, failed := make(chan store.Store), make(chan error, len(candidates))
-	for _, addr := range candidates {
-		go func() {
-			client, err := store.Dial(ctx, addr)
-			if err != nil {
-				failed <- err
-				return
-			}
-			if ok, _ := client.Check(ctx, token); ok {
-				select {
-				case found <- client:
-					return
-				case <-ctx.Done():
-				}
-			}
-			failed <- errors.Join(fmt.Errorf("%s is not the store of rank 0", addr), client.Close())
-		}()
-	}
-	var errs []error
-	for range candidates {
-		select {
-		case client := <-found:
-			return client, nil
-		case err := <-failed:
-			errs = append(errs, err)
-		}
-	}
-	return nil, errors.Join(errs...)
 }
