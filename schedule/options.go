@@ -24,6 +24,9 @@ type Options struct {
 	// is 0, the search gets a fraction of a second or a few passes over the
 	// graph, whichever is more.
 	Budget int
+	// Agreed says that every rank of an SPMD graph is known to hold it, so that
+	// the plan need not warn that their graphs may differ.
+	Agreed bool
 	// Hardware matters only to Overlap and Simulate.
 	Hardware Hardware
 }

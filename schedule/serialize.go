@@ -276,7 +276,7 @@ func (s *serializer) finish(g *graph.Graph) *Plan {
 	case !s.communicates && plan.Proved:
 		plan.Proved = false
 		s.warn(nothingToOrder(newReport(g)))
-	case s.communicates && (g.Traits().SPMD || g.Traits().Partial):
+	case s.communicates && (g.Traits().SPMD && !s.opts.Agreed || g.Traits().Partial):
 		s.warn("this plan holds only if every rank has this same graph; its digest is " + plan.Digest + ". " +
 			"If their graphs may differ, pass them all to one command or let the ranks agree through a store. " +
 			"--policy key also agrees where they differ only in their compute nodes.")

@@ -10,7 +10,6 @@ import (
 	"hash"
 	"io"
 	"slices"
-	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/graph/graphfile"
@@ -78,13 +77,8 @@ func Plan(summaries [][]byte, opts schedule.Options) ([][]byte, error) {
 
 // Serialize is schedule.Serialize for the job's graph.
 func (job *Job) Serialize(opts schedule.Options) (*schedule.Plan, error) {
-	plan, err := schedule.Serialize(job.Graph, opts)
-	if err == nil && len(job.Graph.Ranks()) == job.size { // every rank has just shown its graph
-		plan.Warnings = slices.DeleteFunc(plan.Warnings, func(w string) bool {
-			return strings.HasPrefix(w, "this plan holds only if every rank has this same graph")
-		})
-	}
-	return plan, err
+	opts.Agreed = len(job.Graph.Ranks()) == job.size // every rank has just shown its graph
+	return schedule.Serialize(job.Graph, opts)
 }
 
 // Refuse makes every rank's answer of a [schedule.Refusal]. It returns any other
