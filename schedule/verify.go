@@ -72,13 +72,19 @@ func judge(p *program.Program, opts Options) ([]Finding, error) {
 	if cycle := a.waitCycle(p.Live, s.forced); cycle != nil {
 		return []Finding{a.explainDeadlock(cycle)}, nil
 	}
-	if len(s.gaps) == 0 {
+	if len(s.gaps) == 0 || meetsNobody(p) {
 		return nil, nil
 	}
 	if f, ok := a.unbatchedSelfSend(); ok {
 		return []Finding{f}, nil
 	}
 	return a.search(opts.Budget), nil
+}
+
+// meetsNobody reports whether every group has one member, so that no op can wait.
+func meetsNobody(p *program.Program) bool {
+	return !p.PointToPoint && !p.Graph.Traits().Partial &&
+		!slices.ContainsFunc(p.Graph.Groups(), func(g graph.Group) bool { return len(g.Ranks) != 1 })
 }
 
 // unorderable reports a fault that comes before any question of order.

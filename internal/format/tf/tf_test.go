@@ -203,6 +203,13 @@ func TestRanksAndGroups(t *testing.T) {
 	}
 }
 
+func TestLoopInAGroupOfOne(t *testing.T) {
+	g := loopV1(10, "") + nodes("a sum1 i/in group_size=1; b sum2 zero group_size=1")
+	if report := verify(t, format.Options{}, g); report.Verdict != schedule.Safe {
+		t.Errorf("got %s: %v", report.Verdict, report.Findings)
+	}
+}
+
 // The workers that are not given may take the other order.
 func TestOneWorkerMustForceItsOrder(t *testing.T) {
 	const on = " @/job:worker/task:0/gpu:"
