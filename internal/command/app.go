@@ -30,6 +30,7 @@ func commands() []*cli.Command {
 		storeCommand(),
 		workerCommand(),
 		agreeCommand(),
+		completionCommand(),
 	}
 }
 
@@ -54,7 +55,6 @@ func Main(args []string) int {
 			"and adds the control edges that fix one order. Start with `serialize demo`.",
 		Commands:                  commands(),
 		DisableSliceFlagSeparator: true,
-		EnableBashCompletion:      true,
 		ExitErrHandler:            func(*cli.Context, error) {},
 		OnUsageError:              usageError,
 		Action:                    noSuchCommand,

@@ -19,7 +19,7 @@ func flagsFirst(commands []*cli.Command, args []string) []string {
 		}
 		command, commands = commands[i], commands[i].Subcommands
 	}
-	if command == nil || len(commands) > 0 || slices.Contains(args, "--generate-bash-completion") {
+	if command == nil || len(commands) > 0 {
 		return args
 	}
 	flags, inputs := slices.Clone(args[:words]), []string{"--"}
