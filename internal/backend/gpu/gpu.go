@@ -19,6 +19,10 @@ import (
 // closeTimeout bounds an orderly end, after which communicators are aborted.
 const closeTimeout = 10 * time.Second
 
+// stuckAfter bounds any end. NCCL can block even in an abort, and always does
+// while it waits for a peer if NCCL_COMM_BLOCKING is set.
+var stuckAfter = 2 * closeTimeout
+
 type job struct {
 	backend.Failure
 	layout *backend.Layout
@@ -172,7 +176,16 @@ func (j *job) Close() error { return j.close() }
 
 func (j *job) shutDown() error {
 	j.Abort(backend.ErrClosed)
-	j.threads.Wait()
+	ended := make(chan struct{})
+	go func() {
+		j.threads.Wait()
+		close(ended)
+	}()
+	select {
+	case <-ended:
+	case <-time.After(stuckAfter):
+		return fmt.Errorf("NCCL did not let go within %v, so its GPU memory stays in use until the process ends", stuckAfter)
+	}
 	var errs []error
 	for _, l := range j.lanes {
 		errs = append(errs, l.close())

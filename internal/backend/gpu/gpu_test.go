@@ -177,6 +177,27 @@ func TestPeerThatNeverStarts(t *testing.T) {
 	}
 }
 
+func TestACallThatBlocksIsLeftBehind(t *testing.T) {
+	standin.Use(t, 2)
+	t.Setenv("NCCL_COMM_BLOCKING", "1")
+	defer func(was time.Duration) { *gpu.StuckAfter = was }(*gpu.StuckAfter)
+	*gpu.StuckAfter = 10 * time.Millisecond
+	exchange := files(t.TempDir() + "/")
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	_, err := gpu.Open(ctx, backend.Config{World: 2, Local: []int{0}, Groups: [][]int{{0, 1}}, Exchange: exchange})
+	if !errors.Is(err, context.Canceled) || !strings.Contains(err.Error(), "NCCL did not let go") {
+		t.Errorf("got %v, want the cancellation, and word of the call that is stuck", err)
+	}
+	// The peer's coming ends that call.
+	job, err := gpu.Open(t.Context(), backend.Config{World: 2, Local: []int{1}, FirstGPU: 1, Groups: [][]int{{0, 1}}, Exchange: exchange})
+	if err != nil {
+		t.Fatal(err)
+	}
+	*gpu.StuckAfter = time.Minute
+	job.Close()
+}
+
 func TestLostPeerFailsTheJob(t *testing.T) {
 	standin.Use(t, 2)
 	t.Setenv("LOCKSTEP_STANDIN_REMOTE_ERRORS", "1")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"sync"
 
 	"github.com/lockstep-sched/lockstep/internal/backend"
@@ -63,17 +64,21 @@ func (l *lane) Wait(ctx context.Context, t backend.Ticket) error {
 	return l.progress.Wait(ctx, t, &l.rank.job.Failure)
 }
 
-// join creates the lane's communicators.
-func (l *lane) join(ctx context.Context, ids []nccl.ID) error {
+// run is the lane's thread, which ends with it. Some versions of NCCL tie a
+// communicator to the thread that last called it, so this one makes, uses and
+// closes the lane's. It tells joined how the making of each went.
+func (l *lane) run(ctx context.Context, ids []nccl.ID, joined chan<- error) {
+	runtime.LockOSThread()
+	defer l.endComms()
 	r, layout := l.rank, l.rank.job.layout
 	for _, g := range l.groups {
 		comm, err := r.device.NewComm(ctx, ids[g], len(layout.Groups[g]), layout.Position(g, r.id))
-		if err != nil {
-			return fmt.Errorf("rank %d: joining group %v: %w", r.id, layout.Groups[g], err)
+		if joined <- err; err != nil {
+			return
 		}
 		r.comms[g], l.comms = comm, append(l.comms, comm)
 	}
-	return nil
+	l.serve()
 }
 
 // serve runs the lane until the job ends.

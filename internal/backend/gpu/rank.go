@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"slices"
 	"sync"
 
@@ -38,19 +37,18 @@ func (r *rank) start(ctx context.Context, ids []nccl.ID) error {
 		}
 	}
 	for _, l := range lanes {
-		joined := make(chan error, 1)
-		r.job.threads.Go(func() {
-			// Some versions of NCCL tie a communicator to the thread that last called
-			// it. So one thread makes, uses and closes it, and then ends.
-			runtime.LockOSThread()
-			defer l.endComms()
-			err := l.join(ctx, ids)
-			if joined <- err; err == nil {
-				l.serve()
+		joined := make(chan error, len(l.groups))
+		r.job.threads.Go(func() { l.run(ctx, ids, joined) })
+		for _, g := range l.groups {
+			var err error
+			select {
+			case err = <-joined:
+			case <-ctx.Done(): // even if NCCL blocks
+				err = context.Cause(ctx)
 			}
-		})
-		if err := <-joined; err != nil {
-			return err
+			if err != nil {
+				return fmt.Errorf("rank %d: joining group %v: %w", r.id, layout.Groups[g], err)
+			}
 		}
 	}
 	return nil

@@ -1,0 +1,3 @@
+package gpu
+
+var StuckAfter = &stuckAfter
