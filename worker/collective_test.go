@@ -2,6 +2,8 @@ package worker
 
 import (
 	"context"
+	"log/slog"
+	"strings"
 	"testing"
 	"time"
 
@@ -160,4 +162,26 @@ func TestFailedWholeFunctionLeavesItsGroupInStep(t *testing.T) {
 			r.do(op(inline, "f", 0, nil, vector(1, 2), vector(1))).is(t, "[[3 5]]")
 		}
 	})
+}
+
+func TestTheCallPlacesWhatTheFunctionDoesNot(t *testing.T) {
+	withClock(t, Options{}, func(t *testing.T, r *rig) {
+		r.do(define("f", "a:data:0", node("a", "CollectiveReduce", 0, sum(1, 1), "x"), node("b", "CollectiveReduce", -1, sum(1, 1), "y")),
+			op(inline, "f", 1, nil, vector(1), vector(2))).is(t, "[[3]]")
+	})
+}
+
+func TestGroupKnownOnlyAtRunTime(t *testing.T) {
+	var log strings.Builder
+	withClock(t, Options{Log: slog.New(slog.NewTextHandler(&log, nil))}, func(t *testing.T, r *rig) {
+		number := func(n int32) *wire.Tensor { return &wire.Tensor{Dtype: 3, Ints: []int32{n}} }
+		nodes := []*wire.Node{node("two", "Const", 0, attrs{"value": number(2), "dtype": int32(3)})}
+		for device, name := range []string{"a", "b"} {
+			nodes = append(nodes, node(name, "CollectiveReduceV2", device, sum(0, 0), "x", "two:output:0", "y", "y"))
+		}
+		r.do(define("f", "a:data:0", nodes...), op(inline, "f", 0, nil, vector(4), number(9))).is(t, "[[8]]")
+	})
+	if !strings.Contains(log.String(), "order not proved") {
+		t.Errorf("the log has no warning: %q", log.String())
+	}
 }

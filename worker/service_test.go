@@ -197,3 +197,30 @@ func TestMemoryIsFlatOverAbandonedContexts(t *testing.T) {
 		})
 	})
 }
+
+func TestComputingKeepsAContextAlive(t *testing.T) {
+	r := newRig(t, Options{})
+	must(t, r.connect(1, 600))
+	c, ended := r.sessions[1], make(chan error)
+	ctx, cancel := context.WithCancel(t.Context())
+	go func() {
+		slow := op(1, "MatMul", 0, nil, zeros(2000, 2000), zeros(2000, 2000))
+		ended <- second(r.Enqueue(ctx, &wire.EnqueueRequest{Context: 1, Items: []*wire.Item{slow}}))
+	}()
+	for !c.env.Busy() {
+		runtime.Gosched()
+	}
+	survives := func() bool {
+		r.mu.Lock()
+		c.seen = c.seen.Add(-time.Hour)
+		r.mu.Unlock()
+		r.sweep()
+		return r.alive(1)
+	}
+	computing := survives()
+	cancel()
+	fails(t, <-ended, codes.Canceled)
+	if idle := survives(); !computing || idle {
+		t.Errorf("it survives computing: %v; idle: %v", computing, idle)
+	}
+}

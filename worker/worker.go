@@ -125,7 +125,7 @@ func Listen(address string, opts Options) (*Server, error) {
 		// These pings end the calls of a client whose machine has gone.
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 5 * time.Minute, Timeout: time.Minute}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
-		grpc.ConnectionTimeout(10 * time.Second),
+		grpc.ConnectionTimeout(10 * time.Second), grpc.ForceServerCodecV2(wire.Codec()),
 	}
 	if opts.TLS != nil {
 		settings = append(settings, grpc.Creds(credentials.NewTLS(opts.TLS)))

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	simd "github.com/lockstep-sched/lockstep/internal/kernel"
 	"github.com/lockstep-sched/lockstep/tensor"
 	"github.com/lockstep-sched/lockstep/worker/internal/wire"
 )
@@ -158,11 +159,19 @@ func (in *invocation) combine(op byte, a, b *tensor.Tensor) (*tensor.Tensor, err
 		return nil, invalid("incompatible shapes: %v and %v", a.Shape(), b.Shape())
 	}
 	out, err := allocate(a.DType(), shape, in.account)
-	if err == nil {
+	if err != nil {
+		return nil, err
+	}
+	if r, ok := vectorized[op]; ok && a.Len() == out.Len() && b.Len() == out.Len() {
+		simd.For(a.DType(), r).Combine(out.Bytes(), out.Bytes(), a.Bytes(), b.Bytes())
+	} else {
 		numeric[a.DType()].combine(op, out, a, b)
 	}
-	return out, err
+	return out, nil
 }
+
+// vectorized lists the arithmetic that the backends' reductions already do.
+var vectorized = map[byte]tensor.Reduction{'+': tensor.Sum, '*': tensor.Prod}
 
 func matMul(in *invocation) (Value, error) {
 	list, err := in.operands()
