@@ -63,7 +63,10 @@ type collective struct {
 	ids    *idLists // its replica groups, or its pairs
 	groups *deviceGroups
 	pairs  [][2]int // of devices
+	attrs  []attr   // split up, since most of them are asked for
 }
+
+type attr struct{ key, value string }
 
 func kindOf(action string) graph.Kind {
 	switch action {
@@ -89,7 +92,17 @@ func kindOf(action string) graph.Kind {
 	return graph.Compute
 }
 
-func (in *instruction) attr(key string) string { return attribute(in.attrs, key) }
+func (in *instruction) attr(key string) string {
+	if in.comm == nil {
+		return attribute(in.attrs, key)
+	}
+	for _, a := range in.comm.attrs {
+		if a.key == key {
+			return a.value
+		}
+	}
+	return ""
+}
 
 func (in *instruction) frontend(key string) string {
 	return unquote(attribute(in.attr("frontend_attributes"), key))

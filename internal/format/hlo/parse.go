@@ -21,6 +21,7 @@ type parser struct {
 	body     []instruction
 	operands []int32
 	arena    []int32
+	attrs    []attr
 }
 
 // A frame is the computation being read.
@@ -34,6 +35,7 @@ type frame struct {
 func parse(f *format.File, custom map[string]graph.Kind) ([]*module, error) {
 	p := parser{scanner: scanner{src: format.String(f.Data)}, custom: custom}
 	p.body = make([]instruction, 0, min(strings.Count(p.src, "\n"), len(p.src)/32))
+	format.UseHugePages(p.body)
 	var modules []*module
 	for p.peek(); p.pos < len(p.src) || modules == nil; p.peek() {
 		modules = append(modules, p.parseModule(f))
@@ -156,8 +158,13 @@ func (p *parser) parseBody(name string) *computation {
 		in.shape = p.shape()
 		in.opcode = p.name("an opcode")
 		p.parseOperands(&in, &f)
+		base := len(p.attrs)
 		p.parseAttributes(&in, &f)
 		id := p.add(&in, &f)
+		if in.comm != nil {
+			in.comm.attrs = slices.Clone(p.attrs[base:])
+		}
+		p.attrs = p.attrs[:base]
 		if !f.names.add(p.body[f.base:]) {
 			p.fail(in.start, "there is already an instruction named %q", in.name)
 		}
@@ -306,7 +313,7 @@ func (p *parser) parseAttributes(in *instruction, f *frame) {
 		case "branch_computations", "called_computations":
 			p.list('{', '}', func() { in.callees = append(in.callees, p.parseCallee(in)) })
 		default:
-			p.attributeValue(key)
+			p.attrs = append(p.attrs, attr{key, p.attributeValue(key)})
 		}
 	}
 	in.attrs = p.src[start:in.end]

@@ -1,5 +1,0 @@
-//go:build !linux
-
-package graphfile
-
-func useHugePages([]byte) {}
