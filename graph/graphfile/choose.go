@@ -42,7 +42,8 @@ func (s *Set) choose() error {
 	var skipped []string
 	for _, in := range s.inputs {
 		broken := !in.dir && (in.err != nil || in.Damage != nil || len(in.Data) == 0)
-		suspect := patterns[in.pattern()] || broken && extensions[filepath.Ext(in.pattern())] && !in.inXLADump()
+		suspect := patterns[in.pattern()] || broken && extensions[filepath.Ext(in.pattern())] && !in.inXLADump() ||
+			in.inXLADump() && strings.HasSuffix(in.pattern(), "after_optimizations.txt")
 		switch {
 		case in.format == nil && in.Listed && !suspect:
 			skipped = append(skipped, text.Name(in.rel))
@@ -93,7 +94,11 @@ func (s *Set) nothingToRead() error {
 		}
 		names = append(names, text.Name(in.rel))
 	}
-	return fmt.Errorf("%s: found no graph among %s. %s", text.Name(filepath.Dir(s.inputs[0].path)), text.List(names, 5), knownFormats())
+	dir, hint := filepath.Dir(s.inputs[0].path), ""
+	if slices.ContainsFunc(s.inputs, func(in *input) bool { return in.dir }) {
+		hint = fmt.Sprintf("\nDirectories that lie beside files are not searched; if each is a rank's, pass %s/*/", text.Name(dir))
+	}
+	return fmt.Errorf("%s: found no graph among %s. %s%s", text.Name(dir), text.List(names, 5), knownFormats(), hint)
 }
 
 // fault says why a file cannot be read.
