@@ -46,21 +46,25 @@ func sniff(data []byte) bool {
 // A job is the dumps of all ranks, on their way into a graph.
 type job struct {
 	graph.Builder
-	dumps     []*dump // those that could be read, by rank
-	byRank    map[int]*dump
-	given     map[int]bool // the ranks that left a file
-	size      int          // one more than the greatest rank that there is a sign of
-	everyone  []int
-	groups    []*group
-	doubts    map[string]int
-	labels    map[label][2]string
-	waiting   waiting
-	recounted bool // transfers were counted from the first unfinished one
+	dumps      []*dump // those that could be read, by rank
+	byRank     map[int]*dump
+	given      map[int]bool // the ranks that left a file
+	size       int          // one more than the greatest rank that there is a sign of
+	everyone   []int
+	groups     []*group
+	doubts     map[string]int
+	labels     map[label][2]string
+	waiting    waiting
+	skipShapes bool
+	recounted  bool // transfers were counted from the first unfinished one
 }
 
 func read(files []format.File, opts format.Options) (*format.Document, error) {
 	if len(opts.Targets) > 0 {
 		return nil, errors.New("--target does not apply to Flight Recorder dumps, which show what already ran")
+	}
+	if err := refuseTwins(files); err != nil {
+		return nil, err
 	}
 	size := 0
 	for i := range files {
@@ -75,7 +79,7 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 	if size > 8<<20 {
 		runtime.GC() // so that the graph takes the place of the files' bytes
 	}
-	j := &job{byRank: map[int]*dump{}, given: map[int]bool{}, doubts: map[string]int{}, labels: map[label][2]string{}}
+	j := &job{byRank: map[int]*dump{}, given: map[int]bool{}, doubts: map[string]int{}, labels: map[label][2]string{}, skipShapes: opts.SkipShapes}
 	var lost []int
 	for i, rank := range j.ranksOf(files, dumps) {
 		j.given[rank] = true
@@ -106,7 +110,23 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 	return &format.Document{Graph: g}, nil
 }
 
-var lastNumber = regexp.MustCompile(`(\d+)\D*$`)
+var (
+	lastNumber = regexp.MustCompile(`(\d+)\D*$`)
+	extension  = regexp.MustCompile(`(\.json|\.pkl|\.pickle)?(\.gz)?$`)
+)
+
+// refuseTwins keeps two forms of one rank's dump from posing as two ranks.
+func refuseTwins(files []format.File) error {
+	seen := map[string]string{}
+	for _, f := range files {
+		stem := extension.ReplaceAllString(f.Name, "")
+		if twin, ok := seen[stem]; ok {
+			return fmt.Errorf("%s and %s are dumps of one rank; pass one for each rank, and prefer the pickle", twin, f.Name)
+		}
+		seen[stem] = f.Name
+	}
+	return nil
+}
 
 // ranksOf corrects the numbers in the files' names where the dumps know better.
 func (j *job) ranksOf(files []format.File, dumps []*dump) []int {

@@ -98,6 +98,9 @@ func (j *job) addRank(d *dump, swaps *swapFinder) {
 		if n.Name, op.Key = j.label(l); r.stack != 0 {
 			n.Source = d.stacks[r.stack].source
 		}
+		if !j.skipShapes {
+			n.DType, n.Shape = op.DType, op.Shape
+		}
 		id := j.AddOp(n, op)
 		if previous != graph.None {
 			j.AddEdge(previous, id, graph.Recorded)
