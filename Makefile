@@ -6,7 +6,7 @@ export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
 FRAMEWORKS = tensorflow torch jax
 
-.PHONY: build demo test interop $(FRAMEWORKS:%=interop-%) header-check gpu-test portable lint clean
+.PHONY: build demo test interop $(FRAMEWORKS:%=interop-%) header-check gpu-test portable lint wheel dist bench clean
 
 build:
 	go build -o bin/serialize ./cmd/serialize
@@ -37,7 +37,53 @@ portable:
 	for os in linux darwin windows; do CGO_ENABLED=0 GOOS=$$os go build ./... || exit; done
 
 lint:
-	env=$$(scripts/conda-env lint) && $$env/bin/golangci-lint run ./... && $$env/bin/ruff check .
+	env=$$(scripts/conda-env lint) && $$env/bin/golangci-lint run ./... && $$env/bin/ruff check . && \
+		cd python && $$env/bin/mypy
+
+# These two also need Python 3.11.
+wheel:
+	python3 python/wheel_builder.py
+
+dist:
+	scripts/dist
+
+# Each figure of docs/performance.md, beside its peer. Use an idle machine with Open MPI's mpicc.
+BENCHMARKS = graphdef hlo dumps scale overlap allreduce nccl store agree kvstore pipeline package worker
+GO_BENCH = go test -run '^$$' -bench
+python = SERIALIZE=$(CURDIR)/bin/serialize TF_CPP_MIN_LOG_LEVEL=3 NO_GCE_CHECK=true $$(scripts/conda-env $(1))/bin/python
+.PHONY: $(BENCHMARKS:%=bench-%)
+
+bench: $(BENCHMARKS:%=bench-%)
+
+bench-graphdef: build
+	$(call python,tensorflow) bench/graphdef.py
+	$(GO_BENCH) . ./internal/format/tf
+bench-hlo: build
+	$(call python,jax) bench/hlo.py
+bench-dumps: build
+	$(call python,torch) bench/dumps.py
+bench-scale:
+	$(GO_BENCH) 'Scale|SPMD' -benchtime 3x ./internal/jobgen
+bench-overlap:
+	$(GO_BENCH) 'Overlap|Prediction' -benchtime 4x ./schedule ./internal/timing
+bench-allreduce: build
+	SERIALIZE=bin/serialize python3 bench/allreduce.py
+bench-nccl:
+	$(GO_BENCH) Overhead ./internal/backend/gpu
+bench-store: build
+	$(CC) -shared -fPIC -o bin/numeric_names.so bench/numeric_names.c
+	LD_PRELOAD=$(CURDIR)/bin/numeric_names.so $(call python,torch) bench/store.py
+	$(GO_BENCH) Meet ./store
+bench-agree:
+	$(GO_BENCH) Agree -benchtime 3x ./run
+bench-kvstore:
+	LOCKSTEP_TORCH_PYTHON=$$(scripts/conda-env torch)/bin/python $(GO_BENCH) Rows ./kvstore
+bench-pipeline:
+	$(GO_BENCH) HandOff ./pipeline
+bench-package: build
+	PYTHONPATH=python PATH=$(CURDIR)/bin:$$PATH $(call python,tensorflow) bench/package.py
+bench-worker: build
+	$(call python,tensorflow) bench/worker.py
 
 clean:
 	rm -rf bin dist

@@ -1,0 +1,131 @@
+package surface
+
+import (
+	"fmt"
+	"go/importer"
+	"go/token"
+	"go/types"
+	"io"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// arrows lists the public packages, and those of them that each may depend on,
+// directly or through internal ones.
+var arrows = map[string]string{
+	"tensor":           "",
+	"store":            "",
+	"store/redisstore": "store",
+	"store/storeurl":   "store store/redisstore",
+	"graph":            "tensor",
+	"graph/graphfile":  "tensor graph",
+	"schedule":         "tensor graph",
+	"kvstore":          "tensor",
+	"nccl":             "tensor",
+	"run":              "tensor graph graph/graphfile schedule store nccl",
+	"pipeline":         "tensor graph graph/graphfile schedule store nccl run",
+	"worker":           "tensor graph graph/graphfile schedule store nccl run kvstore",
+}
+
+func isInternal(path string) bool { return slices.Contains(strings.Split(path, "/"), "internal") }
+
+func TestImportArrows(t *testing.T) {
+	for _, line := range lines(output(t, "go", "list", "-f", "{{.Name}} {{.ImportPath}} {{join .Deps \" \"}}", "./...")) {
+		words := strings.Fields(line)
+		name := strings.TrimPrefix(words[1], module+"/")
+		if words[0] == "main" || isInternal(name) {
+			continue
+		}
+		allowed, known := arrows[name]
+		if !known {
+			t.Errorf("package %s is public, and not in the table", name)
+		}
+		for _, dep := range words[2:] {
+			if dep, ours := strings.CutPrefix(dep, module+"/"); ours && !isInternal(dep) && !slices.Contains(strings.Fields(allowed), dep) {
+				t.Errorf("%s depends on %s", name, dep)
+			}
+			if name == "schedule" && (dep == "net" || dep == "os/exec" || dep == "runtime/cgo" || strings.HasPrefix(dep, module+"/internal/format")) {
+				t.Errorf("schedule must stay pure, but depends on %s", dep)
+			}
+		}
+	}
+}
+
+func TestGoAPI(t *testing.T) {
+	args, exports := []string{"list", "-export", "-deps", "-f", "{{.ImportPath}}={{.Export}}"}, map[string]string{}
+	for name := range arrows {
+		args = append(args, "./"+name)
+	}
+	for _, line := range lines(output(t, "go", args...)) {
+		path, file, _ := strings.Cut(line, "=")
+		exports[path] = file
+	}
+	compiled := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) { return os.Open(exports[path]) })
+	var made []string
+	for name := range arrows {
+		pkg, err := compiled.Import(module + "/" + name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, id := range pkg.Scope().Names() {
+			if object := pkg.Scope().Lookup(id); object.Exported() {
+				for _, promise := range describe(object) {
+					made = append(made, name+"."+id+promise)
+				}
+			}
+		}
+	}
+	for _, promise := range made {
+		if regexp.MustCompile(`\binternal/`).MatchString(promise) {
+			t.Errorf("an internal type shows: %s", promise)
+		}
+	}
+	hold(t, "go.txt", made)
+}
+
+// describe lists what a program may rely on in a declaration.
+func describe(object types.Object) (promises []string) {
+	switch object := object.(type) {
+	case *types.Const:
+		return []string{fmt.Sprintf(" const %s = %v", spell(object.Type()), object.Val())}
+	case *types.TypeName:
+	default:
+		return []string{" " + spell(object.Type())}
+	}
+	switch under := object.Type().Underlying().(type) {
+	case *types.Struct:
+		promises = append(promises, " struct")
+		for field := range under.Fields() {
+			if field.Exported() {
+				promises = append(promises, "."+field.Name()+" "+spell(field.Type()))
+			}
+		}
+	default:
+		// An interface is one promise, since a new method would break its implementers.
+		promises = append(promises, " type "+spell(under))
+	}
+	for method := range types.NewMethodSet(types.NewPointer(object.Type())).Methods() {
+		if method.Obj().Exported() {
+			promises = append(promises, "."+method.Obj().Name()+" "+spell(method.Type()))
+		}
+	}
+	return promises
+}
+
+// spell writes a type without the names of a function's parameters, which may change.
+func spell(t types.Type) string {
+	if f, ok := t.(*types.Signature); ok && f.TypeParams() == nil {
+		unnamed := func(tuple *types.Tuple) *types.Tuple {
+			var vars []*types.Var
+			for v := range tuple.Variables() {
+				vars = append(vars, types.NewParam(token.NoPos, nil, "", v.Type()))
+			}
+			return types.NewTuple(vars...)
+		}
+		t = types.NewSignatureType(nil, nil, nil, unnamed(f.Params()), unnamed(f.Results()), f.Variadic())
+	}
+	return types.TypeString(t, func(p *types.Package) string { return strings.TrimPrefix(p.Path(), module+"/") })
+}
