@@ -29,9 +29,6 @@ var argumentSize = [256]uint8{
 func (t *tree) readPickle(f *format.File) (value, error) {
 	data := f.Data
 	for next := 0; next < len(data); {
-		if next = t.pushCommon(data, next); next == len(data) {
-			break
-		}
 		at, op := next, data[next]
 		size := int(argumentSize[op])
 		if next += 1 + size; next > len(data) {
@@ -105,24 +102,6 @@ func (t *tree) readPickle(f *format.File) (value, error) {
 		}
 	}
 	return value{}, f.ErrorAtByte(len(data), "%w", format.ErrTruncated)
-}
-
-// pushCommon runs the opcodes that make up most of a dump, in a loop small
-// enough to stay in registers, and returns the offset of the first other.
-func (t *tree) pushCommon(data []byte, at int) int {
-	stack, memo := t.stack, t.memo
-	for ; at+1 < len(data) && len(stack) < cap(stack); at += 2 {
-		op, arg := data[at], int(data[at+1])
-		if op == opGet1 && arg < len(memo) && memo[arg].kind != unset {
-			stack = append(stack, memo[arg])
-		} else if op == opInt1 {
-			stack = append(stack, value{n: int64(arg), kind: number})
-		} else {
-			break
-		}
-	}
-	t.stack = t.stack[:len(stack)]
-	return at
 }
 
 // long decodes a signed integer, least byte first.
