@@ -2,7 +2,6 @@ package hlo
 
 import (
 	"crypto/sha256"
-	"fmt"
 	"slices"
 
 	"github.com/lockstep-sched/lockstep/graph"
@@ -58,20 +57,6 @@ func newBuilder(opts format.Options) *builder {
 	return &builder{
 		opts: opts, groups: map[[sha256.Size]byte]graph.GroupID{}, names: map[string]bool{},
 		arrays: map[string]array{}, notes: map[string]map[string]bool{},
-	}
-}
-
-// note adds a note once, and only the first few that share a pattern.
-func (b *builder) note(kind graph.NoteKind, pattern string, args ...any) {
-	const most = 8
-	if b.notes[pattern] == nil {
-		b.notes[pattern] = map[string]bool{}
-	}
-	if given := b.notes[pattern]; len(given) < most {
-		if text := fmt.Sprintf(pattern, args...); !given[text] {
-			given[text] = true
-			b.AddNote(kind, text)
-		}
 	}
 }
 

@@ -10,19 +10,15 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
-	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
 // Format reads HLO text.
 var Format = format.Format{Name: "XLA HLO text", Sniff: sniff, Read: read}
-
-const passOptimized = "run with XLA_FLAGS=--xla_dump_to=DIR and pass DIR, or its *after_optimizations.txt"
 
 // sniff looks for a header, or else for a computation's first instruction.
 func sniff(data []byte) bool {
@@ -155,91 +151,6 @@ func (b *builder) addSteps(steps []graph.Step, twins bool) error {
 		b.AddStep(strings.Join(targets, ","), step...)
 	}
 	return nil
-}
-
-// noteChoice says which of a dump's files were checked.
-func (b *builder) noteChoice(programs []program, files int) {
-	var names []string
-	for _, p := range programs {
-		names = append(names, filepath.Base(p[0].module.file.Name))
-	}
-	if names != nil {
-		b.note(graph.Assumption, "of %d HLO files, only the last stage of each module that communicates matters: %s", files, text.List(names, 8))
-	}
-	if len(names) > 1 {
-		b.note(graph.Assumption, "every process runs these modules in the same order, one at a time")
-	}
-	last := map[int]*module{}
-	for _, p := range programs {
-		for _, c := range p {
-			if before := last[c.rank]; before != nil && text.Compare(before.file.Name, c.module.file.Name) > 0 {
-				b.note(graph.Doubt, "rank %d compiled %s before %s, but rank %d after it, so they may run them in different orders",
-					c.rank, c.module.file.Name, before.file.Name, p[0].rank)
-			}
-			last[c.rank] = c.module
-		}
-	}
-}
-
-func (b *builder) noteModule(m *module) {
-	switch awaits := m.awaitsPartitioner(); {
-	case awaits && !m.entry.talks:
-		b.note(graph.Doubt, "%s is sharded but not yet partitioned, so XLA has yet to add its collectives; %s", m.file.Name, passOptimized)
-	case awaits:
-		b.note(graph.Assumption, "the partitioner, which has yet to run, adds no collective; to see those too, %s", passOptimized)
-	}
-	if !m.entry.talks {
-		return
-	}
-	if !m.scheduled {
-		b.note(graph.Warning, "the module is not scheduled: control edges added before optimization keep XLA from merging all-reduces, "+
-			"can break its expansion of all-to-all and conditionals, and are lost in conversion to StableHLO; prefer the module after optimization")
-	}
-	if m.elided {
-		b.note(graph.Warning, "%s has constants elided as {...}, so it cannot be run; dump with --xla_dump_large_constants", m.file.Name)
-	}
-	if m.guessed {
-		b.note(graph.Assumption, "the module, which does not say on how many devices it runs, runs on %d", m.size())
-	}
-	if m.custom {
-		b.note(graph.Assumption, "no custom call communicates; name one that does with --op TARGET=kind")
-	}
-	if !m.chooses() {
-		return
-	}
-	b.note(graph.Assumption, "inputs that the module does not shard lead every device to the same choices in loops and conditionals")
-	found, finished := m.divergences()
-	for _, d := range found {
-		cause := d.cause.action()
-		if d.cause.fromOutside() {
-			cause = "what each device gets from"
-		} else if cause != "partition-id" && cause != "replica-id" {
-			cause = "the sharded data of"
-		}
-		b.note(graph.Doubt, "devices may disagree on whether to run a collective, and would then hang\n  collective: %s\n  is under the %s %s\n  whose predicate derives from %s %s",
-			m.describe(d.op), d.caller.opcode, m.describe(d.caller), cause, m.describe(d.cause))
-	}
-	if !finished {
-		b.note(graph.Doubt, "%s is too intricate to tell whether its predicates derive from partition-id or replica-id", m.file.Name)
-	}
-}
-
-func (b *builder) noteProcesses(p program, all []*process) {
-	if len(all) == 1 {
-		return
-	}
-	b.note(graph.Assumption, "any process whose module was not given runs the same collectives")
-	if lead := p[0].module; len(p) < len(all) {
-		var lacking []int
-		for _, other := range all {
-			if !slices.ContainsFunc(p, func(c compiled) bool { return c.rank == other.rank }) {
-				lacking = append(lacking, other.rank)
-			}
-		}
-		b.note(graph.Doubt, "module %s (%s) has no counterpart that communicates on %s, which never compiled it, or took it from a cache",
-			lead.name, lead.file.Name, text.Ranks(lacking))
-	}
-	b.compare(p)
 }
 
 func (d *document) edits(patch graph.Patch) ([][]format.Edit, error) {
