@@ -28,9 +28,9 @@ type Session struct {
 // Connect opens the store at url; without one, the store at p.Master, which rank 0
 // serves unless something else does; and failing that, one that it finds by MPI.
 func Connect(ctx context.Context, p Place, url string, timeout time.Duration) (*Session, error) {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
 	s := &Session{Party: meet.Party{Rank: p.Rank, Size: p.Size, Timeout: timeout}, LocalRank: p.LocalRank}
+	ctx, cancel := context.WithTimeout(ctx, s.Patience())
+	defer cancel()
 	var (
 		client store.Store
 		err    error
@@ -52,7 +52,7 @@ func Connect(ctx context.Context, p Place, url string, timeout time.Duration) (*
 			_ = s.server.Close()
 		}
 		if errors.Is(err, context.DeadlineExceeded) {
-			err = fmt.Errorf("%w within %v: %w", meet.ErrPeer, timeout, err)
+			err = fmt.Errorf("%w within %v: %w", meet.ErrPeer, s.Patience(), err)
 		}
 		return nil, err
 	}
@@ -85,9 +85,9 @@ func (s *Session) openMaster(ctx context.Context, p Place) (store.Store, error) 
 // Close leaves the job. A rank that hosts the store stays until the others have
 // left, and MPI ends on all ranks together; after a failure neither waits long.
 func (s *Session) Close(failed bool) error {
-	patience := s.Timeout
+	patience := s.Patience()
 	if failed {
-		patience = time.Second
+		patience = meet.LeastPatience // for the others to read why
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()

@@ -26,9 +26,16 @@ var ErrPeer = errors.New("the job's ranks could not meet")
 type Party struct {
 	Store      store.Store
 	Rank, Size int
-	// Timeout is how long a rank may take to come, and the store to answer.
+	// Timeout is how long a rank may take to come.
 	Timeout time.Duration
 }
+
+// LeastPatience is the least time that a store gets to answer. A short timeout,
+// chosen to see a hang soon, must not make a busy store look lost.
+const LeastPatience = 5 * time.Second
+
+// Patience is how long the store may take to answer.
+func (p Party) Patience() time.Duration { return max(p.Timeout, LeastPatience) }
 
 // A Decider turns the ranks' messages into their answers. It runs on rank 0.
 type Decider func(messages [][]byte) ([][]byte, error)
@@ -87,7 +94,7 @@ func lost(err error) error { return peerError("lost the store: %v", err) }
 
 // bounded gives a few calls to the store their deadline.
 func (m *meeting) bounded(ctx context.Context, calls func(ctx context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, m.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, m.Patience())
 	defer cancel()
 	if err := calls(ctx); err != nil {
 		return lost(err)

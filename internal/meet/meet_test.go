@@ -75,6 +75,20 @@ func TestAbsenteesAreNamedToAll(t *testing.T) {
 	})
 }
 
+type slowStore struct{ store.Store }
+
+func (s slowStore) Check(ctx context.Context, keys ...string) (bool, error) {
+	time.Sleep(time.Second)
+	return s.Store.Check(ctx, keys...)
+}
+
+func TestAShortTimeoutDoesNotBlameTheStore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, _, err := Party{slowStore{store.NewMemory()}, 0, 2, time.Millisecond}.Meet(t.Context(), "test", nil, nil, rotate)
+		expect(t, result{err: err}, "rank 1 did not come within 1ms")
+	})
+}
+
 func TestDecidingMayOutlastTheTimeout(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := store.NewMemory()
