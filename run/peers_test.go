@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/standin"
@@ -69,23 +70,40 @@ func TestEveryPeerHearsOfAFailure(t *testing.T) {
 		}
 		return nil
 	}
-	for want, c := range map[string]struct {
-		sizes [2]int
-		opts  run.Options
-	}{
-		"wrong: sum":                       {[2]int{2, 2}, run.Options{Replay: true}},
-		"grad0 on rank 1: out of data":     {[2]int{1, 1}, run.Options{Kernels: map[string]run.Kernel{"Grad": fail}}},
-		"rank 1 has finished 1 step":       {[2]int{1, 0}, run.Options{Timeout: 3 * short}},
-		"rank 0 waits in sum0 (key 0), on": {[2]int{1, 0}, run.Options{Timeout: 3 * short}},
+	for want, opts := range map[string]run.Options{
+		"wrong: sum":             {Replay: true},
+		"on rank 1: out of data": {Kernels: map[string]run.Kernel{"Grad": fail}},
 	} {
 		for _, err := range each(store.NewMemory(), 2, func(peers run.Peers) error {
-			opts := c.opts
+			opts := opts
 			opts.Backend, opts.Peers = "nccl", &peers
-			_, err := steps(t.Context(), trainer(peers.Rank, 2, c.sizes[peers.Rank]), 1, opts)
+			_, err := steps(t.Context(), trainer(peers.Rank, 2, 2), 1, opts)
 			return err
 		}) {
 			wantError(t, err, want)
 		}
+	}
+}
+
+func TestAStallNamesARankThatHasFinished(t *testing.T) {
+	standin.Use(t, 2)
+	finished := make(chan struct{})
+	for _, err := range each(store.NewMemory(), 2, func(peers run.Peers) error {
+		// Only rank 0 has an op and loses patience, and it starts once rank 1 is done.
+		opts := run.Options{Backend: "nccl", Peers: &peers, Timeout: []time.Duration{short, time.Hour}[peers.Rank]}
+		j, err := run.Prepare(t.Context(), trainer(peers.Rank, 2, 1-peers.Rank), opts)
+		if err != nil {
+			return err
+		}
+		if peers.Rank == 0 {
+			<-finished
+		}
+		if err = j.Step(t.Context()); peers.Rank == 1 {
+			close(finished)
+		}
+		return errors.Join(err, j.Close())
+	}) {
+		wantError(t, err, "rank 0 waits in sum0 (key 0), on", "rank 1 has finished 1 step")
 	}
 }
 

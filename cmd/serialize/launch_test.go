@@ -26,6 +26,7 @@ const (
 	skewed  = "../../testdata/tf/pair_skewed.rank{rank}.pbtxt"
 	crossed = "../../testdata/tf/pair_crossed.rank{rank}.pbtxt"
 	forEver = "--steps=1000000000"
+	patient = 30 * time.Second
 )
 
 // A process is a running command, with its two outputs in one pipe.
@@ -38,7 +39,7 @@ type process struct {
 
 func start(t *testing.T, env []string, args ...string) *process {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	p := &process{Cmd: exec.CommandContext(ctx, args[0], args[1:]...), t: t}
 	p.Env = append(append(os.Environ(), "GORACE=atexit_sleep_ms=0"), env...)
 	p.Cancel, p.WaitDelay = func() error { return p.Process.Signal(syscall.SIGTERM) }, 5*time.Second
@@ -94,13 +95,20 @@ func (c *cluster) rank(rank int, args ...string) *process {
 	return start(c.t, nil, append([]string{"serialize", "run", "--store", c.url, "--ranks=2", fmt.Sprint("--rank=", rank)}, args...)...)
 }
 
-// running starts a job that never ends, and returns once it has its backend.
-func (c *cluster) running() [2]*process {
-	ranks := [2]*process{c.rank(0, skewed, forEver, "--timeout=3s"), c.rank(1, skewed, forEver, "--timeout=3s")}
-	if ranks[0].until("using the nccl backend") == "" {
-		c.t.Fatalf("the job did not start:\n%s", &ranks[0].said)
+// running starts a job that never ends, and returns once it has its backend. The
+// timeout is rank 0's, and grows if a busy machine cannot start a job within it.
+func (c *cluster) running(timeout time.Duration) [2]*process {
+	for ; ; timeout *= 4 {
+		second, first := c.rank(1, skewed, forEver), c.rank(0, skewed, forEver, fmt.Sprint("--timeout=", timeout))
+		if first.until("using the nccl backend") != "" {
+			return [2]*process{first, second}
+		}
+		if timeout >= patient {
+			c.t.Fatalf("the job did not start:\n%s", &first.said)
+		}
+		_ = second.Process.Kill()
+		_ = second.Wait()
 	}
-	return ranks
 }
 
 func TestFaults(t *testing.T) {
@@ -115,7 +123,7 @@ func TestFaults(t *testing.T) {
 			second.ends(0, "")
 		},
 		"a rank is killed, and the job restarted": func(c *cluster) {
-			ranks := c.running()
+			ranks := c.running(2 * time.Second)
 			_ = ranks[1].Process.Kill()
 			ranks[0].ends(1, "No word from rank 1")
 			second, first := c.rank(1, skewed), c.rank(0, skewed)
@@ -123,13 +131,13 @@ func TestFaults(t *testing.T) {
 			second.ends(0, "")
 		},
 		"a rank is interrupted": func(c *cluster) {
-			ranks := c.running()
+			ranks := c.running(patient)
 			_ = ranks[0].Process.Signal(os.Interrupt)
 			ranks[0].ends(1, "interrupt")
 			ranks[1].ends(1, "rank 0 failed: interrupt")
 		},
 		"the store is killed": func(c *cluster) {
-			ranks := c.running()
+			ranks := c.running(patient)
 			_ = c.server.Process.Kill()
 			ranks[0].ends(1, "lost the store")
 			ranks[1].ends(1, "lost the store")

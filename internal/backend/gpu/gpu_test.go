@@ -207,13 +207,16 @@ func TestLostPeerFailsTheJob(t *testing.T) {
 	}
 	var peer sync.WaitGroup
 	defer peer.Wait()
+	opened := make(chan struct{})
 	peer.Go(func() {
 		if job, err := open(1); err == nil {
+			<-opened
 			job.Abort(errors.New("gone"))
 			job.Close()
 		}
 	})
 	job, err := open(0)
+	close(opened)
 	if err != nil {
 		t.Fatal(err)
 	}
