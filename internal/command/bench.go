@@ -75,7 +75,7 @@ func benchAllReduce(c *cli.Context) (err error) {
 	if place.Size > 1 || place.Launcher != "" && !c.IsSet("ranks") {
 		config = bench.Config(place.Size, []int{place.Rank})
 	}
-	if need := (int64(len(config.Ranks())) * int64(slices.Max(sizes))) >> 20; need > int64(c.Int("memory")) {
+	if need := (bench.Memory(config, sizes)-1)>>20 + 1; need > int64(c.Int("memory")) {
 		return fmt.Errorf("the buffers would take %d MiB; raise --memory to allow that", need)
 	}
 	ctx, stop := interruptible(c)

@@ -41,6 +41,12 @@ func Config(world int, local []int) backend.Config {
 	return backend.Config{World: world, Local: local, Groups: [][]int{c.Ranks()}}
 }
 
+// Memory returns the bytes that AllReduce needs in this process: for each rank,
+// a buffer and its input.
+func Memory(c backend.Config, sizes []int) int64 {
+	return 2 * int64(len(c.Ranks())) * int64(slices.Max(sizes))
+}
+
 const (
 	warmups = 2
 	samples = 21
@@ -122,6 +128,25 @@ func pattern(size int, value func(i int) int) []byte {
 	return p
 }
 
+// term is what a rank adds to the pattern. It is small, so that a float32 holds
+// the sum over any job exactly.
+func term(rank int) int { return rank%period + 1 }
+
+// countWrong returns how many elements differ from the sum of all ranks' inputs.
+func countWrong(got []byte, world int) (wrong int) {
+	terms := 0
+	for rank := range world {
+		terms += term(rank)
+	}
+	want := pattern(4*period, func(i int) int { return world*i + terms })
+	for i := 0; i < len(got); i += 4 {
+		if !bytes.Equal(got[i:i+4], want[i%len(want):][:4]) {
+			wrong++
+		}
+	}
+	return wrong
+}
+
 func (r *runner) measure(size int) Result {
 	var buf backend.Buffer
 	if buf, r.err = r.job.Alloc(r.rank, size); r.err != nil {
@@ -129,7 +154,7 @@ func (r *runner) measure(size int) Result {
 	}
 	sum := []backend.Op{{Kind: backend.AllReduce, DType: tensor.Float32, Reduce: tensor.Sum, Count: size / 4, In: buf, Out: buf}}
 	barrier := []backend.Op{{Kind: backend.Barrier}}
-	input := pattern(size, func(i int) int { return i + r.rank + 1 })
+	input := pattern(size, func(i int) int { return i + term(r.rank) })
 
 	repeats := 1 // enough for the clock not to matter
 	if size < 64<<10 {
@@ -154,14 +179,8 @@ func (r *runner) measure(size int) Result {
 
 	r.copy(buf.Write, input)
 	r.do(sum)
-	got, want := input, pattern(size, func(i int) int { return r.world*i + r.world*(r.world+1)/2 })
-	r.copy(buf.Read, got)
-	wrong := 0
-	for i := 0; i < size; i += 4 {
-		if !bytes.Equal(got[i:i+4], want[i:i+4]) {
-			wrong++
-		}
-	}
+	r.copy(buf.Read, input)
+	wrong := countWrong(input, r.world)
 
 	times = r.combine(times[warmups:], tensor.Max)
 	wrong = int(r.combine([]float64{float64(wrong)}, tensor.Sum)[0])
