@@ -17,6 +17,7 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/launch"
 	"github.com/lockstep-sched/lockstep/internal/meet"
 	"github.com/lockstep-sched/lockstep/internal/mpi"
+	"github.com/lockstep-sched/lockstep/internal/runplan"
 )
 
 // peerFlags returns a command's own flags, then those that place it in a job of
@@ -39,8 +40,8 @@ func findPlace(c *cli.Context) (launch.Place, error) {
 	switch rank, size := c.Int("rank"), c.Int("ranks"); {
 	case c.Duration("timeout") <= 0:
 		err = errors.New("--timeout must be more than 0")
-	case c.IsSet("ranks") && (size < 1 || size > maxListedRanks):
-		err = fmt.Errorf("--ranks must be from 1 to %d", maxListedRanks)
+	case c.IsSet("ranks") && (size < 1 || size > runplan.MaxRanks):
+		err = fmt.Errorf("--ranks must be from 1 to %d", runplan.MaxRanks)
 	case c.IsSet("rank") && (rank < 0 || rank >= size):
 		err = errors.New("--rank R needs --ranks N, and R from 0 to N-1")
 	case c.IsSet("rank"):

@@ -12,11 +12,11 @@ import (
 	"github.com/lockstep-sched/lockstep/schedule"
 )
 
-// Limits on the copies of an SPMD graph.
-const (
-	maxRanks     = 1 << 16
-	maxExpansion = 20_000_000 // nodes and edges
-)
+// MaxRanks bounds the ranks of a job.
+const MaxRanks = 1 << 16
+
+// maxExpansion bounds the nodes and edges in the copies of an SPMD graph.
+const maxExpansion = 20_000_000
 
 // Options are those of package run that shape a plan.
 type Options struct {
@@ -117,8 +117,8 @@ func Resize(g *graph.Graph, n int) (*graph.Graph, error) {
 		return nil, fmt.Errorf("cannot run a graph of %s on %d: %s", text.Count(have, "rank"), n, fmt.Sprintf(why, args...))
 	}
 	switch {
-	case n < 0 || n > maxRanks:
-		return refuse("a job has from 1 to %d ranks", maxRanks)
+	case n < 0 || n > MaxRanks:
+		return refuse("a job has from 1 to %d ranks", MaxRanks)
 	case !g.Traits().SPMD:
 		return refuse("each of its ranks has nodes of its own")
 	}
