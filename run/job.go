@@ -105,7 +105,7 @@ func (j *Job) open(ctx context.Context, g *graph.Graph) error {
 	defer context.AfterFunc(j.life, func() { cancel(context.Cause(j.life)) })()
 	// Making communicators is slow on a large job even when all is well.
 	patience := max(j.opts.Timeout, defaultTimeout)
-	ctx, stop := context.WithTimeoutCause(ctx, patience, fmt.Errorf("the backend did not start in %v", patience))
+	ctx, stop := context.WithTimeoutCause(ctx, patience, peerFault{fmt.Errorf("the backend did not start in %v", patience)})
 	defer stop()
 	engine, choice, err := auto.Open(ctx, j.opts.Backend, config)
 	if err != nil {

@@ -28,6 +28,11 @@ type link struct {
 	stopWatch context.CancelFunc
 }
 
+// A peerFault reads as its error does, and is a [meet.ErrPeer].
+type peerFault struct{ error }
+
+func (p peerFault) Unwrap() []error { return []error{meet.ErrPeer, p.error} }
+
 // join has rank 0 compile the whole job, and takes this rank's share.
 func (j *Job) join(ctx context.Context, g *graph.Graph, shape runplan.Options, config *backend.Config) error {
 	peers := *j.opts.Peers
@@ -146,7 +151,8 @@ func (n notice) Error() string {
 }
 
 func (n notice) Is(target error) bool {
-	return n.Hang && target == ErrHang || n.Wrong && target == ErrWrong || n.Unavailable && target == ErrUnavailable
+	return n.Hang && target == ErrHang || n.Wrong && target == ErrWrong ||
+		n.Unavailable && target == ErrUnavailable || !n.Unavailable && target == meet.ErrPeer
 }
 
 // conclude tells the other ranks of a failure, and returns the job's first. If
@@ -156,7 +162,9 @@ func (j *Job) conclude(cause error, states []state) error {
 	defer cancel()
 	first, mine, err := j.link.race(ctx, newNotice(j.link.Rank, cause))
 	switch {
-	case err != nil && !errors.Is(cause, errStalled), err == nil && mine && !first.Stalled:
+	case err != nil && !errors.Is(cause, errStalled):
+		return peerFault{cause} // the store is lost, whatever else went wrong
+	case err == nil && mine && !first.Stalled:
 		return cause
 	case err == nil && !first.Stalled:
 		return first

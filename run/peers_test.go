@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/meet"
 	"github.com/lockstep-sched/lockstep/internal/standin"
 	"github.com/lockstep-sched/lockstep/run"
 	"github.com/lockstep-sched/lockstep/schedule"
@@ -81,6 +83,36 @@ func TestEveryPeerHearsOfAFailure(t *testing.T) {
 			return err
 		}) {
 			wantError(t, err, want)
+		}
+	}
+}
+
+// A noIDStore refuses NCCL's IDs, and may die of them.
+type noIDStore struct {
+	store.Store
+	dies bool
+}
+
+func (s noIDStore) Set(ctx context.Context, key string, value []byte) error {
+	if !strings.Contains(key, "nccl/id") {
+		return s.Store.Set(ctx, key, value)
+	}
+	if s.dies {
+		_ = s.Close()
+	}
+	return errors.New("no room")
+}
+
+// The command exits 1 for these, as it does once steps run, and not 2.
+func TestFaultsWhilePreparingAreNotTheUsers(t *testing.T) {
+	standin.Use(t, 2)
+	for _, dies := range []bool{false, true} {
+		errs := each(noIDStore{store.NewMemory(), dies}, 2, func(peers run.Peers) error {
+			_, err := steps(t.Context(), trainer(peers.Rank, 2, 1), 1, run.Options{Backend: "nccl", Peers: &peers})
+			return err
+		})
+		if errors.Is(errs[0], meet.ErrPeer) != dies || !errors.Is(errs[1], meet.ErrPeer) {
+			t.Errorf("the store dies %t: got %q", dies, errs)
 		}
 	}
 }

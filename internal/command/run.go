@@ -106,7 +106,9 @@ func runAction(c *cli.Context) error {
 			opts.Peers = &run.Peers{Store: s.Store, Rank: s.Rank, Size: s.Size, LocalRank: s.LocalRank, Timeout: s.Timeout}
 		}
 		job, err := run.Prepare(ctx, g, opts)
-		if err != nil {
+		if err != nil && ctx.Err() != nil {
+			return reportRun(c, place.Rank, run.Report{}, err)
+		} else if err != nil {
 			return err
 		}
 		if place.Rank == 0 {
