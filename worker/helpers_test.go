@@ -232,8 +232,8 @@ func reduce(device, group, key int, values ...float32) *wire.Item {
 	return op(inline, "CollectiveReduce", device, sum(group, key), vector(values...))
 }
 
-func transfer(from, name string) attrs {
-	return attrs{"send_device": from, "send_device_incarnation": 10, "recv_device": cpu(1), "tensor_name": name}
+func transfer(from string) attrs {
+	return attrs{"send_device": from, "send_device_incarnation": 10, "recv_device": cpu(1), "tensor_name": "t"}
 }
 
 func node(name, op string, device int, a attrs, inputs ...string) *wire.Node {

@@ -200,8 +200,8 @@ func TestFunctions(t *testing.T) {
 
 func TestComponents(t *testing.T) {
 	withClock(t, Options{}, func(t *testing.T, r *rig) {
-		r.do(define("from", "", node("s", "_Send", -1, transfer(cpu(0), "t"), "x")),
-			define("to", "r:tensor:0", node("r", "_Recv", -1, transfer(cpu(0), "t"))), define("id", "y")).is(t, "[]")
+		r.do(define("from", "", node("s", "_Send", -1, transfer(cpu(0)), "x")),
+			define("to", "r:tensor:0", node("r", "_Recv", -1, transfer(cpu(0)))), define("id", "y")).is(t, "[]")
 		x := vector(4)
 		received := r.component(t.Context(), "to", 1, x, x)
 		r.component(t.Context(), "from", 0, x, x)().is(t, "[]")

@@ -60,7 +60,7 @@ func TestExpiry(t *testing.T) {
 	withClock(t, Options{}, func(t *testing.T, r *rig) {
 		must(t, r.connect(1, 10))
 		r.stream() // an open stream is no sign of life
-		r.do(put(1, vector(7)), define("f", "x"), op(2, "_Send", 0, transfer(cpu(0), "t"), 1)).is(t, "[]")
+		r.do(put(1, vector(7)), define("f", "x"), op(2, "_Send", 0, transfer(cpu(0)), 1)).is(t, "[]")
 		for range 3 {
 			time.Sleep(9 * time.Second)
 			must(t, second(r.KeepAlive(t.Context(), &wire.KeepAliveRequest{Context: 1})))
@@ -81,7 +81,7 @@ func TestExpiryFreesThoseWhoWait(t *testing.T) {
 		start := time.Now()
 		for _, wait := range []func() outcome{
 			r.begin(reduce(0, 1, 1, 1)),
-			r.begin(op(1, "_Recv", 1, transfer(cpu(0), "t"))),
+			r.begin(op(1, "_Recv", 1, transfer(cpu(0)))),
 			later(func() outcome {
 				return outcome{err: second(r.RecvTensor(t.Context(), &wire.RecvTensorRequest{Step: 1, Key: "a;0;b;c;0:0"}))}
 			}),
@@ -191,7 +191,7 @@ func TestMemoryIsFlatOverAbandonedContexts(t *testing.T) {
 			id := uint64(i + 2)
 			must(t, r.connect(id, 1))
 			must(t, second(r.Enqueue(t.Context(), &wire.EnqueueRequest{Context: id, Items: []*wire.Item{
-				put(1, zeros(1000)), op(2, "_Send", 0, transfer(cpu(0), "t"), 1), reduce(0, 1, 1, 1), reduce(1, 1, 1, 1),
+				put(1, zeros(1000)), op(2, "_Send", 0, transfer(cpu(0)), 1), reduce(0, 1, 1, 1), reduce(1, 1, 1, 1),
 			}})))
 			time.Sleep(3 * time.Second)
 		})

@@ -66,8 +66,8 @@ func TestFetchFromAnotherProcess(t *testing.T) {
 	const there = "/job:other/replica:0/task:0/device:CPU:0"
 	other, r := listen(t, Options{Job: "other"}), newRig(t, Options{})
 	must(t, other.CreateMasterContext(1))
-	enqueue(t, dial(t, other, insecure.NewCredentials()), op(1, "_Send", -1, transfer(there, "t"), vector(6))).is(t, "[]")
-	receive := op(inline, "_Recv", 1, transfer(there, "t"))
+	enqueue(t, dial(t, other, insecure.NewCredentials()), op(1, "_Send", -1, transfer(there), vector(6))).is(t, "[]")
+	receive := op(inline, "_Recv", 1, transfer(there))
 	fails(t, r.do(receive).err, codes.InvalidArgument, "no task")
 
 	job := &wire.Job{Name: "other", Tasks: map[int32]string{0: fmt.Sprint("localhost:", other.Addr().(*net.TCPAddr).Port)}}
