@@ -64,6 +64,7 @@ func (b *bridger) connect(p pair) {
 		return
 	}
 	follows := func(from, to int32) bool { return from == to || b.reach.PrecedesGiven(from, to, first, then) }
+	ordered := func() bool { return b.leads(tail, entry{node: first, launch: p.first}, then) }
 	add := func(from, to graph.NodeID) {
 		if from != graph.None && to != graph.None && b.demand.allows(b.demand.class(first), b.demand.class(int32(to))) {
 			b.patch, b.spans = append(b.patch, graph.Edge{From: from, To: to}), append(b.spans, p)
@@ -78,7 +79,7 @@ func (b *bridger) connect(p pair) {
 	common := b.Common(g.ScopeOf(from), g.ScopeOf(to))
 	for s := g.ScopeOf(from); s != common; s = b.Parent(s) {
 		ports := g.Ports(s)
-		if ports.Return != graph.None && !follows(tail, int32(ports.Return)) && !follows(tail, then) {
+		if ports.Return != graph.None && !follows(tail, int32(ports.Return)) && !ordered() {
 			add(from, ports.Return)
 		}
 		if scope := g.Scopes()[s]; ports.Exit != graph.None || !scope.Open || scope.Kind == graph.Cond {
@@ -95,7 +96,7 @@ func (b *bridger) connect(p pair) {
 			break
 		}
 	}
-	if !follows(tail, then) {
+	if !ordered() {
 		add(from, to)
 	}
 }

@@ -41,7 +41,14 @@ func judgeSPMD(p *program.Program, opts Options) ([]Finding, error) {
 	}
 	switch {
 	case skeleton.Size()*len(all) <= maxExpansion:
-		return judgeRanks(all)
+		findings, err := judgeRanks(all)
+		// An expansion has no ports, and so cannot see a gap past the trips unrolled.
+		for _, gap := range gaps {
+			if n, _ := a.trips(a.Launches[gap.first].Node, a.Launches[gap.then].Node); n > 1 && err == nil && findings == nil {
+				findings = []Finding{a.explainUndecided(gap)}
+			}
+		}
+		return findings, err
 	case p.PointToPoint:
 		return []Finding{newFinding(Unknown, nil, fmt.Sprintf(
 			"sends and receives must be checked rank by rank, and this graph is too large to copy for %d ranks", len(all)),

@@ -31,6 +31,7 @@ type sweep struct {
 	history  [][]entry // by lane
 	covered  map[cover]int32
 	anchored map[anchor]bool
+	nextCopy map[int32]int32 // see copyAfter
 }
 
 // An entry of a lane's history is a launch, or else an anchor: a scope's Enter
@@ -110,11 +111,16 @@ func (s *sweep) check(earlier, now entry) (stands, gap bool) {
 // ordered reports whether an entry is ahead of a node in every run.
 func (s *sweep) ordered(e entry, node int32) bool {
 	if e.launch < 0 || s.mode(e.launch) != floating {
-		return s.reach.Precedes(e.node, node)
+		return s.leads(e.node, e, node)
 	}
 	ordered := false
-	s.Dones(e.launch, func(done int32) { ordered = ordered || s.reach.PrecedesGiven(done, node, e.node, node) })
+	s.Dones(e.launch, func(done int32) { ordered = ordered || s.leads(done, e, node) })
 	return ordered
+}
+
+// leads reports whether a node waits for tail, which is an entry or its done.
+func (s *sweep) leads(tail int32, e entry, node int32) bool {
+	return s.reach.PrecedesGiven(tail, node, e.node, node) && (!s.Loops || s.outlastsTrips(tail, e, node))
 }
 
 // walk goes back along a lane, and calls check with each entry that may run

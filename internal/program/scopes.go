@@ -99,6 +99,31 @@ func (s *Scopes) Within(inner, outer graph.ScopeID) bool {
 	return inner == outer
 }
 
+// Trips returns how many trips of one loop begin between scope a and a later
+// scope b, and the test or body of that loop in which a lies.
+func (s *Scopes) Trips(a, b graph.ScopeID) (n int, trip graph.ScopeID) {
+	common := s.Common(a, b)
+	loop := common
+	for s.scopes[loop].Kind == graph.Arm || s.scopes[loop].Kind == graph.Cond {
+		loop = s.Parent(loop)
+	}
+	if s.scopes[loop].Kind != graph.Loop || a == common {
+		return 0, 0
+	}
+	for s.Parent(a) != common {
+		a = s.Parent(a)
+	}
+	for ; b != common; b = s.Parent(b) {
+		switch s.scopes[b].Kind {
+		case graph.Cond:
+			n++
+		case graph.Call, graph.Loop:
+			n = 0 // those so far were choices within a trip
+		}
+	}
+	return n, a
+}
+
 // ArmOf returns the nearest arm around a node, or 0.
 func (p *Program) ArmOf(node int32) graph.ScopeID {
 	if !p.Branches {
