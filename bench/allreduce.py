@@ -17,7 +17,8 @@ def main(peer: Path) -> None:
     theirs = [float(line.split()[1]) for line in output(*MPIRUN.split(), *as_root, peer, *SIZES).splitlines()]
     ours = output(SERIALIZE, "bench", "allreduce", "--backend", "host", "--json", "--bytes", ",".join(map(str, SIZES)))
     for row, mpi in zip(json.loads(ours)["results"], theirs, strict=True):
-        print(f"{row['bytes']:>9} bytes: host {row['time_us']:.1f} us, Open MPI {mpi:.1f} us, {mpi / row['time_us']:.1f} x")
+        size, host = row["bytes"], row["time_us"]
+        print(f"{size:>9} bytes: host {host:.1f} us, Open MPI {mpi:.1f} us, {mpi / host:.1f} x")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,9 @@ SERIALIZE = os.environ["SERIALIZE"]
 
 def output(*command: object) -> str:
     """Runs a command that must succeed, and returns what it prints."""
-    return subprocess.run([str(word) for word in command], capture_output=True, text=True, check=True, timeout=900).stdout
+    return subprocess.run(
+        [str(word) for word in command], capture_output=True, text=True, check=True, timeout=900
+    ).stdout
 
 
 def seconds(work: Callable[[], object], runs: int = 5) -> float:

@@ -19,7 +19,9 @@ TIMEOUT, CLIENTS = datetime.timedelta(seconds=30), 256
 
 def serve(port: int) -> None:
     listener = socket.create_server(("127.0.0.1", port), backlog=1024)
-    _server = TCPStore("127.0.0.1", port, None, True, TIMEOUT, wait_for_workers=False, master_listen_fd=listener.fileno())
+    _server = TCPStore(
+        "127.0.0.1", port, None, True, TIMEOUT, wait_for_workers=False, master_listen_fd=listener.fileno()
+    )
     signal.pause()
 
 

@@ -1,15 +1,11 @@
 """Times a whole `serialize rewrite` of a large module beside XLA's parser alone.
 
-usage: SERIALIZE=bin/serialize python bench_hlo.py [LAYERS...]
+usage: SERIALIZE=bin/serialize python hlo.py [LAYERS...]
 """
 
 import os
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 
 os.environ["JAX_PLATFORMS"] = "cpu"
@@ -22,6 +18,7 @@ from jax import lax
 from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 from jaxlib import _hlo
+from measure import SERIALIZE, output, seconds
 
 
 def module(layers: int) -> str:
@@ -41,20 +38,10 @@ def module(layers: int) -> str:
     return jax.jit(sharded).lower([square] * layers, square).as_text("hlo", debug_info=True)
 
 
-def seconds(f: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    _kept = f()  # freeing it is not timed
-    return time.perf_counter() - start
-
-
 def compare(text: str, folder: Path) -> None:
     (folder / "in.hlo").write_text(text)
-    command = [os.environ["SERIALIZE"], "rewrite", folder / "in.hlo", "-o", folder / "out.hlo"]
-    ours, xla = [], []
-    for _ in range(9):
-        ours.append(seconds(lambda: subprocess.run(command, capture_output=True, check=True)))
-        xla.append(seconds(lambda: _hlo.hlo_module_from_text(text)))
-    a, b = statistics.median(ours), statistics.median(xla)
+    a = seconds(lambda: output(SERIALIZE, "rewrite", folder / "in.hlo", "-o", folder / "out.hlo"), 9)
+    b = seconds(lambda: _hlo.hlo_module_from_text(text), 9)
     print(f"{len(text) / 1e6:5.1f} MB: rewrite {a:.3f} s, XLA's parser {b:.3f} s, {b / a:.1f} times faster")
 
 

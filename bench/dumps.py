@@ -1,6 +1,6 @@
 """Times `serialize verify` on Flight Recorder dumps beside PyTorch's analyser.
 
-usage: SERIALIZE=bin/serialize python bench_dumps.py [RANKS [ENTRIES]]
+usage: SERIALIZE=bin/serialize python dumps.py [RANKS [ENTRIES]]
 """
 
 import os
