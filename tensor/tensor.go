@@ -6,6 +6,8 @@ import (
 	"reflect"
 	"slices"
 	"unsafe"
+
+	"github.com/lockstep-sched/lockstep/internal/pages"
 )
 
 // A Tensor is a dense, row-major array in host memory. Its type and shape never
@@ -116,7 +118,7 @@ func byteSize(dtype DType, shape Shape) (int, error) {
 func alloc(n int) []byte {
 	words := make([]uint64, (n+7)/8)
 	data := unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(words))), n)
-	adviseHugePages(data)
+	pages.UseHuge(data)
 	return data
 }
 

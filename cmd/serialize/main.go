@@ -4,22 +4,8 @@ package main
 
 import (
 	"os"
-	"runtime"
-	"runtime/debug"
 
 	"github.com/lockstep-sched/lockstep/internal/command"
 )
 
-func main() {
-	deferFirstCollection()
-	os.Exit(command.Main(os.Args))
-}
-
-// deferFirstCollection lets the heap reach 64 MB before the collector starts.
-// Most commands end sooner, and would only have it scan what is all still live.
-func deferFirstCollection() {
-	if os.Getenv("GOGC") == "" {
-		usual := debug.SetGCPercent(1600)
-		runtime.AddCleanup(new([32]byte), func(percent int) { debug.SetGCPercent(percent) }, usual)
-	}
-}
+func main() { os.Exit(command.Main(os.Args)) }

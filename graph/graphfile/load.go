@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/pages"
 )
 
 // maxSize bounds a file, before and after gunzip. Only tests change it.
@@ -79,7 +79,7 @@ func readFile(path string) ([]byte, error) {
 	// Most of the time goes to faulting in fresh pages, which cores can share.
 	const piece = 8 << 20
 	data := make([]byte, info.Size())
-	format.UseHugePages(data)
+	pages.UseHuge(data)
 	var group errgroup.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))
 	for start := 0; start < len(data); start += piece {

@@ -3,6 +3,7 @@ package command
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -76,6 +77,7 @@ func load(c *cli.Context, want shapes) (*graphfile.Set, schedule.Options, error)
 	if err != nil {
 		return nil, opts, err
 	}
+	prepareHeap(c.Args().Slice())
 	meter := newProgress("reading")
 	read.SkipShapes, read.Progress = want == opShapes && opts.Policy != schedule.Overlap, meter.update
 	set, err := read.Read(c.Args().Slice()...)
@@ -84,7 +86,19 @@ func load(c *cli.Context, want shapes) (*graphfile.Set, schedule.Options, error)
 		return nil, opts, err
 	}
 	tell("note", set.Notes()...)
-	return set, opts, nil
+	return set, opts, spareInputs(c, set, "trace")
+}
+
+// spareInputs refuses a flag that would write a report over one of the graph's files.
+func spareInputs(c *cli.Context, set *graphfile.Set, flag string) error {
+	if target, err := os.Stat(c.String(flag)); err == nil && target.Mode().IsRegular() {
+		for _, name := range set.Files() {
+			if input, err := os.Stat(name); err == nil && os.SameFile(input, target) {
+				return fmt.Errorf("--%s would replace %s, which is an input; give another file", flag, name)
+			}
+		}
+	}
+	return nil
 }
 
 func readOptions(c *cli.Context) (graphfile.Options, error) {

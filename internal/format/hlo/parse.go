@@ -6,6 +6,7 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/pages"
 )
 
 // A parser reads the structure of modules, and leaves attributes as text.
@@ -35,7 +36,7 @@ type frame struct {
 func parse(f *format.File, custom map[string]graph.Kind) ([]*module, error) {
 	p := parser{scanner: scanner{src: format.String(f.Data)}, custom: custom}
 	p.body = make([]instruction, 0, min(strings.Count(p.src, "\n"), len(p.src)/32))
-	format.UseHugePages(p.body)
+	pages.UseHuge(p.body)
 	var modules []*module
 	for p.peek(); p.pos < len(p.src) || modules == nil; p.peek() {
 		modules = append(modules, p.parseModule(f))

@@ -1,4 +1,4 @@
-package format
+package pages
 
 import (
 	"unsafe"
@@ -6,9 +6,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// UseHugePages asks for a fresh buffer to be faulted in 2 MiB at a time, which
+// UseHuge asks for a fresh buffer to be faulted in 2 MiB at a time, which
 // most systems do only on request. It is advice, so failure is harmless.
-func UseHugePages[T any](buf []T) {
+func UseHuge[T any](buf []T) {
 	start := unsafe.SliceData(buf)
 	if size := uintptr(cap(buf)) * unsafe.Sizeof(*start); size >= 4<<20 { // such a buffer starts on a page of its own
 		_ = unix.Madvise(unsafe.Slice((*byte)(unsafe.Pointer(start)), size), unix.MADV_HUGEPAGE)

@@ -1,0 +1,49 @@
+package command
+
+import (
+	"os"
+	"runtime"
+	"runtime/debug"
+
+	"github.com/lockstep-sched/lockstep/internal/pages"
+)
+
+// prepareHeap fits the heap to reading these inputs, unless GOGC is set. Left
+// alone, a large rewrite spends a third of its time on page faults.
+func prepareHeap(paths []string) {
+	if os.Getenv("GOGC") != "" {
+		return
+	}
+	// Nearly all that a reader allocates stays live, so the first collection is
+	// put off until 64 MB. Later ones are frequent, but cheap: there are few
+	// pointers to follow.
+	const untilFirst, afterFirst = 1600, 40
+	debug.SetGCPercent(untilFirst)
+	if size := inputSize(paths); size >= 2<<20 {
+		// The advice outlives the buffer, whose untouched pages the heap then reuses.
+		debug.SetGCPercent(-1)
+		pages.UseHuge(make([]byte, min(3*size+32<<20, 1<<30)))
+		runtime.GC()
+		debug.SetGCPercent(untilFirst)
+	}
+	runtime.AddCleanup(new([32]byte), func(percent int) { debug.SetGCPercent(percent) }, afterFirst)
+}
+
+// inputSize adds up the files named, and those directly in the directories named.
+func inputSize(paths []string) (size int64) {
+	for _, path := range paths {
+		info, err := os.Stat(path)
+		if err != nil {
+			continue // reading it will say why
+		}
+		if size += info.Size(); info.IsDir() {
+			entries, _ := os.ReadDir(path)
+			for _, entry := range entries {
+				if info, err := entry.Info(); err == nil {
+					size += info.Size()
+				}
+			}
+		}
+	}
+	return size
+}

@@ -1,0 +1,2 @@
+// Package pages advises the kernel on how to back large buffers.
+package pages
