@@ -1,7 +1,4 @@
-"""Times an op's round trip on `serialize worker` and on tf.distribute.Server, from one client.
-
-usage: SERIALIZE=bin/serialize python bench_worker.py
-"""
+"""Times an op's round trip on `serialize worker` and on tf.distribute.Server, from one client."""
 
 import os
 import re
@@ -9,8 +6,10 @@ import socket
 import statistics
 import subprocess
 import sys
-import time
 from collections.abc import Callable
+from functools import partial
+
+from measure import SERIALIZE, seconds
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("NO_GCE_CHECK", "true")
@@ -44,10 +43,7 @@ def compare(name: str, work: Callable[[tf.Tensor], None], elements: int, repeats
         for job, samples in times.items():
             with tf.device(f"/job:{job}/replica:0/task:0/device:CPU:0"):
                 x = tf.fill([elements], 1.0)
-                for _ in range(repeats):
-                    start = time.perf_counter()
-                    work(x)
-                    samples.append(time.perf_counter() - start)
+                samples.append(seconds(partial(work, x), repeats))
     ours, theirs = (statistics.median(samples) * 1e6 for samples in times.values())
     print(f"{name:28} worker {ours:8.0f} us   tf.distribute.Server {theirs:8.0f} us   ratio {ours / theirs:.2f}")
 
@@ -55,7 +51,7 @@ def compare(name: str, work: Callable[[tf.Tensor], None], elements: int, repeats
 def main() -> None:
     if len(sys.argv) == 3:
         tf.distribute.Server({"worker": [sys.argv[1]], "peer": [sys.argv[2]]}, job_name="peer").join()
-    command = [os.environ["SERIALIZE"], "worker", "--listen", "127.0.0.1:0"]
+    command = [SERIALIZE, "worker", "--listen", "127.0.0.1:0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as worker:
         ours, theirs = re.search(r"grpc://(\S+)", worker.stdout.readline())[1], free_address()
         with subprocess.Popen([sys.executable, __file__, ours, theirs]) as peer:
