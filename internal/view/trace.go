@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"math"
 	"time"
 
 	"github.com/lockstep-sched/lockstep/graph"
@@ -74,6 +75,16 @@ type traceEvent struct {
 	Args     map[string]any `json:"args,omitempty"`
 }
 
+// traceTime returns d in microseconds. Perfetto multiplies by 1,000 and rounds
+// down, so it would read 1.001 as 1,000 ns, and start a slice inside the last.
+func traceTime(d time.Duration) float64 {
+	us := float64(d) / 1e3
+	if time.Duration(us*1e3) < d {
+		return math.Nextafter(us, math.Inf(1))
+	}
+	return us
+}
+
 // WriteTrace writes events, which on each track must rise by their starts, in
 // the Trace Event Format. A rank is a process, with a thread for its compute
 // stream and one for each lane. Perfetto drops slices that overlap without
@@ -121,7 +132,7 @@ func WriteTrace(w io.Writer, events []Event) error {
 			describe("thread", pids[e.Rank], ids, name, e.Lane)
 		}
 		threads[i].free = e.End
-		emit(traceEvent{"X", e.Name, category, pids[e.Rank], threads[i].id, float64(e.Start) / 1e3, float64(e.End-e.Start) / 1e3, e.Args})
+		emit(traceEvent{"X", e.Name, category, pids[e.Rank], threads[i].id, traceTime(e.Start), traceTime(e.End - e.Start), e.Args})
 	}
 	_, _ = out.WriteString("]}\n")
 	return out.Flush()

@@ -85,3 +85,20 @@ func TestTraceKeepsSlicesApart(t *testing.T) {
 		t.Errorf("got %q\nwant %q", got, want)
 	}
 }
+
+func TestTraceTimesSurviveTruncation(t *testing.T) {
+	var events []Event
+	for start := time.Duration(0); len(events) < 2000; start = events[len(events)-1].End {
+		events = append(events, Event{Name: "n", Start: start, End: start + time.Duration(1000+len(events))})
+	}
+	var out bytes.Buffer
+	var trace struct{ TraceEvents []traceEvent }
+	if err := WriteTrace(&out, events); err != nil || json.Unmarshal(out.Bytes(), &trace) != nil {
+		t.Fatalf("%v in %.200s", err, &out)
+	}
+	for i, e := range trace.TraceEvents[len(trace.TraceEvents)-len(events):] {
+		if start, took := time.Duration(e.Start*1e3), time.Duration(e.Duration*1e3); start != events[i].Start || start+took != events[i].End {
+			t.Fatalf("Perfetto reads %v as %v and %v more", events[i], start, took)
+		}
+	}
+}
