@@ -311,6 +311,18 @@ func TestSimulateRefuses(t *testing.T) {
 	}
 }
 
+func TestABarrierIsNothingToGoOn(t *testing.T) {
+	b := new(graph.Builder)
+	b.SetTraits(graph.Traits{SPMD: true})
+	world := b.AddGroup(graph.Group{Name: "world", Ranks: []int{0, 1}})
+	for _, kind := range []graph.Kind{graph.AllReduce, graph.Barrier} {
+		b.AddOp(graph.Node{Name: kind.String()}, graph.Op{Kind: kind, Group: world, Key: kind.String()})
+	}
+	if steps, err := schedule.Simulate(built(t, b), schedule.Options{}); !errors.Is(err, schedule.ErrNoPrediction) {
+		t.Errorf("got %+v, %v", steps, err)
+	}
+}
+
 // BenchmarkOverlap plans a million nodes, and reports overlap's time over wave's.
 func BenchmarkOverlap(b *testing.B) {
 	for _, ranks := range []int{0, 8, 1024} {

@@ -51,10 +51,10 @@ func bytesOf(dtype tensor.DType, shape tensor.Shape) (float64, bool) {
 func (h Hardware) transfer(op graph.Op, n int) (time.Duration, Basis) {
 	bytes, ok := bytesOf(op.DType, op.Shape)
 	switch others := float64(max(n-1, 0)); {
-	case op.Kind == graph.Barrier:
-		return h.Latency, Estimated
 	case !ok:
 		return h.Latency, Unknown
+	case op.Kind == graph.Barrier:
+		bytes = 0
 	case op.Kind == graph.AllReduce:
 		bytes = bytes * 2 * others / float64(max(n, 1))
 	case op.Kind == graph.ReduceScatter, op.Kind == graph.AllToAll:
