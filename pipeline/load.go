@@ -18,6 +18,7 @@ import (
 
 // Load reads a config file in the shape that RnB uses. A step's "model" is one of
 // models, or "copy" or "sleep", or else the path of a graph, from the config's folder.
+// The caller may still change the result, so its limits are left for [Run] to check.
 func Load(path string, models map[string]Model) (Config, error) {
 	data, err := readJSON(path)
 	if err != nil {
@@ -26,9 +27,6 @@ func Load(path string, models map[string]Model) (Config, error) {
 	l := loader{filepath.Dir(path), maps.Clone(builtin)}
 	maps.Copy(l.models, models)
 	c, err := l.config(data)
-	if err == nil {
-		err = c.validate()
-	}
 	if err != nil {
 		return Config{}, fmt.Errorf("%s: %w", path, err)
 	}

@@ -99,9 +99,11 @@ func TestBadConfigs(t *testing.T) {
 	} {
 		c, err := Load(save(t, test[0]), nil)
 		if err == nil {
-			c.Stages[0].Setup = func(context.Context, int) (func() error, error) {
-				t.Errorf("%.200s: a stage started", test[0])
-				return nil, errBoom
+			if len(c.Stages) > 0 {
+				c.Stages[0].Setup = func(context.Context, int) (func() error, error) {
+					t.Errorf("%.200s: a stage started", test[0])
+					return nil, errBoom
+				}
 			}
 			_, err = Run(t.Context(), c)
 		}

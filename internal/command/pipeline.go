@@ -150,7 +150,7 @@ func override[T any](c *cli.Context, flag string, get func(string) T, field *T) 
 func lacksGPUs(stages []pipeline.Stage) error {
 	for _, s := range stages {
 		last := slices.Max(s.GPUs)
-		if last == pipeline.Host {
+		if last <= pipeline.Host {
 			continue
 		}
 		n, err := nccl.DeviceCount()
