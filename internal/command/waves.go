@@ -70,6 +70,9 @@ func waves(c *cli.Context) error {
 		return err
 	}
 	set, opts, err := load(c, allShapes)
+	if err == nil {
+		err = spareInputs(c, set, "output")
+	}
 	if err != nil {
 		return err
 	}
