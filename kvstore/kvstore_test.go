@@ -242,6 +242,7 @@ func TestFileFormat(t *testing.T) {
 		"overlap":            edit("[4,5]", "[3,4]"),
 		"unsupported type":   edit("U8", "U3"),
 		"does not take":      edit("[2]", "[4611686018427387904,4]"),
+		"in UTF-8":           edit(`"b"`, "\"\xe2\""),
 		"a name must":        edit(`"b"`, `""`),
 	} {
 		s, path := New(), filepath.Join(t.TempDir(), "bad")

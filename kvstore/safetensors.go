@@ -12,6 +12,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"unicode/utf8"
 
 	"github.com/lockstep-sched/lockstep/internal/atomicfile"
 	"github.com/lockstep-sched/lockstep/tensor"
@@ -171,9 +172,10 @@ func readHeader(r io.Reader, size int64) (map[string]json.RawMessage, int64, err
 	if _, err := io.ReadFull(r, text); err != nil {
 		return nil, 0, err
 	}
+	// Package json would mend bad UTF-8, and so load a tensor under another name.
 	var fields map[string]json.RawMessage
-	if err := json.Unmarshal(text, &fields); err != nil || fields == nil {
-		return nil, 0, errors.New("not a safetensors file: the header is not a JSON object")
+	if !utf8.Valid(text) || json.Unmarshal(text, &fields) != nil || fields == nil {
+		return nil, 0, errors.New("not a safetensors file: the header is not a JSON object in UTF-8")
 	}
 	return fields, size - 8 - int64(length), nil
 }
