@@ -95,6 +95,14 @@ func TestPageInBrowser(t *testing.T) {
 			type("BLOCK1");
 			report(heading("results"));`,
 			[]string{oddName + " racy Race 2", "as written: true false bubble: true", oddName, "rewritten: false true", "2 found"}},
+		"short step": {job(t, 2, 1, false), `
+			const c = timeline.canvas.getContext("2d"), boxes = [];
+			c.fillText = (text, x) => boxes.push({ text, x, width: c.measureText(text).width });
+			data.timelines[0].bound = 0;
+			timeline.paint(c);
+			const caption = boxes.find(b => b.text.endsWith("exposed")), label = boxes.find(b => b.text.startsWith("bound"));
+			report("clear:", label.x - label.width > caption.x + caption.width);`,
+			[]string{"clear: true"}},
 		"cycle": {job(t, 2, 1, true), `report(heading("findings"), red(), $("rewritten").disabled, graph.painted.length)`,
 			[]string{"Deadlock true true 10"}},
 		"large": {job(t, 500, 99, false), `

@@ -62,12 +62,15 @@ class TimelinePane extends Pane {
     data.timelines.forEach((t, i) => {
       const y = t.y - this.y, x = toX(t.bound), end = (data.timelines[i + 1]?.y ?? this.total) - this.y - TRACK.gap;
       write(c, t.name, 14, y + 11, INK, "left", "bold 12px");
-      write(c, `${duration(t.time)}, with ${duration(t.exposed)} of communication exposed`,
-        Math.max(GUTTER, 26 + c.measureText(t.name).width), y + 11, QUIET);
+      const caption = `${duration(t.time)}, with ${duration(t.exposed)} of communication exposed`, label = `bound ${duration(t.bound)}`;
+      const left = Math.max(GUTTER, 26 + c.measureText(t.name).width);
+      write(c, caption, left, y + 11, QUIET);
       if (x < GUTTER) return;
+      // A short step's bound lies under the caption, so its label goes after that.
+      const clear = left + c.measureText(caption + label).width + 18, top = x < clear ? TRACK.head : 4;
       c.fillStyle = GREEN;
-      c.fillRect(x - 1, y + 4, 2, end - y);
-      write(c, `bound ${duration(t.bound)}`, x - 6, y + 11, GREEN, "right", "11px");
+      c.fillRect(x - 1, y + top, 2, end - y - top + 4);
+      write(c, label, Math.max(x, clear) - 6, y + 11, GREEN, "right", "11px");
     });
   }
 }
