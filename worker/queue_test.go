@@ -65,6 +65,16 @@ func TestBadItemFailsOnlyItsRequest(t *testing.T) {
 	})
 }
 
+func TestEmptyInputIsNotTheHandleOfOpZero(t *testing.T) {
+	r := newRig(t, Options{})
+	r.do(put(0, vector(1))).is(t, "[]")
+	read := op(1, "ReadVariableOp", 0, nil)
+	read.GetOperation().Inputs = []*wire.Operation_Input{{}}
+	for _, item := range []*wire.Item{read, pack(1, new(wire.SendPacked_Part))} {
+		fails(t, r.do(item).err, codes.InvalidArgument, "neither")
+	}
+}
+
 func FuzzEnqueue(f *testing.F) {
 	seeds := []*wire.Item{reduce(0, 1, 1, 1), crossed("f", false), newVariable(3)}
 	for _, bad := range badItems {

@@ -76,7 +76,10 @@ type handle struct {
 
 // hold finds a handle, which the caller must drop.
 func (c *session) hold(m *wire.Handle) (*handle, error) {
-	h := c.handles[handleID{m.GetOp(), m.GetOutput()}]
+	if m == nil {
+		return nil, status.Error(codes.InvalidArgument, "an input is neither a tensor nor a handle")
+	}
+	h := c.handles[handleID{m.Op, m.Output}]
 	if h == nil {
 		return nil, unknownHandle(m)
 	}
