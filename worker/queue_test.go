@@ -40,6 +40,7 @@ var badItems = []struct {
 	{op(9, "ReadVariableOp", 0, nil, 1), codes.InvalidArgument, "not a variable"},
 	{op(9, "CollectiveReduce", 0, nil, 1), codes.InvalidArgument, "group_size"},
 	{op(9, "CollectiveGather", 0, attrs{"group_size": 3, "group_key": 1, "instance_key": 1}, 1), codes.InvalidArgument, "size 3"},
+	{op(9, "CollectiveGather", 0, sum(1, 1), zeros(1<<62, 0)), codes.InvalidArgument, "too many rows"},
 	{put(9, new(wire.Tensor)), codes.InvalidArgument, "no element type"},
 	{put(9, &wire.Tensor{Dtype: 7}), codes.Unimplemented, "string"},
 	{put(9, zeros(-1)), codes.InvalidArgument, "shape"},

@@ -2,6 +2,7 @@ package ops
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 
@@ -72,6 +73,9 @@ func (c collective) run(in *invocation) (Value, error) {
 	}
 	if c.kind == graph.AllReduce && numeric[op.Input.DType()] == nil {
 		return Value{}, invalid("it cannot reduce %v", op.Input)
+	}
+	if shape := op.Input.Shape(); c.kind == graph.AllGather && len(shape) > 0 && shape[0] > math.MaxInt64/op.Size {
+		return Value{}, invalid("%v has too many rows to gather", op.Input)
 	}
 	if in.closed {
 		op.Call = in.Call
