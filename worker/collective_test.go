@@ -153,6 +153,17 @@ func TestFailedPartFreesItsPeer(t *testing.T) {
 	})
 }
 
+func TestPartThatNeverStartsFreesItsPeer(t *testing.T) {
+	withClock(t, Options{}, func(t *testing.T, r *rig) {
+		x := vector(1)
+		r.do(define("f", "sum:data:0", node("sum", "CollectiveReduce", -1, sum(1, 1), "x"))).is(t, "[]")
+		peer := r.component(t.Context(), "f", 0, x, x)
+		fails(t, r.component(t.Context(), "f", 1, x, 8)().err, codes.InvalidArgument, "op 8")
+		fails(t, r.component(t.Context(), "f", 1, x, x)().err, codes.InvalidArgument, "out of step")
+		fails(t, peer().err, codes.InvalidArgument, "op 8")
+	})
+}
+
 func TestFailedWholeFunctionLeavesItsGroupInStep(t *testing.T) {
 	withClock(t, Options{}, func(t *testing.T, r *rig) {
 		r.do(define("f", "a:data:0", node("a", "CollectiveReduce", 0, sum(1, 1), "x"),

@@ -31,6 +31,7 @@ type task struct {
 	stateful []int
 	parked   <-chan struct{} // as in ops.Call
 	run      func(ctx context.Context, inputs []ops.Value) ([]ops.Value, error)
+	skip     func(error)    // if not nil, hears why run is not called
 	end      func()         // if not nil, follows the keeping of the outputs
 	scratch  *quota.Account // holds the operands that are tensors, and what run allocates
 	shapes   bool           // whether the answer gives the outputs' shapes
@@ -62,7 +63,7 @@ func (c *session) operation(op *wire.Operation, account *quota.Account) (*task, 
 	}
 	return &task{
 		operands: op.Inputs, devices: slices.Repeat([]int{call.Device}, len(op.Inputs)), op: op.Id, numbers: count(call.Outputs),
-		stateful: call.Stateful, parked: call.Parked, run: call.Run, end: call.End, scratch: scratch, shapes: true,
+		stateful: call.Stateful, parked: call.Parked, run: call.Run, skip: call.Skip, end: call.End, scratch: scratch, shapes: true,
 		places: op.IsFunction && !op.IsComponent && op.Id != inline,
 	}, nil
 }
@@ -208,12 +209,15 @@ func (c *session) perform(ctx context.Context, t *task) {
 	}
 	delete(c.unfinished, t)
 	t.result, t.err = result, err
-	t.operands, t.run, t.end, t.after, t.inputs, t.outputs = nil, nil, nil, nil, nil, nil // others may keep t
+	t.operands, t.run, t.skip, t.end, t.after, t.inputs, t.outputs = nil, nil, nil, nil, nil, nil, nil // others may keep t
 	close(t.done)
 }
 
 func (t *task) compute(ctx context.Context) ([]ops.Value, error) {
 	if err := cmp.Or(t.err, await(ctx, t.after...)); err != nil {
+		if t.skip != nil {
+			t.skip(err)
+		}
 		return nil, err
 	}
 	inputs := make([]ops.Value, len(t.inputs))

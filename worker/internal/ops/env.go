@@ -151,6 +151,14 @@ func (c *Call) Run(ctx context.Context, inputs []Value) ([]Value, error) {
 	return []Value{v}[:c.Outputs], err
 }
 
+// Skip stands in for Run when a call fails before it starts. A function misses
+// its collectives just as if it had failed at its first node.
+func (c *Call) Skip(cause error) {
+	if c.program != nil {
+		c.abandon(make([]Value, len(c.program.nodes)), cause)
+	}
+}
+
 // End lets go of the variables that the call made.
 func (c *Call) End() {
 	for _, v := range c.made {
