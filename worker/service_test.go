@@ -2,7 +2,9 @@ package worker
 
 import (
 	"context"
+	"fmt"
 	"runtime"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -143,6 +145,26 @@ func TestLimits(t *testing.T) {
 		}
 		r.do(decref(1), put(2, zeros(150_000))).is(t, "[]")
 	})
+}
+
+// Inlining repeats names and attributes, so a small request can stand for a huge graph.
+func TestInliningIsBounded(t *testing.T) {
+	calls := []*wire.Node{node("sum", "CollectiveReduce", 0, sum(1, 1), "x")}
+	for i := range 200 {
+		calls = append(calls, node(fmt.Sprint("call", i), "constant", -1, nil, "x", "y"))
+	}
+	wide := define("wide", "")
+	for i := range 1000 {
+		signature := wide.GetRegisterFunction().Function.Signature
+		signature.Args = append(signature.Args, &wire.Signature_Arg{Name: fmt.Sprint("a", i)})
+	}
+	r := newRig(t, Options{MaxBytes: 4 << 20})
+	r.do(wide, define("names", "", node(strings.Repeat("n", 100_000), "wide", -1, nil)),
+		define("constant", "", node("c", "Const", -1, attrs{"value": vector(make([]float32, 10_000)...)})),
+		define("attributes", "", calls...)).is(t, "[]")
+	for _, name := range []string{"names", "attributes"} {
+		fails(t, r.do(op(1, name, 0, nil, vector(1), vector(1))).err, codes.ResourceExhausted)
+	}
 }
 
 func heap() int64 {

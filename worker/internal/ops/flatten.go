@@ -20,6 +20,10 @@ const (
 	maxSize  = 1 << 20 // nodes and edges
 )
 
+func errTooLarge() error {
+	return status.Errorf(codes.ResourceExhausted, "with its calls inlined, it has over %d nodes and edges, or nests over %d deep", maxSize, maxDepth)
+}
+
 // startNode is a name that no node of a program has.
 const startNode = "_SOURCE"
 
@@ -124,7 +128,7 @@ func (fl *flattener) inline(f *wire.Function, prefix string, args []int, at plac
 			return nil, invalid("the name %s is used twice", text.Name(def.Name))
 		}
 		if fl.size += len(def.Inputs); fl.size > maxSize || depth > maxDepth {
-			return nil, status.Errorf(codes.ResourceExhausted, "with its calls inlined, it has over %d nodes and edges, or nests over %d deep", maxSize, maxDepth)
+			return nil, errTooLarge()
 		}
 		if scope[def.Name], err = fl.declare(def, prefix+def.Name, at, depth); err != nil {
 			return nil, err
@@ -179,6 +183,9 @@ func (fl *flattener) declare(def *wire.Node, name string, at place, depth int) (
 		b.names = f.Signature.GetResults()
 	}
 	for _, arg := range f.Signature.GetArgs() {
+		if fl.size > maxSize {
+			return b, errTooLarge()
+		}
 		b.args = append(b.args, fl.add(&node{name: name + "/" + arg.Name, op: "Identity", kernel: forward, place: at}))
 	}
 	if b.outputs, err = fl.inline(f, name+"/", b.args, at, depth+1); err != nil {

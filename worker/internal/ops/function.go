@@ -136,6 +136,13 @@ func (e *Env) serialize(p *program) error {
 	if len(p.collectives) == 0 {
 		return nil
 	}
+	scratch := e.Account.Open()
+	defer scratch.Close()
+	for _, n := range p.nodes {
+		if err := scratch.Charge(p.spelled(n)); err != nil {
+			return wire.At(text.Name(p.name), err)
+		}
+	}
 	data, err := proto.Marshal(p.graphDef(e.Task))
 	if err != nil {
 		return err
@@ -167,6 +174,16 @@ func (e *Env) serialize(p *program) error {
 		}
 	}
 	return nil
+}
+
+// spelled returns about how many bytes a node takes in graphDef, which repeats
+// the names and attributes that a program shares.
+func (p *program) spelled(n *node) int64 {
+	size := int64(proto.Size(&wire.Node{Name: n.name, Attrs: n.attrs}))
+	for _, id := range slices.Concat(n.inputs, n.after) {
+		size += int64(len(p.nodes[id].name))
+	}
+	return size
 }
 
 // graphDef spells out what will run, with every call inlined and every node placed.
