@@ -30,7 +30,7 @@ func (b *bridger) chainInputs(chain Chain) (patch graph.Patch, moved map[graph.E
 		return consumers[producer] == op+1 && !g.Communicates(producer) && g.Rank(producer) == g.Rank(op)
 	}
 	movable := func(producer, op graph.NodeID) bool {
-		return !slices.ContainsFunc(b.Next.Out(int32(producer)), func(next int32) bool {
+		return !leavesLoop(g, producer) && !slices.ContainsFunc(b.Next.Out(int32(producer)), func(next int32) bool {
 			return b.reach.Position(next) < b.reach.Position(int32(op))
 		})
 	}
@@ -71,6 +71,17 @@ func (a *analysis) producer(op graph.NodeID) graph.NodeID {
 		return from
 	}
 	return graph.None
+}
+
+// leavesLoop reports whether a node hands on a loop's result. It runs as part
+// of the loop, as TensorFlow's Exit does, so no edge from outside may reach it.
+func leavesLoop(g *graph.Graph, id graph.NodeID) bool {
+	for from := range g.Inputs(id) {
+		if s := g.Scopes()[g.ScopeOf(from)]; s.Kind == graph.Loop && s.Parent == g.ScopeOf(id) {
+			return true
+		}
+	}
+	return false
 }
 
 func (s *serializer) noteMoved(moved map[graph.Edge]bool) {

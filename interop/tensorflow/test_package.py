@@ -219,6 +219,19 @@ def test_v1_loop(order, graph, v1_control_flow, verdict):
     assert list(disorder(launches)) == []
 
 
+def test_a_v1_loop_that_feeds_a_collective(order, graph, v1_control_flow):
+    def step(d):
+        looped = tf.while_loop(lambda i, _: i < 3, lambda i, x: (i + 1, 2 * x), [0, value(1)])[1]
+        return [allreduce(value(5), 1, f"early_on{d}"), allreduce(looped, 2, f"late_on{d}")]
+
+    targets = on_each_device(step)
+    order(targets)
+    with open_session(graph) as session:
+        values, launches = run(session, targets)
+    assert [v[0] for v in values] == [10, 16] * DEVICES
+    assert list(disorder(launches)) == []
+
+
 def pair(x, key):
     return tf.add_n(on_each_device(lambda d: [allreduce(x * k, key + k, f"sum{key + k}_on{d}") for k in (1, 2)]))
 
