@@ -384,6 +384,17 @@ def test_collectives_that_cannot_be_seen_or_moved(job, ordered):
     assert ["holds collectives" in str(error) for error in job(main)] == [True, True]
 
 
+def test_a_collective_that_breaks_the_graph_draws_a_warning(job, lockstep):
+    def main(rank):
+        for call in lambda x: dist.broadcast(x, 0), lambda x: dist.all_reduce(x, async_op=True).wait():
+            torch._dynamo.reset()
+            step = torch.compile(lambda x, call: call(x * 2), backend="lockstep", options={"backend": "eager"})
+            with pytest.warns(lockstep.LockstepWarning, match=r"test_package\.py:\d+, which run eagerly"):
+                step(torch.ones(4), call)
+
+    assert job(main) == [None, None]
+
+
 def test_without_a_process_group_ranks_sort_by_key(lockstep):
     def operands(rank):
         module = make_fx(lambda a, b: in_turn(rank, lambda: total(a), lambda: total(b)), tracing_mode="fake")(

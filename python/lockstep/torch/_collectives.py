@@ -62,9 +62,17 @@ def communicates(module: torch.nn.Module) -> bool:
 
 
 def doubts(graph: fx.Graph) -> list[str]:
+    """Names the communication that the graph hints at, but does not hold."""
+    unseen = []
     if any(map(_nodes.is_distributed, graph.nodes)):
-        return ["the collectives that DTensor ops issue are not in the graph, so lockstep cannot order or check them"]
-    return []
+        unseen.append("the collectives that DTensor ops issue are not in the graph")
+    end = getattr(graph.owning_module, "compile_subgraph_reason", None)
+    if end and end.graph_break and end.user_stack:
+        inside = any(frame.filename == dist.distributed_c10d.__file__ for frame in end.user_stack)
+        if inside or "distributed collectives" in end.reason:
+            place = f"{end.user_stack[0].filename}:{end.user_stack[0].lineno}"
+            unseen.append(f"Dynamo cannot trace the calls of torch.distributed under {place}, which run eagerly")
+    return [f"{what}, so lockstep cannot order or check them" for what in unseen]
 
 
 def transfers(node: fx.Node) -> list[Transfer]:
