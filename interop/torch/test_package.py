@@ -107,11 +107,13 @@ def test_swaps_within_and_across_groups_are_cured(job, ordered, how):
 
 def test_readme_line_with_inductor(job, readme):
     def main(rank):
-        names = {"torch": torch, "model": swapped(rank)}
+        # Products are library calls, which spares Inductor a slow run of the C++ compiler.
+        names = {"torch": torch, "model": lambda a, b: in_turn(rank, lambda: total(a @ a), lambda: total(b @ b))}
         exec(readme("torch"), names)
-        return firsts(names["model"](*inputs(rank))), sum(torch._dynamo.utils.counters["inductor"].values()) > 0
+        sums = names["model"](*(x.view(2, 2) for x in inputs(rank)))
+        return firsts(sums), sum(torch._dynamo.utils.counters["inductor"].values()) > 0
 
-    assert job(main) == [([6, 600], True)] * 2
+    assert job(main) == [([10, 100_000], True)] * 2
 
 
 @pytest.mark.parametrize("how", ["export", "compile"])
