@@ -386,6 +386,11 @@ def test_collectives_that_cannot_be_seen_or_moved(job, ordered):
     assert ["holds collectives" in str(error) for error in job(main)] == [True, True]
 
 
+def test_a_block_that_export_outlines_is_named(ordered, lockstep):
+    with pytest.raises(lockstep.Error, match="no_grad"):
+        ordered("export", torch.no_grad()(lambda a, b: total(a)), *inputs(0))
+
+
 def test_a_collective_that_breaks_the_graph_draws_a_warning(job, lockstep):
     def main(rank):
         for call in lambda x: dist.broadcast(x, 0), lambda x: dist.all_reduce(x, async_op=True).wait():

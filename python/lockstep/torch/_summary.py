@@ -36,7 +36,8 @@ def summarize(module: fx.GraphModule, effects: Effects) -> Summary:
         if _collectives.communicates(child):
             raise Error(
                 f"the subgraph {name} holds collectives, which lockstep cannot order. Move them out of the "
-                "checkpoint, autograd.Function, torch.cond or other block that it was traced from."
+                "block that it was traced from: a checkpoint, an autograd.Function, a torch.cond or, under "
+                "export, a no_grad or autocast."
             )
     _binary.warn(*_collectives.doubts(module.graph))
 
