@@ -22,7 +22,7 @@ type Builder struct {
 	stringIDs map[string]int32
 	valueIDs  map[string]int32
 	scratch   []byte
-	lastFile  int32
+	recent    [64]int32 // strings, by a hash that is cheaper than the map's
 }
 
 func (b *Builder) init() {
@@ -57,15 +57,12 @@ func (b *Builder) Add(n Node) NodeID {
 	b.init()
 	g := &b.g
 	id := NodeID(g.Len())
-	if g.strings[b.lastFile] != n.Pos.File {
-		b.lastFile = b.intern(n.Pos.File)
-	}
 	place := ^int32(min(max(n.Pos.Offset, 0), math.MaxInt32))
 	if n.Pos.Line > 0 {
 		place = int32(min(n.Pos.Line, math.MaxInt32))
 	}
 	g.name, g.typ, g.rank = append(g.name, n.Name), append(g.typ, b.intern(n.Type)), append(g.rank, int32(n.Rank))
-	g.file, g.place, g.op = append(g.file, b.lastFile), append(g.place, place), append(g.op, -1)
+	g.file, g.place, g.op = append(g.file, b.intern(n.Pos.File)), append(g.place, place), append(g.op, -1)
 	g.value.set(id, b.internValue(n.DType, n.Shape))
 	g.scope.set(id, n.Scope)
 	g.source.set(id, b.intern(n.Source))
@@ -243,11 +240,16 @@ func (b *Builder) intern(s string) int32 {
 	if s == "" {
 		return 0
 	}
+	recent := &b.recent[(len(s)*31+int(s[0])*7+int(s[len(s)-1]))%len(b.recent)]
+	if b.g.strings[*recent] == s {
+		return *recent
+	}
 	id, ok := b.stringIDs[s]
 	if !ok {
 		id = int32(len(b.g.strings))
 		b.g.strings, b.stringIDs[s] = append(b.g.strings, s), id
 	}
+	*recent = id
 	return id
 }
 

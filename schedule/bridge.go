@@ -19,25 +19,10 @@ type bridger struct {
 // the graph as written: that the contraction orders two instances does not mean
 // that every rank does.
 func (a *analysis) bridgeOrder(order []int32, d *demand) *bridger {
-	next := a.Next
-	if a.recorded() {
-		next = a.Edges(func(_ graph.NodeID, kind graph.EdgeKind) bool { return kind != graph.Recorded })
-	}
-	b := &bridger{sweep: a.newSweep(next, order), copies: a.Graph.Copier()}
+	b := &bridger{sweep: a.newSweep(a.Enforced(), order), copies: a.Graph.Copier()}
 	b.demand, b.bridge = d, b.connect
 	b.run(order)
 	return b
-}
-
-func (a *analysis) recorded() bool {
-	for id := range graph.NodeID(a.Graph.Len()) {
-		for _, kind := range a.Graph.Inputs(id) {
-			if kind == graph.Recorded {
-				return true
-			}
-		}
-	}
-	return false
 }
 
 // tail returns the node that later launches must wait for, or -1.

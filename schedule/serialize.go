@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/dag"
@@ -157,6 +158,13 @@ func (s *serializer) try(a *analysis, step program.Step, order []int32) (bool, e
 	if s.opts.Chain == Inputs || s.opts.Chain == Both {
 		patch, moved = b.chainInputs(s.opts.Chain)
 	}
+	// This reads only the graph as it was, so it can run beside the check.
+	var ties string
+	var looking sync.WaitGroup
+	defer looking.Wait()
+	if len(a.Graph.Steps()) == 0 {
+		looking.Go(func() { ties = b.tiedOutputs(order) })
+	}
 	patched, err := s.graph.Apply(patch)
 	if err != nil {
 		return false, err
@@ -168,8 +176,8 @@ func (s *serializer) try(a *analysis, step program.Step, order []int32) (bool, e
 	if ok, err := s.check(after, step); !ok {
 		return false, err
 	}
-	if len(a.Graph.Steps()) == 0 {
-		s.warnOfTies(b, order)
+	if looking.Wait(); ties != "" {
+		s.warn(ties)
 	}
 	s.graph, s.plan.Patch = patched, append(s.plan.Patch, patch...)
 	s.noteMoved(moved)

@@ -24,11 +24,11 @@ func (s *serializer) warnOfGaps(a *analysis, step program.Step, gaps []pair) {
 	s.warn(newFinding(Unknown, nil, append([]string{head}, indent(lines)...)...).Message)
 }
 
-// warnOfTies warns if an edge of a graph without steps makes one output depend
+// tiedOutputs returns a warning if an edge of a graph without steps makes one output depend
 // on an op that only other outputs needed.
-func (s *serializer) warnOfTies(b *bridger, order []int32) {
+func (b *bridger) tiedOutputs(order []int32) string {
 	if len(b.spans) == 0 {
-		return
+		return ""
 	}
 	// Outputs share 64 bits. A bit that only the later op has proves a tie; with
 	// more outputs than bits, a tie can hide.
@@ -64,9 +64,9 @@ func (s *serializer) warnOfTies(b *bridger, order []int32) {
 		if own == 0 {
 			own = feeds[first]
 		}
-		s.warn(fmt.Sprintf("the whole graph was ordered as one step, which ties outputs together: fetching %s now also runs %s, "+
+		return fmt.Sprintf("the whole graph was ordered as one step, which ties outputs together: fetching %s now also runs %s, "+
 			"which only outputs such as %s needed. If they are fetched apart, give one --target for each step.",
-			output(then, extra), b.label(graph.NodeID(first)), output(first, own)))
-		return
+			output(then, extra), b.label(graph.NodeID(first)), output(first, own))
 	}
+	return ""
 }

@@ -139,7 +139,7 @@ func (t *target) stage(write func(io.Writer) error, opts Options) error {
 	if !t.direct {
 		t.temp = name
 	}
-	w := bufio.NewWriterSize(namedWriter{f, t}, 256<<10)
+	w := bufio.NewWriterSize(&namedWriter{f: f, t: t, reserve: !t.direct && !opts.Sync}, bufferSize)
 	if err := write(w); err != nil {
 		return err
 	}
@@ -158,14 +158,22 @@ func (t *target) stage(write func(io.Writer) error, opts Options) error {
 	return t.fail(f.Close())
 }
 
+const bufferSize = 256 << 10
+
 // A namedWriter reports errors under the user's path, not the temporary one.
 type namedWriter struct {
-	f *os.File
-	t *target
+	f       *os.File
+	t       *target
+	reserve bool
+	written int64
 }
 
-func (w namedWriter) Write(p []byte) (int, error) {
+func (w *namedWriter) Write(p []byte) (int, error) {
+	if w.reserve && w.written+int64(len(p)) >= bufferSize {
+		reserve(w.f, w.written, int64(len(p)))
+	}
 	n, err := w.f.Write(p)
+	w.written += int64(n)
 	return n, w.t.fail(err)
 }
 

@@ -14,18 +14,38 @@ type Graph struct {
 // Build makes a graph of n vertices. It calls edges twice, once to count and
 // once to fill, which saves holding a list of them.
 func Build(n int, edges func(add func(from, to int32))) *Graph {
-	start := make([]int32, n+2)
-	edges(func(from, _ int32) { start[from+2]++ })
-	for v := range n {
-		start[v+2] += start[v+1]
-	}
-	g := &Graph{start: start[:n+1], to: make([]int32, start[n+1])}
-	edges(func(from, to int32) {
-		g.to[start[from+1]] = to
-		start[from+1]++
-	})
-	return g
+	b := NewBuilder(n)
+	edges(func(from, _ int32) { b.Count(from) })
+	b.Counted()
+	edges(func(from, to int32) { b.Add(from, to) })
+	return b.Graph()
 }
+
+// A Builder is Build for callers that make the two passes themselves.
+type Builder Graph
+
+// NewBuilder starts a graph of n vertices.
+func NewBuilder(n int) *Builder { return &Builder{start: make([]int32, n+2)} }
+
+// Count announces an edge.
+func (b *Builder) Count(from int32) { b.start[from+2]++ }
+
+// Counted makes room for the edges announced.
+func (b *Builder) Counted() {
+	for i := 2; i < len(b.start); i++ {
+		b.start[i] += b.start[i-1]
+	}
+	b.to = make([]int32, b.start[len(b.start)-1])
+}
+
+// Add adds an edge that was announced.
+func (b *Builder) Add(from, to int32) {
+	b.to[b.start[from+1]] = to
+	b.start[from+1]++
+}
+
+// Graph returns the graph, once every edge has been added.
+func (b *Builder) Graph() *Graph { return &Graph{b.start[:len(b.start)-1], b.to} }
 
 // Buckets lists the numbers below n by class: Out(c) holds, in rising order,
 // those for which class returns c. A negative class is none.

@@ -72,6 +72,9 @@ func (p *Program) match() {
 	p.Rules = make([]Rule, len(p.Graph.Groups()))
 	m := &matcher{Program: p, seat: make([]int32, len(p.Ops)), labels: map[string]int32{}}
 	channels, keys := m.findChannels()
+	if p.Graph.Traits().SPMD {
+		p.Instances = make([]Instance, 0, len(p.Ops))
+	}
 	for m.channel = range int32(len(p.Channels)) {
 		ops := channels.Out(m.channel)
 		if p.Graph.Traits().SPMD {

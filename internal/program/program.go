@@ -32,6 +32,7 @@ type Program struct {
 	Instances []Instance
 	members   *dag.Graph
 	launchOf  []int32 // by node, or -1
+	recorded  bool    // whether any edge is only a recorded order
 
 	// Next holds the graph's edges. All the edges of a batch are moved to the
 	// node of its first op, which leaves the others with none.
@@ -244,27 +245,52 @@ func (p *Program) assignLanes(groups []graph.GroupID) {
 // port may be among them, unless they hold a cycle that the step never meets.
 func (p *Program) link() {
 	for _, live := range []Mask{nil, p.Live} {
-		p.Next = p.Edges(func(to graph.NodeID, _ graph.EdgeKind) bool { return live.Has(to) })
+		p.Next = p.edges(live, true)
 		if p.Order, p.Acyclic = p.Next.Sort(); p.Acyclic || p.Live == nil {
 			return
 		}
 	}
 }
 
-// Edges is Next with only the edges that keep accepts.
-func (p *Program) Edges(keep func(to graph.NodeID, kind graph.EdgeKind) bool) *dag.Graph {
+// Enforced is Next without the orders that were only recorded.
+func (p *Program) Enforced() *dag.Graph {
+	if !p.recorded {
+		return p.Next
+	}
+	return p.edges(nil, false)
+}
+
+// edges lists the edges into live nodes. It spells out what dag.Build does,
+// since a call for each edge would be a sixth of a large rewrite.
+func (p *Program) edges(live Mask, recorded bool) *dag.Graph {
 	g := p.Graph
-	return dag.Build(g.Len(), func(add func(from, to int32)) {
+	b := dag.NewBuilder(g.Len())
+	for _, counting := range [...]bool{true, false} {
 		for id := range graph.NodeID(g.Len()) {
+			if !live.Has(id) {
+				continue
+			}
 			to := p.Vertex(id)
-			for from, kind := range g.Inputs(id) {
-				// A recorded order within a batch is only its listed order.
-				if v := p.Vertex(from); keep(id, kind) && (v != to || kind != graph.Recorded) {
-					add(v, to)
+			for input, kind := range g.Inputs(id) {
+				from := p.Vertex(input)
+				if kind == graph.Recorded {
+					// Within a batch that is only its listed order.
+					if p.recorded = true; !recorded || from == to {
+						continue
+					}
+				}
+				if counting {
+					b.Count(from)
+				} else {
+					b.Add(from, to)
 				}
 			}
 		}
-	})
+		if counting {
+			b.Counted()
+		}
+	}
+	return b.Graph()
 }
 
 // checkBatches refuses a batch whose members depend on each other. Such a

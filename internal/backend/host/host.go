@@ -154,9 +154,12 @@ func (l *lane) finish() {
 
 func (l *lane) Wait(ctx context.Context, t backend.Ticket) error {
 	// A rank spins to be there for its slice. A small instance has none, and the
-	// scheduler hands one core from rank to rank faster than two can share it.
+	// scheduler hands one core from rank to rank faster than two can share it:
+	// after one yield it has often met, which saves parking and waking.
 	if l.job.spin && l.large.Load() {
 		l.progress.Spin(t, l.help)
+	} else if !l.progress.Left(t) {
+		runtime.Gosched()
 	}
 	if !l.progress.Left(t) {
 		l.help()
