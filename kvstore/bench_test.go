@@ -45,7 +45,7 @@ func BenchmarkRows(b *testing.B) {
 				if ours := time.Since(start).Seconds(); peer != nil {
 					b.StopTimer()
 					ratios = append(ratios, peer(name)/ours)
-					time.Sleep(30 * time.Millisecond) // until its threads stop spinning
+					time.Sleep(250 * time.Millisecond) // its OpenMP threads spin for 200 ms
 					b.StartTimer()
 				}
 			}
