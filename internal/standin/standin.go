@@ -100,6 +100,11 @@ var cached = sync.OnceValues(func() (string, error) {
 func Includes() (sources, bindings string) {
 	_, file, _, _ := runtime.Caller(0)
 	here := filepath.Dir(file)
+	if !filepath.IsAbs(here) { // -trimpath leaves only the import path
+		if dir, err := exec.Command("go", "list", "-f", "{{.Dir}}", here).Output(); err == nil {
+			here = strings.TrimSpace(string(dir))
+		}
+	}
 	return filepath.Join(here, "c"), filepath.Join(here, "..", "..", "nccl")
 }
 
