@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lockstep-sched/lockstep/internal/testenv"
 	"github.com/lockstep-sched/lockstep/store"
 	"github.com/lockstep-sched/lockstep/store/storeurl"
 )
@@ -83,10 +84,7 @@ func freeAddr() string {
 // tool prepares a command that ends with the test, or skips the test without it.
 func tool(t *testing.T, what, name string, args ...string) *exec.Cmd {
 	if _, err := exec.LookPath(name); err != nil {
-		if os.Getenv("LOCKSTEP_REQUIRE_TOOLS") == "1" {
-			t.Fatalf("needs %s", what)
-		}
-		t.Skipf("needs %s", what)
+		testenv.Missing(t, what)
 	}
 	cmd := exec.CommandContext(t.Context(), name, args...)
 	cmd.Stderr = os.Stderr

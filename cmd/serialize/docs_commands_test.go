@@ -16,8 +16,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lockstep-sched/lockstep/internal/backend/backendtest"
 	"github.com/lockstep-sched/lockstep/internal/standin"
+	"github.com/lockstep-sched/lockstep/internal/testenv"
 )
 
 // TestDocsCommands runs a page's blocks in order, in a copy of the repository.
@@ -38,7 +38,7 @@ func TestDocsCommands(t *testing.T) {
 	for _, p := range manual(t) {
 		t.Run(filepath.Base(p.path), func(t *testing.T) {
 			t.Parallel()
-			tool(t, "bash")
+			testenv.Tool(t, "bash")
 			s := &shell{page: t, checkout: checkout, dir: t.TempDir(), port: freePort(t)}
 			for i, b := range p.blocks {
 				b.text = loopbackPort.ReplaceAllString(b.text, "127.0.0.1:"+s.port)
@@ -122,7 +122,7 @@ func (s *shell) provide(t *testing.T, need string) []string {
 	case "tensorflow", "torch", "jax":
 		variable := "LOCKSTEP_" + strings.ToUpper(need) + "_PYTHON"
 		if os.Getenv(variable) == "" {
-			backendtest.Missing(t, "a Python with "+need+" in "+variable)
+			testenv.Missing(t, "a Python with "+need+" in "+variable)
 		}
 		return []string{
 			"PATH=" + filepath.Dir(os.Getenv(variable)) + ":" + os.Getenv("PATH"),
@@ -137,10 +137,10 @@ func (s *shell) provide(t *testing.T, need string) []string {
 		}
 		return standin.Env(dir, 2)
 	case "mpirun":
-		tool(t, need)
+		testenv.Tool(t, need)
 		return append([]string{"OMPI_MCA_btl=self,vader", "OMPI_MCA_oob_tcp_if_include=lo"}, openMPI...)
 	}
-	tool(t, need)
+	testenv.Tool(t, need)
 	return nil
 }
 

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lockstep-sched/lockstep/internal/backend/backendtest"
+	"github.com/lockstep-sched/lockstep/internal/testenv"
 )
 
 // TestInstall runs the README's command against a proxy on disk, which holds the
@@ -25,11 +25,11 @@ func TestInstall(t *testing.T) {
 		module  = "github.com/lockstep-sched/lockstep"
 		version = "v0.0.1"
 	)
-	if os.Getenv("LOCKSTEP_REQUIRE_TOOLS") != "1" {
+	if !testenv.Complete() {
 		t.Skip("compiles every dependency afresh; set LOCKSTEP_REQUIRE_TOOLS=1")
 	}
 	if _, err := os.Stat(filepath.Join(root, ".git")); err != nil {
-		backendtest.Missing(t, "a git checkout")
+		testenv.Missing(t, "a git checkout")
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), 8*time.Minute)
 	defer cancel()

@@ -16,8 +16,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lockstep-sched/lockstep/internal/backend/backendtest"
 	"github.com/lockstep-sched/lockstep/internal/standin"
+	"github.com/lockstep-sched/lockstep/internal/testenv"
 )
 
 // These tests run jobs as real processes, and break them.
@@ -190,18 +190,10 @@ var openMPI = []string{
 	"PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe", "OMPI_MCA_hwloc_base_binding_policy=none", "OMPI_MCA_pml=ob1",
 }
 
-func tool(t *testing.T, name string) string {
-	path, err := exec.LookPath(name)
-	if err != nil {
-		backendtest.Missing(t, name)
-	}
-	return path
-}
-
 // underMPI runs the two pairs of files, given how to start a command on two ranks.
 func underMPI(t *testing.T, env []string, mpirun ...string) (said string) {
 	job := func(args ...string) *process {
-		return start(t, append(env, openMPI...), append(append(mpirun, tool(t, "serialize"), "run", "--backend=mpi"), args...)...)
+		return start(t, append(env, openMPI...), append(append(mpirun, testenv.Tool(t, "serialize"), "run", "--backend=mpi"), args...)...)
 	}
 	if said := job(crossed).ends(1, ""); strings.Count(said, "deadlock: 2 ranks wait on each other") != 2 {
 		t.Errorf("want a deadlock on both ranks, got:\n%s", said)
@@ -212,18 +204,18 @@ func underMPI(t *testing.T, env []string, mpirun ...string) (said string) {
 
 func TestMpirun(t *testing.T) {
 	local := []string{"OMPI_MCA_btl=self,vader", "OMPI_MCA_oob_tcp_if_include=lo", "UCX_TLS=self,sm"}
-	if said := underMPI(t, local, tool(t, cmp.Or(os.Getenv("LOCKSTEP_MPIRUN"), "mpirun")), "-n", "2"); strings.Contains(said, "several machines") {
+	if said := underMPI(t, local, testenv.Tool(t, cmp.Or(os.Getenv("LOCKSTEP_MPIRUN"), "mpirun")), "-n", "2"); strings.Contains(said, "several machines") {
 		t.Errorf("the store of a job on one machine left loopback:\n%s", said)
 	}
 }
 
 // Two network namespaces, joined by a cable and to nothing else, are two machines.
 func TestMpirunAcrossMachines(t *testing.T) {
-	mpirun, ip, unshare := tool(t, "mpirun"), tool(t, "ip"), tool(t, "unshare")
+	mpirun, ip, unshare := testenv.Tool(t, "mpirun"), testenv.Tool(t, "ip"), testenv.Tool(t, "unshare")
 	prefix := fmt.Sprintf("lockstep%d-", os.Getpid())
 	for _, host := range []string{"1", "2"} {
 		if out, err := exec.Command(ip, "netns", "add", prefix+host).CombinedOutput(); err != nil {
-			backendtest.Missing(t, fmt.Sprintf("the right to make a network namespace: %s", out))
+			testenv.Missing(t, fmt.Sprintf("the right to make a network namespace: %s", out))
 		}
 		t.Cleanup(func() { _ = exec.Command(ip, "netns", "delete", prefix+host).Run() })
 	}

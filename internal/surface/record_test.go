@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/lockstep-sched/lockstep/internal/testenv"
 )
 
 var update = flag.Bool("update", false, "add new promises to the records")
@@ -65,8 +67,6 @@ func output(t *testing.T, name string, args ...string) string {
 }
 
 func TestPythonAPI(t *testing.T) {
-	if _, err := exec.LookPath("python3"); err != nil && os.Getenv("LOCKSTEP_REQUIRE_TOOLS") == "" {
-		t.Skip(err)
-	}
+	testenv.Tool(t, "python3")
 	hold(t, "python.txt", lines(output(t, "python3", "internal/surface/testdata/python_api.py", "python")))
 }

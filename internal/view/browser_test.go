@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/testenv"
 )
 
 // probe runs after the page's own script. It acts as a user would, and writes
@@ -41,12 +42,7 @@ document.body.replaceChildren(el("pre", { id: "probe" }, lines.join("\n")));
 // browse opens a graph's page in headless Chromium, and returns what a script reports.
 func browse(t *testing.T, g *graph.Graph, script string) string {
 	t.Helper()
-	chromium, err := exec.LookPath("chromium")
-	if err != nil && os.Getenv("LOCKSTEP_REQUIRE_TOOLS") == "1" {
-		t.Fatal(err)
-	} else if err != nil {
-		t.Skip(err)
-	}
+	chromium := testenv.Tool(t, "chromium")
 	var page bytes.Buffer
 	if err := (Page{Title: oddName, Graph: g}).WriteHTML(&page); err != nil {
 		t.Fatal(err)

@@ -5,7 +5,6 @@ package backendtest
 import (
 	"context"
 	"errors"
-	"os"
 	"slices"
 	"sync"
 	"testing"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/lockstep-sched/lockstep/internal/backend"
 	"github.com/lockstep-sched/lockstep/internal/kernel"
+	"github.com/lockstep-sched/lockstep/internal/testenv"
 	"github.com/lockstep-sched/lockstep/tensor"
 )
 
@@ -33,13 +33,10 @@ const (
 	ends            // the last rank and the first
 )
 
-// Missing skips a test for want of a tool, or fails it if LOCKSTEP_REQUIRE_TOOLS=1.
+// Missing is testenv.Missing.
 func Missing(t testing.TB, what string) {
 	t.Helper()
-	if os.Getenv("LOCKSTEP_REQUIRE_TOOLS") == "1" {
-		t.Fatalf("needs %s", what)
-	}
-	t.Skipf("needs %s", what)
+	testenv.Missing(t, what)
 }
 
 // A rank runs one rank's side of a case.

@@ -20,6 +20,7 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/backend/bench"
 	"github.com/lockstep-sched/lockstep/internal/backend/cluster"
 	"github.com/lockstep-sched/lockstep/internal/mpi"
+	"github.com/lockstep-sched/lockstep/internal/testenv"
 )
 
 const world = 3
@@ -27,10 +28,7 @@ const world = 3
 // launch runs TestRank under the launcher that LOCKSTEP_MPIRUN names, or mpirun.
 // Each rank that passes leaves a file, since a run with hangs cannot exit cleanly.
 func launch(t *testing.T, part string) error {
-	mpirun, err := exec.LookPath(cmp.Or(os.Getenv("LOCKSTEP_MPIRUN"), "mpirun"))
-	if err != nil {
-		backendtest.Missing(t, "mpirun")
-	}
+	mpirun := testenv.Tool(t, cmp.Or(os.Getenv("LOCKSTEP_MPIRUN"), "mpirun"))
 	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
 	defer cancel()
 	dir := t.TempDir()
