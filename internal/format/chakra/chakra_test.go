@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/format/formattest"
 	"github.com/lockstep-sched/lockstep/schedule"
 )
 
@@ -50,10 +51,7 @@ func check(t *testing.T, files []format.File, verdict schedule.Verdict, mention 
 	if err != nil || !sniff(files[0].Data) {
 		t.Fatal("not read: ", err)
 	}
-	report, err := schedule.Verify(doc.Graph, schedule.Options{})
-	if err != nil || report.Verdict != verdict || !strings.Contains(report.String(), mention) {
-		t.Fatalf("want %s and %q, got %v, %v", verdict, mention, report, err)
-	}
+	formattest.Verdict(t, doc.Graph, verdict, mention)
 	return doc
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/format/formattest"
 	"github.com/lockstep-sched/lockstep/schedule"
 )
 
@@ -54,19 +55,7 @@ func check(t *testing.T, files []format.File, verdict schedule.Verdict, mentions
 	if err != nil {
 		t.Fatal(err)
 	}
-	report, err := schedule.Verify(doc.Graph, schedule.Options{})
-	if err != nil {
-		t.Fatal(err)
-	}
-	if report.Verdict != verdict {
-		t.Fatalf("want %s, got %v", verdict, report)
-	}
-	for _, word := range mentions {
-		if !strings.Contains(report.String(), word) {
-			t.Errorf("no mention of %q in %v", word, report)
-		}
-	}
-	return report
+	return formattest.Verdict(t, doc.Graph, verdict, mentions...)
 }
 
 func rewrite(files []format.File) ([]format.File, error) {
