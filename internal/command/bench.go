@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -64,7 +65,7 @@ func benchAllReduce(c *cli.Context) (err error) {
 	if c.IsSet("bytes") {
 		sizes, err = parseSizes(c.String("bytes"))
 	}
-	if err = firstError(err, noArguments(c)); err != nil {
+	if err = cmp.Or(err, noArguments(c)); err != nil {
 		return err
 	}
 	place, err := findPlace(c)
@@ -120,16 +121,16 @@ func measure(ctx context.Context, c *cli.Context, config backend.Config, sizes [
 		results = append(results, result...)
 		cancel()
 	}
-	err = firstError(err, job.Close())
+	err = cmp.Or(err, job.Close())
 	switch {
 	case !speaks || len(results) == 0:
 	case c.Bool("json"):
-		err = firstError(err, writeJSON(os.Stdout, benchJSON{jsonVersion, choice.Name, config.World, results}))
+		err = cmp.Or(err, writeJSON(os.Stdout, benchJSON{jsonVersion, choice.Name, config.World, results}))
 	default:
-		err = firstError(err, bench.WriteTable(os.Stdout, results))
+		err = cmp.Or(err, bench.WriteTable(os.Stdout, results))
 	}
 	if slices.ContainsFunc(results, func(r bench.Result) bool { return r.Wrong > 0 }) {
-		err = firstError(err, errors.New("some sums were wrong"))
+		err = cmp.Or(err, errors.New("some sums were wrong"))
 	}
 	if err != nil {
 		tell("serialize", err.Error())

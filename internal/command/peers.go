@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -70,7 +71,7 @@ func inJob(ctx context.Context, c *cli.Context, place launch.Place, work func(*l
 		err := work(nil)
 		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
-		return firstError(err, mpi.Shutdown(ctx))
+		return cmp.Or(err, mpi.Shutdown(ctx))
 	}
 	session, err := launch.Connect(ctx, place, c.String("store"), timeout)
 	if err == nil {
@@ -91,14 +92,7 @@ func inJob(ctx context.Context, c *cli.Context, place launch.Place, work func(*l
 	if session == nil {
 		return err
 	}
-	return firstError(err, session.Close(err != nil))
-}
-
-func firstError(err, later error) error {
-	if err != nil {
-		return err
-	}
-	return later
+	return cmp.Or(err, session.Close(err != nil))
 }
 
 // ownPaths returns the inputs, with this rank's number in place of "{rank}".
