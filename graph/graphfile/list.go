@@ -77,12 +77,9 @@ func named(path string, err error) error {
 	return fmt.Errorf("%s: %w", text.Name(path), err)
 }
 
-// modelFiles are the names of a SavedModel's graph, as TensorFlow prefers them.
-var modelFiles = []string{"saved_model.pb", "saved_model.pbtxt"}
-
 // savedModel returns the graph of the SavedModel in a directory, or nil.
 func savedModel(dir, rel string) *input {
-	for _, name := range modelFiles {
+	for _, name := range format.SavedModelFiles {
 		if info, err := os.Stat(filepath.Join(dir, name)); err == nil && !info.IsDir() {
 			in := newInput(filepath.Join(dir, name), filepath.Join(rel, name))
 			in.model = true

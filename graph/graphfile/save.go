@@ -91,7 +91,7 @@ type output struct {
 
 func (o *output) add(in *input, path string, edits []format.Edit, compress bool) {
 	o.files = append(o.files, atomicfile.File{Path: path, Write: func(w io.Writer) error { return in.write(w, edits, compress) }})
-	if len(edits) > 0 && slices.Contains(modelFiles, filepath.Base(path)) {
+	if len(edits) > 0 && slices.Contains(format.SavedModelFiles, filepath.Base(path)) {
 		o.stale = append(o.stale, filepath.Join(filepath.Dir(path), fingerprint))
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/lockstep-sched/lockstep/graph/graphfile"
+	"github.com/lockstep-sched/lockstep/internal/format"
 	"github.com/lockstep-sched/lockstep/internal/launch"
 	"github.com/lockstep-sched/lockstep/internal/meet"
 	"github.com/lockstep-sched/lockstep/internal/mpi"
@@ -132,7 +133,7 @@ func graphIn(path string) (string, bool) {
 	if info, err := os.Stat(path); err != nil || !info.IsDir() {
 		return path, true
 	}
-	for _, name := range []string{"saved_model.pb", "saved_model.pbtxt"} {
+	for _, name := range format.SavedModelFiles {
 		if _, err := os.Stat(filepath.Join(path, name)); err == nil {
 			return filepath.Join(path, name), true
 		}

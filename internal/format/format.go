@@ -12,6 +12,9 @@ import (
 // MaxDepth bounds the nesting that any reader accepts.
 const MaxDepth = 1000
 
+// SavedModelFiles are the names that a SavedModel's graph may have, as TensorFlow prefers them.
+var SavedModelFiles = []string{"saved_model.pb", "saved_model.pbtxt"}
+
 // A File is one input.
 type File struct {
 	Name string // for messages
