@@ -1,6 +1,7 @@
 package command
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -47,4 +48,11 @@ func takesValue(command *cli.Command, name string) bool {
 		_, isBool := f.(*cli.BoolFlag)
 		return !isBool && slices.Contains(f.Names(), name)
 	})
+}
+
+func noArguments(c *cli.Context) error {
+	if c.Args().Present() {
+		return usageError(c, fmt.Errorf("%s takes no argument, and got %q", c.Command.Name, c.Args().First()), false)
+	}
+	return nil
 }

@@ -93,10 +93,3 @@ func runOnce(ctx context.Context, g *graph.Graph, opts run.Options) (run.Report,
 func section(title, body string) {
 	fmt.Printf("%s\n\n   %s\n\n", title, strings.ReplaceAll(body, "\n", "\n   "))
 }
-
-func noArguments(c *cli.Context) error {
-	if c.Args().Present() {
-		return usageError(c, fmt.Errorf("%s takes no argument, and got %q", c.Command.Name, c.Args().First()), false)
-	}
-	return nil
-}
