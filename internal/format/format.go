@@ -5,6 +5,7 @@ package format
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/lockstep-sched/lockstep/graph"
 )
@@ -76,3 +77,8 @@ var ErrTooDeep = fmt.Errorf("nested more than %d levels deep", MaxDepth)
 
 // ErrTruncated is the cause when input stops in the middle of something.
 var ErrTruncated = errors.New("the file ends too soon")
+
+// SameRanks reports whether two lists hold the same ranks, in any order.
+func SameRanks(a, b []int) bool {
+	return slices.Equal(a, b) || slices.Equal(slices.Sorted(slices.Values(a)), slices.Sorted(slices.Values(b)))
+}

@@ -114,7 +114,7 @@ func (r *reader) addGroups() error {
 			if !ok {
 				return fmt.Errorf(`%s: group %q must list ranks, as in "0,1,2", not %q`, s.Name, name, s.attrs[groupPrefix+name])
 			}
-			if other, ok := declared[name]; ok && !slices.EqualFunc(other, parts, sameRanks) {
+			if other, ok := declared[name]; ok && !slices.EqualFunc(other, parts, format.SameRanks) {
 				return fmt.Errorf("%s: group %q has other members in another file or in --group", s.Name, name)
 			}
 			declared[name], reuses[name] = parts, s.attrs[reusesPrefix+name] == "true"
@@ -128,10 +128,6 @@ func (r *reader) addGroups() error {
 		r.groups[name] = r.b.AddGroup(g)
 	}
 	return nil
-}
-
-func sameRanks(a, b []int) bool {
-	return slices.Equal(slices.Sorted(slices.Values(a)), slices.Sorted(slices.Values(b)))
 }
 
 // group finds a group. The world needs no declaring: it has every rank.

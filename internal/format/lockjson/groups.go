@@ -65,14 +65,10 @@ func (r *reader) readGroups() {
 		id := r.groups.id(name)
 		if g := &r.groups.list[id]; !g.declared {
 			g.Ranks, g.declared, g.at = ranks, true, r.pos(start)
-		} else if !sameRanks(g.Ranks, ranks) {
+		} else if !format.SameRanks(g.Ranks, ranks) {
 			r.failf(start, "group %q has %s here, but %s at %v; one name must mean one group", name, members(ranks), members(g.Ranks), g.at)
 		}
 	}
-}
-
-func sameRanks(a, b []int) bool {
-	return slices.Equal(a, b) || slices.Equal(slices.Sorted(slices.Values(a)), slices.Sorted(slices.Values(b)))
 }
 
 func members(ranks []int) string {
@@ -89,7 +85,7 @@ func (gs *groups) complete(given map[string][]int) error {
 		switch ranks, ok := given[g.Name]; {
 		case ok && !g.declared:
 			g.Ranks, g.declared = ranks, true
-		case ok && !sameRanks(ranks, g.Ranks):
+		case ok && !format.SameRanks(ranks, g.Ranks):
 			return fmt.Errorf("%v: group %q has %s, but --group gives it %s", g.at, g.Name, members(g.Ranks), members(ranks))
 		case !g.declared:
 			known := slices.Collect(maps.Keys(given))
