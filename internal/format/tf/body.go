@@ -1,11 +1,8 @@
 package tf
 
 import (
-	"cmp"
-	"runtime"
 	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
@@ -114,7 +111,7 @@ const nodeGrain = 1 << 13
 func (b *body) scan() error {
 	b.nodes = append(b.nodes, make([]node, len(b.heads)-len(b.nodes))...)
 	hashes := make([]uint32, len(b.nodes))
-	if err := inParallel(len(b.nodes), nodeGrain, func(lo, hi int) error { return b.scanNodes(lo, hi, hashes) }); err != nil {
+	if err := format.InParts(len(b.nodes), nodeGrain, func(lo, hi int) error { return b.scanNodes(lo, hi, hashes) }); err != nil {
 		return err
 	}
 	var inputs int32
@@ -234,20 +231,4 @@ func (b *body) resolve(input string, v int32) ref {
 		return ref{from, int32(n)}
 	}
 	return ref{from, b.outputPort(from, list, int32(n))}
-}
-
-// inParallel splits n items among the processors, in parts of at least grain
-// items, and returns the error of the first part that has one.
-func inParallel(n, grain int, do func(lo, hi int) error) error {
-	parts := min(runtime.GOMAXPROCS(0), n/grain)
-	if parts < 2 {
-		return do(0, n)
-	}
-	errs := make([]error, parts)
-	var wg sync.WaitGroup
-	for i := range parts {
-		wg.Go(func() { errs[i] = do(n*i/parts, n*(i+1)/parts) })
-	}
-	wg.Wait()
-	return cmp.Or(errs...)
 }

@@ -242,7 +242,7 @@ func (m *module) scanGraph(p path) error {
 		}
 		m.byName[fn.funcName] = fn
 	}
-	if err := inParallel(len(m.top.nodes), nodeGrain, m.top.resolveInputs); err != nil {
+	if err := format.InParts(len(m.top.nodes), nodeGrain, m.top.resolveInputs); err != nil {
 		return err
 	}
 	if err := m.eachFunction((*body).resolveFunction); err != nil {
@@ -252,7 +252,7 @@ func (m *module) scanGraph(p path) error {
 }
 
 func (m *module) eachFunction(do func(*body) error) error {
-	return inParallel(len(m.functions), 16, func(lo, hi int) error {
+	return format.InParts(len(m.functions), 16, func(lo, hi int) error {
 		for _, fn := range m.functions[lo:hi] {
 			if err := do(fn); err != nil {
 				return err

@@ -44,7 +44,7 @@ type reader struct {
 
 func read(inputs []format.File, opts format.Options) (*format.Document, error) {
 	r := &reader{opts: opts, files: make([]*file, len(inputs)), noteAt: map[string]int{}, values: []value{{}, {}}}
-	err := inParallel(len(inputs), 1, func(lo, hi int) (err error) {
+	err := format.InParts(len(inputs), 1, func(lo, hi int) (err error) {
 		for i := lo; i < hi && err == nil; i++ {
 			r.files[i], err = scanFile(inputs[i], i, opts.Ops)
 		}
