@@ -39,14 +39,6 @@ func Write(path string, opts Options, write func(io.Writer) error) error {
 	return WriteFiles([]File{{path, write}}, opts)
 }
 
-// WriteBytes replaces path with data.
-func WriteBytes(path string, opts Options, data []byte) error {
-	return Write(path, opts, func(w io.Writer) error {
-		_, err := w.Write(data)
-		return err
-	})
-}
-
 // WriteFiles replaces all of the files, or none if it fails. No target changes
 // before every Write has returned, so these may read the old content. A process
 // killed among the final renames leaves each file whole, but some old and some new.

@@ -45,9 +45,9 @@ func holds(t *testing.T, want string) {
 func TestKeepsModeAndLinks(t *testing.T) {
 	t.Chdir(t.TempDir())
 	ok(t, os.Symlink("a", "link"))
-	ok(t, WriteBytes("link", Options{}, []byte("old")))
+	ok(t, writeBytes("link", Options{}, []byte("old")))
 	ok(t, os.Chmod("a", 0o606))
-	ok(t, WriteBytes("link", Options{Sync: true}, []byte("new")))
+	ok(t, writeBytes("link", Options{Sync: true}, []byte("new")))
 	holds(t, "a=new link=new")
 	if info, _ := os.Stat("a"); info.Mode() != 0o606 {
 		t.Errorf("the mode is %v", info.Mode())
@@ -61,7 +61,7 @@ func TestWritesIntoPipes(t *testing.T) {
 	r, w, err := os.Pipe()
 	ok(t, err)
 	defer r.Close()
-	ok(t, errors.Join(WriteBytes(fmt.Sprint("/dev/fd/", w.Fd()), Options{Sync: true}, []byte("hi")), w.Close()))
+	ok(t, errors.Join(writeBytes(fmt.Sprint("/dev/fd/", w.Fd()), Options{Sync: true}, []byte("hi")), w.Close()))
 	if got, _ := io.ReadAll(r); string(got) != "hi" {
 		t.Errorf("got %q", got)
 	}
@@ -108,4 +108,12 @@ func TestDir(t *testing.T) {
 	holds(t, "d= d/old=x")
 	ok(t, write("new", true, nil))
 	holds(t, "d= d/new=x")
+}
+
+// writeBytes replaces path with data.
+func writeBytes(path string, opts Options, data []byte) error {
+	return Write(path, opts, func(w io.Writer) error {
+		_, err := w.Write(data)
+		return err
+	})
 }

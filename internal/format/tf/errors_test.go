@@ -27,9 +27,9 @@ func TestBadInput(t *testing.T) {
 	}
 	var deepAttr []byte // a function, whose attribute is a function, and so on
 	for range 400 {
-		deepAttr = pb.AppendField(nil, 2, pb.AppendField(nil, 10, pb.AppendField(nil, 2, deepAttr)))
+		deepAttr = appendField(nil, 2, appendField(nil, 10, appendField(nil, 2, deepAttr)))
 	}
-	deepNode := pb.AppendField(nil, graphNode, pb.AppendField([]byte("\n\x01a\x12\x01X"), pb.NodeAttr, deepAttr))
+	deepNode := appendField(nil, graphNode, appendField([]byte("\n\x01a\x12\x01X"), pb.NodeAttr, deepAttr))
 	for want, content := range map[string]string{
 		`g0 at byte 1: an attribute is nested more than 1000`:     string(deepNode),
 		`g0:2:6: node "a" has the name of an earlier node`:        nodes("a X; a Y"),

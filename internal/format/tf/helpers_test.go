@@ -11,6 +11,8 @@ import (
 	"strings"
 	"testing"
 
+	"google.golang.org/protobuf/encoding/protowire"
+
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
 	"github.com/lockstep-sched/lockstep/schedule"
@@ -172,4 +174,10 @@ func library(name, args, results, lines string) string {
 		}
 	}
 	return fmt.Sprintf("library { function { signature { %s }\n%s%s } }\n", signature, fields("node_def", lines), rest)
+}
+
+// appendField appends a delimited field.
+func appendField[T string | []byte](b []byte, num int, content T) []byte {
+	b = protowire.AppendTag(b, protowire.Number(num), protowire.BytesType)
+	return append(protowire.AppendVarint(b, uint64(len(content))), content...)
 }

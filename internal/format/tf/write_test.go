@@ -41,17 +41,17 @@ func TestTextKeepsItsLayout(t *testing.T) {
 
 func TestBinaryLengthsMayGrow(t *testing.T) {
 	node := func(name string) []byte {
-		return pb.AppendField(pb.AppendField(nil, pb.NodeName, name), pb.NodeOp, "X")
+		return appendField(appendField(nil, pb.NodeName, name), pb.NodeOp, "X")
 	}
 	wrap := func(b []byte) string {
-		graphDef := pb.AppendField(pb.AppendField(nil, graphNode, node("a")), graphNode, b)
-		return string(pb.AppendField([]byte{8, 1}, savedMetaGraphs, pb.AppendField(nil, metaGraphDef, graphDef)))
+		graphDef := appendField(appendField(nil, graphNode, node("a")), graphNode, b)
+		return string(appendField([]byte{8, 1}, savedMetaGraphs, appendField(nil, metaGraphDef, graphDef)))
 	}
 	for n := 95; n < 130; n++ { // each of the three lengths crosses 127 in turn
 		name := strings.Repeat("b", n)
 		got, err := addEdge(t, wrap(node(name)), "a", name)
 		check(t, err)
-		if want := wrap(pb.AppendField(node(name), pb.NodeInput, "^a")); got != want {
+		if want := wrap(appendField(node(name), pb.NodeInput, "^a")); got != want {
 			t.Fatalf("got %q, want %q", got, want)
 		}
 	}

@@ -164,9 +164,3 @@ func UsualEntry(b []byte) bool {
 	i := 2 + int(b[1])
 	return len(b) < 0x80 && i+1 < len(b) && b[i] == 2<<3|2 && i+2+int(b[i+1]) == len(b)
 }
-
-// AppendField appends a delimited field.
-func AppendField[T string | []byte](b []byte, num int, content T) []byte {
-	b = protowire.AppendTag(b, protowire.Number(num), protowire.BytesType)
-	return append(protowire.AppendVarint(b, uint64(len(content))), content...)
-}
