@@ -3,7 +3,6 @@
 package dot
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"maps"
@@ -239,43 +238,4 @@ func (r *reader) addSteps() error {
 		r.b.AddStep(names[tag], targets[tag]...)
 	}
 	return nil
-}
-
-// edits appends a statement for each edge to the graph that holds its nodes.
-func (r *reader) edits(p graph.Patch) ([][]format.Edit, error) {
-	file := func(id graph.NodeID) int {
-		i, _ := slices.BinarySearchFunc(r.sketches, id+1, func(s *sketch, id graph.NodeID) int { return int(s.first - id) })
-		return i - 1
-	}
-	statements := make([][]string, len(r.sketches))
-	for _, e := range p {
-		i, j := file(e.From), file(e.To)
-		s, t := r.sketches[i], r.sketches[j]
-		from, to := s.nodes[e.From-s.first].id, t.nodes[e.To-t.first].id
-		if i != j {
-			return nil, fmt.Errorf("DOT cannot hold an edge between files, from %q in %s to %q in %s", unquote(from), s.Name, unquote(to), t.Name)
-		}
-		statements[i] = append(statements[i], from+" -> "+to+" [kind=control, style=dashed];")
-	}
-	edits := make([][]format.Edit, len(r.sketches))
-	for i, s := range r.sketches {
-		if statements[i] != nil {
-			edits[i] = []format.Edit{s.appendStatements(statements[i])}
-		}
-	}
-	return edits, nil
-}
-
-// appendStatements gives each statement a line if the closing brace has one.
-func (s *sketch) appendStatements(statements []string) format.Edit {
-	head, before, after := bytes.TrimRight(s.Data[:s.close], " \t"), " ", ""
-	if bytes.HasSuffix(head, []byte("\n")) {
-		_, body, _ := bytes.Cut(s.Data[s.open:], []byte("\n"))
-		body = bytes.TrimLeft(body, "\r\n")
-		before, after = string(body[:len(body)-len(bytes.TrimLeft(body, " \t"))]), "\n"
-		if bytes.HasSuffix(head, []byte("\r\n")) {
-			after = "\r\n"
-		}
-	}
-	return format.Edit{Start: len(head), End: len(head), Text: []byte(before + strings.Join(statements, after+before) + after)}
 }
