@@ -46,7 +46,7 @@ type task struct {
 	err    error
 }
 
-func count(n int) []int32 {
+func upTo(n int) []int32 {
 	numbers := make([]int32, n)
 	for i := range numbers {
 		numbers[i] = int32(i)
@@ -62,7 +62,7 @@ func (c *session) operation(op *wire.Operation, account *quota.Account) (*task, 
 		return nil, err
 	}
 	return &task{
-		operands: op.Inputs, devices: slices.Repeat([]int{call.Device}, len(op.Inputs)), op: op.Id, numbers: count(call.Outputs),
+		operands: op.Inputs, devices: slices.Repeat([]int{call.Device}, len(op.Inputs)), op: op.Id, numbers: upTo(call.Outputs),
 		stateful: call.Stateful, parked: call.Parked, run: call.Run, skip: call.Skip, end: call.End, scratch: scratch, shapes: true,
 		places: op.IsFunction && !op.IsComponent && op.Id != inline,
 	}, nil
@@ -74,7 +74,7 @@ func literal(t *wire.Tensor) *wire.Operation_Input {
 
 func (c *session) sendTensor(m *wire.SendTensor, account *quota.Account) (*task, error) {
 	device, err := c.env.Device(m.Device, 0)
-	t := &task{op: m.Op, numbers: count(len(m.Tensors)), scratch: account.Open()}
+	t := &task{op: m.Op, numbers: upTo(len(m.Tensors)), scratch: account.Open()}
 	for _, tensor := range m.Tensors {
 		t.operands, t.devices = append(t.operands, literal(tensor)), append(t.devices, device)
 	}
@@ -87,7 +87,7 @@ func (c *session) sendPacked(m *wire.SendPacked, account *quota.Account) (*task,
 	if len(m.Parts) == 0 {
 		return nil, status.Error(codes.InvalidArgument, "a packed handle needs at least one part")
 	}
-	t := &task{op: m.Op, numbers: count(1), scratch: account.Open()}
+	t := &task{op: m.Op, numbers: upTo(1), scratch: account.Open()}
 	for _, part := range m.Parts {
 		operand, device := &wire.Operation_Input{Item: &wire.Operation_Input_Handle{Handle: part.GetRemote()}}, 0
 		if local := part.GetLocal(); local != nil {

@@ -116,7 +116,7 @@ func (c *compiler) size() error {
 			if op := &s.ops[i]; s.runs.Has(s.Ops[i].Node) {
 				guessed, replaced := c.sizeOp(op)
 				if ops = append(ops, op); s.Members(op.Instance)[0] == int32(i) {
-					unsized, swapped = unsized+count(guessed), swapped+count(replaced)
+					unsized, swapped = unsized+oneIf(guessed), swapped+oneIf(replaced)
 				}
 			}
 		}
@@ -147,7 +147,7 @@ func (c *compiler) size() error {
 	}
 	most, cut := 1<<(bits-1), 0
 	for _, op := range ops {
-		cut += count(op.Count > most)
+		cut += oneIf(op.Count > most)
 		op.Count = min(op.Count, most)
 	}
 	c.common.Notes = append(c.common.Notes, fmt.Sprintf("to keep the test data within %.4g MiB, %s moved only %s for each rank",
@@ -177,7 +177,7 @@ func (c *compiler) note(instances int, format string) {
 	}
 }
 
-func count(b bool) int {
+func oneIf(b bool) int {
 	if b {
 		return 1
 	}

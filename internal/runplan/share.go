@@ -38,7 +38,7 @@ func (c *compiler) share() ([]*Plan, error) {
 		})
 		instances := 0
 		for i := range int32(len(s.Instances)) {
-			instances += count(s.runs.Has(s.Ops[s.Members(i)[0]].Node))
+			instances += oneIf(s.runs.Has(s.Ops[s.Members(i)[0]].Node))
 		}
 		for i, plan := range plans {
 			step := d.deal(slices.Concat(owned.Out(int32(i)), owned.Out(int32(len(plans)))))

@@ -178,7 +178,7 @@ func (d *devices) place(c *collective, placed map[placement]*deviceGroups) error
 	if c.groups = placed[at]; c.groups != nil {
 		return nil
 	}
-	lists := [][]int{count(limit)}
+	lists := [][]int{upTo(limit)}
 	if at.ids != nil && at.ids.lists != nil {
 		lists = at.ids.lists
 	}

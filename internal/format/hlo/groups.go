@@ -88,7 +88,7 @@ func (s *scanner) tiles() (dims, order []int) {
 // iota reads "[shape]T(axes)": a count from 0, reshaped and transposed.
 func (s *scanner) iota() []int {
 	shape := s.numbers('[', ']')
-	axes := count(len(shape))
+	axes := upTo(len(shape))
 	if s.accept('T') {
 		given := s.numbers('(', ')')
 		if !slices.Equal(slices.Sorted(slices.Values(given)), axes) {
@@ -140,7 +140,7 @@ func (s *scanner) mesh() [][]int {
 		sizes = append(sizes, s.number(maxDevices))
 	})
 	n := s.product(sizes)
-	order := count(n)
+	order := upTo(n)
 	if s.accept(',') && s.keyword("device_ids") {
 		s.expect('=')
 		if order = s.deviceIDs(); len(order) != n {
@@ -221,7 +221,7 @@ func (s *scanner) subAxis(axes map[string]axis) axis {
 	return axis{1, 1}
 }
 
-func count(n int) []int {
+func upTo(n int) []int {
 	list := make([]int, n)
 	for i := range list {
 		list[i] = i
