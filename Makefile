@@ -33,8 +33,10 @@ gpu-test:
 	@echo "Copy bin/gpu-test to a machine with a GPU and NCCL, and run each binary there as"
 	@echo "  LOCKSTEP_GPU_TEST=1 ./NAME.test -test.run '^TestGPU$$' -test.v"
 
+# Builds without cgo.
+SYSTEMS = linux darwin windows
 portable:
-	for os in linux darwin windows; do CGO_ENABLED=0 GOOS=$$os go build ./... || exit; done
+	for os in $(SYSTEMS); do CGO_ENABLED=0 GOOS=$$os go build ./... || exit; done
 
 lint:
 	env=$$(scripts/conda-env lint) && $$env/bin/golangci-lint run ./... && $$env/bin/ruff check . && \

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lockstep-sched/lockstep/internal/backend/backendtest"
 	"github.com/lockstep-sched/lockstep/internal/standin"
+	"github.com/lockstep-sched/lockstep/internal/testenv"
 	"github.com/lockstep-sched/lockstep/nccl"
 )
 
@@ -22,7 +22,7 @@ import (
 func installed(t *testing.T, name string) string {
 	prefix := os.Getenv("LOCKSTEP_NCCL_PREFIX")
 	if prefix == "" {
-		backendtest.Missing(t, "LOCKSTEP_NCCL_PREFIX, a folder with the packages nccl, cuda-cudart-dev and cuda-driver-dev")
+		testenv.Missing(t, "LOCKSTEP_NCCL_PREFIX, a folder with the packages nccl, cuda-cudart-dev and cuda-driver-dev")
 	}
 	for _, pattern := range []string{filepath.Join(prefix, name), filepath.Join(prefix, "targets", "*", name)} {
 		if found, _ := filepath.Glob(pattern); len(found) > 0 {

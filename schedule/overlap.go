@@ -2,6 +2,7 @@ package schedule
 
 import (
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/lockstep-sched/lockstep/graph"
@@ -32,14 +33,21 @@ func (s *serializer) fasterOrder(a *analysis, wave []int32) []int32 {
 		s.warn("the order rests on assumed " + costs)
 	}
 	launches := a.launchesIn(wave)
-	best := s.timeOf(a, m, wave, launches)
-	if best == timing.Forever {
-		return nil
-	}
+	// The wave order is timed beside the first proposal: following an order only
+	// reads the model.
+	patch := s.enforcing(a, wave)
+	var timed sync.WaitGroup
+	var best time.Duration
+	timed.Go(func() { best = timeOf(m, launches, patch) })
+	defer timed.Wait()
 	var fastest []int32
 	for place := range m.Proposals(a.places(launches), min(max(overlapBudget/m.Size(), 1), mostRounds)) {
 		order := a.orderBy(&ranking{analysis: a, place: place}, s.demand)
-		if t := s.timeOf(a, m, order, a.launchesIn(order)); t < best {
+		t := timeOf(m, a.launchesIn(order), s.enforcing(a, order))
+		if timed.Wait(); best == timing.Forever {
+			return nil
+		}
+		if t < best {
 			best, fastest = t, order
 		}
 	}
@@ -60,16 +68,19 @@ func (a *analysis) places(launches []int32) []int32 {
 	return places
 }
 
-// timeOf simulates an order with the very edges that would enforce it. Those can
-// hold back more than the lanes do: a whole scope, a producer, or what follows
-// an asynchronous op.
-func (s *serializer) timeOf(a *analysis, m *timing.Model, order, launches []int32) time.Duration {
-	var patch graph.Patch
+// enforcing returns the edges that would enforce an order, where those can hold
+// back more than the lanes do: a whole scope, a producer, or what follows an
+// asynchronous op.
+func (s *serializer) enforcing(a *analysis, order []int32) (patch graph.Patch) {
 	if chained := s.opts.Chain == Inputs || s.opts.Chain == Both; chained {
 		patch, _ = a.bridgeOrder(order, s.demand).chainInputs(Both)
 	} else if a.Async || a.Scoped() {
 		patch = a.bridgeOrder(order, s.demand).patch
 	}
+	return patch
+}
+
+func timeOf(m *timing.Model, launches []int32, patch graph.Patch) time.Duration {
 	if run := m.Follow(launches, patch); run.Completed {
 		return run.Time
 	}

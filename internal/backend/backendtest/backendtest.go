@@ -12,7 +12,6 @@ import (
 
 	"github.com/lockstep-sched/lockstep/internal/backend"
 	"github.com/lockstep-sched/lockstep/internal/kernel"
-	"github.com/lockstep-sched/lockstep/internal/testenv"
 	"github.com/lockstep-sched/lockstep/tensor"
 )
 
@@ -32,12 +31,6 @@ const (
 	reversed        // every rank, last first
 	ends            // the last rank and the first
 )
-
-// Missing is testenv.Missing.
-func Missing(t testing.TB, what string) {
-	t.Helper()
-	testenv.Missing(t, what)
-}
 
 // A rank runs one rank's side of a case.
 type rank struct {
