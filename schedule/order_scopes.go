@@ -19,12 +19,10 @@ func (a *analysis) sortScopes(c *contraction, r *ranking) []int32 {
 	home, returns := a.homes(c)
 	// Items are the vertices and then the scopes; only a scope that names its
 	// class is used.
-	parent := func(item int32) graph.ScopeID {
-		if item < vertices {
-			return home[item]
-		}
-		return a.Class(a.Parent(graph.ScopeID(item - vertices)))
+	for s := range graph.ScopeID(scopes) {
+		home = append(home, a.Class(a.Parent(s)))
 	}
+	parent := func(item int32) graph.ScopeID { return home[item] }
 	items := condense(dag.Build(int(vertices+scopes), func(add func(from, to int32)) {
 		c.Edges(func(from, to int32) {
 			for parent(from) != parent(to) {
@@ -50,8 +48,14 @@ func (a *analysis) sortScopes(c *contraction, r *ranking) []int32 {
 		}
 	}
 	// A Return must be able to wait for any op of its scope, so it goes last.
-	byLead := r.byLead(items)
+	byLead, within := r.byLead(items), make([]graph.ScopeID, items.Len())
+	for item, v := range items.vertex {
+		within[v] = home[item]
+	}
 	sorted := items.SortBy(func(v int32) bool { return items.lead[v] >= 0 || last[v] }, func(u, v int32) int {
+		if within[u] != within[v] { // only siblings need ranking
+			return int(within[u] - within[v])
+		}
 		if items.lead[u] < 0 || items.lead[v] < 0 {
 			return cmp.Compare(items.lead[v], items.lead[u])
 		}
@@ -93,7 +97,7 @@ func (a *analysis) sortScopes(c *contraction, r *ranking) []int32 {
 // which vertices hold a Return. Ports go with the scope that they serve.
 func (a *analysis) homes(c *contraction) (home []graph.ScopeID, returns []bool) {
 	g := a.Graph
-	home, returns = make([]graph.ScopeID, c.Len()), make([]bool, c.Len())
+	home, returns = make([]graph.ScopeID, c.Len(), c.Len()+len(g.Scopes())), make([]bool, c.Len())
 	for node, v := range c.vertex {
 		if c.lead[v] < 0 || a.starts(int32(node)) >= 0 {
 			home[v] = a.Class(g.ScopeOf(graph.NodeID(node)))
@@ -117,14 +121,9 @@ func (a *analysis) homes(c *contraction) (home []graph.ScopeID, returns []bool) 
 // sharedLeads maps each instance to the first among its copies. A body has one
 // order, though its keys may differ from call to call.
 func (a *analysis) sharedLeads(r *ranking) []int32 {
-	byOrigin := map[graph.NodeID]int32{}
+	byOrigin := dag.Filled(a.Graph.Len(), -1)
 	for _, op := range a.Ops {
-		lead, ok := byOrigin[a.Graph.Origin(op.Node)]
-		if !ok {
-			lead = -1
-		}
-		r.offer(&lead, op.Instance)
-		byOrigin[a.Graph.Origin(op.Node)] = lead
+		r.offer(&byOrigin[a.Graph.Origin(op.Node)], op.Instance)
 	}
 	shared := dag.Filled(len(a.Instances), -1)
 	for _, op := range a.Ops {

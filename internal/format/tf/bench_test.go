@@ -2,8 +2,10 @@ package tf
 
 import (
 	"fmt"
+	"runtime"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/lockstep-sched/lockstep/internal/format"
 	"github.com/lockstep-sched/lockstep/internal/format/tf/prototext"
@@ -78,16 +80,38 @@ func benchmark(b *testing.B, run func(*testing.B, *format.Document)) {
 	}
 }
 
-// BenchmarkRead reads 100,000 nodes: flat, spread over 1,000 functions (which
-// should take at most twice as long), and as text; and then a million.
+// BenchmarkRead reads 100,000 nodes: flat, spread over 1,000 functions,
+// and as text; and then a million.
 func BenchmarkRead(b *testing.B) { benchmark(b, func(*testing.B, *format.Document) {}) }
 
 // BenchmarkRewrite also orders the same graphs, and makes the edits.
-func BenchmarkRewrite(b *testing.B) {
-	benchmark(b, func(b *testing.B, doc *format.Document) {
-		plan, err := schedule.Serialize(doc.Graph, schedule.Options{})
+func BenchmarkRewrite(b *testing.B) { benchmark(b, rewriteDocument) }
+
+func rewriteDocument(b *testing.B, doc *format.Document) {
+	plan, err := schedule.Serialize(doc.Graph, schedule.Options{})
+	check(b, err)
+	_, err = doc.Edits(plan.Patch)
+	check(b, err)
+}
+
+// BenchmarkFunctions rewrites the flat graph and the one in functions by turns.
+func BenchmarkFunctions(b *testing.B) {
+	var files [2][]byte
+	var took [2]time.Duration
+	for i, perFunction := range []int{0, 5} {
+		var err error
+		files[i], err = prototext.Translate(trainingStep(5000, perFunction), graphSchema)
 		check(b, err)
-		_, err = doc.Edits(plan.Patch)
-		check(b, err)
-	})
+	}
+	for b.Loop() {
+		for i, data := range files {
+			runtime.GC()
+			start := time.Now()
+			doc, err := Format.Read([]format.File{{Name: "g", Data: data}}, format.Options{SkipShapes: true})
+			check(b, err)
+			rewriteDocument(b, doc)
+			took[i] += time.Since(start)
+		}
+	}
+	b.ReportMetric(took[1].Seconds()/took[0].Seconds(), "x-flat")
 }

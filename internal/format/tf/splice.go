@@ -100,12 +100,21 @@ func (s *wireSplicer) finish() []format.Edit {
 	return sortEdits(s.edits)
 }
 
+// sortEdits is a stable sort. Offsets fit in 32 bits, so plain integers can
+// stand for the edits, and those sort many times faster.
 func sortEdits(edits []format.Edit) []format.Edit {
-	byStart := func(a, b format.Edit) int { return cmp.Compare(a.Start, b.Start) }
-	if !slices.IsSortedFunc(edits, byStart) {
-		slices.SortStableFunc(edits, byStart)
+	if slices.IsSortedFunc(edits, func(a, b format.Edit) int { return cmp.Compare(a.Start, b.Start) }) {
+		return edits
 	}
-	return edits
+	keys, sorted := make([]uint64, len(edits)), make([]format.Edit, len(edits))
+	for i, e := range edits {
+		keys[i] = uint64(e.Start)<<32 | uint64(i)
+	}
+	slices.Sort(keys)
+	for i, key := range keys {
+		sorted[i] = edits[uint32(key)]
+	}
+	return sorted
 }
 
 // A textSplicer adds lines to a text file, next to their like.
