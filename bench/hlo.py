@@ -47,5 +47,5 @@ def compare(text: str, folder: Path) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        for count in sys.argv[1:] or ["250", "500"]:
+        for count in sys.argv[1:] or ["500", "1000"]:
             compare(module(int(count)), Path(scratch))
