@@ -11,9 +11,8 @@ import (
 
 // A site is the instruction that a node stands for.
 type site struct {
-	module *module
-	comp   *computation
-	index  int32
+	comp  *computation
+	index int32
 }
 
 func (s site) instruction() *instruction { return &s.comp.body[s.index] }
@@ -34,7 +33,6 @@ type builder struct {
 	keys    map[string]int
 	first   map[*computation][2]graph.NodeID // the nodes of its first copy
 	wrapped map[*computation]bool            // its collectives were added as a batch
-	lines   map[*computation][]int32
 	reader  format.Lines
 }
 
@@ -47,7 +45,7 @@ type array struct {
 // which differ only for a caller.
 type span struct {
 	head, tail graph.NodeID
-	ops        int           // how many, from head on
+	ops        graph.NodeID  // how many, from head on
 	scope      graph.ScopeID // of an asynchronous caller, which awaits its exit
 	last       graph.NodeID  // of that scope
 	used, done bool
@@ -62,7 +60,7 @@ func newBuilder(opts format.Options) *builder {
 
 func (b *builder) begin(m *module) {
 	b.module, b.keys, b.reader = m, map[string]int{}, format.Lines{Data: m.file.Data}
-	b.first, b.wrapped, b.lines = map[*computation][2]graph.NodeID{}, map[*computation]bool{}, map[*computation][]int32{}
+	b.first, b.wrapped = map[*computation][2]graph.NodeID{}, map[*computation]bool{}
 }
 
 // addModule adds a module, and returns the steps that run it: the entry, and any
@@ -93,7 +91,7 @@ func (b *builder) addTwin(m *module) {
 	for _, c := range m.computations {
 		for i := range c.body {
 			if in := &c.body[i]; in.comm != nil {
-				b.SetOp(b.addNode(site{m, c, int32(i)}, 0, false), b.op(c, in, in.name))
+				b.SetOp(b.addNode(site{c, int32(i)}, 0, false), b.op(c, in, in.name))
 			}
 		}
 	}
@@ -125,15 +123,14 @@ func (b *builder) addJoint(at site, scope graph.ScopeID, inputs ...graph.NodeID)
 }
 
 func (b *builder) line(at site) int {
-	lines := b.lines[at.comp]
-	if lines == nil {
-		lines = make([]int32, len(at.comp.body))
-		for i := range lines {
-			lines[i] = int32(b.reader.At(at.comp.body[i].start))
+	c := at.comp
+	if c.lines == nil {
+		c.lines = make([]int32, len(c.body))
+		for i := range c.lines {
+			c.lines[i] = int32(b.reader.At(int(c.body[i].start)))
 		}
-		b.lines[at.comp] = lines
 	}
-	return int(lines[at.index])
+	return int(c.lines[at.index])
 }
 
 func (b *builder) array(shape string) array {
@@ -150,15 +147,15 @@ func (b *builder) array(shape string) array {
 func (b *builder) addBody(c *computation, scope graph.ScopeID, enter graph.NodeID) (sinks []graph.NodeID) {
 	first, copied := b.first[c]
 	start, spans, issued := graph.NodeID(b.Len()), make([]span, len(c.body)), graph.None
-	transfers := b.pairTransfers(b.module.collectives(c))
+	transfers := b.pairTransfers(c.collectives())
 	for i := range c.body {
-		in, at, s := &c.body[i], site{b.module, c, int32(i)}, &spans[i]
+		in, at, s := &c.body[i], site{c, int32(i)}, &spans[i]
 		*s = b.addInstruction(at, scope, transfers)
 		waits := c.startOf(in)
 		if waits >= 0 {
 			b.finish(&spans[waits], s.head)
 		}
-		for head := s.head; head < s.head+graph.NodeID(max(s.ops, 1)); head++ {
+		for head := s.head; head < s.head+max(s.ops, 1); head++ {
 			for j, from := range in.inputs() {
 				kind := graph.Data
 				if j >= len(in.operands) {
@@ -221,7 +218,7 @@ func (b *builder) finish(s *span, done graph.NodeID) {
 		return
 	}
 	s.done = true
-	for i := range graph.NodeID(s.ops) {
+	for i := range s.ops {
 		b.SetDone(s.head+i, done)
 	}
 	if s.scope != 0 {

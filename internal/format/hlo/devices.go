@@ -61,7 +61,7 @@ func (m *module) resolve() error {
 			if parsed[text] == nil {
 				ids, err := parseIDs(text)
 				if err = cmp.Or(err, m.spend(ids.size)); err != nil {
-					return m.file.ErrorAt(in.start, "the devices of %s: %w", in.name, err)
+					return m.file.ErrorAt(int(in.start), "the devices of %s: %w", in.name, err)
 				}
 				parsed[text] = ids
 			}
@@ -77,7 +77,7 @@ func (m *module) resolve() error {
 	for _, in := range all {
 		m.sides[side{in.comm.ids.digest, in.comm.kind}] = true
 		if err := m.place(in.comm, placed); err != nil {
-			return m.file.ErrorAt(in.start, "the devices of %s: %w", in.name, err)
+			return m.file.ErrorAt(int(in.start), "the devices of %s: %w", in.name, err)
 		}
 	}
 	return nil

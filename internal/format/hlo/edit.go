@@ -24,16 +24,16 @@ func sortPatch(p graph.Patch, sites []site) (map[*module]additions, error) {
 		}
 		for _, in := range []*instruction{from.instruction(), to.instruction()} {
 			if in.nested {
-				return nil, to.module.file.ErrorAt(in.start, "this %s needs a control edge; give it a name and a line of its own", in.opcode)
+				return nil, to.comp.module.file.ErrorAt(int(in.start), "this %s needs a control edge; give it a name and a line of its own", in.opcode)
 			}
 		}
-		if added[to.module] == nil {
-			added[to.module] = additions{}
+		if added[to.comp.module] == nil {
+			added[to.comp.module] = additions{}
 		}
-		after := added[to.module][to.comp.index]
+		after := added[to.comp.module][to.comp.index]
 		if after == nil {
 			after = map[int32][]int32{}
-			added[to.module][to.comp.index] = after
+			added[to.comp.module][to.comp.index] = after
 		}
 		if !slices.Contains(after[to.index], from.index) && !slices.Contains(to.instruction().after, from.index) {
 			after[to.index] = append(after[to.index], from.index)
@@ -46,10 +46,18 @@ func sortPatch(p graph.Patch, sites []site) (map[*module]additions, error) {
 // One that is needed sooner is pulled up, and the rest keep their order.
 func (c *computation) order(after map[int32][]int32) (order []int32, acyclic bool) {
 	const open, placed = 1, 2
-	state := make([]uint8, len(c.body))
+	state, gains := make([]uint8, len(c.body)), make([]bool, len(c.body))
+	for i := range after {
+		gains[i] = true
+	}
 	var stack []int32
 	order = make([]int32, 0, len(c.body))
 	for i := range c.body {
+		// Old inputs come earlier in the text, and so are placed already.
+		if state[i] == 0 && !gains[i] {
+			order, state[i] = append(order, int32(i)), placed
+			continue
+		}
 		for stack = append(stack, int32(i)); len(stack) > 0; {
 			top := stack[len(stack)-1]
 			if state[top] != 0 {
@@ -85,36 +93,40 @@ func (m *module) edits(c *computation, after map[int32][]int32) ([]format.Edit, 
 	case m.scheduled && !slices.IsSorted(order):
 		return nil, fmt.Errorf("%s: the edges would change the schedule of computation %s; rewrite the module before it is scheduled", m.file.Name, c.name)
 	}
-	order = slices.DeleteFunc(order, func(i int32) bool { return c.body[i].nested })
-	edits, slot := make([]format.Edit, 0, len(order)), -1
-	for i := range c.body {
-		if c.body[i].nested {
+	var edits []format.Edit
+	slot := 0
+	for _, i := range order {
+		in := &c.body[i]
+		if in.nested {
 			continue
 		}
+		for c.body[slot].nested {
+			slot++
+		}
+		old := &c.body[slot]
 		slot++
-		old, in := &c.body[i], &c.body[order[slot]]
-		at, insert := c.insertion(in, after[order[slot]])
+		at, insert := c.insertion(in, after[i])
 		if old == in {
 			if insert != nil {
-				edits = append(edits, format.Edit{Start: at, End: at, Text: insert})
+				edits = append(edits, format.Edit{Start: int(at), End: int(at), Text: insert})
 			}
 			continue
 		}
 		var mark []byte
-		if order[slot] == c.root && !c.marked { // it was the root only by coming last
+		if i == c.root && !c.marked { // it was the root only by coming last
 			mark = []byte("ROOT ")
 		}
 		moved := m.file.Data[in.start:in.end:in.end]
 		if mark != nil || insert != nil {
 			moved = slices.Concat(mark, m.file.Data[in.start:at], insert, m.file.Data[at:in.end])
 		}
-		edits = append(edits, format.Edit{Start: old.start, End: old.end, Text: moved})
+		edits = append(edits, format.Edit{Start: int(old.start), End: int(old.end), Text: moved})
 	}
 	return edits, nil
 }
 
 // insertion returns the text that gives an instruction more predecessors.
-func (c *computation) insertion(in *instruction, after []int32) (at int, text []byte) {
+func (c *computation) insertion(in *instruction, after []int32) (at uint32, text []byte) {
 	for _, j := range after {
 		if text = append(text, ", "...); c.body[j].percent {
 			text = append(text, '%')

@@ -105,7 +105,7 @@ func parseAll(all []*process, opts format.Options) (cut []error, err error) {
 	}
 	modules, cut := make([][]*module, len(files)), make([]error, len(files))
 	err = format.Each(len(files), opts.Progress, func(i int) (err error) {
-		if modules[i], err = parse(files[i], opts.Ops); files[i].Listed && errors.Is(err, format.ErrTruncated) {
+		if modules[i], err = parse(files[i], opts.Ops, pieceSize); files[i].Listed && errors.Is(err, format.ErrTruncated) {
 			cut[i], err = err, nil
 		}
 		return err
@@ -135,7 +135,7 @@ func (b *builder) addSteps(steps []graph.Step, twins bool) error {
 	var names []string
 	var nodes []graph.NodeID
 	for id, at := range slices.Backward(b.sites) { // a caller's exit comes after its entry
-		if at.comp != nil && at.comp == at.module.entry {
+		if at.comp != nil && at.comp == at.comp.module.entry {
 			names, nodes = append(names, at.instruction().name), append(nodes, graph.NodeID(id))
 		}
 	}

@@ -343,6 +343,32 @@ func FuzzRewrite(f *testing.F) {
 	})
 }
 
+// FuzzPieces holds parsing in the smallest pieces to parsing in one.
+func FuzzPieces(f *testing.F) {
+	const first, second = "f {\n  p = f32[4] parameter(0)\n  r = f32[4] all-reduce(p), $all\n}\n", "g {\n  p = f32[4] parameter(0)\n  c = f32[4] call(p), to_apply=f\n}\n"
+	for _, text := range []string{
+		fixture(f, "conditional.before.hlo"), fixture(f, "while_cond.after.hlo"),
+		"$plain" + first + "/*\n}\n" + second + "*/" + second,
+		"$plain" + first + ", execution_thread=\"\n}\nhost\"\n" + second,
+		"$plain" + first + "FileNames\n1 \"a.py\"\n" + second,
+		"$plain" + first + "// -----\n" + sum + first + second,
+		"$plain" + first + "$plain" + second,
+		"$plain" + second + first,
+		"$plain" + first + first,
+		"$plain" + first + second[:30],
+	} {
+		f.Add(expand(text))
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		file := &format.File{Name: "m", Data: []byte(text)}
+		want, wantErr := parse(file, nil, len(text)+1)
+		got, err := parse(file, nil, 1)
+		if fmt.Sprint(err) != fmt.Sprint(wantErr) || !reflect.DeepEqual(got, want) {
+			t.Errorf("in pieces it reads otherwise: got %v, want %v", err, wantErr)
+		}
+	})
+}
+
 // BenchmarkRewrite shows that time grows in step with size.
 func BenchmarkRewrite(b *testing.B) {
 	for _, layers := range []int{2000, 20000} {

@@ -38,7 +38,7 @@ func (m *module) countCopies(copies int) (int, error) {
 					copies, callee.called = copies-callee.size, true
 				}
 				if copies > maxCopies || e.depth > maxCallDepth {
-					return 0, m.file.ErrorAt(in.start, "computation %s is called too often or too deeply: the limits are %d copied instructions and %d levels",
+					return 0, m.file.ErrorAt(int(in.start), "computation %s is called too often or too deeply: the limits are %d copied instructions and %d levels",
 						in.callees[k].name, maxCopies, maxCallDepth)
 				}
 			}

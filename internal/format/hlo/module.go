@@ -21,8 +21,8 @@ type module struct {
 
 	computations []*computation // callees first
 	entry        *computation
-	tables       map[string]map[string]string // of stack frames, by title and number
-	sources      map[string]string            // by metadata, which every layer of a model repeats
+	tables       tables
+	sources      map[string]string // by metadata, which every layer of a model repeats
 
 	devices
 }
@@ -30,10 +30,12 @@ type module struct {
 // A computation is a function. Its instructions are in the order of the text,
 // which is topological.
 type computation struct {
+	module   *module
 	name     string
 	index    int // in the module
 	body     []instruction
 	launches []int32 // the instructions that start any communication
+	lines    []int32 // of the instructions, once any is asked for
 	root     int32
 	marked   bool // the root says ROOT
 	talks    bool // it holds a launch
@@ -42,16 +44,33 @@ type computation struct {
 type instruction struct {
 	name, shape, opcode string
 	attrs               string // as written
-	operands, after     []int32
-	callees             []*computation // of a while: the condition, then the body
-	comm                *collective    // nil unless it is one, or the start of one
+	operands            []int32
+	*links
 
-	start, end int   // its text
-	afterEnd   int   // where its last control predecessor ends, or 0
-	parameter  int32 // its number, if it is one
-	nested     bool  // it is written as an operand, without a name
-	percent    bool  // its name is written with a "%"
-	calls      bool  // a callee talks
+	start, end uint32 // its text
+	parameter  int32  // its number, if it is one
+	nested     bool   // it is written as an operand, without a name
+	percent    bool   // its name is written with a "%"
+	calls      bool   // a callee talks
+}
+
+// links are what few instructions have. The others share noLinks, since a large
+// module's time goes largely to touching fresh memory.
+type links struct {
+	after    []int32
+	afterEnd uint32         // where the last of those ends in the text, or 0
+	callees  []*computation // of a while: the condition, then the body
+	comm     *collective    // nil unless it is one, or the start of one
+}
+
+var noLinks = new(links)
+
+// own returns the instruction's links, for writing.
+func (in *instruction) own() *links {
+	if in.links == noLinks {
+		in.links = new(links)
+	}
+	return in.links
 }
 
 // A collective is what an instruction communicates.

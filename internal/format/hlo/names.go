@@ -1,6 +1,9 @@
 package hlo
 
-import "hash/maphash"
+import (
+	"hash/maphash"
+	"math/bits"
+)
 
 // names finds the instructions of one computation. It is an open hash table of
 // their indexes, a quarter the size of a map, in which parsing spent a fifth of
@@ -20,7 +23,7 @@ var seed = maphash.MakeSeed()
 // find returns the slot that holds a name, or the one in which it belongs.
 func (t *names) find(body []instruction, name string) *slot {
 	if 2*t.count >= len(t.slots) {
-		t.grow()
+		t.grow(cap(body))
 	}
 	hash, mask := uint32(maphash.String(seed, name)), uint32(len(t.slots)-1)
 	for i := hash; ; i++ {
@@ -42,9 +45,13 @@ func (t *names) add(body []instruction) bool {
 	return fresh
 }
 
-func (t *names) grow() {
-	old := t.slots
-	t.slots = make([]slot, max(8, 4*len(old)))
+// grow is given a bound on the computation's size, or else a guess that is too low.
+func (t *names) grow(expected int) {
+	old, size := t.slots, max(8, 4*len(t.slots))
+	if len(old) >= 2048 { // so large a computation is most of its piece
+		size = max(2*len(old), 1<<bits.Len(uint(2*expected)))
+	}
+	t.slots = make([]slot, size)
 	mask := uint32(len(t.slots) - 1)
 	for _, s := range old {
 		if s.id == 0 {

@@ -122,10 +122,10 @@ func (b *builder) pairTransfers(members []site) map[*instruction]string {
 }
 
 // collectives lists those that a computation holds itself.
-func (m *module) collectives(c *computation) (sites []site) {
+func (c *computation) collectives() (sites []site) {
 	for _, i := range c.launches {
 		if c.body[i].comm != nil {
-			sites = append(sites, site{m, c, i})
+			sites = append(sites, site{c, i})
 		}
 	}
 	return sites
@@ -144,7 +144,7 @@ func batchOf(at site) []site {
 			break
 		}
 		c := in.callees[0]
-		members := at.module.collectives(c)
+		members := c.collectives()
 		var callers []*instruction
 		for i := range c.body {
 			if c.body[i].calls {
@@ -198,7 +198,7 @@ func (b *builder) addBatch(at site, members []site, scope graph.ScopeID) span {
 		b.SetOp(id, op)
 		b.sites[id] = at
 	}
-	return span{head: head, tail: head, ops: len(members)}
+	return span{head: head, tail: head, ops: graph.NodeID(len(members))}
 }
 
 // callee returns the first computation that talks among those that c calls.

@@ -19,6 +19,8 @@ type scanner struct {
 
 var isSpace = [256]bool{' ': true, '\n': true, '\t': true, '\r': true}
 
+var inDims = [256]bool{'0': true, '1': true, '2': true, '3': true, '4': true, '5': true, '6': true, '7': true, '8': true, '9': true, ',': true}
+
 var inWord, inBrackets, inValue = classify()
 
 // classify marks the bytes of a name, and those that can be passed over without
@@ -110,10 +112,29 @@ func (s *scanner) expect(c byte) {
 
 // word reads a name, keyword or number, or nothing. A name loses its "%".
 func (s *scanner) word() string {
-	if s.peek() == '%' {
+	if w := s.span(&inWord); w != "" {
+		return w
+	}
+	if s.at('%') || s.peek() == '%' {
 		s.pos++
 	}
 	return s.span(&inWord)
+}
+
+// printed reads punctuation and space that are exactly as XLA prints them. It
+// spares most tokens the search for comments.
+func (s *scanner) printed(text string) bool {
+	if !strings.HasPrefix(s.src[s.pos:], text) {
+		return false
+	}
+	s.pos += len(text)
+	return true
+}
+
+// atLineEnd reports whether a name is next, on a new line indented as XLA does.
+func (s *scanner) atLineEnd() bool {
+	rest := s.src[s.pos:]
+	return len(rest) > 3 && rest[:3] == "\n  " && (inWord[rest[3]] || rest[3] == '%')
 }
 
 // span reads the bytes of a class.
@@ -174,6 +195,11 @@ func (s *scanner) quoted() string {
 		s.unexpected("a string")
 		return ""
 	}
+	return s.restOfString()
+}
+
+// restOfString is quoted, once the scanner is known to be at a quote.
+func (s *scanner) restOfString() string {
 	start := s.pos
 	for i := start + 1; ; i++ {
 		n := strings.IndexByte(s.src[i:], s.src[start])
@@ -211,7 +237,7 @@ func (s *scanner) brackets() {
 			}
 			s.pos++
 		case '"', '\'':
-			s.quoted()
+			s.restOfString()
 		case '/':
 			if !s.comment() {
 				s.pos++
@@ -230,7 +256,9 @@ func (s *scanner) brackets() {
 // value reads an attribute's value. Its end is known only by what follows: no
 // instruction starts with a brace, so one after a space is still part of it.
 func (s *scanner) value() string {
-	s.peek()
+	if !s.at('{') {
+		s.peek()
+	}
 	start := s.pos
 	for s.pos < len(s.src) {
 		switch c := s.src[s.pos]; {
@@ -239,9 +267,11 @@ func (s *scanner) value() string {
 		case c == '{' || c == '[' || c == '(':
 			s.brackets()
 		case c == '"' || c == '\'':
-			s.quoted()
+			s.restOfString()
 		case s.pos == start:
 			s.unexpected("a value")
+		case c == ',' || s.atLineEnd():
+			return s.src[start:s.pos]
 		default:
 			if end := s.pos; s.peek() != '{' {
 				return s.back(start, end)
@@ -257,6 +287,38 @@ func (s *scanner) back(start, end int) string {
 		s.pos = end
 	}
 	return s.src[start:end]
+}
+
+// plainShape reads an array's shape and the space after it, as in "f32[8,4]{1,0} ",
+// if it has nothing else and an opcode follows.
+func (s *scanner) plainShape() string {
+	rest, n := s.src[s.pos:], 0
+	skip := func(class *[256]bool) {
+		for n < len(rest) && class[rest[n]] {
+			n++
+		}
+	}
+	pass := func(c byte) bool {
+		n++
+		return n < len(rest) && rest[n-1] == c
+	}
+	if skip(&inWord); n == 0 || !pass('[') {
+		return ""
+	}
+	if skip(&inDims); !pass(']') {
+		return ""
+	}
+	if rest[n] == '{' {
+		n++
+		if skip(&inDims); !pass('}') {
+			return ""
+		}
+	}
+	if !pass(' ') || !inWord[rest[n]] {
+		return ""
+	}
+	s.pos += n
+	return rest[:n-1]
 }
 
 // shape reads a shape, if one is next.
@@ -295,6 +357,17 @@ func (s *scanner) layout() bool {
 }
 
 func (s *scanner) at(c byte) bool { return s.pos < len(s.src) && s.src[s.pos] == c }
+
+// attributes reads ", a=1, b=2", or nothing.
+func (s *scanner) attributes() string {
+	start := s.pos
+	for s.accept(',') {
+		s.name("an attribute")
+		s.expect('=')
+		s.value()
+	}
+	return s.src[start:s.pos]
+}
 
 // attribute returns the value of a key in ", a=1, b=2" or "{a=1 b=2}", or "".
 func attribute(list, key string) string {

@@ -46,7 +46,7 @@ func (m *module) describe(in *instruction) mention { return mention{m, in} }
 func (at mention) String() string {
 	m, in := at.m, at.in
 	lines := format.Lines{Data: m.file.Data}
-	place := fmt.Sprintf("%s:%d", m.file.Name, lines.At(in.start))
+	place := fmt.Sprintf("%s:%d", m.file.Name, lines.At(int(in.start)))
 	if source := m.source(in); source != "" {
 		place += ", from " + text.Name(source)
 	}
