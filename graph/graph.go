@@ -194,8 +194,10 @@ func (g *Graph) Done(start NodeID) NodeID {
 func (g *Graph) Inputs(id NodeID) iter.Seq2[NodeID, EdgeKind] {
 	return func(yield func(NodeID, EdgeKind) bool) {
 		e := g.edges
-		for i := e.start[id]; i < e.start[id+1]; i++ {
-			if !yield(e.from[i], e.kind[i]) {
+		start, end := e.start[id], e.start[id+1]
+		kinds := e.kind[start:end]
+		for i, from := range e.from[start:end] {
+			if !yield(from, kinds[i]) {
 				return
 			}
 		}

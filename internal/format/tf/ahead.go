@@ -18,23 +18,23 @@ func (c *copier) readAhead() *readAhead {
 		slices.ContainsFunc(c.file.symbols.ops, func(t *opType) bool { return t.family == ncclFamily }) {
 		return nil
 	}
-	const size, queued = 512, 6
+	const size, queued = 256, 2
 	a, other := &readAhead{full: make(chan []member, queued)}, *c
 	go func() {
 		defer close(a.full)
-		var ring [queued + 2][]member // one more is being filled, and one used
-		i := 0
+		ring := make([][size]member, queued+2) // one more is being filled, and one used
+		i, n := 0, 0
 		for v := range other.len() {
 			if other.op(v).role != collectiveRole {
 				continue
 			}
-			if ring[i] = append(ring[i], other.readMember(v)); len(ring[i]) == size {
-				a.full <- ring[i]
-				i = (i + 1) % len(ring)
-				ring[i] = ring[i][:0]
+			other.readMember(v, &ring[i][n])
+			if n++; n == size {
+				a.full <- ring[i][:]
+				i, n = (i+1)%len(ring), 0
 			}
 		}
-		a.full <- ring[i]
+		a.full <- ring[i][:n]
 		a.err = other.err
 	}()
 	return a

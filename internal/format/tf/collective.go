@@ -21,33 +21,33 @@ type member struct {
 	size  int64 // that it declares for its group, or 0
 }
 
-func (c *copier) addCollective(v int32, n graph.Node) {
+func (c *copier) addCollective(v int32, scope graph.ScopeID) {
 	seat := c.seat(v)
-	n.Rank = seat.rank
-	id := c.r.Add(n)
+	id := c.add(v, scope, seat.rank, false)
 	c.record(v, id)
 	if seat.choices > 1 {
 		c.r.note(graph.Doubt, []graph.NodeID{id}, "%s is placed on %s, which leaves open which of %d ranks runs it",
 			c.mention(v), text.Name(c.device(v).within(c.on).String()), seat.choices)
 	}
-	switch {
-	case c.ahead != nil:
+	if c.ahead != nil {
 		c.join(c.ahead.next())
-	case c.op(v).family == ncclFamily:
-		m := c.readMember(v)
-		m.id, m.rank = id, n.Rank
-		c.addNccl(v, n, m)
-	default:
-		m := c.readMember(v)
-		c.join(&m)
+		return
 	}
+	var m member
+	if c.readMember(v, &m); c.op(v).family != ncclFamily {
+		c.join(&m)
+		return
+	}
+	m.id, m.rank = id, seat.rank
+	c.addNccl(v, scope, m)
 }
 
 // readMember reads a collective's attributes and constants. It adds nothing.
-func (c *copier) readMember(v int32) member {
+func (c *copier) readMember(v int32, m *member) {
 	t := c.op(v)
 	c.attrs = pb.AppendAttrs(c.attrs[:0], c.def(v))
-	m := member{node: v, Op: graph.Op{Kind: t.kind, DType: c.attrs.Get("T").Type().DType(), Root: graph.NoRank}}
+	*m = member{}
+	m.node, m.Kind, m.DType, m.Root = v, t.kind, c.attrs.Get("T").Type().DType(), graph.NoRank
 	in := c.operands(v)
 	if len(in) > 0 && (t.shape == sameShape || t.shape == unknownShape) {
 		m.Shape = c.value(in[0], 0).shape
@@ -57,18 +57,17 @@ func (c *copier) readMember(v int32) member {
 	}
 	switch t.family {
 	case v1Family, v2Family, v3Family:
-		c.readCollective(v, &m)
+		c.readCollective(v, m)
 	case blocksparseFamily:
-		c.readBlocksparse(v, &m)
+		c.readBlocksparse(v, m)
 	case horovodFamily:
-		c.readHorovod(v, &m)
+		c.readHorovod(v, m)
 	case customFamily:
 		if t.kind.PointToPoint() {
 			c.fail(c.errorf(v, "cannot be a %v: the file does not say who its peer is", t.kind))
 		}
 		m.group, m.Shape = groupKey{prefix: "world", everyone: true}, nil
 	}
-	return m
 }
 
 // join makes the latest copy of a member's node an op of its group.

@@ -110,21 +110,29 @@ func (c *copier) seat(v int32) seat {
 	return c.file.seat(c.device(v).within(c.on))
 }
 
-// describe returns what all the graph's nodes for node v have in common.
-func (c *copier) describe(v int32, scope graph.ScopeID) graph.Node {
-	n := graph.Node{Name: c.name(v), Type: c.op(v).name, Rank: graph.NoRank, Scope: scope, Pos: c.pos(v), Implicit: v < c.args}
+// rank returns the rank that runs node v, or NoRank if there is no telling.
+func (c *copier) rank(v int32) int {
 	if s := c.seat(v); s.choices == 1 {
-		n.Rank = s.rank
+		return s.rank
 	}
-	return n
+	return graph.NoRank
+}
+
+// add adds a node of the graph for node v. The Node is made where it is passed,
+// since copying one about costs as much as adding it.
+func (c *copier) add(v int32, scope graph.ScopeID, rank int, implicit bool) graph.NodeID {
+	var known value
+	if !c.r.opts.SkipShapes && (!implicit || v < c.args) {
+		known = c.value(ref{node: v}, 0)
+	}
+	name, typ, at := c.name(v), c.op(v).name, c.pos(v)
+	return c.r.Add(graph.Node{Name: name, Type: typ, Rank: rank, DType: known.dtype, Shape: known.shape, Scope: scope, Implicit: implicit, Pos: at})
 }
 
 // joint adds a node that TensorFlow makes on behalf of node v, or that only
 // the model needs, after the given nodes.
 func (c *copier) joint(v int32, scope graph.ScopeID, after ...graph.NodeID) graph.NodeID {
-	n := c.describe(v, scope)
-	n.Implicit = true
-	id := c.r.Add(n)
+	id := c.add(v, scope, c.rank(v), true)
 	for _, from := range after {
 		c.r.edge(from, id, graph.Data)
 	}
@@ -132,16 +140,12 @@ func (c *copier) joint(v int32, scope graph.ScopeID, after ...graph.NodeID) grap
 }
 
 func (c *copier) addNode(v int32, scope graph.ScopeID) {
-	n, t := c.describe(v, scope), c.op(v)
-	if !c.r.opts.SkipShapes {
-		value := c.value(ref{node: v}, 0)
-		n.DType, n.Shape = value.dtype, value.shape
-	}
+	t := c.op(v)
 	if t.role == collectiveRole {
-		c.addCollective(v, n)
+		c.addCollective(v, scope)
 		return
 	}
-	id := c.r.Add(n)
+	id := c.add(v, scope, c.rank(v), v < c.args)
 	c.record(v, id)
 	switch call := c.calls[v]; {
 	case call != nil:

@@ -99,9 +99,7 @@ func (c *copier) finishCond(cond *cond, scope, parent graph.ScopeID) {
 		ports.Enter = c.ids[cond.enter]
 	}
 	add := func(name, op string, scope graph.ScopeID, at site) graph.NodeID {
-		n := c.describe(cond.pivot, scope)
-		n.Name, n.Type, n.Implicit = name, op, true
-		id := c.r.Add(n)
+		id := c.r.Add(graph.Node{Name: name, Type: op, Rank: c.rank(cond.pivot), Scope: scope, Implicit: true, Pos: c.pos(cond.pivot)})
 		c.r.place(id, at)
 		return id
 	}

@@ -41,7 +41,7 @@ func (b *body) ncclPeers(v int32) (peers []int32) {
 	return peers
 }
 
-func (c *copier) addNccl(v int32, n graph.Node, m member) {
+func (c *copier) addNccl(v int32, scope graph.ScopeID, m member) {
 	gs := &c.r.groups
 	c.r.choices.agree(m.id, m.Kind)
 	m.Reduce = tensor.Reduction(c.attrs.Get("reduction").Text())
@@ -72,8 +72,7 @@ func (c *copier) addNccl(v int32, n graph.Node, m member) {
 		}
 		i := slices.IndexFunc(members, func(m member) bool { return m.rank == seat.rank })
 		if i < 0 {
-			i, n.Rank, m.rank = len(members), seat.rank, seat.rank
-			m.id = c.r.Add(n)
+			i, m.rank, m.id = len(members), seat.rank, c.add(v, scope, seat.rank, false)
 			c.r.SetOrigin(m.id, s.members[0])
 			c.r.sites.add(m.id, site{body: c.body, node: v})
 			members, s.members, s.operands = append(members, m), append(s.members, m.id), append(s.operands, nil)

@@ -44,6 +44,13 @@ func (f *Fields) Next() bool {
 }
 
 func (f *Fields) next() bool {
+	// Most of the rest are nodes, whose length takes two.
+	if b, i := f.data, f.end; i+2 < len(b) && b[i]&0x87 == 2 && b[i] > 7 && b[i+1] >= 0x80 && b[i+2] < 0x80 {
+		if end := i + 3 + twoBytes(b[i+1:]); end <= len(b) {
+			f.Num, f.Int, f.head, f.start, f.end = int(b[i]>>3), 0, i+1, i+3, end
+			return true
+		}
+	}
 	num, kind, n := protowire.ConsumeTag(f.data[f.end:])
 	if n < 0 {
 		return f.fail(n)
@@ -76,6 +83,9 @@ func (f *Fields) next() bool {
 	}
 	return true
 }
+
+// twoBytes decodes a varint of that length.
+func twoBytes(b []byte) int { return int(b[0]&0x7f) | int(b[1])<<7 }
 
 func (f *Fields) fail(code int) bool {
 	const truncated = -1 // protowire's code for io.ErrUnexpectedEOF
@@ -128,6 +138,8 @@ func At(file []byte, head int) []byte {
 	b := file[head:]
 	if n := int(b[0]); n < 0x80 {
 		return b[1 : 1+n]
+	} else if b[1] < 0x80 {
+		return b[2 : 2+twoBytes(b)]
 	}
 	content, _ := protowire.ConsumeBytes(b)
 	return content
