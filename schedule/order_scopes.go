@@ -64,15 +64,16 @@ func (a *analysis) sortScopes(c *contraction, r *ranking) []int32 {
 
 	// The nested order may not be topological where a scope is open, or fell
 	// into a cycle, so it serves only as a priority.
-	place := dag.Positions(sorted, len(sorted))
-	byPlace := dag.Buckets(len(sorted), len(items.vertex), func(item int32) int32 { return place[items.vertex[item]] })
-	children := dag.Build(int(scopes), func(add func(from, to int32)) {
-		byPlace.Edges(func(_, item int32) {
+	members := dag.Buckets(items.Len(), len(items.vertex), func(item int32) int32 { return items.vertex[item] })
+	listed := make([]int32, 0, len(items.vertex))
+	for _, v := range sorted {
+		for _, item := range members.Out(v) {
 			if scope := graph.ScopeID(item - vertices); item < vertices || scope != 0 && a.Class(scope) == scope {
-				add(int32(parent(item)), item)
+				listed = append(listed, item)
 			}
-		})
-	})
+		}
+	}
+	children := dag.Buckets(int(scopes), len(listed), func(i int32) int32 { return int32(home[listed[i]]) })
 	nested := make([]int32, 0, vertices)
 	for todo := []int32{vertices}; len(todo) > 0; {
 		item := todo[len(todo)-1]
@@ -80,8 +81,8 @@ func (a *analysis) sortScopes(c *contraction, r *ranking) []int32 {
 			nested = append(nested, item)
 			continue
 		}
-		for _, child := range slices.Backward(children.Out(item - vertices)) {
-			todo = append(todo, child)
+		for _, i := range slices.Backward(children.Out(item - vertices)) {
+			todo = append(todo, listed[i])
 		}
 	}
 	pos := dag.Positions(nested, len(nested))

@@ -50,13 +50,19 @@ func (b *Builder) Graph() *Graph { return &Graph{b.start[:len(b.start)-1], b.to}
 // Buckets lists the numbers below n by class: Out(c) holds, in rising order,
 // those for which class returns c. A negative class is none.
 func Buckets(classes, n int, class func(i int32) int32) *Graph {
-	return Build(classes, func(add func(from, to int32)) {
-		for i := range int32(n) {
-			if c := class(i); c >= 0 {
-				add(c, i)
-			}
+	b := NewBuilder(classes)
+	for i := range int32(n) {
+		if c := class(i); c >= 0 {
+			b.Count(c)
 		}
-	})
+	}
+	b.Counted()
+	for i := range int32(n) {
+		if c := class(i); c >= 0 {
+			b.Add(c, i)
+		}
+	}
+	return b.Graph()
 }
 
 // Len returns the number of vertices.

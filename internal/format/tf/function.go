@@ -15,6 +15,8 @@ type function struct {
 	signature   path
 	args        int32
 	outputNames []string
+	rets        map[string]string // the tensor for each output
+	controlRets map[string]string // the node for each control output
 	results     []ref
 	controls    []int32 // the nodes that a control edge from a caller waits for
 	unsettled   []bool  // by argument, if it is the body of a loop
@@ -36,13 +38,20 @@ func (b *body) errorInFunction(cause string, args ...any) error {
 
 func (b *body) scanFunction() error {
 	f := b.file
-	var heads []int32
+	heads := make([]int32, 0, min(len(f.message(b.path))/100, 1024)) // a node takes about 100 bytes
+	b.rets, b.controlRets = map[string]string{}, map[string]string{}
 	err := f.each(b.path, func(field *pb.Fields) error {
 		switch field.Num {
 		case functionSignature:
 			b.signature = b.path.child(field.Head(f.wire))
 		case functionNode:
 			heads = append(heads, int32(field.Head(f.wire)))
+		case functionRet:
+			output, tensor := pb.Entry(field.Bytes())
+			b.rets[output] = format.String(tensor)
+		case functionControlRet:
+			output, node := pb.Entry(field.Bytes())
+			b.controlRets[output] = format.String(node)
 		}
 		return nil
 	})
@@ -77,18 +86,16 @@ func (b *body) resolveFunction() error {
 	if err := b.resolveInputs(0, len(b.nodes)); err != nil {
 		return err
 	}
-	rets := b.stringMap(functionRet)
 	for _, output := range b.outputNames {
-		result := b.resolve(rets[output], 0)
+		result := b.resolve(b.rets[output], 0)
 		if result.node < 0 || result.isControl() {
-			return b.errorInFunction("returns %q as %q, but there is no such tensor", rets[output], output)
+			return b.errorInFunction("returns %q as %q, but there is no such tensor", b.rets[output], output)
 		}
 		b.results = append(b.results, result)
 	}
 	// A control output counts only if both the signature and control_ret list it.
-	rets = b.stringMap(functionControlRet)
 	return b.file.each(b.signature, func(field *pb.Fields) error {
-		if name, ok := rets[field.Text()]; ok && field.Num == opControlOutput {
+		if name, ok := b.controlRets[field.Text()]; ok && field.Num == opControlOutput {
 			v := b.find(name)
 			if v < 0 {
 				return b.errorInFunction("has the control output %q, but there is no such node", name)
@@ -97,18 +104,6 @@ func (b *body) resolveFunction() error {
 		}
 		return nil
 	})
-}
-
-func (b *body) stringMap(num int) map[string]string {
-	m := map[string]string{}
-	field := pb.Read(b.file.message(b.path))
-	for field.Next() {
-		if field.Num == num {
-			key, value := pb.Entry(field.Bytes())
-			m[key] = format.String(value)
-		}
-	}
-	return m
 }
 
 // outputPort numbers the i-th tensor of node v's named output.

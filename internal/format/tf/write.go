@@ -37,6 +37,7 @@ type splicer interface {
 
 func (w *writer) edits(p graph.Patch) ([][]format.Edit, error) {
 	var changes []*change
+	var c *change
 	byBody := map[*body]*change{}
 	for _, e := range p {
 		from, ok1 := findSite(w.sites, e.From)
@@ -44,7 +45,9 @@ func (w *writer) edits(p graph.Patch) ([][]format.Edit, error) {
 		if !ok1 || !ok2 || from.body != to.body || !from.startsEdges() || !to.takesEdges() {
 			return nil, fmt.Errorf("a TensorFlow graph has no place for an edge from node %d to node %d", e.From, e.To)
 		}
-		c := byBody[to.body]
+		if c == nil || c.body != to.body {
+			c = byBody[to.body]
+		}
 		if c == nil {
 			c = &change{body: to.body, numbers: map[string]int32{}}
 			byBody[to.body], changes = c, append(changes, c)
@@ -203,12 +206,19 @@ func (c *change) write(s splicer) {
 		}
 		s.add(c.path, field, c.nodeLines(n))
 	}
-	if c.returns == nil {
-		return
+	if c.returns != nil {
+		c.writeReturns(s)
 	}
-	taken := c.stringMap(functionControlRet)
+}
+
+// writeReturns adds control outputs, each under a name that is free.
+func (c *change) writeReturns(s splicer) {
+	taken := map[string]bool{}
+	for name := range c.controlRets {
+		taken[name] = true
+	}
 	for _, name := range appendStrings(nil, c.file.message(c.signature)) {
-		taken[name] += ""
+		taken[name] = true
 	}
 	slices.Sort(c.returns)
 	for _, v := range slices.Compact(c.returns) {
@@ -216,15 +226,13 @@ func (c *change) write(s splicer) {
 			continue
 		}
 		key := c.nameOf(v)
-		for i := 1; ; i++ {
-			if _, ok := taken[key]; !ok {
-				break
-			}
+		for i := 1; taken[key]; i++ {
 			key = fmt.Sprint(c.nameOf(v), "_", i)
 		}
-		taken[key] = ""
-		s.add(c.signature, controlOutputField, []string{prototext.Quote(key)})
-		s.add(c.path, controlRetField, []string{"key: " + prototext.Quote(key), "value: " + prototext.Quote(c.nameOf(v))})
+		taken[key] = true
+		quoted := prototext.Quote(key)
+		s.add(c.signature, controlOutputField, []string{quoted})
+		s.add(c.path, controlRetField, []string{"key: " + quoted, "value: " + prototext.Quote(c.nameOf(v))})
 	}
 }
 
