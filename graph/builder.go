@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sync"
 
 	"github.com/lockstep-sched/lockstep/tensor"
 )
@@ -200,7 +201,7 @@ func (b *Builder) Build() (*Graph, error) {
 	if err := g.validate(); err != nil {
 		return nil, err
 	}
-	g.ranks = g.collectRanks()
+	g.ranks, g.copies = g.collectRanks(), sync.OnceValue(g.indexCopies)
 	return &g, nil
 }
 

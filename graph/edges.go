@@ -70,9 +70,10 @@ func (g *Graph) Apply(p Patch) (*Graph, error) {
 	}
 	var added edgeList
 	added.grow(len(p))
-	copies := g.Copier()
 	for _, e := range p {
-		copies(e, func(e Edge) { added.add(e.From, e.To, Control) })
+		for e := range g.Copies(e) {
+			added.add(e.From, e.To, Control)
+		}
 	}
 	extra, err := added.index(g.Len())
 	if err != nil {
@@ -98,47 +99,4 @@ func merge(a, b *edges) *edges {
 		m.start[v] = endA + endB
 	}
 	return m
-}
-
-// Copier returns a function that visits an edge, and then every other edge that
-// writing it into the graph's file would make.
-func (g *Graph) Copier() func(e Edge, visit func(Edge)) {
-	type placed struct {
-		origin NodeID
-		body   ScopeID
-	}
-	copies, inBody := map[NodeID][]NodeID{}, map[placed][]NodeID{}
-	list := func(id NodeID) {
-		at := placed{g.Origin(id), g.body(id)}
-		copies[at.origin], inBody[at] = append(copies[at.origin], id), append(inBody[at], id)
-	}
-	for id := range NodeID(len(g.origin)) {
-		if origin := g.Origin(id); origin != id {
-			if copies[origin] == nil {
-				list(origin)
-			}
-			list(id)
-		}
-	}
-	return func(e Edge, visit func(Edge)) {
-		visit(e)
-		if len(copies) == 0 {
-			return
-		}
-		targets := copies[g.Origin(e.To)]
-		if targets == nil {
-			targets = []NodeID{e.To}
-		}
-		for _, to := range targets {
-			sources := inBody[placed{g.Origin(e.From), g.body(to)}]
-			if sources == nil && g.body(e.From) == g.body(to) {
-				sources = []NodeID{e.From}
-			}
-			for _, from := range sources {
-				if other := (Edge{from, to}); other != e {
-					visit(other)
-				}
-			}
-		}
-	}
 }

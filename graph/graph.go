@@ -7,6 +7,7 @@ package graph
 
 import (
 	"iter"
+	"slices"
 	"time"
 
 	"github.com/lockstep-sched/lockstep/tensor"
@@ -45,6 +46,7 @@ type Graph struct {
 	ports  []Ports
 	steps  []Step
 	notes  []Note
+	copies func() *copies // made when first asked for, and shared with patched graphs
 }
 
 // Traits describe a graph as a whole.
@@ -110,12 +112,16 @@ func (s sparse[T]) get(id NodeID) (v T) {
 
 func (s *sparse[T]) set(id NodeID, v T) {
 	var zero T
-	if missing := int(id) + 1 - len(*s); missing > 0 {
-		if v == zero {
-			return
-		}
-		*s = append(*s, make([]T, missing)...)
+	if v != zero || int(id) < len(*s) {
+		s.store(id, v)
 	}
+}
+
+func (s *sparse[T]) store(id NodeID, v T) {
+	if int(id) >= cap(*s) {
+		*s = slices.Grow(*s, 2*int(id)+1-len(*s)) // append's own steps would leave five times as much behind
+	}
+	*s = (*s)[:max(len(*s), int(id)+1)]
 	(*s)[id] = v
 }
 

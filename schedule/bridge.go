@@ -9,8 +9,7 @@ import (
 // A bridger adds an edge at each gap of a sweep.
 type bridger struct {
 	*sweep
-	copies func(graph.Edge, func(graph.Edge))
-	patch  graph.Patch
+	patch graph.Patch
 	// spans holds, for each edge of the patch, the pair that it was added for.
 	spans []pair
 }
@@ -19,7 +18,7 @@ type bridger struct {
 // the graph as written: that the contraction orders two instances does not mean
 // that every rank does.
 func (a *analysis) bridgeOrder(order []int32, d *demand) *bridger {
-	b := &bridger{sweep: a.newSweep(a.Enforced(), order), copies: a.Graph.Copier()}
+	b := &bridger{sweep: a.newSweep(a.Enforced(), order)}
 	b.demand, b.bridge = d, b.connect
 	b.run(order)
 	return b
@@ -53,7 +52,9 @@ func (b *bridger) connect(p pair) {
 	add := func(from, to graph.NodeID) {
 		if from != graph.None && to != graph.None && b.demand.allows(b.demand.class(first), b.demand.class(int32(to))) {
 			b.patch, b.spans = append(b.patch, graph.Edge{From: from, To: to}), append(b.spans, p)
-			b.copies(graph.Edge{From: from, To: to}, func(e graph.Edge) { b.reach.Add(b.Vertex(e.From), b.Vertex(e.To)) })
+			for e := range g.Copies(graph.Edge{From: from, To: to}) {
+				b.reach.Add(b.Vertex(e.From), b.Vertex(e.To))
+			}
 		}
 	}
 	from, to := graph.NodeID(tail), graph.NodeID(then)

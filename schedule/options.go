@@ -75,15 +75,13 @@ const (
 	Both Chain = "both"
 )
 
-var models = []Model{program.Device: Device, program.Exclusive: Exclusive, program.Group: Group}
-
 // Validate reports an option that has no meaning.
 func (o Options) Validate() error {
 	if o.Budget < 0 {
 		return fmt.Errorf("the search budget is negative: %d", o.Budget)
 	}
 	for _, err := range []error{
-		oneOf("model", o.Model, models...),
+		oneOf("model", o.Model, Device, Exclusive, Group),
 		oneOf("policy", o.Policy, Wave, Key, Overlap),
 		oneOf("chain", o.Chain, Collectives, Inputs, Both),
 		o.Hardware.validate(),
@@ -106,19 +104,7 @@ func oneOf[T ~string](what string, v T, known ...T) error {
 	return fmt.Errorf("unknown %s %q: choose from %s", what, v, strings.Join(names, ", "))
 }
 
-// For returns the model under which g is judged when m is asked for.
-func (m Model) For(g *graph.Graph) Model {
-	switch traits := g.Traits(); {
-	case m == "" && traits.Exclusive:
-		return Exclusive
-	case m == "", m == Exclusive && traits.Prefix:
-		// A trace shows no done nodes, so only its order of starts can be judged.
-		return Device
-	}
-	return m
-}
-
 // lower makes the program for one step.
 func (o Options) lower(g *graph.Graph, live program.Mask) (*program.Program, error) {
-	return program.New(g, program.Model(slices.Index(models, o.Model.For(g))), live)
+	return program.New(g, program.ModelFor(g, string(o.Model)), live)
 }

@@ -20,6 +20,20 @@ const (
 	Group
 )
 
+// ModelFor returns the model under which g is judged when the user asks for one
+// by name, or for none.
+func ModelFor(g *graph.Graph, name string) Model {
+	switch traits := g.Traits(); {
+	case name == "group":
+		return Group
+	case name == "" && traits.Exclusive:
+		return Exclusive
+	case name == "exclusive" && !traits.Prefix: // a trace shows no done nodes, only an order of starts
+		return Exclusive
+	}
+	return Device
+}
+
 // A Program is one step of a graph under one model.
 type Program struct {
 	Graph *graph.Graph

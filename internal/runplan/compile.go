@@ -87,7 +87,6 @@ func Compile(g *graph.Graph, opts Options) ([]*Plan, error) {
 		return nil, err
 	}
 	c := &compiler{Options: opts, graph: g, dense: map[int]int{}, groups: map[groupID]int{}}
-	c.Model = opts.Model.For(g)
 	c.common.Ranks, c.common.LanePerGroup = g.Ranks(), c.Model == schedule.Group
 	for i, rank := range g.Ranks() {
 		c.dense[rank] = i
@@ -166,12 +165,8 @@ func (c *compiler) findWitness() error {
 	return nil
 }
 
-var models = map[schedule.Model]program.Model{
-	schedule.Device: program.Device, schedule.Exclusive: program.Exclusive, schedule.Group: program.Group,
-}
-
 func (c *compiler) lower(from program.Step) error {
-	p, err := program.New(c.graph, models[c.Model], from.Live)
+	p, err := program.New(c.graph, program.ModelFor(c.graph, string(c.Model)), from.Live)
 	if err != nil {
 		return err
 	}

@@ -41,10 +41,7 @@ type alarm struct {
 // Follow simulates the program with a patch's edges, and each lane in the order
 // in which these launches are listed.
 func (m *Model) Follow(launches []int32, patch graph.Patch) *Run {
-	p, copies := m.p, func(graph.Edge, func(graph.Edge)) {}
-	if len(patch) > 0 {
-		copies = p.Graph.Copier()
-	}
+	p := m.p
 	extra := dag.Build(m.next.Len(), func(add func(from, to int32)) {
 		ahead := dag.Filled(len(p.Lanes), -1)
 		for _, launch := range launches {
@@ -59,13 +56,12 @@ func (m *Model) Follow(launches []int32, patch graph.Patch) *Run {
 			}
 			ahead[l.Lane] = m.leave[launch]
 		}
-		visit := func(e graph.Edge) {
-			if m.runs.Has(e.From) && m.runs.Has(e.To) {
-				add(m.release(p.Vertex(e.From)), p.Vertex(e.To))
+		for _, written := range patch {
+			for e := range p.Graph.Copies(written) {
+				if m.runs.Has(e.From) && m.runs.Has(e.To) {
+					add(m.release(p.Vertex(e.From)), p.Vertex(e.To))
+				}
 			}
-		}
-		for _, e := range patch {
-			copies(e, visit)
 		}
 	})
 	r := m.newRun()
