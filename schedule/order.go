@@ -59,18 +59,25 @@ func condense(g *dag.Graph, vertex []int32) *contraction {
 // vertices that are ready, so no policy can make an order unsafe.
 type ranking struct {
 	*analysis
-	needs   []int32 // by instance: how many steps need it; nil if there is one step
+	needs   []need // by instance; nil if all are needed alike
 	byDepth bool
 	place   []int32 // by instance: where a simulation put it, or nil
 }
 
-// urgency puts first what more steps need, since only those may have edges to
-// the others.
+// A need counts the steps that run an op, and those of them that cannot prune it.
+type need struct{ runs, keeps int32 }
+
+func (n need) compare(m need) int {
+	return cmp.Or(cmp.Compare(n.runs, m.runs), cmp.Compare(n.keeps, m.keeps))
+}
+
+// urgency puts first what more steps need. An edge the other way would make a
+// step run more: one that it does not run at all, or one that it could prune.
 func (r *ranking) urgency(i, j int32) int {
 	if r.needs == nil {
 		return 0
 	}
-	return cmp.Compare(r.needs[j], r.needs[i])
+	return r.needs[j].compare(r.needs[i])
 }
 
 func (r *ranking) compare(i, j int32) int {
@@ -111,10 +118,11 @@ func (a *analysis) order(opts Options, d *demand) []int32 {
 }
 
 func (a *analysis) orderBy(r *ranking, d *demand) []int32 {
-	if d != nil {
-		r.needs = make([]int32, len(a.Instances))
+	if d != nil || a.keeps != nil {
+		r.needs = make([]need, len(a.Instances))
 		for _, op := range a.Ops {
-			r.needs[op.Instance] = max(r.needs[op.Instance], d.count(int32(op.Node)))
+			n := &r.needs[op.Instance]
+			n.runs, n.keeps = max(n.runs, d.count(int32(op.Node))), max(n.keeps, a.keeps[op.Node])
 		}
 	}
 	c := a.contract(func(int32) bool { return true }, a.Model == program.Exclusive && a.Async)

@@ -31,7 +31,7 @@ func Serialize(g *graph.Graph, opts Options) (*Plan, error) {
 
 func serialize(g *graph.Graph, opts Options) (*Plan, error) {
 	steps := program.Steps(g)
-	s := &serializer{opts: opts, graph: g, demand: newDemand(steps), plan: &Plan{Order: []string{}, Proved: true}}
+	s := &serializer{opts: opts, graph: g, demand: newDemand(steps), keeps: keepers(g, steps), plan: &Plan{Order: []string{}, Proved: true}}
 	ok, err := s.run(steps)
 	if err != nil {
 		return nil, err
@@ -54,6 +54,7 @@ func serialize(g *graph.Graph, opts Options) (*Plan, error) {
 type serializer struct {
 	opts   Options
 	demand *demand
+	keeps  map[graph.NodeID]int32
 	graph  *graph.Graph // with the edges so far
 	plan   *Plan
 
@@ -133,6 +134,7 @@ func (s *serializer) warn(warning string) { s.plan.Warnings = appendNew(s.plan.W
 
 // orderStep adds a step's edges, and reports whether it found an order.
 func (s *serializer) orderStep(a *analysis, step program.Step) (bool, error) {
+	a.keeps = s.keeps
 	order := a.order(s.opts, s.demand)
 	if faster := s.fasterOrder(a, order); faster != nil {
 		if ok, err := s.try(a, step, faster); ok || err != nil {

@@ -12,6 +12,28 @@ import (
 // A whole scope is ordered as though all its ops ran. A runtime that inlines
 // the scope may yet prune those that no target depends on.
 
+// keepers counts, for each op, the steps that run it and cannot prune it. It
+// returns nil if no step can prune any.
+func keepers(g *graph.Graph, steps []program.Step) map[graph.NodeID]int32 {
+	if !slices.ContainsFunc(steps, hasSpares) {
+		return nil
+	}
+	keeps := map[graph.NodeID]int32{}
+	for id := range graph.NodeID(g.Len()) {
+		if !g.Communicates(id) {
+			continue
+		}
+		for _, step := range steps {
+			if step.Live[id] && (step.Spare == nil || !step.Spare[id]) {
+				keeps[id]++
+			}
+		}
+	}
+	return keeps
+}
+
+func hasSpares(step program.Step) bool { return step.Spare != nil }
+
 // prunedApart reports an instance that only some of its ranks may prune.
 func prunedApart(p *program.Program, step program.Step) []Finding {
 	if step.Spare == nil {
@@ -36,7 +58,7 @@ func prunedApart(p *program.Program, step program.Step) []Finding {
 
 // warnOfSpares says what the plan means for the ops that may be pruned.
 func (s *serializer) warnOfSpares(before []program.Step) error {
-	if !slices.ContainsFunc(before, func(step program.Step) bool { return step.Spare != nil }) {
+	if !slices.ContainsFunc(before, hasSpares) {
 		return nil
 	}
 	for i, step := range program.Steps(s.graph) {

@@ -273,11 +273,25 @@ func TestUnusedCollectiveInAFunction(t *testing.T) {
 	ordered := rewrite(t, targets("out"), both, first)
 	expect(t, targets("out"), ordered, schedule.Unknown, "nothing that rank 1 fetches needs b")
 
-	doc, err := parse(targets("out"), caller("c:1"), caller("c:1"))
-	check(t, err)
-	plan, err := schedule.Serialize(doc.Graph, schedule.Options{})
-	check(t, err)
-	if said := fmt.Sprint(plan.Warnings); !strings.Contains(said, "now always runs a,") {
+	// Whichever result is fetched goes first, so that the other can still be pruned.
+	warnings := func(opts format.Options, g string) string {
+		doc, err := parse(opts, g, g)
+		check(t, err)
+		plan, err := schedule.Serialize(doc.Graph, schedule.Options{})
+		check(t, err)
+		expect(t, opts, rewrite(t, opts, g, g), schedule.Safe, "")
+		return strings.Join(plan.Warnings, "; ")
+	}
+	for _, metric := range []string{"c", "c:1"} {
+		if said := warnings(targets("out"), caller(metric)); said != "" {
+			t.Errorf("fetching %s: %s", metric, said)
+		}
+		if said := warnings(targets("out", "metric"), both+nodes("metric Neg "+metric)); said != "" {
+			t.Errorf("fetching %s or both: %s", metric, said)
+		}
+	}
+	// Here an edge either way makes one step run more.
+	if said := warnings(targets("out", "metric"), first+nodes("metric Neg c:1")); !strings.Contains(said, "step metric now always runs a,") {
 		t.Errorf("got the warnings %s", said)
 	}
 }
