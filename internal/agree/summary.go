@@ -22,7 +22,8 @@ import (
 	"github.com/lockstep-sched/lockstep/schedule"
 )
 
-type summary struct {
+// A Summary is what a rank sends: a graph, or else a file and how to read it.
+type Summary struct {
 	Graph *flat.Graph
 
 	File graphfile.File
@@ -38,12 +39,12 @@ type reading struct {
 
 // SummarizeGraph returns the summary of a rank's graph.
 func SummarizeGraph(g *graph.Graph) ([]byte, error) {
-	return meet.Encode("summary", summary{Graph: flat.From(g)})
+	return meet.Encode("summary", Summary{Graph: flat.From(g)})
 }
 
 // SummarizeFile returns the summary of a rank's file.
 func SummarizeFile(f graphfile.File, opts graphfile.Options) ([]byte, error) {
-	s := summary{File: f}
+	s := Summary{File: f}
 	if len(opts.Targets) > 0 {
 		s.Read.Targets = opts.Targets
 	}
@@ -78,7 +79,7 @@ func Join(summaries [][]byte, policy schedule.Policy) (*Job, error) {
 	if len(summaries) == 0 {
 		return nil, errors.New("no summary was given")
 	}
-	all := make([]summary, len(summaries))
+	all := make([]Summary, len(summaries))
 	for rank, data := range summaries {
 		s := &all[rank]
 		if err := meet.Decode("summary", data, s); err != nil {
@@ -97,7 +98,7 @@ func Join(summaries [][]byte, policy schedule.Policy) (*Job, error) {
 	return joinFiles(all, policy)
 }
 
-func joinGraphs(all []summary) (job *Job, err error) {
+func joinGraphs(all []Summary) (job *Job, err error) {
 	job = &Job{Shared: true, size: len(all)}
 	graphs := make([]*flat.Graph, len(all))
 	for rank, s := range all {
@@ -111,7 +112,7 @@ func joinGraphs(all []summary) (job *Job, err error) {
 	return job, err
 }
 
-func joinFiles(all []summary, policy schedule.Policy) (job *Job, err error) {
+func joinFiles(all []Summary, policy schedule.Policy) (job *Job, err error) {
 	job = &Job{Shared: true, size: len(all)}
 	files, named := make([]graphfile.File, len(all)), map[string]bool{}
 	for rank, s := range all {

@@ -66,7 +66,10 @@ func summarizeAction(c *cli.Context) error {
 	if !c.Args().Present() {
 		return usageError(c, errors.New("give this rank's graph file"), false)
 	}
-	summary, _, err := summarize(c, c.Args().Slice())
+	summary, file, err := summarize(c, c.Args().Slice())
+	if err == nil {
+		err = spareInputs(c, "output", file.Name)
+	}
 	if err != nil {
 		return err
 	}

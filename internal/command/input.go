@@ -86,13 +86,13 @@ func load(c *cli.Context, want shapes) (*graphfile.Set, schedule.Options, error)
 		return nil, opts, err
 	}
 	tell("note", set.Notes()...)
-	return set, opts, spareInputs(c, set, "trace")
+	return set, opts, spareInputs(c, "trace", set.Files()...)
 }
 
 // spareInputs refuses a flag that would write a report over one of the graph's files.
-func spareInputs(c *cli.Context, set *graphfile.Set, flag string) error {
+func spareInputs(c *cli.Context, flag string, inputs ...string) error {
 	if target, err := os.Stat(c.String(flag)); err == nil && target.Mode().IsRegular() {
-		for _, name := range set.Files() {
+		for _, name := range inputs {
 			if input, err := os.Stat(name); err == nil && os.SameFile(input, target) {
 				return fmt.Errorf("--%s would replace %s, which is an input; give another file", flag, name)
 			}

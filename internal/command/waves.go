@@ -71,7 +71,7 @@ func waves(c *cli.Context) error {
 	}
 	set, opts, err := load(c, allShapes)
 	if err == nil {
-		err = spareInputs(c, set, "output")
+		err = spareInputs(c, "output", set.Files()...)
 	}
 	if err != nil {
 		return err

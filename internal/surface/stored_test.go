@@ -10,6 +10,7 @@ import (
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/graph/graphfile"
 	"github.com/lockstep-sched/lockstep/kvstore"
+	"github.com/lockstep-sched/lockstep/run"
 	"github.com/lockstep-sched/lockstep/schedule"
 	"github.com/lockstep-sched/lockstep/store"
 	"github.com/lockstep-sched/lockstep/tensor"
@@ -45,6 +46,21 @@ func TestStoredGraphsOpenWhole(t *testing.T) {
 			out.Key != "ping" || out.Peer != 1 || out.Batch == 0 || out.Batch != g.Op(ids["in"]).Batch {
 			t.Errorf("%s has lost a field", name)
 		}
+	}
+}
+
+func TestStoredSummariesOpenWhole(t *testing.T) {
+	g := must(graphfile.Read("testdata/racy.json")).Graph()
+	want := must(schedule.Serialize(g, schedule.Options{}))
+	for _, name := range []string{"file.summary", "graph.summary"} {
+		summary := must(os.ReadFile(stored + name))
+		answers := must(run.Decide([][]byte{summary, summary}, schedule.Options{}))
+		if got := must(run.Accept(answers[1])); !got.Proved || got.Digest != want.Digest {
+			t.Errorf("%s gives %v, want %v", name, got, want)
+		}
+	}
+	if got := must(run.Accept(must(os.ReadFile(stored + "graph.answer")))); len(got.Patch) == 0 || !slices.Equal(got.Patch, want.Patch) {
+		t.Errorf("the answer holds %v, want %v", got.Patch, want.Patch)
 	}
 }
 
