@@ -1,10 +1,6 @@
 package run
 
-import (
-	"fmt"
-
-	"github.com/lockstep-sched/lockstep/internal/runplan"
-)
+import "fmt"
 
 // issue appends a launch to its lane.
 func (l *loop) issue(launch *launch) {
@@ -13,9 +9,7 @@ func (l *loop) issue(launch *launch) {
 		l.head(launch)
 	}
 	l.send(lane)
-	if launch.Release == runplan.OnIssue {
-		l.release(l.step.nodes[launch.Node].Next)
-	}
+	l.release(launch.onIssue)
 }
 
 // head notes that a launch has come to head its lane.
@@ -129,10 +123,7 @@ func (l *loop) finished(launch *launch) {
 		l.head(lane.queue[lane.left])
 	}
 	l.send(lane)
-	if launch.Release == runplan.OnLeaving {
-		l.release(l.step.nodes[launch.Node].Next)
-	}
-	l.release(launch.Dones)
+	l.release(launch.onLeaving)
 }
 
 // hold sets an alarm if an op's cost, counted from when its instance met, has

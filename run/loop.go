@@ -9,7 +9,6 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/backend"
 	"github.com/lockstep-sched/lockstep/internal/dag"
 	"github.com/lockstep-sched/lockstep/internal/poll"
-	"github.com/lockstep-sched/lockstep/internal/runplan"
 )
 
 // errStalled ends a step that makes no progress, until the stall is explained.
@@ -159,9 +158,8 @@ func (l *loop) start(id int32) {
 	if launch.Node != id {
 		return // the batch's first op stands for this one
 	}
-	if launch.ready = true; launch.Release == runplan.OnReady {
-		l.release(n.Next)
-	}
+	launch.ready = true
+	l.release(launch.onReady)
 	lane := launch.lane
 	if lane.Script == nil {
 		l.issue(launch)

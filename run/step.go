@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -41,6 +42,8 @@ type launch struct {
 	// alone keeps later launches off the backend until this one has left, where
 	// the backend's own lane would not hold them back for long enough.
 	alone bool
+	// The nodes that it releases at each moment.
+	onReady, onIssue, onLeaving []int32
 
 	ready, finished bool
 	headed          time.Duration // when it came to head its lane
@@ -61,7 +64,8 @@ type lane struct {
 	// lane, and the backend has those before sent.
 	queue      []*launch
 	left, sent int
-	mixed      bool // it stands for several of the backend's lanes
+	engine     backend.Lane
+	mixed      bool // it stands for others of the backend's lanes too
 	waiter     chan *launch
 }
 
@@ -89,6 +93,7 @@ func (j *Job) load(ctx context.Context, index int) (*step, error) {
 		if err := j.loadLaunch(s, l, tests); err != nil {
 			return nil, err
 		}
+		j.timeReleases(plan, l)
 		sizes[l.Lane]++
 	}
 	numbers := map[int]int{}
@@ -137,7 +142,8 @@ func (j *Job) loadLaunch(s *step, l *launch, tests *testData) error {
 		if o.part = slices.IndexFunc(l.parts, func(p part) bool { return p.lane == engine }); o.part < 0 {
 			o.part, l.parts = len(l.parts), append(l.parts, part{lane: engine})
 		}
-		l.alone, l.lane.mixed = l.alone || o.node.Cost > 0, l.lane.mixed || o.part > 0
+		l.lane.engine = cmp.Or(l.lane.engine, engine)
+		l.alone, l.lane.mixed = l.alone || o.node.Cost > 0, l.lane.mixed || engine != l.lane.engine
 		s.members[o.Instance] = append(s.members[o.Instance], l)
 		j.seat(o)
 		if !j.opts.Tensors {
@@ -147,6 +153,35 @@ func (j *Job) loadLaunch(s *step, l *launch, tests *testData) error {
 		}
 	}
 	return nil
+}
+
+// timeReleases says when a launch releases each node that follows it. A blocking op
+// that follows on the same lane need not wait to be issued: the lane keeps it from
+// starting early, and a GPU that finds it queued does not idle between the two.
+func (j *Job) timeReleases(plan *runplan.Step, l *launch) {
+	needsResult := func(op runplan.Op) bool {
+		return j.opts.Tensors && slices.ContainsFunc(plan.Nodes[op.Node].Inputs, func(input int32) bool {
+			return input >= 0 && plan.Nodes[input].Launch == plan.Nodes[l.Node].Launch
+		})
+	}
+	queuesBehind := func(next int32) bool {
+		if plan.Nodes[next].Launch < 0 || plan.Lanes[l.Lane].Script != nil {
+			return false
+		}
+		other := &plan.Launches[plan.Nodes[next].Launch]
+		return other.Lane == l.Lane && other.Release == runplan.OnLeaving && !slices.ContainsFunc(other.Ops, needsResult)
+	}
+	for _, next := range plan.Nodes[l.Node].Next {
+		switch {
+		case l.Release == runplan.OnReady:
+			l.onReady = append(l.onReady, next)
+		case l.Release == runplan.OnIssue || queuesBehind(next):
+			l.onIssue = append(l.onIssue, next)
+		default:
+			l.onLeaving = append(l.onLeaving, next)
+		}
+	}
+	l.onLeaving = append(l.onLeaving, l.Dones...)
 }
 
 // input returns the value of a node's i'th data input, or nil.

@@ -62,6 +62,25 @@ func TestOpsCarryTensors(t *testing.T) {
 	})
 }
 
+func TestAnOpQueuesBehindOneWhoseResultItDoesNotNeed(t *testing.T) {
+	const inputs = `{"name":"x","op":"In"},{"name":"y","op":"In"},`
+	chain := inputs + sum("a", `,"inputs":["x"]`) + "," + sum("b", `,"inputs":["y"],"after":["a"]`) + "," + sum("c", `,"inputs":["a"],"after":["b"]`)
+	backends(t, func(t *testing.T, backend string) {
+		opts := run.Options{Backend: backend, Tensors: true}
+		j := prepare(t, parse(`{"lockstep":1,"groups":{"world":[0,1]},"nodes":[`+chain+`]}`), opts)
+		for _, x := range []float32{1, 2} {
+			err := errors.Join(j.Feed(0, 0, floats(x)), j.Feed(1, 0, floats(x)), j.Feed(0, 1, floats(5)), j.Feed(1, 1, floats(5)), j.Step(t.Context()))
+			if got, want := show(j.Value(0, 3))+show(j.Value(0, 4)), fmt.Sprintf("[10][%v]", 4*x); err != nil || got != want {
+				t.Errorf("got %s, %v; want %s", got, err, want)
+			}
+		}
+		_ = j.Close()
+		// Op a never ends, so only a b that is issued behind it can lack its input.
+		j = prepare(t, job(chain, `{"name":"x","op":"In"}`), opts)
+		wantError(t, errors.Join(j.Feed(0, 0, floats(1)), j.Step(t.Context())), "b on rank 0: its first input has no value")
+	})
+}
+
 func TestSizesMayChangeBetweenSteps(t *testing.T) {
 	j := prepare(t, fed(graph.Op{Kind: graph.AllReduce}), run.Options{Tensors: true, Timeout: short})
 	step := func(a, b *tensor.Tensor) error {
