@@ -3,7 +3,6 @@ package backend
 import (
 	"sync"
 	"sync/atomic"
-	"time"
 )
 
 // An Inbox hands batches to the one thread that serves a lane. Once warm it does
@@ -37,7 +36,7 @@ func (in *Inbox) Put(batch []Op, p *Progress) Ticket {
 
 // Take returns the oldest batch, or nil. It is good until the next Take.
 func (in *Inbox) Take() []Op {
-	if in.waiting.Load() == 0 {
+	if !in.Waiting() {
 		return nil
 	}
 	in.mu.Lock()
@@ -49,14 +48,11 @@ func (in *Inbox) Take() []Op {
 	return in.taken
 }
 
-// Await returns when a batch may have arrived, or stop is closed. With spin, it
-// first polls for SpinTime.
-func (in *Inbox) Await(spin bool, stop <-chan struct{}) {
-	for start := time.Now(); spin && time.Since(start) < SpinTime; {
-		if in.waiting.Load() > 0 {
-			return
-		}
-	}
+// Waiting reports whether there is a batch to take.
+func (in *Inbox) Waiting() bool { return in.waiting.Load() > 0 }
+
+// Await returns when a batch may have arrived, or stop is closed.
+func (in *Inbox) Await(stop <-chan struct{}) {
 	select {
 	case <-in.arrived:
 	case <-stop:

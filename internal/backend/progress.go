@@ -86,12 +86,12 @@ func (p *Progress) Leave() {
 	})
 }
 
-// SpinTime is about what it costs to put a thread to sleep and wake it again,
+// spinTime is about what it costs to put a thread to sleep and wake it again,
 // and so the longest that polling can pay off.
-const SpinTime = 100 * time.Microsecond
+const spinTime = 100 * time.Microsecond
 
-// Spin polls for at most SpinTime until the batch leaves, calling help, if it is
-// not nil, in between. Time in which help reports that it worked does not count.
+// Spin polls for at most spinTime until the batch leaves, calling help in
+// between. Time in which help reports that it worked does not count.
 //
 // Spinning in vain suggests that other processes have the cores, and that it only
 // delays the peer. Each time it does so, twice as many waits go without.
@@ -111,12 +111,12 @@ func (p *Progress) spin(t Ticket, help func() bool) bool {
 	var start time.Time
 	for i := 1; !p.Left(t); i++ {
 		switch {
-		case help != nil && help():
+		case help():
 			start = time.Time{}
 		case i%256 != 0:
 		case start.IsZero():
 			start = time.Now()
-		case time.Since(start) > SpinTime:
+		case time.Since(start) > spinTime:
 			return false
 		default:
 			runtime.Gosched() // what we wait for may be queued behind us

@@ -13,18 +13,32 @@ const (
 )
 
 // A Backoff paces one wait. The zero value starts a new one.
-type Backoff struct{ start time.Time }
+type Backoff struct {
+	// Eager prolongs the wait's youth, for a caller that has a core to itself.
+	Eager time.Duration
+	start time.Time
+}
 
 // Pause returns at once while the wait is young. Later it sleeps for an eighth of
 // the time waited, so that a hang costs no core and a result is seen soon.
 func (b *Backoff) Pause() {
 	if b.start.IsZero() {
 		b.start = time.Now()
-	} else if waited := time.Since(b.start); waited > eager {
+	} else if waited := time.Since(b.start); waited > max(b.Eager, eager) {
 		sleep(min(waited/8, maxSleep))
 	} else {
 		Yield()
 	}
+}
+
+// Spin calls done until it reports true or d has passed, and does not sleep.
+func Spin(d time.Duration, done func() bool) bool {
+	for start := time.Now(); !done(); Yield() {
+		if time.Since(start) > d {
+			return false
+		}
+	}
+	return true
 }
 
 // Until calls done until it reports true or fails, or the context ends.

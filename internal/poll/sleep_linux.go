@@ -13,4 +13,5 @@ func sleep(d time.Duration) {
 }
 
 // Yield offers the core to the library's threads, or to another rank's process.
-func Yield() { _, _, _ = syscall.Syscall(syscall.SYS_SCHED_YIELD, 0, 0, 0) }
+// The call is raw, or the runtime would wake a thread to take the caller's place.
+func Yield() { _, _, _ = syscall.RawSyscall(syscall.SYS_SCHED_YIELD, 0, 0, 0) }

@@ -71,7 +71,7 @@ func (l *lane) serve() {
 	for j := l.job; j.Err() == nil; {
 		batch := l.inbox.Take()
 		if batch == nil {
-			l.inbox.Await(false, j.Done())
+			l.inbox.Await(j.Done())
 		} else if err := l.run(batch); err != nil {
 			j.Abort(fmt.Errorf("rank %d: %w", l.id.Rank, err))
 		} else {

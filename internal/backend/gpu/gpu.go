@@ -28,7 +28,7 @@ type job struct {
 	layout *backend.Layout
 	ranks  map[int]*rank
 	lanes  map[backend.LaneID]*lane
-	spin   bool // whether each lane's thread and its waiter can have a core, and NCCL one more
+	spin   bool // whether each lane's thread and its waiter can have a core
 
 	issuing sync.RWMutex // held exclusively to keep the lanes idle
 	threads sync.WaitGroup
@@ -148,7 +148,7 @@ func (j *job) start(ctx context.Context, ordinals []int, ids []nccl.ID) error {
 		}
 		j.lanes[id] = l
 	}
-	j.spin = 2*len(j.lanes) < runtime.GOMAXPROCS(0)
+	j.spin = 2*len(j.lanes) <= runtime.GOMAXPROCS(0)
 
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)

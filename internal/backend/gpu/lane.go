@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"runtime"
 	"sync"
+	"time"
 
 	"github.com/lockstep-sched/lockstep/internal/backend"
 	"github.com/lockstep-sched/lockstep/internal/poll"
@@ -16,6 +17,14 @@ import (
 // maxInFlight keeps a lane well below the depth at which CUDA's launch queue
 // makes a call block, where no abort could reach it.
 const maxInFlight = 128
+
+// Waking a thread takes as long as a small collective. So where there are cores to
+// spare, a waiter and an idle lane poll for spinFor before they sleep, and a lane
+// with work in flight for watchFor, after which a sleep adds 2% at most.
+const (
+	spinFor  = 300 * time.Microsecond
+	watchFor = 50 * time.Millisecond
+)
 
 // A lane is a stream, and the thread that feeds and watches it. Issue only hands
 // a batch over, since a first launch waits while NCCL connects to the peers.
@@ -58,8 +67,9 @@ func (l *lane) Issue(batch []backend.Op) (backend.Ticket, error) {
 }
 
 func (l *lane) Wait(ctx context.Context, t backend.Ticket) error {
-	if l.rank.job.spin {
-		l.progress.Spin(t, nil)
+	if l.rank.job.spin && !l.progress.Left(t) {
+		runtime.Gosched() // whoever the caller has just woken is queued behind it
+		poll.Spin(spinFor, func() bool { return l.progress.Left(t) })
 	}
 	return l.progress.Wait(ctx, t, &l.rank.job.Failure)
 }
@@ -84,19 +94,26 @@ func (l *lane) run(ctx context.Context, ids []nccl.ID, joined chan<- error) {
 // serve runs the lane until the job ends.
 func (l *lane) serve() {
 	j := l.rank.job
-	for pace := (poll.Backoff{}); j.Err() == nil; {
+	for pace := j.pace(); j.Err() == nil; {
 		moved, err := l.step()
 		switch {
 		case err != nil:
 			j.Abort(fmt.Errorf("rank %d: %w", l.id.Rank, err))
 		case moved:
-			pace = poll.Backoff{}
+			pace = j.pace()
 		case l.inFlight.Len() > 0:
 			pace.Pause()
-		default:
-			l.inbox.Await(j.spin, j.Done())
+		case !j.spin || !poll.Spin(spinFor, l.inbox.Waiting):
+			l.inbox.Await(j.Done())
 		}
 	}
+}
+
+func (j *job) pace() poll.Backoff {
+	if j.spin {
+		return poll.Backoff{Eager: watchFor}
+	}
+	return poll.Backoff{}
 }
 
 // step launches the next batch or, if there is none, retires those that are done.
@@ -159,7 +176,7 @@ func (l *lane) launch(batch []backend.Op) error {
 // settle waits until a launch has reached the stream. Earlier batches retire
 // meanwhile: a peer may be waiting for what follows from them.
 func (l *lane) settle(comm *nccl.Comm) error {
-	for pace := (poll.Backoff{}); ; pace.Pause() {
+	for pace := l.rank.job.pace(); ; pace.Pause() {
 		if ready, err := comm.Ready(); ready || err != nil {
 			return err
 		}

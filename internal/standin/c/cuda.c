@@ -133,8 +133,8 @@ void standinEnqueue(CUstream s, void (*run)(void *), void *argument) {
   pthread_mutex_lock(&s->mu);
   *(s->first ? &s->last->next : &s->first) = w;
   s->last = w;
-  pthread_cond_signal(&s->changed);
   pthread_mutex_unlock(&s->mu);
+  pthread_cond_signal(&s->changed); // only now, or the thread would wake to a held lock
 }
 
 CUresult cuStreamCreate(CUstream *out, unsigned flags) {

@@ -1,13 +1,16 @@
-// The calls that a lane makes, from C: prints the nanoseconds that each of the given
-// number of steps took.
+// The calls that lockstep makes, from C. For each number on standard input it runs
+// that many steps, and prints the nanoseconds that each took. The argument is one of
+// the patterns of BenchmarkOverhead.
 #include <sched.h>
 #include <stdio.h>
+#include <string.h>
 #include <time.h>
 
 #include "standin.h"
 
-enum { PER_STEP = 64, COUNT = 16 };
+enum { PER_STEP = 64, COUNT = 16, BYTES = 4 * COUNT };
 #define MUST(call) if (call) return fprintf(stderr, "%s failed\n", #call), 1
+#define AWAIT(query) while ((query) == CUDA_ERROR_NOT_READY) sched_yield()
 
 static int settle(ncclComm_t comm) {
   ncclResult_t state;
@@ -16,31 +19,41 @@ static int settle(ncclComm_t comm) {
 }
 
 int main(int argc, char **argv) {
+  bool awaited = !strcmp(argv[1], "awaited"), checked = !strcmp(argv[1], "step");
   CUcontext context;
-  CUstream stream;
+  CUstream stream, copies;
   CUevent events[PER_STEP];
   CUdeviceptr buffer;
+  void *pinned;
   ncclUniqueId id;
   ncclComm_t comm;
   ncclConfig_t config = {sizeof config, CONFIG_MAGIC, CONFIG_VERSION, .blocking = 0};
   MUST(cuInit(0) || cuDevicePrimaryCtxRetain(&context, 0) || cuCtxSetCurrent(context));
-  MUST(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING) || cuMemAlloc_v2(&buffer, 4 * COUNT) || ncclGetUniqueId(&id));
+  MUST(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING) || cuStreamCreate(&copies, CU_STREAM_NON_BLOCKING));
+  MUST(cuMemAlloc_v2(&buffer, BYTES) || cuMemAllocHost_v2(&pinned, BYTES) || ncclGetUniqueId(&id));
   for (int i = 0; i < PER_STEP; i++) MUST(cuEventCreate(&events[i], CU_EVENT_DISABLE_TIMING));
   ncclCommInitRankConfig(&comm, 1, id, 0, &config);
   MUST(settle(comm));
 
-  long steps = atol(argv[1]);
-  for (long step = 0; step < steps; step++) {
-    struct timespec start, end;
-    clock_gettime(CLOCK_MONOTONIC, &start);
-    for (int i = 0; i < PER_STEP; i++) {
-      MUST(ncclAllReduce((void *)buffer, (void *)buffer, COUNT, ncclFloat32, ncclSum, comm, stream) % ncclInProgress);
-      MUST(settle(comm) || cuEventRecord(events[i], stream));
+  for (int steps; scanf("%d", &steps) == 1; fflush(stdout))
+    while (steps--) {
+      struct timespec start, end;
+      clock_gettime(CLOCK_MONOTONIC, &start);
+      for (int i = 0; i < PER_STEP; i++) {
+        MUST(ncclAllReduce((void *)buffer, (void *)buffer, COUNT, ncclFloat32, ncclSum, comm, stream) % ncclInProgress);
+        MUST(settle(comm) || cuEventRecord(events[i], stream));
+        if (awaited) AWAIT(cuEventQuery(events[i]));
+      }
+      for (int i = 0; !awaited && i < PER_STEP; i++) {
+        AWAIT(cuEventQuery(events[i]));
+        if (!checked) continue;
+        MUST(cuMemcpyDtoHAsync_v2(pinned, buffer, BYTES, copies));
+        AWAIT(cuStreamQuery(copies));
+        MUST(cuMemcpyHtoDAsync_v2(buffer, pinned, BYTES, copies));
+        AWAIT(cuStreamQuery(copies));
+      }
+      clock_gettime(CLOCK_MONOTONIC, &end);
+      printf("%.0f\n", (end.tv_sec - start.tv_sec) * 1e9 + end.tv_nsec - start.tv_nsec);
     }
-    for (int i = 0; i < PER_STEP; i++)
-      while (cuEventQuery(events[i]) == CUDA_ERROR_NOT_READY) sched_yield();
-    clock_gettime(CLOCK_MONOTONIC, &end);
-    printf("%.0f\n", (end.tv_sec - start.tv_sec) * 1e9 + end.tv_nsec - start.tv_nsec);
-  }
   return ncclCommDestroy(comm);
 }
