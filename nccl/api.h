@@ -53,6 +53,7 @@ typedef configPrefix ncclConfig_t;
   X(ncclResult_t, ncclGetUniqueId, (ncclUniqueId *))                                              \
   X(ncclResult_t, ncclCommInitRankConfig, (ncclComm_t *, int, ncclUniqueId, int, ncclConfig_t *)) \
   X(ncclResult_t, ncclCommGetAsyncError, (ncclComm_t, ncclResult_t *))                            \
+  X(ncclResult_t, ncclCommCount, (const ncclComm_t, int *))                                       \
   X(ncclResult_t, ncclCommFinalize, (ncclComm_t))                                                 \
   X(ncclResult_t, ncclCommDestroy, (ncclComm_t))                                                  \
   X(ncclResult_t, ncclCommAbort, (ncclComm_t))                                                    \

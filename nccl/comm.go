@@ -28,8 +28,9 @@ func NewID() (ID, error) {
 //
 // Its operations only enqueue work on a stream. NCCL matches them by position, so
 // every rank must make them in the same order. After each one, or after a
-// [Group], wait until [Comm.Ready] is true before using the communicator or the
-// stream again: until then the work may not have reached the stream.
+// [Group], wait until [Comm.Ready] is true before using the stream again, or any
+// communicator on this thread: until then the work may not have reached the stream.
+// The first transfer each way between two ranks is not ready until both have made it.
 //
 // Counts are in elements, and per rank where a buffer has a block for each rank.
 type Comm struct {
@@ -53,6 +54,9 @@ func (d *Device) NewComm(ctx context.Context, id ID, size, rank int) (*Comm, err
 	lib, err := ncclLibrary.get()
 	if err != nil {
 		return nil, err
+	}
+	if d.ctx == 0 { // NCCL would take GPU 0
+		return nil, d.closed()
 	}
 	runtime.LockOSThread() // NCCL takes the thread's current device
 	defer runtime.UnlockOSThread()
@@ -97,8 +101,9 @@ func (c *Comm) Close(ctx context.Context) error {
 	return c.end(c.lib.destroy)
 }
 
-// Abort ends the communicator's work, hung or not, and frees it. It may wait for
-// the GPU's other work, so abort a GPU's communicators concurrently.
+// Abort ends the communicator's work, hung or not, and frees it. It waits for the
+// GPU's other work, so abort a GPU's communicators together: in one [Group], first
+// those that are not ready; or, before NCCL 2.22, each in a goroutine of its own.
 func (c *Comm) Abort() error { return c.end(c.lib.abort) }
 
 func (c *Comm) end(call func(handle) error) error {
@@ -109,8 +114,9 @@ func (c *Comm) end(call func(handle) error) error {
 	return call(h)
 }
 
-// Group launches the operations that f makes as one batch, whose transfers
-// progress independently. Groups nest.
+// Group launches the operations that f makes as one batch, whose transfers on
+// one communicator progress independently. Communicators that share a stream take
+// turns on it. Groups nest.
 func Group(f func() error) (err error) {
 	lib, err := ncclLibrary.get()
 	if err != nil {

@@ -81,6 +81,8 @@ func (d *Device) Close() error {
 	return errors.Join(err, d.cuda.release(d.ordinal))
 }
 
+func (d *Device) closed() error { return fmt.Errorf("GPU %d is closed", d.ordinal) }
+
 // A Buffer is a range of a GPU's memory. The zero Buffer is empty.
 type Buffer struct {
 	device  *Device
@@ -137,7 +139,7 @@ func (b Buffer) stage(p []byte, write bool) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.ctx == 0 {
-		return fmt.Errorf("GPU %d is closed", d.ordinal)
+		return d.closed()
 	}
 	for address := b.address; len(p) > 0; address += stagingBytes {
 		pinned := d.staging[:min(len(p), stagingBytes)]
@@ -179,6 +181,9 @@ type Stream struct {
 	handle handle
 }
 
+// The driver would take a closed stream's handle for the default stream.
+var errStreamClosed = errors.New("the stream is closed")
+
 // NewStream creates a stream.
 func (d *Device) NewStream() (*Stream, error) {
 	h, err := d.cuda.newStream(d.ctx)
@@ -189,15 +194,26 @@ func (d *Device) NewStream() (*Stream, error) {
 }
 
 // Done reports, without blocking, whether all the stream's work has ended.
-func (s *Stream) Done() (bool, error) { return s.device.cuda.streamDone(s.device.ctx, s.handle) }
+func (s *Stream) Done() (bool, error) {
+	if s.handle == 0 {
+		return false, errStreamClosed
+	}
+	return s.device.cuda.streamDone(s.device.ctx, s.handle)
+}
 
 // Record makes e stand for the work that is now in the stream.
 func (s *Stream) Record(e *Event) error {
+	if s.handle == 0 {
+		return errStreamClosed
+	}
 	return s.device.cuda.record(s.device.ctx, s.handle, e.handle)
 }
 
 // After holds the stream's later work back until e is done. It does not block.
 func (s *Stream) After(e *Event) error {
+	if s.handle == 0 {
+		return errStreamClosed
+	}
 	return s.device.cuda.streamWait(s.device.ctx, s.handle, e.handle)
 }
 

@@ -29,9 +29,12 @@ static ncclResult_t initRank(engine *e, H slot, int size, ncclUniqueId *id, int 
   ncclConfig_t config = {sizeof config, CONFIG_MAGIC, CONFIG_VERSION, .blocking = 0};
   return e->ncclCommInitRankConfig(&COMM, size, *id, rank, &config);
 }
+// Before 2.26 a finished call stays in its thread's state until the communicator is
+// next used, and a call on another one trips over it. Asking for the size is a use.
 static ncclResult_t state(engine *e, H slot) {
+  int size;
   ncclResult_t async, code = e->ncclCommGetAsyncError(COMM, &async);
-  return code == ncclSuccess ? async : code;
+  return code != ncclSuccess ? code : async != ncclSuccess ? async : e->ncclCommCount(COMM, &size);
 }
 static ncclResult_t finalize(engine *e, H slot) { return e->ncclCommFinalize(COMM); }
 static ncclResult_t end(engine *e, H slot, int abort) {

@@ -93,6 +93,13 @@ func oneDevice(t *testing.T) {
 	for _, end := range []func() error{comm.Abort, in.Free, out.Free, event.Close, event.Close, first.Close, second.Close, d.Close, d.Close} {
 		check(end())
 	}
+	_, done := first.Done()
+	_, joined := d.NewComm(ctx, nccl.ID{}, 1, 0)
+	for i, err := range []error{done, joined, first.Record(event), first.After(event)} {
+		if err == nil || !strings.Contains(err.Error(), "is closed") {
+			t.Errorf("use %d after closing gave %v", i, err)
+		}
+	}
 }
 
 func TestTwoRanksOnOneGPUAreRefused(t *testing.T) {

@@ -96,15 +96,17 @@ func (j *Job) open(ctx context.Context, g *graph.Graph) error {
 		return err
 	}
 	config.World, config.Local, config.LanePerGroup = len(j.plan.Ranks), j.plan.Local, j.plan.LanePerGroup
-	for _, group := range j.plan.Groups {
+	for g, group := range j.plan.Groups {
 		config.Groups = append(config.Groups, group.Ranks)
+		for _, pair := range group.Pairs {
+			config.Channels = append(config.Channels, backend.Channel{Group: g, From: pair[0], To: pair[1]})
+		}
 	}
 
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(j.life, func() { cancel(context.Cause(j.life)) })()
-	// Making communicators is slow on a large job even when all is well.
-	patience := max(j.opts.Timeout, defaultTimeout)
+	patience := j.startTimeout()
 	ctx, stop := context.WithTimeoutCause(ctx, patience, peerFault{fmt.Errorf("the backend did not start in %v", patience)})
 	defer stop()
 	engine, choice, err := auto.Open(ctx, j.opts.Backend, config)
@@ -125,6 +127,19 @@ func (j *Job) open(ctx context.Context, g *graph.Graph) error {
 		j.steps = append(j.steps, s)
 	}
 	return nil
+}
+
+// startTimeout allows for NCCL, which takes seconds over each communicator even when
+// all is well. A rank makes its own in turn, and different ranks side by side.
+func (j *Job) startTimeout() time.Duration {
+	const perGroup = 10 * time.Second
+	groups := make([]int, len(j.plan.Ranks))
+	for _, group := range j.plan.Groups {
+		for _, rank := range group.Ranks {
+			groups[rank]++
+		}
+	}
+	return max(j.opts.Timeout, defaultTimeout+time.Duration(max(slices.Max(groups)-1, 0))*perGroup)
 }
 
 // Step runs the named steps of the graph in turn, or all of them if none is

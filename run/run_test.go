@@ -98,6 +98,22 @@ func TestHangSaysWhoWaits(t *testing.T) {
 	})
 }
 
+func TestABatchFacesPlainOps(t *testing.T) {
+	transfer := func(op, name, group string, peer int, more string) string {
+		return fmt.Sprintf(`{"name":%q,"op":%q,"group":%q,"peer":%d,"dtype":"float32","shape":[4],%s}`, name, op, group, peer, more)
+	}
+	backends(t, func(t *testing.T, backend string) {
+		t.Setenv("LOCKSTEP_STANDIN_CONCURRENT", "1")
+		for _, group := range []string{"world", "other"} {
+			g := job(transfer("recv", "back", group, 1, `"batch":"b"`)+","+transfer("send", "out", "world", 1, `"batch":"b"`),
+				transfer("recv", "out", "world", 0, `"after":[]`)+","+transfer("send", "back", group, 0, `"inputs":["out"]`))
+			if _, err := steps(t.Context(), g, 2, run.Options{Backend: backend}); err != nil {
+				t.Errorf("the reply in group %s: %v", group, err)
+			}
+		}
+	})
+}
+
 func TestCancelAndCloseAbortAStep(t *testing.T) {
 	g := job(sum("a", `,"inputs":["x"]`)+`,{"name":"x","op":"Started"}`, `{"name":"x","op":"Add"}`)
 	backends(t, func(t *testing.T, backend string) {

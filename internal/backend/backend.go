@@ -10,8 +10,6 @@ package backend
 import (
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 )
 
 var (
@@ -79,8 +77,8 @@ type Exchange interface {
 	Get(ctx context.Context, key string) ([]byte, error)
 }
 
-// Config describes a job. Its processes must agree on World, Groups and
-// LanePerGroup.
+// Config describes a job. Its processes must agree on World, Groups,
+// LanePerGroup and Channels.
 type Config struct {
 	// World is the number of ranks.
 	World int
@@ -91,6 +89,9 @@ type Config struct {
 	Groups [][]int
 	// LanePerGroup gives a rank a lane for each of its groups, not one in all.
 	LanePerGroup bool
+	// Channels lists the ways that transfers take, for NCCL to connect beforehand.
+	// The first batch to take another waits, as a whole, for the far end to take it.
+	Channels []Channel
 
 	// Exchange carries NCCL's IDs when some ranks are not local.
 	Exchange Exchange
@@ -98,6 +99,9 @@ type Config struct {
 	// rank; the other local ranks take the GPUs that follow.
 	FirstGPU int
 }
+
+// A Channel is the transfers from one global rank to another within a group.
+type Channel struct{ Group, From, To int }
 
 // Ranks returns the local ranks.
 func (c *Config) Ranks() []int {
@@ -109,95 +113,4 @@ func (c *Config) Ranks() []int {
 		all[i] = i
 	}
 	return all
-}
-
-// A Layout is a valid Config, indexed for the checks that all backends share.
-type Layout struct {
-	Config
-	position []map[int]int // by group, then global rank
-}
-
-// NewLayout validates c and copies it. Local is never nil in the result.
-func NewLayout(c Config) (*Layout, error) {
-	if c.World < 1 {
-		return nil, fmt.Errorf("a job needs at least one rank, not %d", c.World)
-	}
-	c.Local, c.Groups = slices.Clone(c.Ranks()), slices.Clone(c.Groups)
-	if _, err := index(c.Local, c.World); err != nil {
-		return nil, fmt.Errorf("local ranks: %w", err)
-	}
-	l := &Layout{Config: c}
-	for g, members := range c.Groups {
-		position, err := index(members, c.World)
-		if err != nil {
-			return nil, fmt.Errorf("group %d: %w", g, err)
-		}
-		l.Groups[g], l.position = slices.Clone(members), append(l.position, position)
-	}
-	return l, nil
-}
-
-func index(ranks []int, world int) (map[int]int, error) {
-	if len(ranks) == 0 {
-		return nil, errors.New("no rank is listed")
-	}
-	position := make(map[int]int, len(ranks))
-	for i, r := range ranks {
-		if r < 0 || r >= world {
-			return nil, fmt.Errorf("rank %d is outside a world of %d", r, world)
-		}
-		if _, dup := position[r]; dup {
-			return nil, fmt.Errorf("rank %d is listed twice", r)
-		}
-		position[r] = i
-	}
-	return position, nil
-}
-
-// Position returns a global rank's place in a group, or -1.
-func (l *Layout) Position(group, rank int) int {
-	if group >= 0 && group < len(l.position) {
-		if i, ok := l.position[group][rank]; ok {
-			return i
-		}
-	}
-	return -1
-}
-
-// CreationOrder returns the groups' indices, sorted by their members.
-func (l *Layout) CreationOrder() []int {
-	order := make([]int, len(l.Groups))
-	for g := range order {
-		order[g] = g
-	}
-	slices.SortStableFunc(order, func(a, b int) int { return slices.Compare(l.Groups[a], l.Groups[b]) })
-	return order
-}
-
-// A LaneID names a lane. Group is -1 for one that serves all of a rank's groups.
-type LaneID struct{ Rank, Group int }
-
-// LaneOf returns the lane for a rank's ops in a group, and whether it is a member.
-func (l *Layout) LaneOf(rank, group int) (LaneID, bool) {
-	id := LaneID{rank, -1}
-	if l.LanePerGroup {
-		id.Group = group
-	}
-	return id, l.Position(group, rank) >= 0
-}
-
-// Lanes lists the lanes of the local ranks.
-func (l *Layout) Lanes() []LaneID {
-	var ids []LaneID
-	for _, rank := range l.Local {
-		for g := range l.Groups {
-			if id, ok := l.LaneOf(rank, g); ok {
-				ids = append(ids, id)
-				if !l.LanePerGroup {
-					break
-				}
-			}
-		}
-	}
-	return ids
 }

@@ -5,9 +5,10 @@ import (
 	"sync/atomic"
 )
 
-// An Inbox hands batches to the one thread that serves a lane. Once warm it does
-// not allocate.
+// An Inbox hands batches to the one thread that serves a lane, and counts them.
+// Once warm it does not allocate.
 type Inbox struct {
+	Progress
 	waiting atomic.Int64
 	arrived chan struct{}
 
@@ -19,12 +20,12 @@ type Inbox struct {
 // NewInbox returns an empty inbox.
 func NewInbox() *Inbox { return &Inbox{arrived: make(chan struct{}, 1)} }
 
-// Put copies a batch in, and enters it in the lane's progress.
-func (in *Inbox) Put(batch []Op, p *Progress) Ticket {
+// Put copies a batch in, and returns its ticket.
+func (in *Inbox) Put(batch []Op) Ticket {
 	in.mu.Lock()
 	slot := in.batches.Push()
 	*slot = append((*slot)[:0], batch...)
-	ticket := p.Enter()
+	ticket := in.Enter()
 	in.waiting.Add(1)
 	in.mu.Unlock()
 	select {
@@ -57,4 +58,14 @@ func (in *Inbox) Await(stop <-chan struct{}) {
 	case <-in.arrived:
 	case <-stop:
 	}
+}
+
+// AllIdle reports whether no lane has a batch in it.
+func AllIdle[L interface{ Idle() bool }](lanes map[LaneID]L) bool {
+	for _, l := range lanes {
+		if !l.Idle() {
+			return false
+		}
+	}
+	return true
 }

@@ -99,6 +99,7 @@ func Compile(g *graph.Graph, opts Options) ([]*Plan, error) {
 			return nil, err
 		}
 	}
+	c.listPairs()
 	if err := c.size(); err != nil {
 		return nil, err
 	}
@@ -230,7 +231,7 @@ func (c *compiler) group(s *step, node graph.NodeID, op graph.Op) int {
 			ranks[i] = c.dense[rank]
 		}
 		index = len(c.common.Groups)
-		c.groups[id], c.common.Groups = index, append(c.common.Groups, Group{group.Name, ranks})
+		c.groups[id], c.common.Groups = index, append(c.common.Groups, Group{Name: group.Name, Ranks: ranks})
 	}
 	return index
 }

@@ -102,6 +102,26 @@ func (c *compiler) op(s *step, member int32) Op {
 	return op
 }
 
+// listPairs gives each group the pairs that any rank's op names, so that both ends
+// connect even where only one has the op.
+func (c *compiler) listPairs() {
+	listed := map[[3]int]bool{}
+	add := func(group, from, to int) {
+		if id := [3]int{group, from, to}; from >= 0 && to >= 0 && !listed[id] {
+			listed[id], c.common.Groups[group].Pairs = true, append(c.common.Groups[group].Pairs, [2]int{from, to})
+		}
+	}
+	for _, s := range c.steps {
+		for i, op := range s.ops {
+			if s.runs.Has(s.Ops[i].Node) {
+				rank := c.dense[s.RankOf(int32(i))]
+				add(op.Group, rank, op.To)
+				add(op.Group, op.From, rank)
+			}
+		}
+	}
+}
+
 // size gives every op that runs its test data, within the bound on memory.
 func (c *compiler) size() error {
 	if c.Memory == 0 {

@@ -29,6 +29,7 @@ type Plan struct {
 type Group struct {
 	Name  string
 	Ranks []int
+	Pairs [][2]int // the sender and the receiver of its transfers, once each
 }
 
 // A Branch is the way taken through a conditional, or the trips round a loop.

@@ -52,7 +52,8 @@ func (s Subject) each(t *testing.T, name string, lanePerGroup bool, f func(*rank
 		backward := slices.Clone(forward)
 		slices.Reverse(backward)
 		c := backend.Config{World: s.World, Local: s.Local, LanePerGroup: lanePerGroup,
-			Groups: [][]int{all: forward, reversed: backward, ends: {s.World - 1, 0}}}
+			Groups:   [][]int{all: forward, reversed: backward, ends: {s.World - 1, 0}},
+			Channels: []backend.Channel{{Group: all, To: 1}, {Group: all, From: 1}, {Group: reversed, From: 1}}}
 		job, err := s.Open(ctx, c)
 		if err != nil {
 			t.Fatal(err)

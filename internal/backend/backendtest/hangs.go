@@ -44,6 +44,17 @@ func (s Subject) RunHangs(t *testing.T) {
 			r.Errorf("issuing after the abort gave %v, want %v", err, cause)
 		}
 	})
+	s.each(t, "closing ends work in several groups", false, func(r *rank) {
+		a, b := r.op(backend.AllReduce, all, 0, 8, 1), r.op(backend.AllReduce, reversed, 0, 8, 1)
+		r.do(a)
+		if r.do(b); r.id != 0 {
+			time.Sleep(5 * patience)
+			return
+		}
+		r.issue(b)
+		r.issue(a)
+		r.hangs(r.issue(r.op(backend.Send, reversed, 1, 1, 1))) // on a channel that is not connected
+	})
 	if s.Hardware {
 		return
 	}

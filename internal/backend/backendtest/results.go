@@ -52,14 +52,17 @@ func (s Subject) Run(t *testing.T) {
 		if r.id > 1 {
 			return
 		}
-		send, recv := r.op(backend.Send, all, 1-r.id, 9, r.id), r.op(backend.Recv, all, 1-r.id, 9, -1)
-		if r.id == 0 {
-			r.do(recv, send)
-		} else {
-			r.do(recv)
-			r.do(send)
+		for _, back := range []int{all, reversed} { // the group of the transfer to rank 0
+			out, in := r.op(backend.Send, all, 1, 9, 5), r.op(backend.Recv, back, 1, 9, -1)
+			if r.id == 0 {
+				r.do(in, out)
+			} else {
+				in, out = r.op(backend.Recv, all, 0, 9, -1), r.op(backend.Send, back, 0, 9, 6)
+				r.do(in)
+				r.do(out)
+			}
+			r.holds("transfer", in, 6-r.id)
 		}
-		r.holds("transfer", recv, 1-r.id)
 	})
 	s.each(t, "a lane is a queue", false, func(r *rank) {
 		op := r.op(backend.AllReduce, all, 0, 10000, 1)

@@ -58,7 +58,7 @@ func Open(ctx context.Context, c backend.Config) (backend.Job, error) {
 		}
 	}
 	for _, id := range layout.Lanes() {
-		l := &lane{job: j, id: id, inbox: backend.NewInbox()}
+		l := &lane{Inbox: backend.NewInbox(), job: j, id: id}
 		j.lanes[id] = l
 		j.serving.Go(l.serve)
 	}
@@ -66,10 +66,7 @@ func Open(ctx context.Context, c backend.Config) (backend.Job, error) {
 }
 
 func (j *job) Lane(rank, group int) backend.Lane {
-	if id, ok := j.layout.LaneOf(rank, group); ok && j.lanes[id] != nil {
-		return j.lanes[id]
-	}
-	return nil
+	return backend.FindLane(j.layout, j.lanes, rank, group)
 }
 
 func (j *job) Close() error { return j.close() }
@@ -81,7 +78,7 @@ func (j *job) shutDown() error {
 	defer j.mu.Unlock()
 	memory := j.memory
 	j.memory = nil
-	if !j.idle() {
+	if !backend.AllIdle(j.lanes) {
 		return nil // MPI cannot cancel a collective, and may yet write to its memory
 	}
 	for b, data := range memory {
@@ -95,15 +92,6 @@ func (j *job) shutDown() error {
 		}
 	}
 	return errors.Join(errs...)
-}
-
-func (j *job) idle() bool {
-	for _, l := range j.lanes {
-		if !l.progress.Idle() {
-			return false
-		}
-	}
-	return true
 }
 
 type buffer struct {

@@ -20,11 +20,10 @@ var kinds = [...]mpi.Kind{
 }
 
 type lane struct {
-	job      *job
-	id       backend.LaneID
-	progress backend.Progress
-	inbox    *backend.Inbox
-	calls    []call // for the batch at the head; the slots are reused
+	*backend.Inbox
+	job   *job
+	id    backend.LaneID
+	calls []call // for the batch at the head; the slots are reused
 }
 
 type phase int
@@ -60,22 +59,22 @@ func (l *lane) Issue(batch []backend.Op) (backend.Ticket, error) {
 	if err := j.Err(); err != nil {
 		return 0, err
 	}
-	return l.inbox.Put(batch, &l.progress), nil
+	return l.Put(batch), nil
 }
 
 func (l *lane) Wait(ctx context.Context, t backend.Ticket) error {
-	return l.progress.Wait(ctx, t, &l.job.Failure)
+	return l.Progress.Wait(ctx, t, &l.job.Failure)
 }
 
 func (l *lane) serve() {
 	for j := l.job; j.Err() == nil; {
-		batch := l.inbox.Take()
+		batch := l.Take()
 		if batch == nil {
-			l.inbox.Await(j.Done())
+			l.Await(j.Done())
 		} else if err := l.run(batch); err != nil {
 			j.Abort(fmt.Errorf("rank %d: %w", l.id.Rank, err))
 		} else {
-			l.progress.Leave()
+			l.Leave()
 		}
 	}
 }

@@ -10,17 +10,15 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/lockstep-sched/lockstep/internal/backend"
 	"github.com/lockstep-sched/lockstep/nccl"
 )
 
-// closeTimeout bounds an orderly end, after which communicators are aborted.
-const closeTimeout = 10 * time.Second
-
-// stuckAfter bounds any end. NCCL can block even in an abort, and always does
-// while it waits for a peer if NCCL_COMM_BLOCKING is set.
+// stuckAfter bounds the end of any one communicator. NCCL can block even in an abort,
+// and always does while it waits for a peer if NCCL_COMM_BLOCKING is set.
 var stuckAfter = 2 * closeTimeout
 
 type job struct {
@@ -30,9 +28,10 @@ type job struct {
 	lanes  map[backend.LaneID]*lane
 	spin   bool // whether each lane's thread and its waiter can have a core
 
-	issuing sync.RWMutex // held exclusively to keep the lanes idle
-	threads sync.WaitGroup
-	close   func() error
+	issuing     sync.RWMutex // held exclusively to keep the lanes idle
+	threads     sync.WaitGroup
+	commsClosed atomic.Int32
+	close       func() error
 }
 
 // Place returns the CUDA ordinal for each of c's local ranks. Its error, which
@@ -166,24 +165,14 @@ func (j *job) start(ctx context.Context, ordinals []int, ids []nccl.ID) error {
 }
 
 func (j *job) Lane(rank, group int) backend.Lane {
-	if id, ok := j.layout.LaneOf(rank, group); ok && j.lanes[id] != nil {
-		return j.lanes[id]
-	}
-	return nil
+	return backend.FindLane(j.layout, j.lanes, rank, group)
 }
 
 func (j *job) Close() error { return j.close() }
 
 func (j *job) shutDown() error {
 	j.Abort(backend.ErrClosed)
-	ended := make(chan struct{})
-	go func() {
-		j.threads.Wait()
-		close(ended)
-	}()
-	select {
-	case <-ended:
-	case <-time.After(stuckAfter):
+	if !j.awaitThreads() {
 		return fmt.Errorf("NCCL did not let go within %v, so its GPU memory stays in use until the process ends", stuckAfter)
 	}
 	var errs []error
@@ -194,4 +183,24 @@ func (j *job) shutDown() error {
 		errs = append(errs, r.close())
 	}
 	return errors.Join(errs...)
+}
+
+// awaitThreads waits for the lanes to end, for as long as they go on closing communicators.
+func (j *job) awaitThreads() bool {
+	ended := make(chan struct{})
+	go func() {
+		j.threads.Wait()
+		close(ended)
+	}()
+	for {
+		before := j.commsClosed.Load()
+		select {
+		case <-ended:
+			return true
+		case <-time.After(stuckAfter):
+			if j.commsClosed.Load() == before {
+				return false
+			}
+		}
+	}
 }

@@ -25,11 +25,17 @@ import (
 )
 
 func TestConformance(t *testing.T) {
-	standin.Use(t, 3)
-	s := backendtest.Subject{Open: gpu.Open, World: 3}
-	s.RunHangs(t)
-	t.Setenv("LOCKSTEP_STANDIN_CONCURRENT", "1")
-	s.Run(t)
+	// The rules for threads and aborts change at 2.22 and 2.26.
+	for _, version := range []string{"22105", "22501", "23000"} {
+		t.Run(version, func(t *testing.T) {
+			standin.Use(t, 3)
+			t.Setenv("LOCKSTEP_STANDIN_NCCL_VERSION", version)
+			s := backendtest.Subject{Open: gpu.Open, World: 3}
+			s.RunHangs(t)
+			t.Setenv("LOCKSTEP_STANDIN_CONCURRENT", "1")
+			s.Run(t)
+		})
+	}
 }
 
 func TestConformanceAcrossProcesses(t *testing.T) {

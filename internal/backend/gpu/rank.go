@@ -73,16 +73,6 @@ func (r *rank) release() error {
 	return errors.Join(errs...)
 }
 
-// idle reports whether the process has no collective in flight.
-func (j *job) idle() bool {
-	for _, l := range j.lanes {
-		if !l.progress.Idle() {
-			return false
-		}
-	}
-	return true
-}
-
 type buffer struct {
 	rank   *rank
 	memory nccl.Buffer
@@ -126,7 +116,7 @@ func (r *rank) trim() error {
 	}
 	j.issuing.Lock()
 	defer j.issuing.Unlock()
-	if !j.idle() {
+	if !backend.AllIdle(j.lanes) {
 		return nil
 	}
 	return r.release()

@@ -29,7 +29,7 @@ type job struct {
 	_        [64]byte // keeps the lock off the cache line that everyone reads
 	mu       sync.Mutex
 	ready    []*channel // those with an op from every member, yet to be started
-	channels map[channelID]*channel
+	channels map[backend.Channel]*channel
 	running  sync.WaitGroup // instances that move data outside the lock
 }
 
@@ -43,7 +43,7 @@ func Open(c backend.Config) (backend.Job, error) {
 		return nil, backend.Unavailable(fmt.Errorf(
 			"host runs all ranks in one process, and this one has %d of %d; use nccl or mpi", len(layout.Local), c.World))
 	}
-	j := &job{layout: layout, lanes: map[backend.LaneID]*lane{}, channels: map[channelID]*channel{}}
+	j := &job{layout: layout, lanes: map[backend.LaneID]*lane{}, channels: map[backend.Channel]*channel{}}
 	for _, id := range layout.Lanes() {
 		j.lanes[id] = &lane{job: j, id: id}
 	}
@@ -64,10 +64,7 @@ func (j *job) owns(b backend.Buffer, rank int) bool {
 }
 
 func (j *job) Lane(rank, group int) backend.Lane {
-	if id, ok := j.layout.LaneOf(rank, group); ok {
-		return j.lanes[id]
-	}
-	return nil
+	return backend.FindLane(j.layout, j.lanes, rank, group)
 }
 
 func (j *job) Close() error {

@@ -29,10 +29,6 @@ type member struct {
 	in, out  []byte
 }
 
-// A channelID names a group's collectives (from and to are -1), or its transfers
-// from one rank to another.
-type channelID struct{ group, from, to int }
-
 // A channel pairs ops by position: the first of each queue form an instance. A
 // transfer's sender has position 0 and its receiver position 1.
 type channel struct {
@@ -57,12 +53,12 @@ func (j *job) member(l *lane, op *backend.Op) member {
 	in, out := op.Sizes(rank, size)
 	m.in, m.out = prefix(op.In, in), prefix(op.Out, out)
 
-	id := channelID{op.Group, -1, -1}
+	id := backend.Channel{Group: op.Group, From: -1, To: -1} // the group's collectives
 	switch op.Kind {
 	case backend.Send:
-		id.from, id.to, size = rank, op.Peer, 2
+		id.From, id.To, size = rank, op.Peer, 2
 	case backend.Recv:
-		id.from, id.to, size = op.Peer, rank, 2
+		id.From, id.To, size = op.Peer, rank, 2
 		m.kind, m.position = backend.Send, 1
 	default:
 		m.position = j.layout.Position(op.Group, rank)

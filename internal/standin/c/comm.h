@@ -17,7 +17,7 @@ typedef struct { size_t count; int kind, type, op, root; } signature;
 // A mailbox carries one chunk at a time from one rank to another. The sender is
 // done only when its last chunk has been taken, so nothing is ever buffered.
 typedef struct {
-  atomic_bool full;
+  atomic_bool full, senderCame, receiverCame;
   signature signature;
   char data[CHUNK];
 } mailbox;
@@ -34,7 +34,7 @@ typedef struct launch launch;
 
 struct ncclComm {
   int size, rank, gpu;
-  bool blocking, exclusive, seesAborts;
+  bool blocking, exclusive, seesAborts, joinsOnPoll;
   char name[UNIQUE_ID_BYTES];
   segment *shared;
   size_t sharedSize;
@@ -42,7 +42,9 @@ struct ncclComm {
   enum { JOINING, READY, FINALIZING } state;
   pid_t thread; // that made it
   unsigned launches;
-  launch *deferred; // accepted, but not yet in its stream
+  launch *deferred;       // the group call that has yet to reach its streams
+  unsigned long lastCall; // its number on that thread
+  ncclComm_t nextAborted; // in the same group call
   atomic_int error, running;
   atomic_bool aborted;
 };
@@ -63,13 +65,18 @@ typedef struct {
   char *blocks;             // what each peer sent
 } operation;
 
-// A launch is the ops of one group call that go to one stream.
+// A launch is the ops of one group call on one communicator: a kernel.
 struct launch {
+  launch *next; // of the same call
   CUstream stream;
-  int polls; // of ncclCommGetAsyncError, before it reaches the stream
+  int polls; // of ncclCommGetAsyncError, before the call reaches its streams
   size_t count;
   operation *ops;
 };
+
+// connected shows the launch's transfers to their peers, and reports whether each
+// peer has made its side of such a transfer, now or earlier.
+bool connected(launch *);
 
 // runLaunch is the kernel: it holds its stream until every op is done or
 // aborted, and then frees the launch.

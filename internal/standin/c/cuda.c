@@ -125,6 +125,10 @@ static void *serve(void *argument) {
 
 int standinStreamGPU(CUstream s) { return s ? s->gpu : -1; }
 
+void standinDrain(int gpu) {
+  while (pendingOn[gpu]) usleep(50);
+}
+
 void standinEnqueue(CUstream s, void (*run)(void *), void *argument) {
   work *w = malloc(sizeof *w);
   *w = (work){run, argument, NULL};
@@ -254,9 +258,9 @@ static CUresult allocate(void **out, size_t size, int gpu) {
   return CUDA_SUCCESS;
 }
 
-// Like the real one, a free waits for all the GPU's work, even work that hangs.
+// Like the real one, a free waits for all the GPU's work.
 static CUresult release(char *start, int gpu) {
-  while (pendingOn[current->gpu]) usleep(50);
+  standinDrain(current->gpu);
   pthread_mutex_lock(&memoryMu);
   size_t i = after(start);
   bool found = i && allocations[i - 1].start == start && allocations[i - 1].gpu == gpu;

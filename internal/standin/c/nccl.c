@@ -63,8 +63,30 @@ static ncclResult_t checkJoined(ncclComm_t c) {
   return ncclSuccess;
 }
 
-static void release(launch *l) {
-  for (size_t i = 0; i < l->count; i++) l->ops[i].comm->deferred = NULL;
+static _Thread_local struct {
+  int depth;
+  ncclResult_t error;
+  launch *launches;
+  ncclComm_t aborted;
+  unsigned long calls, unfinished; // by number; see finishLastCall
+} group;
+
+// release passes each launch of a deferred call on.
+static void release(launch *l, void (*to)(launch *)) {
+  for (launch *next; l; l = next) {
+    next = l->next;
+    l->ops[0].comm->deferred = NULL;
+    to(l);
+  }
+}
+
+static void start(launch *l) { standinEnqueue(l->stream, runLaunch, l); }
+
+// Nothing in a call starts until all its transfers are connected.
+static bool mayStart(launch *call) {
+  bool all = true;
+  for (launch *l = call; l; l = l->next) all &= connected(l);
+  return all && call->polls-- == 0;
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t c, ncclResult_t *state) {
@@ -74,10 +96,9 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t c, ncclResult_t *state) {
     *state = c->error == ncclRemoteError ? fail(c->error, "a peer aborted") : c->error;
   } else if (c->state == JOINING) {
     *state = checkJoined(c);
-  } else if (c->deferred && c->deferred->polls-- == 0) {
-    launch *l = c->deferred;
-    release(l);
-    standinEnqueue(l->stream, runLaunch, l);
+  } else if (c->deferred && mayStart(c->deferred)) {
+    release(c->deferred, start);
+    if (c->joinsOnPoll) group.unfinished = 0;
   } else if (c->deferred || (c->state == FINALIZING && c->running)) {
     *state = ncclInProgress;
   }
@@ -112,6 +133,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *out, int size, ncclUniqueId id, 
   c->size = size, c->rank = rank, c->gpu = standinCurrentGPU(), c->thread = thisThread();
   c->shared = shared, c->sharedSize = bytes;
   c->blocking = setting("NCCL_COMM_BLOCKING", !config || config->blocking);
+  c->joinsOnPoll = c->blocking || version() >= 22600;
   c->seesAborts = setting("LOCKSTEP_STANDIN_REMOTE_ERRORS", 0);
   memcpy(c->name, id.internal, sizeof c->name);
   const char *host = getenv("NCCL_HOSTID");
@@ -121,6 +143,15 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *out, int size, ncclUniqueId id, 
   return pending(c);
 }
 
+// Before 2.26 a thread holds on to a call until one of its communicators is used
+// again, and using any other first corrupts memory.
+static ncclResult_t finishLastCall(ncclComm_t c) {
+  if (group.unfinished && group.unfinished != c->lastCall)
+    return fail(ncclInvalidUsage, "the thread's last call, on another communicator, is unfinished");
+  group.unfinished = 0;
+  return ncclSuccess;
+}
+
 static ncclResult_t usable(ncclComm_t c) {
   if (!c) return fail(ncclInvalidArgument, "no communicator");
   if (c->error) return c->error;
@@ -128,7 +159,13 @@ static ncclResult_t usable(ncclComm_t c) {
   // communicator's next call wipe it, whatever that thread is doing by then.
   if (!c->blocking && c->thread != thisThread()) return fail(ncclInvalidUsage, "another thread made the communicator");
   if (c->state != READY || c->deferred) return fail(ncclInvalidArgument, "the communicator's last call is still in progress");
-  return ncclSuccess;
+  return finishLastCall(c);
+}
+
+ncclResult_t ncclCommCount(const ncclComm_t c, int *size) {
+  if (!c || c->deferred) return usable(c);
+  *size = c->size;
+  return finishLastCall(c);
 }
 
 ncclResult_t ncclCommFinalize(ncclComm_t c) {
@@ -139,7 +176,7 @@ ncclResult_t ncclCommFinalize(ncclComm_t c) {
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t c) {
-  while (c->running) usleep(50); // even for ops queued behind another's hang
+  standinDrain(c->gpu); // as freeing device memory does
   shm_unlink(c->name);
   munmap(c->shared, c->sharedSize);
   free(c);
@@ -149,23 +186,19 @@ ncclResult_t ncclCommDestroy(ncclComm_t c) {
 ncclResult_t ncclCommAbort(ncclComm_t c) {
   static atomic_bool dropping; // a launch may be shared with a comm being aborted too
   while (atomic_exchange(&dropping, true)) usleep(50);
-  launch *l = c->deferred;
-  if (l) {
-    release(l);
-    freeLaunch(l);
-  }
+  release(c->deferred, freeLaunch);
   dropping = false;
   c->aborted = c->shared->aborted = true;
-  return ncclCommDestroy(c);
+  ncclResult_t code = finishLastCall(c);
+  if (group.depth && version() >= 22200) {
+    c->nextAborted = group.aborted, group.aborted = c;
+  } else {
+    ncclCommDestroy(c);
+  }
+  return code;
 }
 
 // Groups.
-
-static _Thread_local struct {
-  int depth;
-  ncclResult_t error;
-  launch *launch;
-} group;
 
 ncclResult_t ncclGroupStart(void) {
   group.depth++;
@@ -175,23 +208,28 @@ ncclResult_t ncclGroupStart(void) {
 ncclResult_t ncclGroupEnd(void) {
   if (!group.depth) return fail(ncclInvalidUsage, "this thread has no open group");
   if (--group.depth) return ncclSuccess;
-  launch *l = group.launch;
+  for (ncclComm_t c; (c = group.aborted); ncclCommDestroy(c)) group.aborted = c->nextAborted;
+  launch *call = group.launches;
   ncclResult_t code = group.error;
-  group.launch = NULL, group.error = ncclSuccess;
-  if (l && code) freeLaunch(l);
-  if (!l || code) return code;
+  group.launches = NULL, group.error = ncclSuccess;
+  if (code) release(call, freeLaunch);
+  if (!call || code) return code;
 
-  // The real one returns early whenever it has connections to make. This one
-  // does so on launches 1, 2, 4, 8 and so on, to catch callers that do not poll.
-  ncclComm_t c = l->ops[0].comm;
+  // Recent versions launch everything in the background. Here one poll sees that
+  // through, but for launches 1, 2, 4, 8 and so on, which take several.
+  ncclComm_t c = call->ops[0].comm;
   c->launches++;
-  if (c->launches & (c->launches - 1)) {
-    standinEnqueue(l->stream, runLaunch, l);
-    return ncclSuccess;
-  }
-  l->polls = 3;
-  for (size_t i = 0; i < l->count; i++) l->ops[i].comm->deferred = l;
+  call->polls = c->launches & (c->launches - 1) ? 0 : 3;
+  group.unfinished = ++group.calls;
+  for (launch *l = call; l; l = l->next) l->ops[0].comm->deferred = call, l->ops[0].comm->lastCall = group.calls;
   return pending(c);
+}
+
+// launchOf returns the place, in the open group, of a communicator's launch.
+static launch **launchOf(ncclComm_t c) {
+  launch **l = &group.launches;
+  while (*l && (*l)->ops[0].comm != c) l = &(*l)->next;
+  return l;
 }
 
 static ncclResult_t check(operation *op, CUstream stream) {
@@ -204,7 +242,8 @@ static ncclResult_t check(operation *op, CUstream stream) {
       (s->kind == TRANSFER && op->to < 0 && op->from < 0))
     return fail(ncclInvalidArgument, "bad root or peer");
   if (standinStreamGPU(stream) != c->gpu) return fail(ncclUnhandledCudaError, "the stream is not on the communicator's GPU");
-  if (group.launch && group.launch->stream != stream) return fail(ncclInvalidUsage, "the stand-in takes one stream per group");
+  launch *l = *launchOf(c);
+  if (l && l->stream != stream) return fail(ncclInvalidUsage, "in a group the stand-in takes one stream for each communicator");
 
   size_t in = s->count * typeSize(s->type), out = in;
   if (s->kind == REDUCE_SCATTER) in *= c->size;
@@ -222,7 +261,7 @@ static ncclResult_t submit(operation op, CUstream stream) {
   if (code) {
     group.error = code;
   } else {
-    launch *l = group.launch ? group.launch : (group.launch = calloc(1, sizeof *l));
+    launch **place = launchOf(op.comm), *l = *place ? *place : (*place = calloc(1, sizeof *l));
     l->stream = stream;
     l->ops = realloc(l->ops, (l->count + 1) * sizeof op);
     l->ops[l->count++] = op;

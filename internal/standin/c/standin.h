@@ -25,6 +25,7 @@ static inline int setting(const char *name, int fallback) {
 int standinCurrentGPU(void); // -1 if the thread has no context
 int standinStreamGPU(CUstream);
 bool standinOwns(int gpu, const void *address, size_t size);
+void standinDrain(int gpu); // waits for all its work, even work that hangs
 void standinEnqueue(CUstream, void (*run)(void *), void *argument);
 
 // The reduction of ncclDataType_t elements: into = into op from.

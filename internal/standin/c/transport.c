@@ -11,6 +11,18 @@ static mailbox *box(operation *op, int from, int to) {
   return &c->shared->boxes[(from * c->size + to) * 2 + (op->signature.kind == TRANSFER)];
 }
 
+bool connected(launch *l) {
+  bool all = true;
+  for (operation *op = l->ops; op < l->ops + l->count; op++) {
+    if (op->signature.kind != TRANSFER) continue;
+    int rank = op->comm->rank;
+    mailbox *m = op->to >= 0 ? box(op, rank, op->to) : box(op, op->from, rank);
+    *(op->to >= 0 ? &m->senderCame : &m->receiverCame) = true;
+    all &= op->to == rank || op->from == rank || (m->senderCame && m->receiverCame);
+  }
+  return all;
+}
+
 static size_t chunk(size_t size, cursor *c) { return size - c->at < CHUNK ? size - c->at : CHUNK; }
 
 // push and pull report whether they got any further.
@@ -87,13 +99,7 @@ static bool step(operation *op) {
 // blocked reports whether an earlier op of the launch still holds the channel.
 static bool blocked(launch *l, operation *op) {
   for (operation *earlier = l->ops; earlier < op; earlier++)
-    if (!earlier->done && earlier->comm == op->comm && earlier->to == op->to && earlier->from == op->from) return true;
-  return false;
-}
-
-static bool aborted(launch *l) {
-  for (size_t i = 0; i < l->count; i++)
-    if (l->ops[i].comm->aborted) return true;
+    if (!earlier->done && earlier->to == op->to && earlier->from == op->from) return true;
   return false;
 }
 
@@ -116,13 +122,13 @@ static atomic_bool busy[MAX_GPUS];
 
 void runLaunch(void *argument) {
   launch *l = argument;
-  ncclComm_t first = l->ops[0].comm;
+  ncclComm_t c = l->ops[0].comm;
   bool holding = false;
   size_t left = l->count;
-  for (int idle = 0; left && !aborted(l);) {
+  for (int idle = 0; left && !c->aborted;) {
     bool moved = false;
-    if (first->exclusive && !holding) holding = !atomic_exchange(&busy[first->gpu], true);
-    for (operation *op = l->ops; (holding || !first->exclusive) && op < l->ops + l->count; op++) {
+    if (c->exclusive && !holding) holding = !atomic_exchange(&busy[c->gpu], true);
+    for (operation *op = l->ops; (holding || !c->exclusive) && op < l->ops + l->count; op++) {
       if (op->done || blocked(l, op)) continue;
       bool lost = op->comm->seesAborts && op->comm->shared->aborted;
       if (step(op)) moved = true; else if (lost) op->comm->error = ncclRemoteError;
@@ -130,6 +136,6 @@ void runLaunch(void *argument) {
     }
     if (moved) idle = 0; else rest(idle += idle < 1000);
   }
-  if (holding) busy[first->gpu] = false;
+  if (holding) busy[c->gpu] = false;
   freeLaunch(l);
 }

@@ -13,9 +13,10 @@ enum { PER_STEP = 64, COUNT = 16, BYTES = 4 * COUNT };
 #define AWAIT(query) while ((query) == CUDA_ERROR_NOT_READY) sched_yield()
 
 static int settle(ncclComm_t comm) {
+  int size;
   ncclResult_t state;
   do ncclCommGetAsyncError(comm, &state); while (state == ncclInProgress);
-  return state;
+  return state ? state : ncclCommCount(comm, &size);
 }
 
 int main(int argc, char **argv) {
