@@ -27,12 +27,6 @@ const (
 
 var kindNames = [...]string{"", "allreduce", "allgather", "reducescatter", "alltoall", "broadcast", "reduce", "barrier", "send", "recv"}
 
-// ParseKind returns the kind that lockstep JSON calls name.
-func ParseKind(name string) (Kind, bool) {
-	i := slices.Index(kindNames[:], name)
-	return Kind(max(i, 0)), i > 0
-}
-
 func (k Kind) String() string {
 	if k < AllReduce || k > Recv {
 		return fmt.Sprintf("kind(%d)", k)

@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -11,13 +12,11 @@ import (
 	"slices"
 
 	"github.com/lockstep-sched/lockstep/internal/mpi"
-	"github.com/lockstep-sched/lockstep/internal/poll"
 	"github.com/lockstep-sched/lockstep/store"
-	"github.com/lockstep-sched/lockstep/tensor"
 )
 
 // findByMPI has rank 0 serve a store, on the one address that the job needs, and
-// broadcast where it is.
+// tell the others where it is.
 func (s *Session) findByMPI(ctx context.Context) (store.Store, error) {
 	world, err := mpi.Init(ctx)
 	if err != nil {
@@ -27,20 +26,22 @@ func (s *Session) findByMPI(ctx context.Context) (store.Store, error) {
 		return nil, fmt.Errorf("the launcher made this rank %d of %d, but MPI calls it rank %d of %d", s.Rank, s.Size, world.Rank, world.Size)
 	}
 	own := thisMachine()
-	machines, err := allGather(ctx, world, own.encode())
+	machines, err := world.AllGather(ctx, own.encode())
 	if err != nil {
 		return nil, err
 	}
-	var where []byte // empty if rank 0 cannot serve
+	where := make([]byte, storeAddressBytes) // stays zero if rank 0 cannot serve
 	var notServed error
 	if s.Rank == 0 {
-		where, notServed = s.serve(own, machines)
+		var address string
+		address, notServed = s.serve(own, machines)
+		copy(where, address)
 	}
-	where, err = world.Broadcast(ctx, where)
-	switch {
-	case notServed != nil || err != nil:
+	said, err := world.AllGather(ctx, where)
+	if notServed != nil || err != nil {
 		return nil, errors.Join(notServed, err)
-	case len(where) == 0:
+	}
+	if where = bytes.TrimRight(said[0], "\x00"); len(where) == 0 {
 		return nil, errors.New("rank 0 cannot serve a store")
 	}
 	client, err := store.Dial(ctx, string(where))
@@ -50,7 +51,7 @@ func (s *Session) findByMPI(ctx context.Context) (store.Store, error) {
 	return client, nil
 }
 
-func (s *Session) serve(own machine, all [][]byte) (where []byte, err error) {
+func (s *Session) serve(own machine, all [][]byte) (where string, err error) {
 	var others []machine
 	for _, data := range all {
 		if m := decodeMachine(data); m.id != own.id {
@@ -59,16 +60,16 @@ func (s *Session) serve(own machine, all [][]byte) (where []byte, err error) {
 	}
 	addr, err := own.addressFor(others)
 	if err != nil {
-		return nil, err
+		return "", err
 	}
 	if s.server, err = store.Listen(netip.AddrPortFrom(addr, 0).String(), store.ServerOptions{}); err != nil {
-		return nil, err
+		return "", err
 	}
 	if !addr.IsLoopback() {
 		s.Warning = fmt.Sprintf("the ranks are on several machines, so rank 0 serves their store at %v, "+
 			"with no authentication; to choose the address, set MASTER_ADDR and MASTER_PORT", s.server.Addr())
 	}
-	return []byte(s.server.Addr().String()), nil
+	return s.server.Addr().String(), nil
 }
 
 // A machine is the processes that share a loopback interface.
@@ -123,8 +124,9 @@ func (m machine) addressFor(others []machine) (best netip.Addr, err error) {
 
 // Every rank must gather the same number of bytes.
 const (
-	mostAddresses = 32
-	addressBytes  = 16
+	mostAddresses     = 32
+	addressBytes      = 16
+	storeAddressBytes = 64 // as text, with a port
 )
 
 // encode leaves out the subnets, of which only rank 0's matter.
@@ -145,25 +147,4 @@ func decodeMachine(data []byte) (m machine) {
 		}
 	}
 	return m
-}
-
-func allGather(ctx context.Context, world *mpi.World, own []byte) ([][]byte, error) {
-	comm, err := world.Split(ctx, world.Rank)
-	if err != nil {
-		return nil, err
-	}
-	memory, err := world.Alloc((world.Size + 1) * len(own))
-	if err != nil {
-		return nil, err
-	}
-	in, out := memory[:copy(memory, own)], memory[len(own):]
-	request, err := world.Start(mpi.Call{Kind: mpi.AllGather, Comm: comm, In: in, Out: out, Count: len(own), DType: tensor.Uint8})
-	if err == nil {
-		err = poll.Until(ctx, func() (bool, error) { return world.Test(request) })
-	}
-	if err != nil {
-		return nil, err // MPI may yet write to the memory
-	}
-	defer world.Free(memory)
-	return slices.Collect(slices.Chunk(slices.Clone(out), len(own))), world.FreeComm(comm)
 }

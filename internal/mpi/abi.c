@@ -73,7 +73,6 @@ result start(library *m, int kind, void *in, void *out, int n, uintptr_t type, u
       case ALL_GATHER: code = CALL(Iallgather, P, int, H, P, int, H, H, H *)(in, n, type, out, n, type, comm, &r); break;
       case ALL_TO_ALL: code = CALL(Ialltoall, P, int, H, P, int, H, H, H *)(in, n, type, out, n, type, comm, &r); break;
       case BROADCAST: code = CALL(Ibcast, P, int, H, int, H, H *)(out, n, type, peer, comm, &r); break;
-      case BARRIER: code = CALL(Ibarrier, H, H *)(comm, &r); break;
       case SEND: code = CALL(Issend, P, int, H, int, int, H, H *)(in, n, type, peer, 0, comm, &r); break;
       case RECV: code = CALL(Irecv, P, int, H, int, int, H, H *)(out, n, type, peer, 0, comm, &r); break;
     }

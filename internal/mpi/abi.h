@@ -7,7 +7,7 @@
 #define MPI_SYMBOLS(X)                                                                          \
   X(Init_thread) X(Finalize) X(Error_string) X(Comm_set_errhandler) X(Comm_rank) X(Comm_size)   \
   X(Comm_split) X(Comm_free) X(Op_create) X(Test) X(Iallreduce) X(Iallgather)                   \
-  X(Ireduce_scatter_block) X(Ialltoall) X(Ibcast) X(Ireduce) X(Ibarrier) X(Issend) X(Irecv)
+  X(Ireduce_scatter_block) X(Ialltoall) X(Ibcast) X(Ireduce) X(Issend) X(Irecv)
 
 typedef struct {
 #define FIELD(name) void *name;
@@ -16,7 +16,7 @@ typedef struct {
 } library;
 
 // In the order of Kind, in mpi.go.
-enum { ALL_REDUCE, ALL_GATHER, REDUCE_SCATTER, ALL_TO_ALL, BROADCAST, REDUCE, BARRIER, SEND, RECV };
+enum { ALL_REDUCE, ALL_GATHER, REDUCE_SCATTER, ALL_TO_ALL, BROADCAST, REDUCE, SEND, RECV };
 
 typedef struct { int code; uintptr_t value; } result;
 

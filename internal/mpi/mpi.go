@@ -8,12 +8,12 @@ package mpi
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
 	"os"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -38,7 +38,6 @@ const (
 	AllToAll
 	Broadcast // of the root's Out
 	Reduce
-	Barrier
 	Send
 	Recv
 )
@@ -217,38 +216,23 @@ func (w *World) Test(r Request) (done bool, err error) {
 	return done, err
 }
 
-func (w *World) run(ctx context.Context, c Call) error {
-	r, err := w.Start(c)
-	if err != nil {
-		return err
-	}
-	return poll.Until(ctx, func() (bool, error) { return w.Test(r) })
-}
-
-// Barrier waits for every rank to call it.
-func (w *World) Barrier(ctx context.Context) error {
-	return w.run(ctx, Call{Kind: Barrier, Comm: w.all})
-}
-
-// MaxBroadcast is the most bytes that Broadcast carries.
-const MaxBroadcast = 4096
-
-// Broadcast returns rank 0's data on every rank, all of which must call it. It is
-// how ranks that share nothing else learn where their store is.
-func (w *World) Broadcast(ctx context.Context, data []byte) ([]byte, error) {
-	if len(data) > MaxBroadcast {
-		return nil, fmt.Errorf("cannot broadcast %d bytes; the limit is %d", len(data), MaxBroadcast)
-	}
-	frame, err := w.Alloc(2 + MaxBroadcast)
+// AllGather returns each rank's data, which has one length on all and is not empty.
+// It is how ranks that share nothing else find each other.
+func (w *World) AllGather(ctx context.Context, own []byte) ([][]byte, error) {
+	memory, err := w.Alloc((w.Size + 1) * len(own))
 	if err != nil {
 		return nil, err
 	}
-	binary.LittleEndian.PutUint16(frame, uint16(copy(frame[2:], data)))
-	if err := w.run(ctx, Call{Kind: Broadcast, Comm: w.all, Out: frame, Count: len(frame), DType: tensor.Uint8}); err != nil {
-		return nil, fmt.Errorf("broadcast from rank 0: %w", err) // MPI may yet write to the frame
+	in, out := memory[:copy(memory, own)], memory[len(own):]
+	r, err := w.Start(Call{Kind: AllGather, Comm: w.all, In: in, Out: out, Count: len(own), DType: tensor.Uint8})
+	if err == nil {
+		err = poll.Until(ctx, func() (bool, error) { return w.Test(r) })
 	}
-	defer w.Free(frame)
-	return append([]byte{}, frame[2:2+min(binary.LittleEndian.Uint16(frame), MaxBroadcast)]...), nil
+	if err != nil {
+		return nil, err // MPI may yet write to the memory
+	}
+	defer w.Free(memory)
+	return slices.Collect(slices.Chunk(slices.Clone(out), len(own))), nil
 }
 
 // Split makes a communicator of the ranks that give a position, in that order. All

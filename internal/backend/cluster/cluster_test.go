@@ -63,8 +63,8 @@ func TestRank(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got, err := w.Broadcast(ctx, fmt.Append(nil, "from ", w.Rank)); string(got) != "from 0" {
-		t.Errorf("the broadcast gave %q, %v", got, err)
+	if got, err := w.AllGather(ctx, fmt.Append(nil, "r", w.Rank)); fmt.Sprintf("%s", got) != "[r0 r1 r2]" {
+		t.Errorf("the gather gave %q, %v", got, err)
 	}
 	if _, err := cluster.Open(ctx, backend.Config{World: world}); !errors.Is(err, backend.ErrUnavailable) {
 		t.Errorf("all ranks in one process: got %v", err)
@@ -87,7 +87,8 @@ func TestRank(t *testing.T) {
 	if !t.Failed() {
 		err = os.WriteFile(filepath.Join(os.Getenv("TEST_PASSED"), fmt.Sprint(w.Rank)), nil, 0o600)
 	}
-	if err := errors.Join(err, w.Barrier(ctx), mpi.Shutdown(ctx)); err != nil {
+	_, met := w.AllGather(ctx, []byte{0}) // so that no rank exits before all have written
+	if err := errors.Join(err, met, mpi.Shutdown(ctx)); err != nil {
 		t.Error(err)
 	}
 }

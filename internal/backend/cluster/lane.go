@@ -16,7 +16,7 @@ import (
 var kinds = [...]mpi.Kind{
 	backend.AllReduce: mpi.AllReduce, backend.AllGather: mpi.AllGather, backend.ReduceScatter: mpi.ReduceScatter,
 	backend.AllToAll: mpi.AllToAll, backend.Broadcast: mpi.Broadcast, backend.Reduce: mpi.Reduce,
-	backend.Barrier: mpi.Barrier, backend.Send: mpi.Send, backend.Recv: mpi.Recv,
+	backend.Send: mpi.Send, backend.Recv: mpi.Recv,
 }
 
 type lane struct {
