@@ -96,7 +96,7 @@ func difference(a, b []event) int {
 		if !a[i].equal(b[i]) {
 			return i
 		}
-		if a[i].in != nil && a[i].in.opcode == "while" {
+		if a[i].in != nil && a[i].in.action() == "while" {
 			if m, n := trips(a[i].in), trips(b[i].in); m != "" && n != "" && m != n {
 				return i
 			}

@@ -4,8 +4,6 @@ import (
 	"encoding/binary"
 	"slices"
 	"strings"
-
-	"github.com/lockstep-sched/lockstep/graph"
 )
 
 // Classes number a module's devices so that those with one number are known to
@@ -180,9 +178,9 @@ func (t *tracer) step(c *computation, in *instruction, operands []spread) spread
 		return operands[0].element(index.number(1 << 30))
 	case len(operands) == 1 && (action == "copy" || action == "opt-barrier" || in.finishes() || in.updates()):
 		return operands[0]
-	case in.opcode == "while":
+	case action == "while":
 		return t.loop(in, operands[0])
-	case in.opcode == "conditional":
+	case action == "conditional":
 		t.require(in, operands[0])
 		result, _ := t.merge(t.run(in.callees[0], operands[1:2]), operands[0])
 		for i, branch := range in.callees[1:] {
@@ -223,7 +221,7 @@ func (t *tracer) loop(in *instruction, state spread) spread {
 // communicate returns the spread of a collective's result. Two groups get equal
 // results if their members held equal values.
 func (t *tracer) communicate(in *instruction, operand spread) spread {
-	if kind := in.comm.kind; kind != graph.AllReduce && kind != graph.AllGather && kind != graph.Broadcast {
+	if !in.comm.shares() {
 		return t.join(operand, t.distinct(in))
 	}
 	if operand.classes == nil {
@@ -263,7 +261,7 @@ func (t *tracer) distinct(cause *instruction) spread {
 func (t *tracer) sharded(cause *instruction, sharding string) spread {
 	_, tiles, ok := strings.Cut(sharding, "devices=")
 	switch {
-	case strings.Contains(sharding, "manual") || strings.Contains(sharding, "maximal"):
+	case strings.Contains(sharding, "manual") || strings.Contains(sharding, "maximal") || strings.Contains(sharding, "unreduced") || namesAxes(sharding):
 		return t.distinct(cause)
 	case !ok:
 		return spread{}
@@ -284,6 +282,13 @@ func (t *tracer) sharded(cause *instruction, sharding string) spread {
 		t.shardings[sharding] = classifyBy(t, func(d int) int { return tile[d%t.partitions] })
 	}
 	return spread{classes: t.shardings[sharding], cause: cause}
+}
+
+// namesAxes reports whether a sharding over a mesh splits anything, as
+// "{mesh['a'=2], [{'a'}]}" does.
+func namesAxes(sharding string) bool {
+	_, rest, ok := strings.Cut(sharding, "mesh[")
+	return ok && (strings.Contains(rest, "{'") || strings.Contains(rest, `{"`))
 }
 
 // customCall knows the calls by which shard_map passes from whole arrays, on

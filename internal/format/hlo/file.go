@@ -96,9 +96,9 @@ func (r *fileReader) link(d *draft) {
 	}
 	for _, i := range d.choices {
 		switch in := &c.body[i]; {
-		case in.opcode == "while" && (len(in.callees) != 2 || len(in.operands) != 1):
+		case in.action() == "while" && (len(in.callees) != 2 || len(in.operands) != 1):
 			r.fail(int(in.start), "a while needs one operand, a condition and a body")
-		case in.opcode == "conditional" && (len(in.callees) == 0 || len(in.operands) != len(in.callees)+1):
+		case in.action() == "conditional" && (len(in.callees) == 0 || len(in.operands) != len(in.callees)+1):
 			r.fail(int(in.start), "a conditional needs a selector, and an operand for each branch")
 		}
 	}

@@ -5,12 +5,10 @@ import (
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
-	"github.com/lockstep-sched/lockstep/internal/format"
-	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
 // Modules whose events agree can still be at odds. This file looks for the
-// signs of that in what events leave out: sources, names and constants.
+// signs of that in what events leave out: sources and names.
 
 // marks tell collectives of one signature apart. None is an identity, since
 // compilations may differ in them. But if two modules have the same marks in
@@ -38,10 +36,11 @@ type trace struct {
 	events      []event
 	collectives []event
 	marks       [][]string
+	predicates  map[*instruction]uint64
 }
 
 func newTrace(c compiled) *trace {
-	t := &trace{compiled: c, events: c.module.events(nil), marks: make([][]string, len(marks))}
+	t := &trace{compiled: c, events: c.module.events(nil), marks: make([][]string, len(marks)), predicates: c.module.predicates()}
 	for _, e := range t.events {
 		if e.in == nil || e.in.comm == nil {
 			continue
@@ -59,7 +58,7 @@ func (b *builder) noteHints(p program, ordered bool) {
 	lead := newTrace(p[0])
 	for _, c := range p[1:] {
 		other := newTrace(c)
-		if b.noteLimits(lead, other); ordered {
+		if b.notePredicateChanges(lead, other); ordered {
 			b.noteSwap(lead, other)
 		}
 	}
@@ -80,39 +79,4 @@ func (b *builder) noteSwap(lead, other *trace) {
 			lead.rank, lead.module.describeEvent(lead.collectives[at]), other.rank, other.module.describeEvent(other.collectives[at]))
 		return
 	}
-}
-
-// noteLimits compares the loops whose trips XLA has not counted.
-func (b *builder) noteLimits(lead, other *trace) {
-	for i, e := range lead.events {
-		mine, theirs := e.in, other.events[i].in
-		if mine == nil || mine.opcode != "while" || trips(mine) != "" && trips(theirs) != "" {
-			continue
-		}
-		if x, y := lead.module.constants(mine.callees[0]), other.module.constants(theirs.callees[0]); !slices.Equal(x, y) {
-			b.note(graph.Doubt, "the processes may run a loop that communicates for different numbers of trips\n  rank %d: %s tests with %q\n  rank %d: %s tests with %q",
-				lead.rank, lead.module.describe(mine), text.List(x, 5), other.rank, other.module.describe(theirs), text.List(y, 5))
-			return
-		}
-	}
-}
-
-// constants lists the distinct scalars in a computation and in those that it
-// calls itself, such as its fusions.
-func (m *module) constants(c *computation) (literals []string) {
-	bodies := []*computation{c}
-	for i := range c.body {
-		bodies = append(bodies, c.body[i].callees...)
-	}
-	for _, c := range bodies {
-		for i := range c.body {
-			if in := &c.body[i]; in.opcode == "constant" && strings.Contains(in.shape, "[]") {
-				_, rest, _ := strings.Cut(format.String(m.file.Data[in.start:in.end]), "constant(")
-				literal, _, _ := strings.Cut(rest, ")")
-				literals = append(literals, strings.TrimSpace(literal))
-			}
-		}
-	}
-	slices.Sort(literals)
-	return slices.Compact(literals)
 }

@@ -143,33 +143,38 @@ func TestVerdicts(t *testing.T) {
 		verdict schedule.Verdict
 		mention string
 	}{
-		"unordered":            {"$plain" + two, schedule.Racy, "rank0.hlo:5"},
-		"scheduled":            {"$scheduled" + two, schedule.Safe, ""},
-		"no device count":      {"e { p = f32[4] parameter(0) a = f32[8] all-gather(p), dimensions={0} b = f32[8] all-gather(p), dimensions={0} }", schedule.Racy, "runs on 2"},
-		"async pairs":          {fixture(t, "async_pairs.before.hlo"), schedule.Racy, "models.py:23"},
-		"conditionals":         {fixture(t, "conditional.before.hlo"), schedule.Racy, ""},
-		"reduced loop test":    {fixture(t, "while_cond.after.hlo"), schedule.Safe, ""},
-		"axis index":           {fixture(t, "divergent.before.hlo"), schedule.Unknown, "partition-id"},
-		"sharded predicate":    {"$scheduled" + fill(branches, "INNER", "$all", "SOURCE", "i = s32[] convert(x)"), schedule.Unknown, "sharded data"},
-		"host callback":        {"$scheduled" + fill(branches, "INNER", "$all", "SOURCE", `i = s32[] custom-call(), custom_call_target="xla_ffi_python_cpu_callback"`), schedule.Unknown, "each device gets"},
-		"infeed":               {"$scheduled" + fill(branches, "INNER", "$all", "SOURCE", "f = (s32[], token[]) infeed(after-all()) i = s32[] get-tuple-element(f), index=0"), schedule.Unknown, "each device gets"},
-		"manual parameter":     {"$plain" + fill(branches, "INNER", "$all", "SOURCE", "i = s32[] parameter(1), sharding={manual}"), schedule.Unknown, "sharded data"},
-		"uncounted replicas":   {sum + fill(branches, "INNER", "$all", "SOURCE", "i = u32[] replica-id()"), schedule.Unknown, "replica-id"},
-		"uncounted partitions": {sum + fill(two, "$all", "replica_groups={{0}}, channel_id=1, to_apply=sum"), schedule.Racy, "runs on 2"},
-		"reduced over rows":    {"$scheduled" + fill(branches, "INNER", "$rows", "SOURCE", "i = s32[] all-reduce(x), $rows"), schedule.Safe, ""},
-		"reduced over others":  {"$scheduled" + fill(branches, "INNER", "$rows", "SOURCE", "i = s32[] all-reduce(x), $columns"), schedule.Unknown, "sharded data"},
-		"reduced over both":    {"$scheduled" + fill(branches, "INNER", "$all", "SOURCE", "h = s32[] all-reduce(x), $rows i = s32[] all-reduce(h), $columns"), schedule.Safe, ""},
-		"id beside a counter":  {"$plain" + fill(loop, "STEP", "r"), schedule.Safe, ""},
-		"id in a counter":      {"$plain" + fill(loop, "STEP", "id"), schedule.Unknown, "partition-id"},
-		"chain of transfers":   {"$scheduled e { " + fill(transfer, "PEERS", "$chain") + "a = () recv-done(r) b = () send-done(s) }", schedule.Safe, ""},
-		"ring of transfers":    {"$scheduled e { " + fill(transfer, "PEERS", "$ring") + "a = () recv-done(r) b = () send-done(s) }", schedule.Deadlock, ""},
-		"ring in one group":    {"$scheduled" + grouped, schedule.Safe, ""},
-		"send without recv":    {"$scheduled e { p = f32[4] parameter(0) s = () send(p, after-all()), $chain d = () send-done(s) }", schedule.Mismatch, ""},
-		"start without done":   {"$scheduled e { p = f32[4] parameter(0) s = f32[4] all-reduce-start(p), $all }", schedule.Unknown, "nothing in computation e waits"},
-		"host transfer":        {"e { t = token[] after-all() r = () recv(t), channel_id=1, is_host_transfer=true }", schedule.Unknown, "0 communicating"},
-		"not yet partitioned":  {"e { p = f32[4] parameter(0), sharding={devices=[4]<=[4]} }", schedule.Unknown, "after_optimizations"},
-		"shared callee":        {"$plain f { p = f32[4] parameter(0) r = f32[4] all-reduce(p), $all } e { p = f32[4] parameter(0) a = f32[4] call(p), to_apply=f b = f32[4] call(p), to_apply=f }", schedule.Racy, "1 communicating"},
-		"inline callee":        {"$plain e { p = f32[4] parameter(0) c = call(p), to_apply={ q = f32[4] parameter(0) b = all-reduce(q), $all a = all-reduce(q), $all } }", schedule.Racy, ""},
+		"unordered":             {"$plain" + two, schedule.Racy, "rank0.hlo:5"},
+		"scheduled":             {"$scheduled" + two, schedule.Safe, ""},
+		"no device count":       {"e { p = f32[4] parameter(0) a = f32[8] all-gather(p), dimensions={0} b = f32[8] all-gather(p), dimensions={0} }", schedule.Racy, "runs on 2"},
+		"async pairs":           {fixture(t, "async_pairs.before.hlo"), schedule.Racy, "models.py:23"},
+		"conditionals":          {fixture(t, "conditional.before.hlo"), schedule.Racy, ""},
+		"reduced loop test":     {fixture(t, "while_cond.after.hlo"), schedule.Safe, ""},
+		"axis index":            {fixture(t, "divergent.before.hlo"), schedule.Unknown, "partition-id"},
+		"sharded predicate":     {"$scheduled" + fill(branches, "INNER", "$all", "SOURCE", "i = s32[] convert(x)"), schedule.Unknown, "sharded data"},
+		"sharded over a mesh":   {"$scheduled" + fill(branches, "INNER", "$all", "SOURCE", "i = s32[] parameter(1), sharding={mesh['a'=4], [{'a'}]}"), schedule.Unknown, "sharded data"},
+		"copied over a mesh":    {"$scheduled" + fill(branches, "INNER", "$all", "SOURCE", "i = s32[] parameter(1), sharding={mesh['a'=4], [{}]}"), schedule.Safe, ""},
+		"partial sums":          {"$scheduled" + fill(branches, "INNER", "$all", "SOURCE", "i = s32[] parameter(1), sharding={unreduced}"), schedule.Unknown, "sharded data"},
+		"asynchronous branch":   {"$scheduled" + fill(branches, "INNER", "$all", "SOURCE", "i = u32[] partition-id()", "conditional(", "conditional-start(", "loud} }", "loud} d = f32[4] conditional-done(c) }"), schedule.Unknown, "partition-id"},
+		"mesh, not partitioned": {"e { p = f32[4] parameter(0), sharding={mesh['a'=4], [{'a'}]} }", schedule.Unknown, "after_optimizations"},
+		"host callback":         {"$scheduled" + fill(branches, "INNER", "$all", "SOURCE", `i = s32[] custom-call(), custom_call_target="xla_ffi_python_cpu_callback"`), schedule.Unknown, "each device gets"},
+		"infeed":                {"$scheduled" + fill(branches, "INNER", "$all", "SOURCE", "f = (s32[], token[]) infeed(after-all()) i = s32[] get-tuple-element(f), index=0"), schedule.Unknown, "each device gets"},
+		"manual parameter":      {"$plain" + fill(branches, "INNER", "$all", "SOURCE", "i = s32[] parameter(1), sharding={manual}"), schedule.Unknown, "sharded data"},
+		"uncounted replicas":    {sum + fill(branches, "INNER", "$all", "SOURCE", "i = u32[] replica-id()"), schedule.Unknown, "replica-id"},
+		"uncounted partitions":  {sum + fill(two, "$all", "replica_groups={{0}}, channel_id=1, to_apply=sum"), schedule.Racy, "runs on 2"},
+		"reduced over rows":     {"$scheduled" + fill(branches, "INNER", "$rows", "SOURCE", "i = s32[] all-reduce(x), $rows"), schedule.Safe, ""},
+		"reduced over others":   {"$scheduled" + fill(branches, "INNER", "$rows", "SOURCE", "i = s32[] all-reduce(x), $columns"), schedule.Unknown, "sharded data"},
+		"reduced over both":     {"$scheduled" + fill(branches, "INNER", "$all", "SOURCE", "h = s32[] all-reduce(x), $rows i = s32[] all-reduce(h), $columns"), schedule.Safe, ""},
+		"id beside a counter":   {"$plain" + fill(loop, "STEP", "r"), schedule.Safe, ""},
+		"id in a counter":       {"$plain" + fill(loop, "STEP", "id"), schedule.Unknown, "partition-id"},
+		"chain of transfers":    {"$scheduled e { " + fill(transfer, "PEERS", "$chain") + "a = () recv-done(r) b = () send-done(s) }", schedule.Safe, ""},
+		"ring of transfers":     {"$scheduled e { " + fill(transfer, "PEERS", "$ring") + "a = () recv-done(r) b = () send-done(s) }", schedule.Deadlock, ""},
+		"ring in one group":     {"$scheduled" + grouped, schedule.Safe, ""},
+		"send without recv":     {"$scheduled e { p = f32[4] parameter(0) s = () send(p, after-all()), $chain d = () send-done(s) }", schedule.Mismatch, ""},
+		"start without done":    {"$scheduled e { p = f32[4] parameter(0) s = f32[4] all-reduce-start(p), $all }", schedule.Unknown, "nothing in computation e waits"},
+		"host transfer":         {"e { t = token[] after-all() r = () recv(t), channel_id=1, is_host_transfer=true }", schedule.Unknown, "0 communicating"},
+		"not yet partitioned":   {"e { p = f32[4] parameter(0), sharding={devices=[4]<=[4]} }", schedule.Unknown, "after_optimizations"},
+		"shared callee":         {"$plain f { p = f32[4] parameter(0) r = f32[4] all-reduce(p), $all } e { p = f32[4] parameter(0) a = f32[4] call(p), to_apply=f b = f32[4] call(p), to_apply=f }", schedule.Racy, "1 communicating"},
+		"inline callee":         {"$plain e { p = f32[4] parameter(0) c = call(p), to_apply={ q = f32[4] parameter(0) b = all-reduce(q), $all a = all-reduce(q), $all } }", schedule.Racy, ""},
 		"asynchronous call": {`$plain f { p = f32[4] parameter(0) a = f32[4] all-reduce(p), $all b = f32[4] all-reduce(a), $all }
 			e { p = f32[4] parameter(0) s = () call-start(p), to_apply=f x = f32[4] all-reduce(p), $rows d = f32[4] call-done(s) }`, schedule.Racy, ""},
 		"two modules": {"$scheduled" + two + "\n// -----\n" + sum + two, schedule.Racy, "4 communicating"},
@@ -246,6 +251,25 @@ func TestProcessesWithEqualEvents(t *testing.T) {
 	nine := "$scheduled" + fill(loop, "STEP", "r")
 	check(t, filesOf(nine, nine), schedule.Safe)
 	check(t, filesOf(nine, fill(nine, "constant(9)", "constant(8)")), schedule.Unknown, `tests with "9"`, `tests with "8"`)
+}
+
+func TestProcessesWithOtherConstants(t *testing.T) {
+	choice := func(source, value string) string {
+		return "$scheduled" + fill(branches, "INNER", "$all", "SOURCE", "no = s32[] constant(0) yes = s32[] constant(1) k = s32[] constant("+value+") "+source)
+	}
+	const steers, summed, idle = "i = s32[] add(k, no)", "i = s32[] all-reduce(k), $all", "i = s32[] add(yes, no)"
+	check(t, filesOf(choice(steers, "1"), choice(steers, "1")), schedule.Safe)
+	check(t, filesOf(choice(steers, "0"), choice(steers, "1")), schedule.Unknown, "predicate of a conditional", "rank 1: c (rank1.hlo")
+	check(t, filesOf(choice(steers, "0"), choice("copy = s32[] copy(no) i = s32[] add(copy, no)", "7")), schedule.Safe)
+	check(t, filesOf(choice(summed, "0"), choice(summed, "1")), schedule.Safe)
+	check(t, filesOf(choice(idle, "0"), choice(idle, "1")), schedule.Safe)
+
+	from := func(start string) string {
+		return "$scheduled" + fill(loop, "STEP", "r", "constant(0)", "constant("+start+")")
+	}
+	check(t, filesOf(from("0"), from("1")), schedule.Unknown, "predicate of a while")
+	by := func(step string) string { return "$scheduled" + fill(loop, "STEP", "constant("+step+")") }
+	check(t, filesOf(by("1"), by("9")), schedule.Unknown, "predicate of a while")
 }
 
 // dump makes the files of a directory from names and texts in turn.
@@ -336,7 +360,7 @@ func FuzzRewrite(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		sniff(data)
 		if out, err := rewrite([]format.File{{Name: "m", Data: data}}); err == nil {
-			if _, err := read(out, format.Options{}); err != nil {
+			if _, err := read([]format.File{out[0], {Name: "n", Rank: 1, Data: data}}, format.Options{}); err != nil {
 				t.Fatalf("the rewrite does not read back: %v\n%s", err, out[0].Data)
 			}
 		}

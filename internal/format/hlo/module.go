@@ -83,6 +83,11 @@ type collective struct {
 	attrs  []attr   // split up, since most of them are asked for
 }
 
+// shares reports whether all members of a group get the same result.
+func (c *collective) shares() bool {
+	return c.kind == graph.AllReduce || c.kind == graph.AllGather || c.kind == graph.Broadcast
+}
+
 type attr struct{ key, value string }
 
 func kindOf(action string) graph.Kind {
@@ -243,7 +248,7 @@ func (m *module) awaitsPartitioner() bool {
 	}
 	for _, c := range slices.Backward(m.computations) { // the entry is the likeliest
 		for i := range c.body {
-			if attrs := c.body[i].attrs; strings.Contains(attrs, "devices=[") || strings.Contains(attrs, "xla.sdy.") {
+			if attrs := c.body[i].attrs; strings.Contains(attrs, "devices=[") || strings.Contains(attrs, "xla.sdy.") || strings.Contains(attrs, "sharding={mesh[") {
 				return true
 			}
 		}

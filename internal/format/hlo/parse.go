@@ -126,7 +126,7 @@ func (p *parser) add(in *instruction, f *frame) int32 {
 	switch {
 	case kind != graph.Compute && in.attr("is_host_transfer") != "true":
 		in.own().comm, f.launches = &collective{kind: kind}, append(f.launches, id)
-	case in.opcode == "while" || in.opcode == "conditional":
+	case action == "while" || action == "conditional":
 		f.choices = append(f.choices, id)
 	}
 	p.body = append(p.body, *in)

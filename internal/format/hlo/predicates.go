@@ -1,0 +1,191 @@
+package hlo
+
+import (
+	"bytes"
+	"fmt"
+	"hash/maphash"
+	"slices"
+	"strings"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/text"
+)
+
+// What Python knows at tracing, such as process_index, becomes a constant. So
+// modules whose events agree may yet choose differently as they run.
+
+// notePredicateChanges compares what steers two modules' loops and branches.
+func (b *builder) notePredicateChanges(lead, other *trace) {
+	if lead.predicates == nil || other.predicates == nil {
+		if !bytes.Equal(lead.module.file.Data, other.module.file.Data) {
+			b.note(graph.Doubt, "%s and %s differ, and are too intricate to tell whether their predicates do", lead.module.file.Name, other.module.file.Name)
+		}
+		return
+	}
+	for i, e := range lead.events {
+		mine, theirs := e.in, other.events[i].in
+		if mine == nil || lead.predicates[mine] == other.predicates[theirs] || trips(mine) != "" && trips(theirs) != "" {
+			continue
+		}
+		x, y := lead.module.describe(mine).String(), other.module.describe(theirs).String()
+		if a, b := mine.callees[0].scalars(), theirs.callees[0].scalars(); mine.action() == "while" && !slices.Equal(a, b) {
+			x, y = fmt.Sprintf("%s tests with %q", x, text.List(a, 5)), fmt.Sprintf("%s tests with %q", y, text.List(b, 5))
+		}
+		b.note(graph.Doubt, "the processes compute the predicate of a %s that communicates in different ways, as from process_index, and hang if they choose differently"+
+			"\n  rank %d: %s\n  rank %d: %s", mine.action(), lead.rank, x, other.rank, y)
+		return
+	}
+}
+
+// A formula is a hash of how a value is computed from constants and inputs. It
+// sees through what compilations of one program differ in: names, calls, fusions,
+// tuples, and the ops of one operand, among which are those of layout.
+type formula struct {
+	hash     uint64
+	elements []formula // of a tuple
+}
+
+func (f formula) element(i int) formula {
+	if i < len(f.elements) {
+		return f.elements[i]
+	}
+	return formula{hash: f.hash}
+}
+
+// derive ignores the order of the operands, which XLA may swap.
+func derive(op string, operands ...formula) formula {
+	hash := maphash.String(seed, op)
+	for _, f := range operands {
+		hash += maphash.Comparable(seed, f.hash)
+	}
+	return formula{hash: hash}
+}
+
+// A deriver follows formulas through a module.
+type deriver struct {
+	predicates map[*instruction]uint64
+	budget     int
+}
+
+// predicates hashes the predicate of each loop and conditional that communicates.
+// It returns nil if the module is too intricate.
+func (m *module) predicates() map[*instruction]uint64 {
+	d := &deriver{predicates: map[*instruction]uint64{}, budget: 1<<22 + 4*len(m.file.Data)}
+	if !m.chooses() {
+		return d.predicates
+	}
+	if d.run(m.entry, nil, 0); d.budget < 0 {
+		return nil
+	}
+	return d.predicates
+}
+
+func (d *deriver) run(c *computation, args []formula, depth int) formula {
+	if d.budget -= len(c.body); d.budget < 0 || depth > maxCallDepth {
+		d.budget = -1
+		return formula{}
+	}
+	values := make([]formula, len(c.body))
+	var operands []formula
+	for i := range c.body {
+		in := &c.body[i]
+		operands = operands[:0]
+		for _, j := range in.operands {
+			operands = append(operands, values[j])
+		}
+		switch {
+		case in.opcode == "constant":
+			values[i] = derive(c.literal(in))
+		case in.opcode != "parameter":
+			values[i] = d.step(in, operands, depth+1)
+		case int(in.parameter) < len(args):
+			values[i] = args[in.parameter]
+		default:
+			values[i].hash = uint64(in.parameter)
+		}
+	}
+	return values[c.root]
+}
+
+func (d *deriver) step(in *instruction, operands []formula, depth int) formula {
+	switch action := in.action(); {
+	case in.comm != nil && in.comm.shares():
+		return formula{} // its members get one value, whatever each gave
+	case action == "tuple":
+		return formula{derive(action, operands...).hash, slices.Clone(operands)}
+	case action == "while":
+		return d.loop(in, operands[0], depth)
+	case action == "conditional":
+		d.record(in, operands[0])
+		result := operands[0]
+		for i, branch := range in.callees {
+			result = blend(d.run(branch, operands[i+1:i+2], depth), result)
+		}
+		return result
+	case len(in.callees) == 1 && (action == "call" || action == "fusion" || action == "async"):
+		return d.run(in.callees[0], operands, depth)
+	case len(operands) == 1 && action == "get-tuple-element":
+		index := scanner{src: in.attr("index")}
+		return operands[0].element(index.number(1 << 30))
+	case len(operands) == 1:
+		return operands[0]
+	case action == "compare":
+		return derive(in.attr("direction"), operands...)
+	default:
+		return derive(action, operands...)
+	}
+}
+
+// loop follows a few trips, in which a value can pass between that many variables.
+func (d *deriver) loop(in *instruction, state formula, depth int) formula {
+	const followed = 3
+	var tests formula
+	for trip := 0; ; trip++ {
+		if tests = derive("test", tests, d.run(in.callees[0], []formula{state}, depth)); trip == followed {
+			break
+		}
+		state = d.run(in.callees[1], []formula{state}, depth)
+	}
+	d.record(in, tests)
+	return blend(state, tests)
+}
+
+func (d *deriver) record(caller *instruction, predicate formula) {
+	if caller.calls {
+		d.predicates[caller] += derive("", predicate).hash
+	}
+}
+
+// blend makes each element of a depend on that of b.
+func blend(a, b formula) formula {
+	blended := derive("blend", a, b)
+	for i, element := range a.elements {
+		blended.elements = append(blended.elements, derive("blend", element, b.element(i)))
+	}
+	return blended
+}
+
+// literal returns a constant's value as it is written.
+func (c *computation) literal(in *instruction) string {
+	_, rest, _ := strings.Cut(format.String(c.module.file.Data[in.start:int(in.end)-len(in.attrs)]), "constant(")
+	return strings.TrimSpace(strings.TrimSuffix(rest, ")"))
+}
+
+// scalars lists the distinct scalar constants in a computation and in those that it calls
+// itself, such as its fusions.
+func (c *computation) scalars() (values []string) {
+	bodies := []*computation{c}
+	for i := range c.body {
+		bodies = append(bodies, c.body[i].callees...)
+	}
+	for _, c := range bodies {
+		for i := range c.body {
+			if in := &c.body[i]; in.opcode == "constant" && strings.Contains(in.shape, "[]") {
+				values = append(values, c.literal(in))
+			}
+		}
+	}
+	slices.Sort(values)
+	return slices.Compact(values)
+}
