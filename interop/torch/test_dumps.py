@@ -21,6 +21,13 @@ def healthy(rank, pairs):
         if rank < 2:
             dist.all_reduce(torch.ones(4), group=pairs[0])
         dist.broadcast(torch.ones(step + 1), src=0)
+    dist.barrier()
+
+
+def times_out_on_roots(rank, pairs):
+    hasty = dist.new_group(timeout=timedelta(seconds=5))
+    with pytest.raises(RuntimeError):
+        dist.broadcast(torch.ones(4), src=(rank + 1) % WORLD, group=hasty)
 
 
 def skips_a_step(rank, pairs):
@@ -84,6 +91,7 @@ def verify(folder):
     ("job", "from_pickle", "from_json", "words"),
     [
         (healthy, "safe", "safe", []),
+        (times_out_on_roots, "unknown", "unknown", ["may have timed out", "in times_out_on_roots"]),
         (skips_a_step, "mismatch", "mismatch", ["rank 2", "test_dumps.py:", "in skips_a_step"]),
         (waits_in_a_circle, "deadlock", "deadlock", ["rank 0", "rank 1", "rank 2", "in waits_in_a_circle"]),
         (swaps_equal_sizes, "mismatch", "safe", ["rank 1", "in weights", "in biases"]),

@@ -17,6 +17,7 @@ type call struct {
 	self, peer  int  // of a transfer: places in the group, or -1
 	root        bool // its sizes show that this rank is the root
 	marker      bool // it ends a batch
+	gloo        bool
 }
 
 type tensors struct {
@@ -42,7 +43,7 @@ func newCall(name string, in, out tensors) call {
 		short = name
 	}
 	short, ends, _ := strings.Cut(short, " ")
-	c := call{name: name, short: short, self: -1, peer: -1, op: graph.Op{Root: graph.NoRank, Async: true}}
+	c := call{name: name, short: short, self: -1, peer: -1, gloo: backend == "gloo", op: graph.Op{Root: graph.NoRank, Async: true}}
 	plain := strings.ToLower(strings.ReplaceAll(short, "_", ""))
 	for _, k := range kinds {
 		if c.op.Kind == graph.Compute && strings.Contains(plain, k.part) {
@@ -67,7 +68,7 @@ func newCall(name string, in, out tensors) call {
 		c.op.Shape = nil
 	}
 	// Only gloo leaves the root's lists empty on the other ranks.
-	if backend == "gloo" && (c.op.Kind == graph.Gather || c.op.Kind == graph.Scatter) {
+	if c.gloo && (c.op.Kind == graph.Gather || c.op.Kind == graph.Scatter) {
 		c.op.Root, c.root = graph.OtherRank, len(in.shapes) > 0 && len(out.shapes) > 0
 	}
 	if c.op.Kind.PointToPoint() {
@@ -75,6 +76,12 @@ func newCall(name string, in, out tensors) call {
 		c.self, c.peer = place(self), place(peer)
 	}
 	return c
+}
+
+// failsUnseen reports whether members could time out in the call, and leave
+// entries that agree and look finished. gloo records no error, root or split.
+func (c *call) failsUnseen() bool {
+	return c.gloo && (c.op.Kind == graph.Broadcast || c.op.Kind == graph.Reduce || c.op.Kind == graph.AllToAll)
 }
 
 func place(s string) int {

@@ -194,8 +194,8 @@ func (d *decoder) decodeEntry(v value) error {
 	case seq.kind != number || seq.n < 0 || seq.n > math.MaxInt32:
 		return errors.New("its sequence number is missing or out of range")
 	}
-	// NCCL retires what times out without completing it. gloo completes nothing.
-	r.finished = state == "completed" || retired && (state == "" || !strings.HasPrefix(e.name, "nccl:"))
+	// Other backends retire what times out without completing it. gloo completes nothing.
+	r.finished = state == "completed" || retired && (state == "" || d.calls[r.call].gloo)
 	r.seq = int32(seq.n)
 	d.records = append(d.records, r)
 	return nil

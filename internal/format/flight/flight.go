@@ -55,6 +55,7 @@ type job struct {
 	doubts     map[string]int
 	labels     map[label][2]string
 	waiting    waiting
+	stopped    waiting // in a call that may have failed
 	skipShapes bool
 	recounted  bool // transfers were counted from the first unfinished one
 }

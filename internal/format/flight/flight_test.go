@@ -147,11 +147,28 @@ func TestAbsentAndDamagedDumps(t *testing.T) {
 }
 
 func TestTimedOutWorkIsUnfinished(t *testing.T) {
-	files := scripted(map[string]string{"0": "[0, 1]"}, "0 1 broadcast 4?", "0 1 broadcast 4?")
-	for i, f := range files {
-		files[i].Data = []byte(strings.ReplaceAll(string(f.Data), `"retired":false`, `"retired":true`))
+	for _, backend := range []string{"nccl", "xccl"} {
+		files := scripted(map[string]string{"0": "[0, 1]"}, "0 1 broadcast 4?", "0 1 broadcast 4?")
+		for i, f := range files {
+			files[i].Data = []byte(strings.NewReplacer(`"retired":false`, `"retired":true`, "nccl", backend).Replace(string(f.Data)))
+		}
+		check(t, files, schedule.Unknown, "unfinished on ranks 0-1")
 	}
-	check(t, files, schedule.Unknown, "unfinished on ranks 0-1")
+}
+
+func TestGlooHidesATimeout(t *testing.T) {
+	gloo := func(script string) []format.File {
+		files := scripted(map[string]string{"0": "[0, 1]"}, script, script)
+		asGloo := strings.NewReplacer("nccl:", "gloo:", `"completed"`, `"scheduled"`, `"retired":false`, `"retired":true`)
+		for i, f := range files {
+			files[i].Data = []byte(asGloo.Replace(string(f.Data)))
+		}
+		return files
+	}
+	for _, name := range []string{"broadcast", "reduce", "all_to_all"} {
+		check(t, gloo("0 1 "+name+" 4"), schedule.Unknown, "ranks 0-1 may have timed out", name+"#1")
+		check(t, gloo("0 1 "+name+" 4; 0 2 all_reduce 4"), schedule.Safe)
+	}
 }
 
 func TestGroupThatOneRankLogged(t *testing.T) {

@@ -2,7 +2,6 @@ package flight
 
 import (
 	"fmt"
-	"slices"
 	"strconv"
 
 	"github.com/lockstep-sched/lockstep/graph"
@@ -49,7 +48,8 @@ func (j *job) addNodes() {
 	}
 	j.noteSwaps(swaps)
 	j.noteUnfinished()
-	j.AddNote(graph.Assumption, "the dumps were taken once the job had stopped or hung, no gloo op ended in an error, and ranks agree on what is never recorded: reduce ops, most roots, the splits of an all-to-all, and gloo's sends and receives")
+	j.noteLastCalls()
+	j.AddNote(graph.Assumption, "the dumps were taken once the job had stopped or hung, no rank went on after an error in gloo, and ranks agree on what is never recorded: reduce ops, most roots, the splits of an all-to-all, and gloo's sends and receives")
 	if !framed {
 		j.AddNote(graph.Assumption, "calls of equal size and type were not swapped, which only stack frames could show; the pickled dumps have them")
 	}
@@ -113,40 +113,8 @@ func (j *job) addRank(d *dump, swaps *swapFinder) {
 		}
 		if !r.finished {
 			j.waiting.see(sighting{d, r, id})
+		} else if i == len(d.records)-1 && c.failsUnseen() {
+			j.stopped.see(sighting{d, r, id})
 		}
 	}
-}
-
-// waiting is the ranks that have not finished all that they launched.
-type waiting struct {
-	first sighting
-	ranks []int
-}
-
-func (w *waiting) see(s sighting) {
-	if w.ranks == nil {
-		w.first = s
-	}
-	if !slices.Contains(w.ranks[max(len(w.ranks)-1, 0):], s.dump.rank) {
-		w.ranks = append(w.ranks, s.dump.rank)
-	}
-}
-
-// noteUnfinished keeps a job that hung from passing for safe, when the cause is
-// something that dumps do not show.
-func (j *job) noteUnfinished() {
-	if j.waiting.ranks == nil {
-		return
-	}
-	s := j.waiting.first
-	what := s.dump.describe(s.record)
-	if stack := s.stack(); stack != nil {
-		what += " (" + text.Name(stack.source) + ")"
-	}
-	cause := "a root that differs, the network, or a job that was still running"
-	if s.dump.groups[s.record.group].inferred {
-		cause = "a member that never logged the group; list the members with --group NAME=RANKS"
-	}
-	j.AddNote(graph.Doubt, fmt.Sprintf("work is unfinished on %s: rank %d waits in %s; if no finding explains that, suspect %s",
-		text.Ranks(j.waiting.ranks), s.dump.rank, what, cause), s.node)
 }
