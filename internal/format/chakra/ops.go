@@ -98,7 +98,9 @@ func (j *job) addGroups() {
 			ranks = everyone
 			j.note(graph.Assumption, "each group whose members the trace does not list is %s; --group NAME=RANKS gives others", text.Ranks(ranks))
 		case known:
-			ranks = everyone
+			if ranks = everyone; size == 0 {
+				j.note(graph.Assumption, "the job has no rank past %d; the traces do not list group %q, but --group NAME=RANKS can", len(ranks)-1, name)
+			}
 		default:
 			ranks = users[name]
 			j.note(graph.Assumption, "the members of a group that the traces do not list, such as %q, are the ranks that use it; --group NAME=RANKS gives others", name)
@@ -131,19 +133,24 @@ func (j *job) present(members, given, users []int) (present []int) {
 
 // op returns what a node communicates, if that can be checked.
 func (j *job) op(t *trace, n *node) graph.Op {
+	at := graph.Pos{File: t.file.Name, Offset: n.prefix}
 	if !n.communicates() {
+		if onCPU, said := n.attrs["is_cpu_op"]; said && onCPU.number == 0 {
+			j.note(graph.Doubt, "%v: node %s was left out, since it is a collective's kernel but has no comm_type", at, text.Name(n.name))
+		}
 		return graph.Op{}
 	}
 	g := j.groups[n.groupName()]
 	op := graph.Op{Group: g.id, Root: graph.NoRank}
-	at := graph.Pos{File: t.file.Name, Offset: n.prefix}
 	if n.typ == typeCollective {
 		kind := n.attrs["comm_type"].number
 		if kind < 0 || kind >= int64(len(kinds)) {
 			j.note(graph.Doubt, "%v: node %s has comm_type %d, which is not known", at, text.Name(n.name), kind)
 			return graph.Op{}
 		}
-		op.Kind = kinds[kind]
+		if op.Kind = kinds[kind]; op.Kind.Rooted() && !j.alone() {
+			j.note(graph.Assumption, "ranks agree on roots, which traces do not record")
+		}
 	} else {
 		peer, known := n.attrs["comm_dst"]
 		if op.Kind = graph.Send; n.typ == typeRecv {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"math"
 	"strconv"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -16,7 +17,8 @@ const (
 	nodeID, nodeName, nodeType, nodeDataDeps = 1, 2, 3, 5
 	nodeDuration, nodeInputs, nodeAttr       = 7, 8, 10
 
-	attrName, attrSint32, attrSint64, attrString = 1, 15, 17, 29
+	attrName, attrDouble, attrFloat    = 1, 3, 5
+	attrSint32, attrSint64, attrString = 15, 17, 29
 )
 
 // The types of node.
@@ -65,8 +67,12 @@ func fields(message []byte, visit func(field) error) error {
 				f.value, n = protowire.ConsumeVarint(message)
 			case protowire.BytesType:
 				f.bytes, n = protowire.ConsumeBytes(message)
-			case protowire.Fixed32Type, protowire.Fixed64Type:
-				n = protowire.ConsumeFieldValue(f.number, f.wire, message)
+			case protowire.Fixed32Type:
+				var v uint32
+				v, n = protowire.ConsumeFixed32(message)
+				f.value = uint64(v)
+			case protowire.Fixed64Type:
+				f.value, n = protowire.ConsumeFixed64(message)
 			default:
 				return fmt.Errorf("field %d has wire type %d", f.number, f.wire)
 			}
@@ -194,15 +200,27 @@ func (n *node) parseAttr(message []byte) error {
 			name = format.String(f.bytes)
 		case f.number == attrString:
 			a.text = format.String(f.bytes)
-		case f.number == attrSint32 || f.number == attrSint64:
-			a.number = protowire.DecodeZigZag(f.value)
-		case f.wire == protowire.VarintType:
-			a.number, a.text = int64(f.value), strconv.FormatInt(int64(f.value), 10)
+		case f.wire != protowire.BytesType:
+			a.number = f.integer()
+			a.text = strconv.FormatInt(a.number, 10)
 		}
 		return nil
 	})
 	n.attrs[name] = a
 	return err
+}
+
+// integer reads an attribute's value, whichever of the numeric types it has.
+func (f field) integer() int64 {
+	switch f.number {
+	case attrDouble:
+		return int64(math.Float64frombits(f.value))
+	case attrFloat:
+		return int64(math.Float32frombits(uint32(f.value)))
+	case attrSint32, attrSint64:
+		return protowire.DecodeZigZag(f.value)
+	}
+	return int64(f.value)
 }
 
 // edits appends data_deps to a node, which a reader merges with those it has.
