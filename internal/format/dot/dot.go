@@ -38,15 +38,17 @@ var (
 
 // A reader joins sketches into a graph.
 type reader struct {
-	b        graph.Builder
-	opts     format.Options
-	sketches []*sketch
-	spmd     bool
-	owners   map[int]*sketch // by rank
-	groups   map[string]graph.GroupID
-	batches  map[string]int
-	named    map[string][]graph.NodeID
-	suspects map[string][]graph.NodeID // compute that may communicate, by op
+	b         graph.Builder
+	opts      format.Options
+	sketches  []*sketch
+	spmd      bool
+	owners    map[int]*sketch // by rank
+	groups    map[string]graph.GroupID
+	batches   map[string]int
+	named     map[string][]graph.NodeID
+	suspects  map[string][]graph.NodeID // compute that may communicate, by op
+	slips     []graph.NodeID            // without an op, though another attribute names one
+	firstSlip string
 }
 
 func read(files []format.File, opts format.Options) (*format.Document, error) {
@@ -77,6 +79,9 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 	r.b.SetTraits(traits)
 	for _, op := range slices.Sorted(maps.Keys(r.suspects)) {
 		r.b.AddNote(graph.Doubt, format.MayCommunicate(op), r.suspects[op]...)
+	}
+	if r.slips != nil {
+		r.b.AddNote(graph.Doubt, fmt.Sprintf("a node has %s but no op, and was read as compute; give it an op, even if that is op=compute", text.Name(r.firstSlip)), r.slips...)
 	}
 	if err := r.addSteps(); err != nil {
 		return nil, err

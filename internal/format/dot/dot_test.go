@@ -1,14 +1,18 @@
 package dot
 
 import (
+	"context"
 	"fmt"
+	"os/exec"
 	"reflect"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/testenv"
 	"github.com/lockstep-sched/lockstep/tensor"
 )
 
@@ -84,6 +88,14 @@ func TestRead(t *testing.T) {
 	}
 }
 
+func TestOpUnderAnotherName(t *testing.T) {
+	for attrs, doubts := range map[string]int{"kind=allreduce": 1, "Op=allgather": 1, "label=allreduce, op=compute": 0, "label=allreduce, op=allreduce": 0} {
+		if notes := mustRead(t, `digraph { "group.world"="0,1"; a [op=barrier]; b [`+attrs+`] }`).Notes(); len(notes) != doubts {
+			t.Errorf("%s: the notes are %v", attrs, notes)
+		}
+	}
+}
+
 func TestErrors(t *testing.T) {
 	many := func(prefix string) (s string) {
 		for i := range 4100 {
@@ -153,8 +165,9 @@ func TestRewrite(t *testing.T) {
 	}
 }
 
+const hostile = "a\"]; x -> y [\\N\\\n\x1b[2J&lt;\xff\u202e\\"
+
 func TestWriteReadsBack(t *testing.T) {
-	const hostile = "a\"]; x -> y [\\N\\\n\x1b[2J&lt;\xff\u202e\\"
 	var b graph.Builder
 	b.SetTraits(graph.Traits{SPMD: true, Exclusive: true, Prefix: true})
 	group := b.AddGroup(graph.Group{Name: hostile, Parts: [][]int{{0, 1}, {2, 3}}, ReusesKeys: true})
@@ -176,6 +189,34 @@ func TestWriteReadsBack(t *testing.T) {
 	}
 	if strings.ContainsAny(text, "\x1b\u202e") || !strings.Contains(text, "&amp;lt;") || !strings.Contains(text, "{rank=same; n1; n2;}") {
 		t.Errorf("badly drawn:\n%s", text)
+	}
+}
+
+func TestGraphvizRendersADrawing(t *testing.T) {
+	var b graph.Builder
+	b.SetTraits(graph.Traits{SPMD: true})
+	ranks := make([]int, 8000)
+	for i := range ranks {
+		ranks[i] = i
+	}
+	x := b.Add(graph.Node{Name: hostile, Source: strings.Repeat(`\`, maxRun) + strings.Repeat("é", 2*maxRun)})
+	y := b.AddOp(graph.Node{Name: "sum"}, graph.Op{Kind: graph.AllReduce, Group: b.AddGroup(graph.Group{Name: world, Ranks: ranks})})
+	b.AddEdge(x, y, graph.Control)
+	g, err := b.Build()
+	if err != nil {
+		t.Fatal(err)
+	}
+	text := draw(t, g, []graph.NodeID{x}, []graph.NodeID{y})
+	if again := mustRead(t, text); !slices.Equal(describe(again), describe(g)) || again.Node(x).Source != g.Node(x).Source {
+		t.Error("long strings read back changed")
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, testenv.Tool(t, "dot"), "-Tsvg")
+	cmd.Stdin = strings.NewReader(text)
+	svg, err := cmd.CombinedOutput()
+	if err != nil || strings.Count(string(svg), `class="node"`) != 2 || strings.Count(string(svg), `class="edge"`) != 1 {
+		t.Errorf("%v:\n%s", err, svg)
 	}
 }
 

@@ -144,6 +144,9 @@ func (r *reader) addNode(s *sketch, v vertex) error {
 	case custom:
 	case op == "" && (d.has("key") || d.has("peer") || d.has("reduce")):
 		d.fail("it has a key, peer or reduce, but no op")
+	case op == "" && d.has(slip):
+		r.slips = append(r.slips, id)
+		r.firstSlip = cmp.Or(r.firstSlip, v.attrs[slip])
 	case op != "" && (grouped || v.attrs["group"] == world || format.Resembles(op, format.Collectives) != ""):
 		r.suspects[op] = append(r.suspects[op], id)
 	}

@@ -197,10 +197,18 @@ func unquote(id string) string {
 	return string(out)
 }
 
+// maxRun is where a string continues on a new line. Graphviz 2 cannot scan more
+// than 16 KiB of one at a time, which the members of a large group pass.
+const maxRun = 8 << 10
+
 // quote makes a DOT string of any bytes, with nothing that a terminal acts on.
 func quote(s string) string {
 	out := append(make([]byte, 0, len(s)+2), '"')
-	for s != "" {
+	for line := 0; s != ""; {
+		if len(out)-line > maxRun {
+			out = append(out, "\\\n"...)
+			line = len(out)
+		}
 		r, size := utf8.DecodeRuneInString(s)
 		switch {
 		case r == '"' || r == '\\':

@@ -3,6 +3,7 @@ package dot
 import (
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 
 	gonumdot "gonum.org/v1/gonum/graph/formats/dot"
@@ -53,6 +54,9 @@ var nodeAttrs = func() map[string]bool {
 	}
 	return set
 }()
+
+// slip keys an attribute that is none of those, but names a collective.
+const slip = ""
 
 func parse(f *format.File) (*sketch, error) {
 	o, err := scan(f)
@@ -126,8 +130,10 @@ func (s *sketch) walk(stmts []ast.Stmt, d defaults, top bool) (named []int) {
 
 func (s *sketch) set(to attrs, list ...*ast.Attr) {
 	for _, a := range list {
-		if key := unquote(a.Key); nodeAttrs[key] {
-			to[key], s.ranked = unquote(a.Val), s.ranked || key == "rank"
+		if key, value := unquote(a.Key), unquote(a.Val); nodeAttrs[key] {
+			to[key], s.ranked = value, s.ranked || key == "rank"
+		} else if slices.Contains(format.Unmistakable, value) {
+			to[slip] = key + "=" + value
 		}
 	}
 }
