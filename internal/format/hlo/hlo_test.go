@@ -144,6 +144,7 @@ func TestVerdicts(t *testing.T) {
 		mention string
 	}{
 		"unordered":             {"$plain" + two, schedule.Racy, "rank0.hlo:5"},
+		"comment up to a CR":    {"$plain// note\r" + fill(two, "\n", "\r"), schedule.Racy, ""},
 		"scheduled":             {"$scheduled" + two, schedule.Safe, ""},
 		"no device count":       {"e { p = f32[4] parameter(0) a = f32[8] all-gather(p), dimensions={0} b = f32[8] all-gather(p), dimensions={0} }", schedule.Racy, "runs on 2"},
 		"async pairs":           {fixture(t, "async_pairs.before.hlo"), schedule.Racy, "models.py:23"},

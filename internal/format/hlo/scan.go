@@ -82,8 +82,10 @@ func (s *scanner) comment() bool {
 	rest := s.src[s.pos:]
 	switch {
 	case strings.HasPrefix(rest, "//"):
-		line, _, _ := strings.Cut(rest, "\n")
-		s.pos += len(line)
+		if n := strings.IndexAny(rest, "\r\n"); n >= 0 {
+			rest = rest[:n]
+		}
+		s.pos += len(rest)
 	case !strings.HasPrefix(rest, "/*"):
 		return false
 	default:
