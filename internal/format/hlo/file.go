@@ -124,11 +124,11 @@ func (r *fileReader) linkCall(c *computation, call call) {
 			return
 		}
 	}
+	place := len(in.callees)
 	if call.first {
-		in.own().callees = slices.Insert(in.callees, 0, callee)
-	} else {
-		in.own().callees = append(in.callees, callee)
+		place = 0
 	}
+	in.own().callees = slices.Insert(in.callees, place, callee)
 	// Old printers repeat a start's callee on its update and its done.
 	if callee.talks && !in.launches() && !in.finishes() && !in.updates() {
 		in.calls, c.launches = true, append(c.launches, call.from)
