@@ -12,45 +12,48 @@ package nccl
 typedef struct { CUDA_FUNCTIONS(FIELD) } driver;
 static const char *driverSymbols(void) { return CUDA_FUNCTIONS(NAME); }
 
-static const char *describeError(driver *d, CUresult code) {
-  const char *text = NULL;
-  return d->cuGetErrorString(code, &text) == CUDA_SUCCESS ? text : "unknown error";
-}
-static CUresult start(driver *d) { return d->cuInit(0); }
-static CUresult deviceCount(driver *d, int *n) { return d->cuDeviceGetCount(n); }
+// Go holds C's pointers as numbers, which cgo does not check on each call.
+typedef uintptr_t H;
+#define LIB ((driver *)d)
 
-#define TRY(call) do { CUresult code = d->call; if (code != CUDA_SUCCESS) return code; } while (0)
+static const char *describeError(H d, CUresult code) {
+  const char *text = NULL;
+  return LIB->cuGetErrorString(code, &text) == CUDA_SUCCESS ? text : "unknown error";
+}
+static CUresult start(H d) { return LIB->cuInit(0); }
+static CUresult deviceCount(H d, int *n) { return LIB->cuDeviceGetCount(n); }
+
+#define TRY(call) do { CUresult code = LIB->call; if (code != CUDA_SUCCESS) return code; } while (0)
 #define DEVICE CUdevice device; TRY(cuDeviceGet(&device, ordinal))
 
-static CUresult describe(driver *d, int ordinal, char *name, int size, CUuuid *id, size_t *memory) {
+static CUresult describe(H d, int ordinal, char *name, int size, CUuuid *id, size_t *memory) {
   DEVICE;
   TRY(cuDeviceGetName(name, size, device));
   TRY(cuDeviceGetUuid(id, device));
-  return d->cuDeviceTotalMem(memory, device);
+  return LIB->cuDeviceTotalMem(memory, device);
 }
-static CUresult retain(driver *d, int ordinal, uintptr_t *ctx) { DEVICE; return d->cuDevicePrimaryCtxRetain((CUcontext *)ctx, device); }
-static CUresult release(driver *d, int ordinal) { DEVICE; return d->cuDevicePrimaryCtxRelease(device); }
+static CUresult retain(H d, int ordinal, uintptr_t *ctx) { DEVICE; return LIB->cuDevicePrimaryCtxRetain((CUcontext *)ctx, device); }
+static CUresult release(H d, int ordinal) { DEVICE; return LIB->cuDevicePrimaryCtxRelease(device); }
 
 // The current context belongs to the thread, and a goroutine may change threads
 // between two calls into C, so each call sets it.
-#define IN(call) { TRY(cuCtxSetCurrent((CUcontext)ctx)); return d->call; }
-typedef uintptr_t H;
+#define IN(call) { TRY(cuCtxSetCurrent((CUcontext)ctx)); return LIB->call; }
 
-static CUresult setCurrent(driver *d, H ctx) { return d->cuCtxSetCurrent((CUcontext)ctx); }
-static CUresult memAlloc(driver *d, H ctx, CUdeviceptr *p, size_t n) IN(cuMemAlloc(p, n))
-static CUresult memFree(driver *d, H ctx, CUdeviceptr p) IN(cuMemFree(p))
-static CUresult allocPinned(driver *d, H ctx, void **p, size_t n) IN(cuMemAllocHost(p, n))
-static CUresult freePinned(driver *d, H ctx, void *p) IN(cuMemFreeHost(p))
-static CUresult upload(driver *d, H ctx, CUdeviceptr dst, void *src, size_t n, H s) IN(cuMemcpyHtoDAsync(dst, src, n, (CUstream)s))
-static CUresult download(driver *d, H ctx, void *dst, CUdeviceptr src, size_t n, H s) IN(cuMemcpyDtoHAsync(dst, src, n, (CUstream)s))
-static CUresult streamCreate(driver *d, H ctx, H *s) IN(cuStreamCreate((CUstream *)s, CU_STREAM_NON_BLOCKING))
-static CUresult streamDestroy(driver *d, H ctx, H s) IN(cuStreamDestroy((CUstream)s))
-static CUresult streamQuery(driver *d, H ctx, H s) IN(cuStreamQuery((CUstream)s))
-static CUresult streamWait(driver *d, H ctx, H s, H e) IN(cuStreamWaitEvent((CUstream)s, (CUevent)e, 0))
-static CUresult eventCreate(driver *d, H ctx, H *e) IN(cuEventCreate((CUevent *)e, CU_EVENT_DISABLE_TIMING))
-static CUresult eventDestroy(driver *d, H ctx, H e) IN(cuEventDestroy((CUevent)e))
-static CUresult eventRecord(driver *d, H ctx, H s, H e) IN(cuEventRecord((CUevent)e, (CUstream)s))
-static CUresult eventQuery(driver *d, H ctx, H e) IN(cuEventQuery((CUevent)e))
+static CUresult setCurrent(H d, H ctx) { return LIB->cuCtxSetCurrent((CUcontext)ctx); }
+static CUresult memAlloc(H d, H ctx, CUdeviceptr *p, size_t n) IN(cuMemAlloc(p, n))
+static CUresult memFree(H d, H ctx, CUdeviceptr p) IN(cuMemFree(p))
+static CUresult allocPinned(H d, H ctx, void **p, size_t n) IN(cuMemAllocHost(p, n))
+static CUresult freePinned(H d, H ctx, void *p) IN(cuMemFreeHost(p))
+static CUresult upload(H d, H ctx, CUdeviceptr dst, void *src, size_t n, H s) IN(cuMemcpyHtoDAsync(dst, src, n, (CUstream)s))
+static CUresult download(H d, H ctx, void *dst, CUdeviceptr src, size_t n, H s) IN(cuMemcpyDtoHAsync(dst, src, n, (CUstream)s))
+static CUresult streamCreate(H d, H ctx, H *s) IN(cuStreamCreate((CUstream *)s, CU_STREAM_NON_BLOCKING))
+static CUresult streamDestroy(H d, H ctx, H s) IN(cuStreamDestroy((CUstream)s))
+static CUresult streamQuery(H d, H ctx, H s) IN(cuStreamQuery((CUstream)s))
+static CUresult streamWait(H d, H ctx, H s, H e) IN(cuStreamWaitEvent((CUstream)s, (CUevent)e, 0))
+static CUresult eventCreate(H d, H ctx, H *e) IN(cuEventCreate((CUevent *)e, CU_EVENT_DISABLE_TIMING))
+static CUresult eventDestroy(H d, H ctx, H e) IN(cuEventDestroy((CUevent)e))
+static CUresult eventRecord(H d, H ctx, H s, H e) IN(cuEventRecord((CUevent)e, (CUstream)s))
+static CUresult eventQuery(H d, H ctx, H e) IN(cuEventQuery((CUevent)e))
 */
 import "C"
 
@@ -61,18 +64,18 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/dl"
 )
 
-type driver struct{ c *C.driver }
+type driver struct{ c C.H }
 
 func loadCUDA() (cudaAPI, error) {
 	lib, err := dl.Open(cudaVariable, false, "libcuda.so.1")
 	if err != nil {
 		return nil, err
 	}
-	d := driver{(*C.driver)(C.malloc(C.sizeof_driver))} // C memory, which cgo need not check on each call
-	if err := lib.Bind(unsafe.Pointer(d.c), C.GoString(C.driverSymbols())); err != nil {
+	table := C.malloc(C.sizeof_driver)
+	if err := lib.Bind(table, C.GoString(C.driverSymbols())); err != nil {
 		return nil, fmt.Errorf("%w; a driver for CUDA 11.4 or later is needed", err)
 	}
-	return d, nil
+	return driver{C.H(uintptr(table))}, nil
 }
 
 func (d driver) check(name string, code C.CUresult) error {

@@ -12,33 +12,36 @@ package nccl
 typedef struct { NCCL_FUNCTIONS(FIELD) } engine;
 static const char *engineSymbols(void) { return NCCL_FUNCTIONS(NAME); }
 
-static const char *errorString(engine *e, ncclResult_t code) { return e->ncclGetErrorString(code); }
-static const char *lastError(engine *e) { return e->ncclGetLastError(NULL); }
-static ncclResult_t getVersion(engine *e, int *v) { return e->ncclGetVersion(v); }
-static ncclResult_t getUniqueId(engine *e, ncclUniqueId *id) { return e->ncclGetUniqueId(id); }
-static ncclResult_t groupStart(engine *e) { return e->ncclGroupStart(); }
-static ncclResult_t groupEnd(engine *e) { return e->ncclGroupEnd(); }
+// Go holds C's pointers as numbers, which cgo does not check on each call.
+typedef uintptr_t H;
+#define LIB ((engine *)e)
+
+static const char *errorString(H e, ncclResult_t code) { return LIB->ncclGetErrorString(code); }
+static const char *lastError(H e) { return LIB->ncclGetLastError(NULL); }
+static ncclResult_t getVersion(H e, int *v) { return LIB->ncclGetVersion(v); }
+static ncclResult_t getUniqueId(H e, ncclUniqueId *id) { return LIB->ncclGetUniqueId(id); }
+static ncclResult_t groupStart(H e) { return LIB->ncclGroupStart(); }
+static ncclResult_t groupEnd(H e) { return LIB->ncclGroupEnd(); }
 
 // NCCL may write through its ncclComm_t * after a non-blocking call has
 // returned, so a communicator's handle is the address of a slot in C memory.
-typedef uintptr_t H;
 #define COMM (*(ncclComm_t *)slot)
 
 static H newSlot(void) { return (H)calloc(1, sizeof(ncclComm_t)); }
-static ncclResult_t initRank(engine *e, H slot, int size, ncclUniqueId *id, int rank) {
+static ncclResult_t initRank(H e, H slot, int size, ncclUniqueId *id, int rank) {
   ncclConfig_t config = {sizeof config, CONFIG_MAGIC, CONFIG_VERSION, .blocking = 0};
-  return e->ncclCommInitRankConfig(&COMM, size, *id, rank, &config);
+  return LIB->ncclCommInitRankConfig(&COMM, size, *id, rank, &config);
 }
 // Before 2.26 a finished call stays in its thread's state until the communicator is
 // next used, and a call on another one trips over it. Asking for the size is a use.
-static ncclResult_t state(engine *e, H slot) {
+static ncclResult_t state(H e, H slot) {
   int size;
-  ncclResult_t async, code = e->ncclCommGetAsyncError(COMM, &async);
-  return code != ncclSuccess ? code : async != ncclSuccess ? async : e->ncclCommCount(COMM, &size);
+  ncclResult_t async, code = LIB->ncclCommGetAsyncError(COMM, &async);
+  return code != ncclSuccess ? code : async != ncclSuccess ? async : LIB->ncclCommCount(COMM, &size);
 }
-static ncclResult_t finalize(engine *e, H slot) { return e->ncclCommFinalize(COMM); }
-static ncclResult_t end(engine *e, H slot, int abort) {
-  ncclResult_t code = !COMM ? ncclSuccess : abort ? e->ncclCommAbort(COMM) : e->ncclCommDestroy(COMM);
+static ncclResult_t finalize(H e, H slot) { return LIB->ncclCommFinalize(COMM); }
+static ncclResult_t end(H e, H slot, int abort) {
+  ncclResult_t code = !COMM ? ncclSuccess : abort ? LIB->ncclCommAbort(COMM) : LIB->ncclCommDestroy(COMM);
   free((void *)slot);
   return code;
 }
@@ -47,13 +50,13 @@ static ncclResult_t end(engine *e, H slot, int abort) {
 #define IN (const void *)(uintptr_t)in
 #define OUT (void *)(uintptr_t)out
 #define ON COMM, (CUstream)stream
-static ncclResult_t allReduce(engine *e, DATA) { return e->ncclAllReduce(IN, OUT, n, type, op, ON); }
-static ncclResult_t reduceScatter(engine *e, DATA) { return e->ncclReduceScatter(IN, OUT, n, type, op, ON); }
-static ncclResult_t reduce(engine *e, DATA) { return e->ncclReduce(IN, OUT, n, type, op, peer, ON); }
-static ncclResult_t allGather(engine *e, DATA) { return e->ncclAllGather(IN, OUT, n, type, ON); }
-static ncclResult_t broadcast(engine *e, DATA) { return e->ncclBroadcast(IN, OUT, n, type, peer, ON); }
-static ncclResult_t sendTo(engine *e, DATA) { return e->ncclSend(IN, n, type, peer, ON); }
-static ncclResult_t recvFrom(engine *e, DATA) { return e->ncclRecv(OUT, n, type, peer, ON); }
+static ncclResult_t allReduce(H e, DATA) { return LIB->ncclAllReduce(IN, OUT, n, type, op, ON); }
+static ncclResult_t reduceScatter(H e, DATA) { return LIB->ncclReduceScatter(IN, OUT, n, type, op, ON); }
+static ncclResult_t reduce(H e, DATA) { return LIB->ncclReduce(IN, OUT, n, type, op, peer, ON); }
+static ncclResult_t allGather(H e, DATA) { return LIB->ncclAllGather(IN, OUT, n, type, ON); }
+static ncclResult_t broadcast(H e, DATA) { return LIB->ncclBroadcast(IN, OUT, n, type, peer, ON); }
+static ncclResult_t sendTo(H e, DATA) { return LIB->ncclSend(IN, n, type, peer, ON); }
+static ncclResult_t recvFrom(H e, DATA) { return LIB->ncclRecv(OUT, n, type, peer, ON); }
 */
 import "C"
 
@@ -79,18 +82,18 @@ var (
 	}
 )
 
-type engine struct{ c *C.engine }
+type engine struct{ c C.H }
 
 func loadNCCL() (ncclAPI, error) {
 	lib, err := dl.Open(ncclVariable, false, "libnccl.so.2")
 	if err != nil {
 		return nil, err
 	}
-	e := engine{(*C.engine)(C.malloc(C.sizeof_engine))} // C memory, which cgo need not check on each call
-	if err := lib.Bind(unsafe.Pointer(e.c), C.GoString(C.engineSymbols())); err != nil {
+	table := C.malloc(C.sizeof_engine)
+	if err := lib.Bind(table, C.GoString(C.engineSymbols())); err != nil {
 		return nil, fmt.Errorf("%w; NCCL 2.14 or later is needed", err)
 	}
-	return e, nil
+	return engine{C.H(uintptr(table))}, nil
 }
 
 func (e engine) check(name string, code C.ncclResult_t) error {

@@ -123,19 +123,27 @@ func (l *lane) step() (moved bool, err error) {
 	return false, nil
 }
 
-// retire lets the batches that are done leave.
+// retire lets the batches that are done leave. A stream runs in order, so where
+// many are done, asking after the newest answers for all.
 func (l *lane) retire() (moved bool, err error) {
-	for l.inFlight.Len() > 0 {
-		event := *l.inFlight.At(0)
-		if done, err := event.Done(); !done {
-			return moved, err
-		}
-		l.inFlight.Pop()
-		l.spare = append(l.spare, event)
-		l.Leave()
-		moved = true
+	if l.inFlight.Len() == 0 {
+		return false, nil
 	}
-	return moved, nil
+	if done, err := (*l.inFlight.At(0)).Done(); !done {
+		return false, err
+	}
+	n := 1
+	if last := l.inFlight.Len() - 1; last > 0 {
+		if done, _ := (*l.inFlight.At(last)).Done(); done { // an error shows in its turn
+			n += last
+		}
+	}
+	for range n {
+		l.spare = append(l.spare, *l.inFlight.At(0))
+		l.inFlight.Pop()
+		l.Leave()
+	}
+	return true, nil
 }
 
 func (l *lane) close() error {
