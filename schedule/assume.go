@@ -52,6 +52,8 @@ func assumptions(p *program.Program) []string {
 	}
 	assume(p.Unsized > 0, "types and sizes agree where the graph does not give them")
 	assume(p.PointToPoint, "a send is never buffered: it waits for its receive")
+	assume(p.Batched, "the ops of a batch progress independently "+
+		"(in NCCL: once their peers are connected, and with a stream for each communicator)")
 	assume(p.JoinedLanes, "groups that share a batch on a rank share one lane there")
 	assume(p.Branches, "all ranks take the same branches, and the same number of trips through each loop")
 	assume(len(g.Steps()) > 1, "steps do not overlap, and all ranks run them in the same order")

@@ -66,5 +66,5 @@ func TestStepRunsAWholeBatch(t *testing.T) {
 		}
 	}
 	s.AddStep("one of each", fetched[:]...)
-	expect(t, s.graph(t), defaults, schedule.Safe)
+	expect(t, s.graph(t), defaults, schedule.Safe, "the ops of a batch progress independently")
 }
