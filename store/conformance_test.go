@@ -34,8 +34,10 @@ func TestFile(t *testing.T) {
 }
 
 func TestTCP(t *testing.T) {
-	_, addr := serve(t, store.ServerOptions{})
-	conformClient(t, addr)
+	eachWay(t, func(t *testing.T, l listen) {
+		_, addr := l.serve(t, store.ServerOptions{})
+		conformClient(t, addr)
+	})
 }
 
 func TestRedis(t *testing.T) {

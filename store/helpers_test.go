@@ -65,11 +65,21 @@ func open(t testing.TB, url string) store.Store {
 	return s
 }
 
-func serve(t testing.TB, opts store.ServerOptions) (*store.Server, string) {
-	server := must(store.Listen(":0", opts))
+// A listen is one of the ways in which a server can run.
+type listen func(string, store.ServerOptions) (*store.Server, error)
+
+func eachWay(t *testing.T, test func(*testing.T, listen)) {
+	t.Run("native", func(t *testing.T) { test(t, store.Listen) })
+	t.Run("plain", func(t *testing.T) { test(t, store.ListenPlain) })
+}
+
+func (l listen) serve(t testing.TB, opts store.ServerOptions) (*store.Server, string) {
+	server := must(l(":0", opts))
 	t.Cleanup(func() { _ = server.Close() })
 	return server, server.Addr().String()
 }
+
+var serve = listen(store.Listen).serve
 
 func connect(t testing.TB, addr string) *store.Client {
 	return open(t, "tcp://"+addr).(*store.Client)

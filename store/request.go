@@ -9,6 +9,8 @@ import (
 	"github.com/lockstep-sched/lockstep/store/internal/contract"
 )
 
+var errStranger = errors.New("not a TCPStore client")
+
 // A request holds the fields of any type of request.
 type request struct {
 	op     byte
@@ -90,7 +92,7 @@ func (c *session) apply(t *table, req *request) (resp response, err error) {
 	switch req.op {
 	case opValidate:
 		if uint32(req.number) != magic {
-			err = errors.New("not a TCPStore client")
+			err = errStranger
 		}
 	case opPing:
 		n := req.number

@@ -34,18 +34,23 @@ type ServerOptions struct {
 type Server struct {
 	opts     ServerOptions
 	listener net.Listener
+	life     context.Context // ends on Close
+	end      context.CancelFunc
 	running  sync.WaitGroup
-	closed   chan struct{}
+	clients  atomic.Int64
 	inFlight atomic.Int64 // bytes reserved by large requests
 
-	mu       sync.Mutex // never held across I/O, so no client can hold up another
-	table    *table
-	sessions map[*session]struct{}
+	mu    sync.Mutex // never held across I/O, so no client can hold up another
+	table *table
 }
 
 // Listen starts a server on a "host:port" address, and serves until Close. An
 // empty host means loopback; name 0.0.0.0 for every interface. Port 0 picks a free one.
 func Listen(addr string, opts ServerOptions) (*Server, error) {
+	return listen(addr, opts, (*Server).start)
+}
+
+func listen(addr string, opts ServerOptions, start func(*Server, *net.TCPListener) error) (*Server, error) {
 	if opts.MaxBytes < 0 || opts.MaxKeys < 0 || opts.MaxClients < 0 || opts.StallTimeout < 0 {
 		return nil, errors.New("store: a server's limits cannot be negative")
 	}
@@ -61,7 +66,9 @@ func Listen(addr string, opts ServerOptions) (*Server, error) {
 	}
 	s := newServer(opts)
 	s.listener = listener
-	s.running.Go(s.accept)
+	if err := start(s, listener.(*net.TCPListener)); err != nil {
+		return nil, errors.Join(fmt.Errorf("store: listen: %w", err), s.Close())
+	}
 	return s, nil
 }
 
@@ -71,12 +78,9 @@ func newServer(opts ServerOptions) *Server {
 	opts.MaxClients = cmp.Or(opts.MaxClients, 64<<10)
 	opts.StallTimeout = cmp.Or(opts.StallTimeout, time.Minute)
 	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
-	return &Server{
-		opts:     opts,
-		closed:   make(chan struct{}),
-		table:    newTable(opts.MaxBytes, opts.MaxKeys),
-		sessions: make(map[*session]struct{}),
-	}
+	s := &Server{opts: opts, table: newTable(opts.MaxBytes, opts.MaxKeys)}
+	s.life, s.end = context.WithCancel(context.Background())
+	return s
 }
 
 // Addr returns the address that the server listens on.
@@ -84,73 +88,55 @@ func (s *Server) Addr() net.Addr { return s.listener.Addr() }
 
 // Close disconnects every client at once, and returns when the server has stopped.
 func (s *Server) Close() error {
-	var err error
-	s.mu.Lock()
-	if !isClosed(s.closed) {
-		close(s.closed)
-		err = s.listener.Close()
-		for c := range s.sessions {
-			_ = c.conn.Close()
-		}
+	s.end()
+	err := s.listener.Close()
+	if s.running.Wait(); errors.Is(err, net.ErrClosed) {
+		return nil
 	}
-	s.mu.Unlock()
-	s.running.Wait()
 	return err
 }
 
 // Shutdown is Close, after waiting until every client has hung up or ctx ends.
 // A rank that hosts the store calls it so as not to leave before its peers.
 func (s *Server) Shutdown(ctx context.Context) error {
-	for ctx.Err() == nil && s.clients() > 0 {
+	for ctx.Err() == nil && s.clients.Load() > 0 {
 		time.Sleep(2 * time.Millisecond)
 	}
-	if n := s.clients(); n > 0 && ctx.Err() != nil {
+	if n := s.clients.Load(); n > 0 && ctx.Err() != nil {
 		return errors.Join(fmt.Errorf("store: shut down with %d connections open: %w", n, ctx.Err()), s.Close())
 	}
 	return s.Close()
 }
 
-func (s *Server) clients() int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return len(s.sessions)
-}
-
-func (s *Server) accept() {
-	for pause := time.Duration(0); ; {
-		conn, err := s.listener.Accept()
-		if err == nil {
-			pause = 0
-			s.start(conn)
-			continue
-		}
-		if isClosed(s.closed) {
-			return
-		}
-		// Running out of descriptors passes when clients leave.
-		s.opts.Log.Warn("cannot accept a client", "cause", err)
-		pause = min(2*pause+5*time.Millisecond, time.Second)
-		select {
-		case <-s.closed:
-		case <-time.After(pause):
-		}
+// pauseAccepting waits after a failure to accept, and reports whether to go on.
+// Running out of descriptors passes when clients leave.
+func (s *Server) pauseAccepting(cause error) bool {
+	if s.life.Err() != nil {
+		return false
+	}
+	s.warn("cannot accept a client", "cause", cause)
+	select {
+	case <-s.life.Done():
+		return false
+	case <-time.After(250 * time.Millisecond):
+		return true
 	}
 }
 
-func (s *Server) start(conn net.Conn) {
-	c := newSession(s, newSocket(conn.(*net.TCPConn)))
-	s.mu.Lock()
-	full := len(s.sessions) >= s.opts.MaxClients
-	admit := !full && !isClosed(s.closed)
-	if admit {
-		s.sessions[c] = struct{}{}
-		s.running.Go(c.serve)
+// admit returns a new client's session, or hangs up and returns nil.
+func (s *Server) admit(conn socket) *session {
+	if s.clients.Add(1) <= int64(s.opts.MaxClients) {
+		return newSession(s, conn)
 	}
-	s.mu.Unlock()
-	if full {
-		s.opts.Log.Warn("refused a client", "client", conn.RemoteAddr(), "limit", s.opts.MaxClients)
-	}
-	if !admit {
-		_ = conn.Close()
-	}
+	s.clients.Add(-1)
+	_ = conn.Close()
+	s.warn("refused a client", "client", conn.RemoteAddr(), "limit", s.opts.MaxClients)
+	return nil
 }
+
+// warn logs from a goroutine of its own, so that a slow log holds up no client.
+func (s *Server) warn(message string, args ...any) {
+	s.running.Go(func() { s.opts.Log.Warn(message, args...) })
+}
+
+func (s *Server) stallDeadline() time.Time { return time.Now().Add(s.opts.StallTimeout) }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -18,17 +19,31 @@ const (
 	maxRequest   = 256 << 20
 )
 
-// A session is a server's side of one connection. One goroutine reads and answers
-// its requests, and goes on reading while a wait is parked, to see it canceled.
+// errIdle is the error of a socket that has no request to read yet.
+var errIdle = errors.New("the client is idle")
+
+// A socket is a server's connection. A write fails if the client stalls.
+type socket interface {
+	io.WriteCloser
+	RemoteAddr() net.Addr
+	// read may return errIdle if it is given no deadline.
+	read(p []byte, deadline time.Time) (int, error)
+	// wake has the session's replies sent soon. It does not block.
+	wake()
+}
+
+// A session is a server's side of one connection. It goes on reading requests
+// while a wait is parked, to see it canceled.
 type session struct {
 	server *Server
 	conn   socket
 	in     decoder
 
-	midRequest bool // reads are subject to the stall timeout
-	deadline   bool // a read deadline is set
-	size       int  // bytes allocated for this request
-	reserved   int  // the part of them counted in server.inFlight
+	greeted    bool // the client has shown that it speaks the protocol
+	midRequest bool
+	deadline   time.Time // of this request, once it has needed another read
+	size       int       // bytes allocated for this request
+	reserved   int       // the part of them counted in server.inFlight
 
 	// Guarded by server.mu.
 	waiter       waiter
@@ -44,88 +59,69 @@ type session struct {
 func newSession(s *Server, conn socket) *session {
 	c := &session{server: s, conn: conn}
 	c.in = decoder{r: bufio.NewReaderSize(c, 2<<10), reserve: c.reserve}
-	c.out = encoder{bufio.NewWriterSize(c, 2<<10)}
+	c.out = encoder{bufio.NewWriterSize(conn, 2<<10)}
 	c.waiter.release = func() {
 		c.endWait()
 		if c.owed.Add(1) == 1 {
-			s.running.Go(c.flush)
+			conn.wake()
 		}
 	}
 	return c
 }
 
-func (c *session) serve() {
-	s := c.server
-	err := c.loop()
-	if errors.Is(err, os.ErrDeadlineExceeded) {
-		err = fmt.Errorf("stalled for %v: %w", s.opts.StallTimeout, err)
+// serve answers requests, and reports true if the client is idle and false if
+// the session has ended.
+func (c *session) serve() bool {
+	for c.in.err == nil {
+		c.midRequest = !c.greeted // a client may not idle before its greeting
+		op, err := c.in.r.ReadByte()
+		switch c.midRequest = true; {
+		case errors.Is(err, errIdle):
+			return true
+		case errors.Is(err, io.EOF):
+			c.end(nil)
+			return false
+		case err != nil:
+			c.in.fail(err)
+		case c.greeted || op == opValidate:
+			c.greeted = true
+			c.handle(op)
+		default:
+			c.in.fail(errStranger)
+		}
+		c.server.inFlight.Add(-int64(c.reserved))
+		c.deadline, c.size, c.reserved = time.Time{}, 0, 0
 	}
+	c.end(c.in.err)
+	return false
+}
+
+// end hangs up, and logs the cause if there is one.
+func (c *session) end(cause error) {
+	s := c.server
 	s.mu.Lock()
 	c.endWait()
 	s.mu.Unlock()
-	s.inFlight.Add(-int64(c.reserved))
-	if err != nil && !isClosed(s.closed) {
-		s.opts.Log.Warn("disconnected a client", "client", c.conn.RemoteAddr(), "cause", err)
+	if errors.Is(cause, os.ErrDeadlineExceeded) {
+		cause = fmt.Errorf("stalled for %v: %w", s.opts.StallTimeout, cause)
 	}
-	c.flush()
-	s.mu.Lock()
-	delete(s.sessions, c)
-	s.mu.Unlock()
+	if cause != nil && s.life.Err() == nil {
+		s.warn("disconnected a client", "client", c.conn.RemoteAddr(), "cause", cause)
+	}
+	_ = c.flush()
+	s.clients.Add(-1)
 	_ = c.conn.Close()
 }
 
-// loop returns nil if the client hangs up between requests.
-func (c *session) loop() error {
-	c.midRequest = true
-	op := c.in.u8()
-	if errors.Is(c.in.err, io.EOF) {
-		return nil // a port probe
-	}
-	if op != opValidate || c.in.u32() != magic {
-		c.in.fail(errors.New("not a TCPStore client"))
-	}
-	for c.in.err == nil {
-		if c.reserved > 0 {
-			c.server.inFlight.Add(-int64(c.reserved))
-		}
-		if c.deadline {
-			_ = c.conn.SetReadDeadline(time.Time{})
-		}
-		c.midRequest, c.deadline, c.size, c.reserved = false, false, 0, 0
-		op := c.in.u8()
-		if errors.Is(c.in.err, io.EOF) {
-			return nil
-		}
-		c.midRequest = true
-		c.handle(op)
-	}
-	return c.in.err
-}
-
-// Read sends the replies so far before it blocks, which batches those to
-// pipelined requests. Most requests arrive whole, and so cost no deadline.
+// Read sends the replies so far before it reads, which batches those to pipelined requests.
 func (c *session) Read(p []byte) (int, error) {
-	var err error
-	if c.reply(func(e encoder) { err = e.Flush() }); err != nil {
+	if err := c.flush(); err != nil {
 		return 0, err
 	}
-	if c.midRequest && !c.deadline {
-		c.deadline = true
-		_ = c.conn.SetReadDeadline(time.Now().Add(c.server.opts.StallTimeout))
+	if c.midRequest && c.deadline.IsZero() {
+		c.deadline = c.server.stallDeadline()
 	}
-	return c.conn.Read(p)
-}
-
-// Write sets a deadline only if it must wait, since a timer slows every sleep.
-func (c *session) Write(p []byte) (int, error) {
-	sent := c.conn.tryWrite(p)
-	if sent == len(p) {
-		return sent, nil
-	}
-	_ = c.conn.SetWriteDeadline(time.Now().Add(c.server.opts.StallTimeout))
-	n, err := c.conn.Write(p[sent:])
-	_ = c.conn.SetWriteDeadline(time.Time{})
-	return sent + n, err
+	return c.conn.read(p, c.deadline)
 }
 
 func (c *session) reply(write func(encoder)) {
@@ -137,12 +133,9 @@ func (c *session) reply(write func(encoder)) {
 	write(c.out)
 }
 
-func (c *session) flush() {
-	c.reply(func(e encoder) {
-		if e.Flush() != nil {
-			_ = c.conn.Close()
-		}
-	})
+func (c *session) flush() (err error) {
+	c.reply(func(e encoder) { err = e.Flush() })
+	return err
 }
 
 // reserve accounts for memory that the current request is about to take.

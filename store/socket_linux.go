@@ -1,52 +1,199 @@
 package store
 
 import (
+	"encoding/binary"
+	"errors"
+	"io"
 	"net"
-	"syscall"
+	"os"
+	"time"
 	"unsafe"
+
+	"golang.org/x/sys/unix"
 )
 
-// A socket makes its non-blocking calls without telling the Go scheduler, which
-// would otherwise wake its monitor thread for each request to an idle server.
-type socket struct {
-	net.Conn
-	raw syscall.RawConn
+// turnTransfers bounds the reads and writes that a session makes on the leader's time.
+const turnTransfers = 4
+
+// A polledSocket belongs to its poller while it is idle, and otherwise to the
+// goroutine that is giving it a turn.
+type polledSocket struct {
+	poller  *poller
+	session *session
+	fd      int
+	peer    unix.RawSockaddrAny
+	ready   chan struct{} // hears the events that come during a turn
+
+	// These describe the turn.
+	readable  bool // a request may have come
+	aside     bool // its goroutine is not the leader
+	transfers int
+
+	// Guarded by poller.mu.
+	events      uint32 // that it is watched for; 0 until it first rests
+	idle, woken bool
 }
 
-func newSocket(conn *net.TCPConn) socket {
-	raw, _ := conn.SyscallConn() // fails only for a nil conn
-	return socket{conn, raw}
+// acceptSocket returns nil if no client is there after all.
+func acceptSocket(p *poller, listener uintptr) (*polledSocket, error) {
+	s := &polledSocket{poller: p, ready: make(chan struct{}, 1)}
+	size := uint32(unix.SizeofSockaddrAny)
+	fd, _, errno := unix.RawSyscall6(unix.SYS_ACCEPT4, listener, uintptr(unsafe.Pointer(&s.peer)), uintptr(unsafe.Pointer(&size)),
+		unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0, 0)
+	switch errno {
+	case 0:
+		s.fd = int(fd)
+		return s, nil
+	case unix.EAGAIN, unix.EINTR, unix.ECONNABORTED:
+		return nil, nil
+	}
+	return nil, os.NewSyscallError("accept4", errno)
+}
+
+// turn serves the session until it is idle or has ended. The caller leads, and
+// turn reports whether it still does.
+func (s *polledSocket) turn(readable bool) (leading bool) {
+	s.readable, s.aside, s.transfers = readable, false, 0
+	idle := s.session.serve()
+	if leading = !s.aside; idle {
+		s.rest()
+	}
+	return leading
+}
+
+// rest gives the socket to its poller.
+func (s *polledSocket) rest() {
+	events := uint32(unix.EPOLLIN)
+	s.poller.mu.Lock()
+	if s.woken {
+		events |= unix.EPOLLOUT
+	}
+	err := s.watch(events)
+	s.idle = err == nil
+	s.poller.mu.Unlock()
+	if err != nil {
+		s.abandon(err)
+	}
+}
+
+// abandon ends the session outside a turn, where there is no lead to pass on.
+func (s *polledSocket) abandon(cause error) {
+	s.aside = true
+	s.session.end(cause)
+}
+
+// watch needs poller.mu.
+func (s *polledSocket) watch(events uint32) error {
+	p, op := s.poller, unix.EPOLL_CTL_MOD
+	switch {
+	case p.sockets == nil:
+		return net.ErrClosed
+	case s.events == events:
+		return nil
+	case s.events == 0:
+		op, p.sockets[s.fd] = unix.EPOLL_CTL_ADD, s
+	}
+	s.events = events
+	return p.watch(op, s.fd, events)
+}
+
+// wake asks for a turn as soon as the socket can be written.
+func (s *polledSocket) wake() {
+	s.poller.mu.Lock()
+	defer s.poller.mu.Unlock()
+	if s.woken = true; s.idle {
+		_ = s.watch(unix.EPOLLIN | unix.EPOLLOUT) // fails only once the server has closed
+	}
+}
+
+func (s *polledSocket) stepAside() {
+	if !s.aside {
+		s.aside = true
+		s.poller.running.Go(s.poller.lead)
+	}
 }
 
 // transfer moves at most 64 KiB, since the goroutine cannot be preempted meanwhile.
-func transfer(trap, fd uintptr, p []byte) (int, syscall.Errno) {
-	n, _, errno := syscall.RawSyscall(trap, fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(min(len(p), 64<<10)))
-	if errno != 0 {
-		return 0, errno
+func (s *polledSocket) transfer(trap uintptr, p []byte, flags uintptr) (int, error) {
+	if s.poller.life.Err() != nil {
+		return 0, net.ErrClosed
 	}
-	return int(n), 0
+	if s.transfers++; s.transfers > turnTransfers {
+		s.stepAside()
+	}
+	n, _, errno := unix.RawSyscall6(trap, uintptr(s.fd), uintptr(unsafe.Pointer(&p[0])), uintptr(min(len(p), 64<<10)), flags, 0, 0)
+	switch errno {
+	case 0:
+		return int(n), nil
+	case unix.EAGAIN, unix.EINTR:
+		return 0, errIdle
+	}
+	return 0, errno
 }
 
-func (s socket) Read(p []byte) (n int, err error) {
-	var errno syscall.Errno
-	err = s.raw.Read(func(fd uintptr) bool {
-		n, errno = transfer(syscall.SYS_READ, fd, p)
-		return errno != syscall.EAGAIN
-	})
-	if err != nil || n > 0 {
-		return n, err
+// await waits for the client to move.
+func (s *polledSocket) await(events uint32, deadline time.Time) error {
+	s.stepAside()
+	s.poller.mu.Lock()
+	err := s.watch(events)
+	s.poller.mu.Unlock()
+	if err != nil {
+		return err
 	}
-	if errno != 0 && errno != syscall.EINTR {
-		return 0, errno
+	select {
+	case <-s.ready:
+		return nil
+	case <-s.poller.life.Done():
+		return net.ErrClosed
+	case <-time.After(time.Until(deadline)):
+		return os.ErrDeadlineExceeded
 	}
-	return s.Conn.Read(p) // reports the end of the stream
 }
 
-// tryWrite writes as much of p as can be written without waiting.
-func (s socket) tryWrite(p []byte) (n int) {
-	_ = s.raw.Write(func(fd uintptr) bool {
-		n, _ = transfer(syscall.SYS_WRITE, fd, p)
-		return true
-	})
-	return n
+// read starts at most one batch of requests in a turn, so that clients take turns.
+func (s *polledSocket) read(p []byte, deadline time.Time) (int, error) {
+	if !s.readable && deadline.IsZero() {
+		return 0, errIdle
+	}
+	for s.readable = false; ; {
+		n, err := s.transfer(unix.SYS_RECVFROM, p, 0)
+		if n == 0 && err == nil {
+			return 0, io.EOF
+		}
+		if !errors.Is(err, errIdle) || deadline.IsZero() {
+			return n, err
+		}
+		if err := s.await(unix.EPOLLIN, deadline); err != nil {
+			return 0, err
+		}
+	}
+}
+
+func (s *polledSocket) Write(p []byte) (sent int, err error) {
+	for deadline := s.poller.stallDeadline(); sent < len(p) && err == nil; {
+		var n int
+		if n, err = s.transfer(unix.SYS_SENDTO, p[sent:], unix.MSG_NOSIGNAL); errors.Is(err, errIdle) {
+			err = s.await(unix.EPOLLOUT, deadline)
+		}
+		sent += n
+	}
+	return sent, err
+}
+
+// Close must be called once, since the descriptor is then another's to use.
+func (s *polledSocket) Close() error {
+	s.poller.mu.Lock()
+	delete(s.poller.sockets, s.fd)
+	s.poller.mu.Unlock()
+	_, _, _ = unix.RawSyscall(unix.SYS_CLOSE, uintptr(s.fd), 0, 0)
+	return nil
+}
+
+func (s *polledSocket) RemoteAddr() net.Addr {
+	v4, v6 := (*unix.RawSockaddrInet4)(unsafe.Pointer(&s.peer)), (*unix.RawSockaddrInet6)(unsafe.Pointer(&s.peer))
+	port := int(binary.BigEndian.Uint16(binary.NativeEndian.AppendUint16(nil, v4.Port)))
+	if v4.Family == unix.AF_INET {
+		return &net.TCPAddr{IP: v4.Addr[:], Port: port}
+	}
+	return &net.TCPAddr{IP: v6.Addr[:], Port: port}
 }
