@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"runtime"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -63,6 +64,9 @@ func serveWorker(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
+	// With little else live, each large tensor would start a collection, and have its
+	// pages given back and faulted in again. This is never touched, so it takes no memory.
+	defer runtime.KeepAlive(make([]byte, 64<<20))
 	ctx, stop := interruptible(c)
 	defer stop()
 	server, err := worker.Listen(c.String("listen"), worker.Options{
