@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"strings"
@@ -129,6 +130,48 @@ func TestWholeFunctionMeetsNoOtherCall(t *testing.T) {
 		part := r.component(t.Context(), "part", 0, vector(1), vector(1))
 		fails(t, r.do(op(1, "whole", 0, nil, vector(2), vector(2))).err, codes.FailedPrecondition, "swap")
 		fails(t, part().err, codes.FailedPrecondition, "swap")
+	})
+}
+
+func TestSplitCallsThatCrossBothFail(t *testing.T) {
+	type part struct {
+		step   int64
+		device int
+	}
+	for _, arrivals := range [][]part{{{1, 0}, {2, 1}, {1, 1}, {2, 0}}, {{1, 0}, {2, 0}, {2, 1}, {1, 1}}} {
+		withClock(t, Options{}, func(t *testing.T, r *rig) {
+			r.do(define("f", "sum:data:0", node("sum", "CollectiveReduce", -1, sum(1, 1), "x"))).is(t, "[]")
+			var parts []func() outcome
+			for _, p := range arrivals {
+				x := vector(float32(p.step))
+				parts = append(parts, r.part(t.Context(), p.step, "f", p.device, x, x))
+			}
+			errs := map[int64]error{}
+			for i, p := range arrivals {
+				errs[p.step] = cmp.Or(errs[p.step], parts[i]().err)
+			}
+			fails(t, errs[1], codes.FailedPrecondition, "crossed")
+			fails(t, errs[2], codes.FailedPrecondition, "crossed")
+		})
+	}
+}
+
+func TestCallsOfOnePartEachMeet(t *testing.T) {
+	withClock(t, Options{}, func(t *testing.T, r *rig) {
+		r.do(define("f", "sum:data:0", node("sum", "CollectiveReduce", -1, sum(1, 1), "x"))).is(t, "[]")
+		var used []int64
+		for step := int64(1); step < 6; step += 2 {
+			a, b := r.part(t.Context(), step, "f", 0, vector(1), vector(0)), r.part(t.Context(), step+1, "f", 1, vector(2), vector(0))
+			a().is(t, "[[3]]")
+			b().is(t, "[[3]]")
+			for _, ended := range []int64{step, step + 1} {
+				r.do(&wire.Item{Item: &wire.Item_CleanupFunction{CleanupFunction: &wire.CleanupFunction{Step: ended}}}).is(t, "[]")
+			}
+			used = append(used, r.memory.Used())
+		}
+		if used[0] != used[2] {
+			t.Errorf("the memory in use grows with the steps: %v", used)
+		}
 	})
 }
 

@@ -117,8 +117,12 @@ func (r *rig) begin(items ...*wire.Item) func() outcome {
 }
 
 func (r *rig) component(ctx context.Context, name string, device int, inputs ...any) func() outcome {
+	return r.part(ctx, 99, name, device, inputs...)
+}
+
+func (r *rig) part(ctx context.Context, step int64, name string, device int, inputs ...any) func() outcome {
 	o := op(inline, name, device, nil, inputs...).GetOperation()
-	o.IsFunction, o.IsComponent, o.Step = true, true, 99
+	o.IsFunction, o.IsComponent, o.Step = true, true, step
 	return later(func() outcome {
 		result, err := r.RunComponentFunction(ctx, &wire.RunComponentFunctionRequest{Context: 1, Operation: o})
 		return decode(err, result)

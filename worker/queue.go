@@ -112,8 +112,7 @@ func (b *batch) begin(item *wire.Item) (*task, error) {
 	case *wire.Item_RemoveFunction:
 		return nil, c.env.Remove(item.RemoveFunction.GetName())
 	case *wire.Item_CleanupFunction:
-		step := item.CleanupFunction.GetStep()
-		c.env.Rendezvous.EndStep(step, status.Errorf(codes.Aborted, "step %d has been cleaned up", step))
+		c.env.EndStep(item.CleanupFunction.GetStep())
 	case *wire.Item_Sync:
 		// Answers go in order, so this one follows the end of all before it.
 	default:

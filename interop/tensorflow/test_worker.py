@@ -206,6 +206,25 @@ def test_parts_that_disagree_fail_and_name_the_swap():
 
 
 @in_client(*HOW)
+def test_threads_that_share_a_key_get_no_mixed_sum(how):
+    group = next(KEYS)
+
+    @tf.function
+    def step(x):
+        return [on(rank, all_reduce, x, group, 1) for rank in range(2)]
+
+    def run(x, steps):
+        for _ in range(steps):
+            assert_array_equal([y.numpy() for y in call(how, step, tf.constant([x]))], [[2 * x]] * 2)
+
+    run(1.0, 1)
+    with ThreadPoolExecutor(2) as threads:
+        for future in [threads.submit(run, x, 100) for x in (1.0, 10.0)]:
+            if error := future.exception():
+                assert how == "split" and "crossed" in str(error), error
+
+
+@in_client(*HOW)
 def test_deadlock_is_refused(how):
     group = next(KEYS)
 

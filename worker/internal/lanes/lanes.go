@@ -38,6 +38,8 @@ type Op struct {
 	// Call, unless nil, identifies a call that holds all the op's peers. The op
 	// meets no other call's.
 	Call any
+	// Step, unless 0, is shared by the parts of one call that a client has split.
+	Step int64
 	// Timeout, unless 0, replaces the Engine's.
 	Timeout time.Duration
 }
@@ -69,11 +71,12 @@ type Set struct {
 	mu     sync.Mutex
 	lanes  [][]*entry
 	groups map[int64]*group
+	steps  map[int64]*step
 }
 
 // New returns a lane for each of the engine's ranks.
 func New(e *Engine, account *quota.Account) *Set {
-	return &Set{jobs: jobs{Engine: e, account: account}, lanes: make([][]*entry, e.Ranks), groups: map[int64]*group{}}
+	return &Set{jobs: jobs{Engine: e, account: account}, lanes: make([][]*entry, e.Ranks), groups: map[int64]*group{}, steps: map[int64]*step{}}
 }
 
 // Close frees the backends. No call of Run may be in progress.
@@ -205,7 +208,12 @@ func (s *Set) meet(key int64, heads []*entry) bool {
 		s.fail(key, err, slices.ContainsFunc(members, func(e *entry) bool { return e.Call == nil }))
 		return true
 	}
-	if len(members) < int(members[0].Size) {
+	met := len(members) == int(members[0].Size)
+	if err := s.checkSteps(members, met); err != nil {
+		s.fail(key, err, true)
+		return true
+	}
+	if !met {
 		return false
 	}
 	for _, e := range members {

@@ -77,6 +77,9 @@ func (c collective) run(in *invocation) (Value, error) {
 	if shape := op.Input.Shape(); c.kind == graph.AllGather && len(shape) > 0 && shape[0] > math.MaxInt64/op.Size {
 		return Value{}, invalid("%v has too many rows to gather", op.Input)
 	}
+	if in.part {
+		op.Step = in.step
+	}
 	if in.closed {
 		op.Call = in.Call
 	} else if op.Size > 1 {

@@ -87,6 +87,12 @@ type Env struct {
 // Busy reports whether a kernel is computing, as opposed to waiting for a peer.
 func (e *Env) Busy() bool { return e.computing.Load() > 0 }
 
+// EndStep frees what is kept for the parts of a split function's call.
+func (e *Env) EndStep(step int64) {
+	e.Rendezvous.EndStep(step, status.Errorf(codes.Aborted, "step %d has been cleaned up", step))
+	e.Lanes.EndStep(step)
+}
+
 // A Call is an op or a function, checked and ready to run once.
 type Call struct {
 	Device, Outputs int
@@ -99,6 +105,7 @@ type Call struct {
 	parking sync.Once
 	env     *Env
 	step    int64
+	part    bool // of a function that the client has split
 	account *quota.Account
 	op      *node
 	program *program
@@ -110,7 +117,7 @@ type Call struct {
 func (e *Env) Prepare(op *wire.Operation, step int64, account *quota.Account) (c *Call, err error) {
 	c = &Call{env: e, step: step, account: account}
 	if op.GetIsComponent() {
-		c.step = op.Step
+		c.step, c.part = op.Step, true
 	}
 	if c.Device, err = e.Device(op.GetDevice(), 0); err != nil {
 		return nil, err

@@ -1,0 +1,75 @@
+package lanes
+
+import (
+	"google.golang.org/grpc/codes"
+
+	"github.com/lockstep-sched/lockstep/worker/internal/quota"
+)
+
+// A step is a call that arrives in parts, one for each device, and nothing says
+// how many. A part may rightly meet another call, if that is where its peer is.
+// But if the step then brings a peer of its own, the wrong two have met. Failing
+// that late part fails the whole call, so its client never sees the result.
+type step struct {
+	taken   map[seat]bool // by other calls, in the instances that the step has joined
+	account *quota.Account
+}
+
+// A seat is one rank's place in an instance.
+type seat struct {
+	group, key int64
+	rank       int
+}
+
+func (e *entry) seat() seat { return seat{e.Group, e.Key, e.Rank} }
+
+// checkSteps refuses an op whose seat another call has taken. If the members have
+// all met, it records which seats they take from each other's steps.
+func (s *Set) checkSteps(members []*entry, met bool) error {
+	for _, e := range members {
+		if st := s.steps[e.Step]; st != nil && st.taken[e.seat()] {
+			return report(codes.FailedPrecondition, "crossed: two calls ran at once with one instance key, and their parts met each other", []*entry{e},
+				"Its peers have met another call's op, and may have updated variables with the result. "+
+					"Make such calls one at a time, or under the worker's device scope.")
+		}
+	}
+	if !met {
+		return nil
+	}
+	for _, e := range members {
+		for _, other := range members {
+			if e.Step == 0 || e.Step == other.Step {
+				continue
+			}
+			if err := s.take(e.Step, other.seat()); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (s *Set) take(id int64, at seat) error {
+	if s.steps[id] == nil {
+		s.steps[id] = &step{map[seat]bool{}, s.jobs.account.Open()}
+	}
+	st := s.steps[id]
+	if st.taken[at] {
+		return nil
+	}
+	err := st.account.Charge(quota.Overhead)
+	if err == nil {
+		st.taken[at] = true
+	}
+	return err
+}
+
+// EndStep forgets a step, all of whose parts have ended.
+func (s *Set) EndStep(id int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if st := s.steps[id]; st != nil {
+		st.account.Close()
+		delete(s.steps, id)
+	}
+}
