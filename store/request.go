@@ -89,6 +89,10 @@ func readRequest(d *decoder, op byte) request {
 }
 
 func (c *session) apply(t *table, req *request) (resp response, err error) {
+	if w := &c.waiter; req.op == opQueuePop && w.offered != nil && *w.offered == req.key {
+		w.offered = nil
+	}
+	t.decline(&c.waiter)
 	switch req.op {
 	case opValidate:
 		if uint32(req.number) != magic {

@@ -112,6 +112,21 @@ func TestServerComesAndGoes(t *testing.T) {
 	})
 }
 
+func TestValueThatIsNotPoppedGoesToTheNextWaiter(t *testing.T) {
+	_, addr := serve(t, store.ServerOptions{})
+	ctx, c := within(t, 10*time.Second), connect(t, addr)
+	const cancel = "\x0c"
+	for _, giveUp := range []func(net.Conn){func(conn net.Conn) { _ = conn.Close() }, func(conn net.Conn) { must(io.WriteString(conn, cancel)) }} {
+		first := raw(t, addr, hello+"\x06"+u64(1)+str("/q")+"\x0dping")
+		must(io.ReadFull(first, make([]byte, 4)))
+		second := blocked(t, func() error { _, err := c.QueuePop(ctx, "q"); return err })
+		ok(t, c.QueuePush(ctx, "q", nil))
+		must(io.ReadFull(first, make([]byte, 1)))
+		giveUp(first)
+		ok(t, <-second)
+	}
+}
+
 // Each byte comes in time, but the request as a whole does not.
 func TestDribblingClientIsDropped(t *testing.T) {
 	eachWay(t, func(t *testing.T, l listen) {

@@ -101,6 +101,7 @@ func (c *session) end(cause error) {
 	s := c.server
 	s.mu.Lock()
 	c.endWait()
+	s.table.decline(&c.waiter)
 	s.mu.Unlock()
 	if errors.Is(cause, os.ErrDeadlineExceeded) {
 		cause = fmt.Errorf("stalled for %v: %w", s.opts.StallTimeout, cause)

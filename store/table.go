@@ -35,6 +35,7 @@ type waiter struct {
 	release func()   // called under the lock, so it must not block
 	on      event
 	entry   *list.Element // nil unless parked
+	offered *string       // the queue for whose value it alone was woken
 }
 
 func newTable(maxBytes int64, maxKeys int) *table {
@@ -179,9 +180,28 @@ func (t *table) push(key string, value []byte) error {
 	}
 	t.queues[key] = append(t.queues[key], value)
 	t.bytes += cost(key, len(value))
-	// PyTorch's client fails if it is woken and finds the queue empty.
-	t.wake(event{key: key}, true)
+	t.offer(key)
 	return nil
+}
+
+// offer wakes only one waiter for a queue, since PyTorch's client fails if it is
+// woken and finds the queue empty.
+func (t *table) offer(key string) {
+	if t.queues[key] == nil {
+		return
+	}
+	if w := t.wake(event{key: key}, true); w != nil {
+		w.offered = &key
+	}
+}
+
+// decline passes on the value that w was offered, if any, or other waiters would
+// sleep beside it for ever.
+func (t *table) decline(w *waiter) {
+	if key := w.offered; key != nil {
+		w.offered = nil
+		t.offer(*key)
+	}
 }
 
 // pop returns the first value and the queue's length before the pop.
@@ -250,13 +270,15 @@ func (t *table) unpark(w *waiter) {
 }
 
 // wake moves on the waiters for an event that has happened, oldest first.
-func (t *table) wake(on event, onlyOne bool) {
+// With onlyOne, it stops at the first that is released, and returns it.
+func (t *table) wake(on event, onlyOne bool) *waiter {
 	for waiters := t.parked[on]; waiters != nil && waiters.Len() > 0; {
 		w := waiters.Front().Value.(*waiter)
 		if t.unpark(w); t.wait(w) {
 			if w.release(); onlyOne {
-				return
+				return w
 			}
 		}
 	}
+	return nil
 }
