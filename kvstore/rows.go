@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/lockstep-sched/lockstep/tensor"
 )
@@ -56,17 +57,44 @@ func spread(bytes int, work func(worker, workers int)) {
 }
 
 func gather(table *tensor.Tensor, ids []int64, rows *tensor.Tensor) error {
-	if err := checkRows(table, ids, rows); err != nil || len(ids) == 0 {
+	if err := checkRows(table, ids, rows); err != nil || rows.Len() == 0 {
 		return err
 	}
 	src, dst := table.Bytes(), rows.Bytes()
 	width := len(dst) / len(ids)
-	spread(len(dst), func(w, n int) {
-		for i, end := len(ids)*w/n, len(ids)*(w+1)/n; i < end; i++ {
-			copy(dst[i*width:][:width], src[int(ids[i])*width:])
+	// Workers take shares as they go, so one that is slow to start delays little.
+	var taken atomic.Int64
+	share := max(1, grain/width)
+	spread(len(dst), func(int, int) {
+		for {
+			start := int(taken.Add(1)-1) * share
+			if start >= len(ids) {
+				return
+			}
+			copyRows(dst[start*width:], src, ids[start:min(start+share, len(ids))], width)
 		}
 	})
 	return nil
+}
+
+func copyRows(dst, table []byte, ids []int64, width int) {
+	for block := range slices.Chunk(ids, 64) {
+		touchRows(table, block, width)
+		for _, id := range block {
+			dst = dst[copy(dst[:width], table[int(id)*width:]):]
+		}
+	}
+}
+
+// touchRows reads a byte of each row, so that their cache and TLB misses overlap
+// as those of whole copies cannot. Inlined, its unused reads would be dropped.
+//
+//go:noinline
+func touchRows(table []byte, ids []int64, width int) (sum byte) {
+	for _, id := range ids {
+		sum += table[int(id)*width]
+	}
+	return sum
 }
 
 func scatter(table *tensor.Tensor, ids []int64, rows *tensor.Tensor) error {
