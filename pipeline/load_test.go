@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 	"unicode/utf16"
@@ -46,6 +47,22 @@ func load(t *testing.T, config string) Config {
 		t.Fatal(err)
 	}
 	return c
+}
+
+func TestReplicasMayBeAddedAfterLoading(t *testing.T) {
+	c := load(t, `{"pipeline": [{"model": "sleep", "ms": 0, "gpus": [-1], "output": [{"shape": [4]}]}, {"model": "copy", "gpus": [-1]}]}`)
+	c.Requests, c.MeanInterval, c.Stages[1].GPUs = 2, 0, []int{Host, Host}
+	var both sync.WaitGroup // so that each replica takes a request
+	both.Add(2)
+	do := c.Stages[1].Do
+	c.Stages[1].Do = func(ctx context.Context, call *Call) error {
+		both.Done()
+		both.Wait()
+		return do(ctx, call)
+	}
+	if _, err := Run(t.Context(), c); err != nil {
+		t.Fatal(err)
+	}
 }
 
 func TestBadConfigs(t *testing.T) {

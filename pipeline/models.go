@@ -24,11 +24,10 @@ func copyModel(s *Stage, in []Spec, _ func(any) error) error {
 	case len(s.Output) > 0:
 		return errors.New("copy takes no output, since that is its input")
 	}
-	scratch := make([][]byte, len(s.replicas()))
 	s.Output = in
 	s.Do = func(_ context.Context, c *Call) error {
 		for k, from := range c.In {
-			if err := transfer(c.Out[k], from, &scratch[c.Replica]); err != nil {
+			if err := transfer(c.Out[k], from, &c.scratch); err != nil {
 				return err
 			}
 		}

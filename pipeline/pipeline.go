@@ -94,7 +94,9 @@ type Call struct {
 	// In is what the previous stage wrote. Out holds whatever it last held.
 	In, Out []Buffer
 
-	timer *time.Timer
+	// The built-in models keep these for the replica.
+	timer   *time.Timer
+	scratch []byte
 }
 
 // replicas returns the GPU of each goroutine that serves the stage.
