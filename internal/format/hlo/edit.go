@@ -1,6 +1,7 @@
 package hlo
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -42,19 +43,25 @@ func sortPatch(p graph.Patch, sites []site) (map[*module]additions, error) {
 	return added, nil
 }
 
+// gaining marks the keys of after, to spare most instructions a look-up.
+func (c *computation) gaining(after map[int32][]int32) []bool {
+	marks := make([]bool, len(c.body))
+	for i := range after {
+		marks[i] = true
+	}
+	return marks
+}
+
 // order sorts the instructions so that each follows its inputs, old and new.
 // One that is needed sooner is pulled up, and the rest keep their order.
 func (c *computation) order(after map[int32][]int32) (order []int32, acyclic bool) {
 	const open, placed = 1, 2
-	state, gains := make([]uint8, len(c.body)), make([]bool, len(c.body))
-	for i := range after {
-		gains[i] = true
-	}
+	state, gaining := make([]uint8, len(c.body)), c.gaining(after)
 	var stack []int32
 	order = make([]int32, 0, len(c.body))
 	for i := range c.body {
 		// Old inputs come earlier in the text, and so are placed already.
-		if state[i] == 0 && !gains[i] {
+		if state[i] == 0 && !gaining[i] {
 			order, state[i] = append(order, int32(i)), placed
 			continue
 		}
@@ -67,7 +74,11 @@ func (c *computation) order(after map[int32][]int32) (order []int32, acyclic boo
 				continue
 			}
 			state[top] = open
-			for _, inputs := range [...][]int32{after[top], c.body[top].after, c.body[top].operands} {
+			var added []int32
+			if gaining[top] {
+				added = after[top]
+			}
+			for _, inputs := range [...][]int32{added, c.body[top].after, c.body[top].operands} {
 				for _, j := range slices.Backward(inputs) {
 					if state[j] == open {
 						return nil, false
@@ -93,8 +104,7 @@ func (m *module) edits(c *computation, after map[int32][]int32) ([]format.Edit, 
 	case m.scheduled && !slices.IsSorted(order):
 		return nil, fmt.Errorf("%s: the edges would change the schedule of computation %s; rewrite the module before it is scheduled", m.file.Name, c.name)
 	}
-	var edits []format.Edit
-	slot := 0
+	w, slot, gaining := editor{data: m.file.Data}, 0, c.gaining(after)
 	for _, i := range order {
 		in := &c.body[i]
 		if in.nested {
@@ -105,28 +115,52 @@ func (m *module) edits(c *computation, after map[int32][]int32) ([]format.Edit, 
 		}
 		old := &c.body[slot]
 		slot++
-		at, insert := c.insertion(in, after[i])
-		if old == in {
-			if insert != nil {
-				edits = append(edits, format.Edit{Start: int(at), End: int(at), Text: insert})
-			}
-			continue
+		var mark, insert []byte
+		at := cmp.Or(in.afterEnd, in.end)
+		if gaining[i] {
+			insert = c.insertion(in, after[i])
 		}
-		var mark []byte
 		if i == c.root && !c.marked { // it was the root only by coming last
 			mark = []byte("ROOT ")
 		}
-		moved := m.file.Data[in.start:in.end:in.end]
-		if mark != nil || insert != nil {
-			moved = slices.Concat(mark, m.file.Data[in.start:at], insert, m.file.Data[at:in.end])
+		switch {
+		case old == in && insert == nil:
+		case old == in:
+			w.replace(at, at, insert)
+		case mark == nil && insert == nil:
+			w.move(in, old)
+		default:
+			w.replace(old.start, old.end, slices.Concat(mark, w.data[in.start:at], insert, w.data[at:in.end]))
 		}
-		edits = append(edits, format.Edit{Start: int(old.start), End: int(old.end), Text: moved})
 	}
-	return edits, nil
+	return w.edits, nil
+}
+
+// An editor collects a computation's edits, in order.
+type editor struct {
+	data     []byte
+	edits    []format.Edit
+	from, to uint32 // the text that the last edit moves, if it is a move
+}
+
+func (w *editor) replace(start, end uint32, text []byte) {
+	w.edits, w.from, w.to = append(w.edits, format.Edit{Start: int(start), End: int(end), Text: text}), 0, 0
+}
+
+// move puts an instruction in another's place. Neighbours mostly move together,
+// and then share an edit.
+func (w *editor) move(in, old *instruction) {
+	if n := len(w.edits) - 1; w.to != 0 && w.to <= in.start && bytes.Equal(w.data[w.to:in.start], w.data[w.edits[n].End:old.start]) {
+		w.edits[n].End, w.edits[n].Text = int(old.end), w.data[w.from:in.end:in.end]
+	} else {
+		w.replace(old.start, old.end, w.data[in.start:in.end:in.end])
+		w.from = in.start
+	}
+	w.to = in.end
 }
 
 // insertion returns the text that gives an instruction more predecessors.
-func (c *computation) insertion(in *instruction, after []int32) (at uint32, text []byte) {
+func (c *computation) insertion(in *instruction, after []int32) (text []byte) {
 	for _, j := range after {
 		if text = append(text, ", "...); c.body[j].percent {
 			text = append(text, '%')
@@ -136,7 +170,7 @@ func (c *computation) insertion(in *instruction, after []int32) (at uint32, text
 	if text != nil && in.afterEnd == 0 {
 		text = fmt.Appendf(nil, ", control-predecessors={%s}", text[len(", "):])
 	}
-	return cmp.Or(in.afterEnd, in.end), text
+	return text
 }
 
 // sortEdits puts a file's edits in order, and checks that they do not overlap,

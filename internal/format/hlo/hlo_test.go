@@ -200,6 +200,15 @@ func TestRewriteMovesLinesAndMarksTheRoot(t *testing.T) {
 	}
 }
 
+func TestRewriteLeavesCommentsInPlace(t *testing.T) {
+	const p, b, x, y, z, a = "p = f32[4] parameter(0)", "b = f32[4] all-reduce(p), $all", "x = f32[4] iota()", "y = f32[4] iota()", "z = f32[4] iota()", "a = f32[4] all-reduce(x, y, z), $all"
+	const layout = "$plain ENTRY e {\n %s\n %s\n %s\n %s // fourth\n %s\n %s\n ROOT t = () tuple(a, b) }"
+	files := filesOf(fmt.Sprintf(layout, p, b, x, y, z, a))
+	if got, want := settle(t, files), expand(fmt.Sprintf(layout, p, x, y, z, a, b+", control-predecessors={a}")); got != want {
+		t.Errorf("got\n%s\nwant\n%s", got, want)
+	}
+}
+
 func TestRewritePinsASchedule(t *testing.T) {
 	const text = "$scheduled ENTRY %e {\r\n %p = f32[4] parameter(0)\r\n %b = f32[4] all-reduce-start(%p), $all\r\n" +
 		" %a = f32[4] all-reduce-start(%p), control-predecessors={%pMORE}, $all // why\r\n %x = f32[4] all-reduce-done(%a)\r\n %y = f32[4] all-reduce-done(%b)\r\n}"
