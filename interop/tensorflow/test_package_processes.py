@@ -84,7 +84,32 @@ def eager_function():
     del step, original
     first = ordered(x=tf.ones([4]))["y"]
     module.weight.assign(1.0)
-    return [float(first[0]), float(ordered(tf.ones([4]))["y"][0])]
+    return [float(first[0]), float(ordered(tf.ones([4]))["y"][0]), *gradients()]
+
+
+def gradients():
+    """Differentiates an ordered function and a plain one, through the calls and the custom gradient inside."""
+    import lockstep
+
+    weight = tf.Variable(2.0)
+    steep = tf.custom_gradient(lambda x: (x * 1, lambda upstream: upstream * 7))
+    scale = tf.function(lambda x: steep(x) * weight)
+
+    @tf.function
+    def inner(x):
+        return scale(x) + tf.stop_gradient(tf.add_n([allreduce(tf.ones([4]) * k, k, size=1) for k in (3, 4)]))
+
+    def trace():
+        step = tf.function(lambda x: inner(x) + tf.cond(x[0] > 0, lambda: scale(x), lambda: x))
+        return step.get_concrete_function(tf.TensorSpec([4]))
+
+    ordered = lockstep.tensorflow.serialize(original := trace())
+    assert ordered is not original
+    for function in ordered, trace():
+        with tf.GradientTape() as tape:
+            tape.watch(x := tf.ones([4]))
+            y = function(x)
+        yield [float(tf.reduce_max(g)) for g in tape.gradient(y, [x, weight])]
 
 
 def start(*args):
@@ -144,8 +169,8 @@ def test_a_rank_that_does_not_turn_up(lockstep, tmp_path):
         lockstep.tensorflow.serialize_allreduce_ops(skewed(0), store=store, rank=0, ranks=2, timeout=0.3)
 
 
-def test_an_ordered_function_runs_eagerly(lockstep):
-    assert results([start("eager_function")]) == [[60, 30]]
+def test_an_ordered_function_runs_eagerly_and_keeps_its_gradients(lockstep):
+    assert results([start("eager_function")]) == [[60, 30, [28, 8], [28, 8]]]
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ Editing its graph would not do: TensorFlow runs the definition, which is fixed.
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.framework.function_pb2 import FunctionDef
@@ -25,6 +26,9 @@ def caller(function: ConcreteFunction) -> tf.compat.v1.GraphDef:
     call.attr["f"].func.name = function.function_def.signature.name
     call.attr["Tin"].list.type.extend(t.dtype.as_datatype_enum for t in function.inputs)
     call.attr["Tout"].list.type.extend(t.dtype.as_datatype_enum for t in function.outputs)
+    for name, value in function.function_def.attr.items():
+        if name.startswith("_Xla"):  # as a real call has them, since XLA makes an order of its own
+            call.attr[name].CopyFrom(value)
     return graph_def
 
 
@@ -51,9 +55,33 @@ def rebuild(function: ConcreteFunction, revised: Mapping[str, FunctionDef]) -> C
     captures = function.graph.captures
     graph.function_captures.reset_captures([c for c, _ in captures], [inputs[id(p)] for _, p in captures])
     graph.variables = function.graph.variables
+    # The gradient of a branch or a loop needs the Python graphs of what it calls.
+    graph._functions.update({name: f for name, f in function.graph._functions.items() if name in graph._functions})
+    _restore_gradients(graph)
 
     ordered = ConcreteFunction.from_func_graph(graph, function.function_type, dict(function._attrs))
     ordered._arg_keywords, ordered._num_positional_args = function._arg_keywords, function._num_positional_args
     ordered.set_external_captures(function._captured_inputs)
     ordered._lockstep_original = function  # which keeps the callees that they share registered
     return ordered
+
+
+def _restore_gradients(graph: tf.Graph) -> None:
+    """A call made from a definition has only the runtime's gradient, which knows few ops and no custom gradient."""
+    for op in graph.get_operations():
+        if op.type in ("PartitionedCall", "StatefulPartitionedCall"):
+            op._gradient_function = _gradient_of_call
+
+
+def _gradient_of_call(op: tf.Operation, *gradients: Any) -> Any:
+    owner = op.graph
+    while (callee := owner._get_function(op.get_attr("f").name)) is None:
+        owner = owner.outer_graph
+    definition = callee.cached_definition
+    with op.graph.as_default():
+        graph = function_def_to_graph(definition, input_shapes=[t.shape for t in op.inputs], propagate_device_spec=True)
+    for outer, inner in zip(op.inputs, graph.inputs, strict=True):
+        copy_handle_data(outer, inner)
+    _restore_gradients(graph)
+    attrs = {name: value for name, value in definition.attr.items() if name != "_input_shapes"}
+    return ConcreteFunction.from_func_graph(graph, None, attrs)._get_gradient_function()(op, *gradients)
