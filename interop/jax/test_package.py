@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -94,6 +95,26 @@ def test_verify_and_rewrite(lockstep, tmp_path, monkeypatch):
     assert plan.order == ("a", "b")
     assert f"{plan}\n" == run(os.environ["SERIALIZE"], "rewrite", racy.absolute(), "-o", "other")
     assert lockstep.verify("-").check().verdict == "safe"
+
+
+def test_paths_of_every_kind(lockstep, tmp_path):
+    racy = job(tmp_path / "job.json")
+    for paths in racy, str(racy), bytes(racy), [bytes(racy)], tmp_path.glob("*.json"):
+        assert lockstep.verify(paths).verdict == "racy"
+    lockstep.rewrite(bytes(racy), bytes(tmp_path / "out"), steps=["a,b"])
+    assert lockstep.verify(tmp_path / "out")
+
+
+def test_a_missing_binary(lockstep, tmp_path, monkeypatch):
+    site = Path(lockstep.__file__).parents[1]
+    shutil.copytree(site / "lockstep", tmp_path / "lockstep", ignore=shutil.ignore_patterns("bin"))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PATH", str(site / "bin"))  # where the command would find itself
+    assert "no serialize binary" in run("serialize", "--version", status=2)
+    code = "import lockstep\ntry: lockstep.verify('job.json')\nexcept lockstep.Error as error: print(error)"
+    for path in site / "bin", tmp_path:
+        monkeypatch.setenv("PATH", str(path))
+        assert "no serialize binary" in run(sys.executable, "-c", code)
 
 
 def test_options(lockstep, tmp_path):

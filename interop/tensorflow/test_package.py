@@ -123,6 +123,8 @@ def test_print_dag(order, graph, tmp_path, capsys):
     assert printed.split("\n\n")[-2].startswith("NoOp train ")
     order([train], print_dag=tmp_path / "dag")
     assert (tmp_path / "dag").read_text() == printed
+    order([train], print_dag=bytes(tmp_path / "other"))
+    assert (tmp_path / "other").read_text() == printed
     assert capsys.readouterr().out == ""
 
 
@@ -288,3 +290,9 @@ def test_function_with_calls_branches_and_loops(lockstep, graph, verdict):
         values, launches = run(session, result)
     assert tf.nest.map_structure(lambda v: v[0], values) == {"call": 36, "rest": (36, 432, 36)}
     assert list(disorder(launches)) == []
+
+
+def test_a_function_that_xla_compiles_draws_a_warning(lockstep):
+    step = tf.function(lambda x: pair(x, 10), jit_compile=True).get_concrete_function(tf.TensorSpec([4]))
+    with pytest.warns(lockstep.LockstepWarning, match="XLA compiles"):
+        lockstep.tensorflow.serialize(step)

@@ -13,15 +13,17 @@ from typing import Any
 from lockstep._results import Error, LockstepWarning, Plan, Report, UnsafeError, parse_plan, parse_report
 
 _JSON_VERSION = 1
+_NOT_THE_CALLER = ("lockstep", "torch", "contextlib")
 
 
-def path() -> str:
-    """Returns the wheel's binary or, for a package run from a checkout, the one on the path."""
+def path(*, search: bool = True) -> str:
+    """Returns the wheel's binary or, for a package run from a checkout, the one that a search of the path finds."""
     bundled = Path(__file__).with_name("bin") / ("serialize.exe" if sys.platform == "win32" else "serialize")
-    found = str(bundled) if bundled.exists() else shutil.which("serialize")
-    if found is None:
-        raise Error(f"the serialize binary is neither at {bundled} nor on the path; install the lockstep wheel")
-    return found
+    if bundled.exists():
+        return str(bundled)
+    if search and (found := shutil.which("serialize")):
+        return found
+    raise Error(f"there is no serialize binary at {bundled}{' or on the path' * search}; install the lockstep wheel")
 
 
 def flags(
@@ -61,9 +63,9 @@ def waves(graph: bytes, args: Sequence[str]) -> str:
 
 
 def warn(*messages: str) -> None:
-    """Warns at the line that called into lockstep."""
+    """Warns at the line that called into lockstep, or into PyTorch's compiler."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "lockstep":
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_CALLER:
         frame, level = frame.f_back, level + 1
     for message in messages:
         warnings.warn(message, LockstepWarning, stacklevel=level)
@@ -79,9 +81,12 @@ def _run(args: Sequence[str], stdin: bytes) -> subprocess.CompletedProcess[bytes
 
 def _result(done: subprocess.CompletedProcess[bytes]) -> dict[str, Any]:
     try:
-        result: dict[str, Any] = json.loads(done.stdout)
+        result = json.loads(done.stdout)
     except ValueError:
         raise _failure(done) from None
+    # A verdict explains an exit status, but a plan from a command that then failed may not have been written.
+    if not isinstance(result, dict) or (done.returncode != 0 and "verdict" not in result):
+        raise _failure(done)
     if result.get("version") != _JSON_VERSION:
         raise Error(f"{done.args[0]} answers in version {result.get('version')} of its JSON, not {_JSON_VERSION}")
     # Notes name the files that were skipped or dropped, which the JSON does not.

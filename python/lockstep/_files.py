@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 from lockstep import _binary
 from lockstep._results import Plan, Report
 
-StrPath = str | os.PathLike[str]
+AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 
 def verify(
-    paths: StrPath | Iterable[StrPath],
+    paths: AnyPath | Iterable[AnyPath],
     *,
     steps: Iterable[str | Iterable[str]] = (),
     model: str | None = None,
@@ -27,8 +27,8 @@ def verify(
 
 
 def rewrite(
-    paths: StrPath | Iterable[StrPath],
-    out: StrPath,
+    paths: AnyPath | Iterable[AnyPath],
+    out: AnyPath,
     *,
     policy: str = "wave",
     chain: str = "collectives",
@@ -52,11 +52,11 @@ def _targets(steps: Iterable[str | Iterable[str]]) -> list[str]:
     return ["--target=" + (step if isinstance(step, str) else ",".join(step)) for step in listed]
 
 
-def _inputs(paths: StrPath | Iterable[StrPath]) -> list[str]:
-    return [_literal(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+def _inputs(paths: AnyPath | Iterable[AnyPath]) -> list[str]:
+    return [_literal(p) for p in ([paths] if isinstance(paths, str | bytes | os.PathLike) else paths)]
 
 
-def _literal(path: StrPath) -> str:
+def _literal(path: AnyPath) -> str:
     """Keeps a path from being read as a flag, or as standard input."""
     name = os.fsdecode(path)
     return os.path.join(os.curdir, name) if name.startswith("-") else name

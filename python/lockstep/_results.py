@@ -15,7 +15,7 @@ class Node:
     name: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Finding:
     """One fault, or one reason for doubt."""
 
@@ -24,7 +24,7 @@ class Finding:
     nodes: tuple[Node, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Report:
     """A verdict and its evidence. It prints as `serialize verify` does, and is true only if safe."""
 
@@ -59,7 +59,7 @@ class Edge:
     scope: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Plan:
     """The edges that fix one order. It prints as `serialize rewrite` does."""
 
@@ -82,6 +82,8 @@ class Error(Exception):
 class UnsafeError(Error):
     """The job is at fault, as `report` shows."""
 
+    report: Report
+
     def __init__(self, message: str, report: Report) -> None:
         super().__init__(message, report)  # both, so that it pickles
         self.report = report
@@ -95,12 +97,18 @@ class LockstepWarning(UserWarning):
 
 
 def parse_report(data: Mapping[str, Any]) -> Report:
-    findings = tuple(
-        Finding(f["kind"], f["message"], tuple(Node(n["rank"], n["name"]) for n in f["nodes"]))
-        for f in data["findings"]
+    return Report(
+        verdict=data["verdict"],
+        ranks=data["ranks"],
+        nodes=data["nodes"],
+        collectives=data["collectives"],
+        findings=tuple(
+            Finding(kind=f["kind"], message=f["message"], nodes=tuple(Node(n["rank"], n["name"]) for n in f["nodes"]))
+            for f in data["findings"]
+        ),
+        assumptions=tuple(data["assumptions"]),
+        text=data["text"],
     )
-    counts = data["ranks"], data["nodes"], data["collectives"]
-    return Report(data["verdict"], *counts, findings, tuple(data["assumptions"]), data["text"])
 
 
 def parse_plan(data: Mapping[str, Any]) -> Plan:

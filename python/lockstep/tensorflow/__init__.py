@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from lockstep import _binary
+from lockstep._files import AnyPath
 from lockstep._results import Error, Plan
 from lockstep.tensorflow import _functions, _library, _live, _wire
 
@@ -18,7 +19,7 @@ __all__ = ["serialize", "serialize_allreduce_ops"]
 def serialize_allreduce_ops(
     graph_targets: Any,
     serialize_inputs: bool = True,
-    print_dag: bool | str | os.PathLike[str] = False,
+    print_dag: bool | AnyPath = False,
     *,
     policy: str = "wave",
     store: str | None = None,
@@ -50,8 +51,8 @@ def serialize_allreduce_ops(
     request = _wire.Request(_wire.encode(graph, shapes=bool(print_dag or store)), [op.name for op in targets])
     if print_dag:
         waves = _binary.waves(request.data, _binary.flags(ops))
-        if isinstance(print_dag, str | os.PathLike):
-            Path(print_dag).write_text(waves, encoding="utf-8")
+        if isinstance(print_dag, str | bytes | os.PathLike):
+            Path(os.fsdecode(print_dag)).write_text(waves, encoding="utf-8")
         else:
             sys.stdout.write(waves)
 
