@@ -1,12 +1,13 @@
 """Orders the collectives of PyTorch fx graphs.
 
 Only what is in the graph is covered: not eager code, the backward graph, or the
-order of graphs on either side of a graph break.
+order of graphs on either side of a graph break. `fullgraph=True` rules out breaks.
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 import torch.distributed as dist
@@ -15,8 +16,7 @@ from torch import fx
 
 from lockstep import _binary
 from lockstep._results import Error
-from lockstep.torch import _agree, _collectives, _summary
-from lockstep.torch._effects import Effects
+from lockstep.torch import _collectives, _compilers, _dynamo, _order, _summary, _unseen
 
 __all__ = ["backend", "serialize", "tag"]
 
@@ -33,18 +33,7 @@ def serialize(
     """
     if not isinstance(graph_module, fx.GraphModule):
         raise TypeError(f"expected a GraphModule, such as ExportedProgram.module(), not {type(graph_module).__name__}")
-    meeting = _agree.Meeting(group, timeout) if dist.is_initialized() else None
-    try:
-        effects = Effects(graph_module.graph)
-        summary = _summary.summarize(graph_module, effects)
-    except Exception as error:
-        if meeting:
-            meeting.fail(error)  # or the other ranks would wait out the timeout
-        raise
-    edges = meeting.agree(summary) if meeting else _agree.plan_alone(summary)
-    if edges:
-        effects.reorder(edges)
-        graph_module.recompile()
+    _order.order(graph_module, group, timeout)
     return graph_module
 
 
@@ -64,19 +53,27 @@ def backend(
     then, group, timeout = rest.pop("backend", "inductor"), rest.pop("group", None), rest.pop("timeout", None)
     if then in ("lockstep", backend):
         raise Error('options["backend"] names the backend that follows lockstep, so it cannot be lockstep')
-    if then == "inductor":
-        mode = rest.pop("mode", mode)  # torch.compile refuses a mode beside options
-        compiler = torch._TorchCompileInductorWrapper(mode, rest, None)
-    else:
-        compiler = torch._TorchCompileWrapper(then, rest.pop("mode", mode), rest, None)
-
+    mode = rest.pop("mode", mode)  # torch.compile refuses a mode beside options
     # Ranks are free to differ in graphs that do not communicate, so they do not meet over those.
-    if _collectives.communicates(graph_module):
-        serialize(graph_module, group=group, timeout=timeout)
-    else:
-        _binary.warn(*_collectives.doubts(graph_module.graph))
-    compiled: Callable[..., Any] = compiler(graph_module, example_inputs)
+    communicates = _collectives.communicates(graph_module)
+    try:
+        doubts = _dynamo.doubts()
+        if communicates:
+            _dynamo.remember(_order.order(graph_module, group, timeout, _dynamo.earlier_orders()))
+        else:
+            doubts += _unseen.doubts(graph_module)
+        _binary.warn(*doubts)
+        compiler = _compilers.compiler(then, mode, rest, ordered=communicates)
+    except Exception as error:
+        if torch._dynamo.config.suppress_errors:  # Dynamo would run the function as it is written
+            return functools.partial(_raise, error)
+        raise
+    with _dynamo.handing_on():
+        compiled: Callable[..., Any] = compiler(graph_module, example_inputs)
     return compiled
+
+
+_dynamo.watch(backend)
 
 
 def tag(name: str) -> contextlib.AbstractContextManager[None]:
@@ -90,3 +87,7 @@ def _preserved(annotation: contextlib.AbstractContextManager[None]) -> Iterator[
     # Tracers other than Dynamo drop annotations unless they are told to keep them.
     with torch.fx.traceback.preserve_node_meta(), annotation:
         yield
+
+
+def _raise(error: Exception, *_: object) -> NoReturn:
+    raise error

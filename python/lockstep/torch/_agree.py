@@ -6,7 +6,7 @@ import itertools
 import json
 import time
 import zlib
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any
 
 import torch.distributed as dist
@@ -21,7 +21,28 @@ _LONGEST_DEFAULT_WAIT = 300.0
 _LISTED_RANKS = 8
 
 
-class Meeting:
+@contextlib.contextmanager
+def meeting(group: dist.ProcessGroup | None, timeout: float | None) -> Iterator[Callable[[Summary], Edges]]:
+    """Gives the call that agrees on edges. Whatever stops this rank reaches the others, who then need not wait."""
+    if timeout is not None and not timeout > 0:
+        raise ValueError(f"timeout must be a positive number of seconds, not {timeout}")
+    if not dist.is_initialized():
+        yield _plan_alone
+        return
+    try:
+        met = _Meeting(group, timeout)
+        try:
+            yield met.agree
+        except BaseException as error:
+            with contextlib.suppress(dist.DistError):
+                met.fail(error)
+            raise
+    except dist.DistError as error:
+        cause = str(error).partition("\n")[0]
+        raise Error(f"rank {dist.get_rank()} lost the process group's store while agreeing: {cause}") from error
+
+
+class _Meeting:
     """One round of agreement. Each rank's n-th meeting is the same one.
 
     Its outcome is written once, by compare-and-set, so that a rank which gives
@@ -33,8 +54,6 @@ class Meeting:
         self._rank: int = dist.get_rank()
         if not isinstance(group, dist.ProcessGroup):
             raise Error(f"rank {self._rank} is not a member of the group that it was given")
-        if timeout is not None and not timeout > 0:
-            raise ValueError(f"timeout must be a positive number of seconds, not {timeout}")
         self._ranks: list[int] = sorted(dist.get_process_group_ranks(group))
         store = dist.distributed_c10d._get_process_group_store(group)
         self._timeout = timeout or min(store.timeout.total_seconds() or _LONGEST_DEFAULT_WAIT, _LONGEST_DEFAULT_WAIT)
@@ -55,19 +74,15 @@ class Meeting:
             raise Error(outcome["error"])
         return [(source, target) for source, target in self._take(f"edges/{self._rank}")]
 
-    def fail(self, error: Exception) -> None:
-        """Ends the meeting with an error on every rank."""
+    def fail(self, error: BaseException) -> None:
+        """Ends the meeting with an error on every rank, unless it has ended."""
         if isinstance(error, UnsafeError):
             self._conclude({"error": str(error), "report": dataclasses.asdict(error.report)})
         else:
-            self._conclude({"error": f"rank {self._rank}: {error}"})
+            self._conclude({"error": f"rank {self._rank}: {str(error) or type(error).__name__}"})
 
     def _lead(self) -> None:
-        try:
-            edges = _plan({rank: self._get(f"summary/{rank}") for rank in self._ranks})
-        except Error as error:
-            self.fail(error)
-            return
+        edges = _plan({rank: self._get(f"summary/{rank}") for rank in self._ranks})
         for rank, own in edges.items():
             self._put(f"edges/{rank}", own)
         self._conclude({})
@@ -113,7 +128,7 @@ class Meeting:
         return value
 
 
-def plan_alone(summary: Summary) -> Edges:
+def _plan_alone(summary: Summary) -> Edges:
     """Orders by key, which ranks that hold the same collectives and dependencies agree on without meeting."""
     if not summary["nodes"]:
         return []
@@ -174,7 +189,8 @@ def _proved(job: Mapping[str, Any], policy: str | None = None) -> Plan:
             hint = f"A key holds a collective's signature and the inputs that it derives from, or its tag. {HOW_TO_TAG}"
         else:
             hint = "A graph also keeps the order of its mutations, its random ops and its calls of unknown code."
-        raise UnsafeError(f"{error}\n{hint}", error.report) from None
+        message = str(error).replace("  (<stdin>:1)", "")  # a place in the summary, which the user never sees
+        raise UnsafeError(f"{message}\n{hint}", error.report) from None
     if not plan.proved:
         raise Error("\n".join([str(plan), *plan.warnings]))
     return plan

@@ -9,7 +9,7 @@ from torch import fx
 from lockstep._results import Error
 from lockstep.torch import _nodes
 
-_NAMESPACES = ("c10d", "c10d_functional", "_c10d_functional", "_c10d_functional_autograd", "_dtensor")
+NAMESPACES = ("c10d", "c10d_functional", "_c10d_functional", "_c10d_functional_autograd", "_dtensor")
 _WAITS = ("wait_tensor", "wait_tensors", "_wrap_tensor_autograd")
 _LOCAL = (*_WAITS, "check_for_nan", "mesh_get_process_group")
 
@@ -47,32 +47,17 @@ class Transfer(NamedTuple):
 
 def is_collective(node: fx.Node) -> bool:
     namespace, name = _nodes.op_name(node)
-    return namespace in _NAMESPACES and name not in _LOCAL
+    return namespace in NAMESPACES and name not in _LOCAL
 
 
 def completes_in_place(node: fx.Node) -> bool:
     """Reports whether a node fills in, or holds, its arguments, though its schema may not say so."""
     namespace, name = _nodes.op_name(node)
-    return namespace == "c10d" or (namespace in _NAMESPACES and name in (*_WAITS, "isend", "irecv", "batch_p2p_ops"))
+    return namespace == "c10d" or (namespace in NAMESPACES and name in (*_WAITS, "isend", "irecv", "batch_p2p_ops"))
 
 
 def communicates(module: torch.nn.Module) -> bool:
-    graphs = (m.graph for m in module.modules() if isinstance(getattr(m, "graph", None), fx.Graph))
-    return any(is_collective(node) for graph in graphs for node in graph.nodes)
-
-
-def doubts(graph: fx.Graph) -> list[str]:
-    """Names the communication that the graph hints at, but does not hold."""
-    unseen = []
-    if any(map(_nodes.is_distributed, graph.nodes)):
-        unseen.append("the collectives that DTensor ops issue are not in the graph")
-    end = getattr(graph.owning_module, "compile_subgraph_reason", None)
-    if end and end.graph_break and end.user_stack:
-        inside = any(frame.filename == dist.distributed_c10d.__file__ for frame in end.user_stack)
-        if inside or "distributed collectives" in end.reason:
-            place = f"{end.user_stack[0].filename}:{end.user_stack[0].lineno}"
-            unseen.append(f"Dynamo cannot trace the calls of torch.distributed under {place}, which run eagerly")
-    return [f"{what}, so lockstep cannot order or check them" for what in unseen]
+    return any(is_collective(node) for graph in _nodes.graphs(module) for node in graph.nodes)
 
 
 def transfers(node: fx.Node) -> list[Transfer]:

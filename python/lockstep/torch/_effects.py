@@ -113,7 +113,7 @@ def _effect(node: fx.Node) -> _Effect:
 
 def _python_effect(node: fx.Node) -> _Effect:
     """Judges a call of a torch function or a tensor method by the operator of the same name."""
-    name = _name(node)
+    name = _nodes.target_name(node)
     first = _nodes.nodes_in(node.args[:1] or tuple(node.kwargs.values()))
     if node.target is getattr(operator, name, None):
         return _Effect(writes=tuple(first) if name in _IN_PLACE_OPERATORS else ())
@@ -137,10 +137,6 @@ def _python_effect(node: fx.Node) -> _Effect:
     elif name.endswith("_") or given.get("inplace"):
         writes += first
     return _operator_effect(node, name, found, writes)
-
-
-def _name(node: fx.Node) -> str:
-    return _nodes.op_name(node)[1] or str(getattr(node.target, "__name__", node.target))
 
 
 @functools.cache
@@ -171,7 +167,7 @@ def _storages(node: fx.Node) -> list[int]:
 def _aliased(node: fx.Node, effect: _Effect) -> list[fx.Node]:
     """Returns the inputs whose memory a node's result may share, beyond what the examples show."""
     inputs = _tensor_inputs(node)
-    name = _name(node)
+    name = _nodes.target_name(node)
     if not (node.users or name in _REBINDERS) or not _nodes.may_be_tensor(node):
         return []
     if effect.fence or _collectives.completes_in_place(node) or any(part in name for part in _UNDECLARED_VIEWS):

@@ -8,6 +8,11 @@ from torch import fx
 from torch.utils import _pytree as pytree
 
 
+def graphs(module: torch.nn.Module) -> list[fx.Graph]:
+    """Returns a module's graph and its subgraphs."""
+    return [m.graph for m in module.modules() if isinstance(getattr(m, "graph", None), fx.Graph)]
+
+
 def overloads(node: fx.Node) -> list[Any]:
     """Returns the operators that a node may call. Dynamo leaves the overload open."""
     if isinstance(node.target, torch._ops.OpOverload):
@@ -22,6 +27,10 @@ def op_name(node: fx.Node) -> tuple[str, str]:
     found = overloads(node)
     namespace, _, name = (found[0]._schema.name if found else "").partition("::")
     return namespace, name
+
+
+def target_name(node: fx.Node) -> str:
+    return op_name(node)[1] or str(getattr(node.target, "__name__", node.target))
 
 
 def arguments(node: fx.Node, overload: Any) -> dict[str, Any]:

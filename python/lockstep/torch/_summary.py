@@ -11,19 +11,17 @@ from functools import reduce
 from operator import or_
 from typing import Any, TypedDict
 
-import torch
 from torch import fx
 
-from lockstep import _binary
 from lockstep._results import Error
-from lockstep.torch import _collectives, _nodes
+from lockstep.torch import _collectives, _inputs, _nodes
 from lockstep.torch._effects import Effects
 
 TAG = "lockstep"
 HOW_TO_TAG = 'To name a collective alike on all ranks, trace it inside `with lockstep.torch.tag("name"):`.'
 
 _LISTED_INPUTS = 3
-_COUNTED = re.compile(r"^(_param_constant|_tensor_constant|(c_)?lifted_tensor_|primals_|tangents_)\d+$|___stack\d")
+_SHAPE = re.compile(r"(?<=\w)\[[\d?,]*\]")
 
 
 class Summary(TypedDict):
@@ -39,7 +37,6 @@ def summarize(module: fx.GraphModule, effects: Effects) -> Summary:
                 "block that it was traced from: a checkpoint, an autograd.Function, a torch.cond or, under "
                 "export, a no_grad or autocast."
             )
-    _binary.warn(*_collectives.doubts(module.graph))
 
     ops = {n: _collectives.transfers(n) for n in module.graph.nodes if _collectives.is_collective(n)}
     names = {n: [n.name + (f"[{i}]" if i else "") for i in range(len(ts))] for n, ts in ops.items()}
@@ -56,6 +53,16 @@ def summarize(module: fx.GraphModule, effects: Effects) -> Summary:
 def node_name(name: str) -> str:
     """Returns the fx node of a summary's node, several of which stand for one batch."""
     return name.partition("[")[0]
+
+
+def launches(summary: Summary) -> dict[str, str]:
+    """Returns the fx nodes by their groups and keys, less the shapes, which change when a function is recompiled."""
+    found = {}
+    for node in summary["nodes"]:
+        signature, *origin = re.split(" (?=of |tagged )", node["key"], maxsplit=1)
+        launch = " ".join([node["group"], _SHAPE.sub("", signature), *origin])
+        found[node["key"] + launch if launch in found else launch] = node_name(node["name"])
+    return found
 
 
 def _keys(
@@ -92,7 +99,7 @@ def _keys(
 
 def _origins(graph: fx.Graph, effects: Effects, ops: dict[fx.Node, list[_collectives.Transfer]]) -> dict[fx.Node, str]:
     """Says which named inputs each collective's operands derive from, by data or by writes to their memory."""
-    named = {node: name for node in graph.nodes if (name := _input_name(node))}
+    named = _inputs.names(graph)
     names = sorted(set(named.values()))
     bit = {name: 1 << i for i, name in enumerate(names)}
     derived: dict[fx.Node, int] = {}
@@ -112,20 +119,6 @@ def _origins(graph: fx.Graph, effects: Effects, ops: dict[fx.Node, list[_collect
         for target in effects.writes[node]:
             written[effects.memory(target)] |= derived[node]
     return origins
-
-
-def _input_name(node: fx.Node) -> str | None:
-    """Returns an input's name, unless a tracer made it up by counting, in an order that is each rank's own."""
-    if node.op not in ("placeholder", "get_attr") or not _nodes.may_be_tensor(node):
-        return None
-    name = str(node.meta["grapharg"].source.name if "grapharg" in node.meta else node.target)
-    if node.op == "placeholder" and "source_fn_stack" in node.meta and "example_value" in node.meta:
-        return None  # the result of an op in an earlier piece of a graph that DDP has split
-    # make_fx numbers arguments as the caller lists them, but AOTAutograd as Dynamo met them.
-    after_aot = "desc" in node.meta or torch._guards.TracingContext.try_get() is not None
-    if after_aot and re.fullmatch(r"arg\d+_\d+", name):
-        return None
-    return None if _COUNTED.search(name) else name
 
 
 def _spell(operands: list[list[str]]) -> str:
