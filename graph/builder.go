@@ -68,6 +68,7 @@ func (b *Builder) Add(n Node) NodeID {
 	g.scope.set(id, n.Scope)
 	g.source.set(id, b.intern(n.Source))
 	g.implicit.set(id, n.Implicit)
+	g.effect.set(id, n.Effect)
 	if n.HasCost {
 		g.cost.set(id, min(n.Cost, math.MaxInt64-1)+1)
 	}

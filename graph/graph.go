@@ -30,6 +30,9 @@ const (
 	// Recorded is an order that a trace or a compiler's schedule shows, but
 	// that nothing enforces. Verifying trusts it; serializing pins it.
 	Recorded
+	// Weak is a wait that the runtime may keep or optimise away. A step runs its
+	// source and a plan never goes against it, but no proof rests on it.
+	Weak
 )
 
 // An Edge makes To wait for From.
@@ -88,6 +91,7 @@ type nodes struct {
 	cost     sparse[time.Duration] // plus one
 	origin   sparse[NodeID]        // plus one
 	implicit sparse[bool]
+	effect   sparse[bool]
 
 	ops     []op
 	pairs   map[NodeID][][2]int
@@ -134,7 +138,7 @@ func (g *Graph) Node(id NodeID) Node {
 	n := Node{
 		Name: g.name[id], Type: g.strings[g.typ[id]], Rank: int(g.rank[id]),
 		DType: v.dtype, Shape: v.shape,
-		Scope: g.scope.get(id), Implicit: g.implicit.get(id),
+		Scope: g.scope.get(id), Implicit: g.implicit.get(id), Effect: g.effect.get(id),
 		Source: g.strings[g.source.get(id)],
 		Pos:    Pos{File: g.strings[g.file[id]]},
 	}

@@ -29,6 +29,9 @@ type Node struct {
 	// Implicit marks a node that the user did not write, such as the point at
 	// which a function returns. Listings and counts leave it out.
 	Implicit bool
+	// Effect marks a node that changes state, such as a variable's update. A plan
+	// warns if its edges make a step run one that it did not need.
+	Effect bool
 
 	Pos    Pos    // where the graph's file holds it
 	Source string // the line of the user's program that made it

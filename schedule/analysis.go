@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"math"
 
-	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/program"
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
@@ -21,9 +20,9 @@ const (
 // An analysis is a program, and what the passes over it share.
 type analysis struct {
 	*program.Program
-	modes    []mode                 // by launch; nil if all block
-	isolated []bool                 // by lane; see lanesIsolated
-	keeps    map[graph.NodeID]int32 // see keepers
+	modes    []mode  // by launch; nil if all block
+	isolated []bool  // by lane; see lanesIsolated
+	keeps    []int32 // by node, or nil; see keepers
 }
 
 func analyze(p *program.Program) *analysis {

@@ -9,7 +9,7 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
-var modelAssumptions = []string{
+var modelAssumptions = map[program.Model]string{
 	program.Device: "model device: a rank's ops run in the order in which they start " +
 		"(blocking ops, one stream, or NCCL 2.26+ with NCCL_LAUNCH_ORDER_IMPLICIT=1)",
 	program.Exclusive: "model exclusive: a rank runs one op at a time, and those that overlap may run in any order",

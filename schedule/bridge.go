@@ -12,13 +12,15 @@ type bridger struct {
 	patch graph.Patch
 	// spans holds, for each edge of the patch, the pair that it was added for.
 	spans []pair
+	// withheld is a port that was left alone since another step runs it too, or None.
+	withheld graph.NodeID
 }
 
 // bridgeOrder returns the edges that make each lane follow an order. It sweeps
 // the graph as written: that the contraction orders two instances does not mean
 // that every rank does.
 func (a *analysis) bridgeOrder(order []int32, d *demand) *bridger {
-	b := &bridger{sweep: a.newSweep(a.Enforced(), order)}
+	b := &bridger{sweep: a.newSweep(a.Enforced(), order), withheld: graph.None}
 	b.demand, b.bridge = d, b.connect
 	b.run(order)
 	return b
@@ -50,11 +52,16 @@ func (b *bridger) connect(p pair) {
 	follows := func(from, to int32) bool { return from == to || b.reach.PrecedesGiven(from, to, first, then) }
 	ordered := func() bool { return b.leads(tail, entry{node: first, launch: p.first}, then) }
 	add := func(from, to graph.NodeID) {
-		if from != graph.None && to != graph.None && b.demand.allows(b.demand.class(first), b.demand.class(int32(to))) {
-			b.patch, b.spans = append(b.patch, graph.Edge{From: from, To: to}), append(b.spans, p)
-			for e := range g.Copies(graph.Edge{From: from, To: to}) {
-				b.reach.Add(b.Vertex(e.From), b.Vertex(e.To))
-			}
+		if from == graph.None || to == graph.None {
+			return
+		}
+		if !b.demand.allows(b.demand.class(first), b.demand.class(int32(to))) {
+			b.withheld = to
+			return
+		}
+		b.patch, b.spans = append(b.patch, graph.Edge{From: from, To: to}), append(b.spans, p)
+		for e := range g.Copies(graph.Edge{From: from, To: to}) {
+			b.reach.Add(b.Vertex(e.From), b.Vertex(e.To))
 		}
 	}
 	from, to := graph.NodeID(tail), graph.NodeID(then)

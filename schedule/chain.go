@@ -36,7 +36,7 @@ func (b *bridger) chainInputs(chain Chain) (patch graph.Patch, moved map[graph.E
 	}
 	// Whether producers are ordered already is asked without the new edges,
 	// which Inputs is about to drop.
-	written := b.NewReach(b.Next, b.Order)
+	written := b.NewReach(b.Firm, b.Order)
 	patch, moved = b.patch, map[graph.Edge]bool{}
 	for i, e := range b.patch {
 		first, then := graph.NodeID(b.Launches[b.spans[i].first].Node), graph.NodeID(b.Launches[b.spans[i].then].Node)

@@ -86,7 +86,7 @@ func (s *search) explainRun(w world, m *machine, always bool) Finding {
 		effect = "Ops pair by position, so " + swapped + ": the job hangs, or its data is corrupted."
 	}
 	f := newFinding(Racy, e.nodes, slices.Concat([]string{"nothing makes the ranks agree on one order. In this run:"}, e.lines,
-		[]string{effect, "`serialize rewrite` adds the edges that fix one order."})...)
+		[]string{effect, rewriteHint})...)
 	f.Witness = &Witness{Arms: w.arms}
 	for lane, launches := range orders {
 		f.Witness.Orders = append(f.Witness.Orders, Order{[]int{s.Lanes[lane].Rank}, s.nodesOf(launches)})
@@ -101,8 +101,11 @@ func (a *analysis) explainUndecided(gap pair) Finding {
 		"the search found no run that fails, but could not try them all",
 		fmt.Sprintf("  rank %d may issue %s and %s in either order%s", a.RankOf(first), a.opLabel(first), a.opLabel(then),
 			at(a.Graph, a.Ops[first].Node, a.Ops[then].Node)),
-		"A rewrite would settle it: `serialize rewrite` adds the edges that fix one order.")
+		"A rewrite would settle it: "+rewriteHint)
 }
+
+// rewriteHint ends the last line of the findings that edges can mend.
+const rewriteHint = "`serialize rewrite` adds the edges that fix one order."
 
 // swap says which ops meet in a cycle that stays on one channel, and whether
 // they look alike. It returns nothing for any other cycle.

@@ -106,5 +106,5 @@ func oneOf[T ~string](what string, v T, known ...T) error {
 
 // lower makes the program for one step.
 func (o Options) lower(g *graph.Graph, live program.Mask) (*program.Program, error) {
-	return program.New(g, program.ModelFor(g, string(o.Model)), live)
+	return program.New(g, program.Model(o.Model), live)
 }

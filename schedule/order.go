@@ -122,7 +122,10 @@ func (a *analysis) orderBy(r *ranking, d *demand) []int32 {
 		r.needs = make([]need, len(a.Instances))
 		for _, op := range a.Ops {
 			n := &r.needs[op.Instance]
-			n.runs, n.keeps = max(n.runs, d.count(int32(op.Node))), max(n.keeps, a.keeps[op.Node])
+			n.runs = max(n.runs, d.count(int32(op.Node)))
+			if a.keeps != nil {
+				n.keeps = max(n.keeps, a.keeps[op.Node])
+			}
 		}
 	}
 	c := a.contract(func(int32) bool { return true }, a.Model == program.Exclusive && a.Async)

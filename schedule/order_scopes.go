@@ -41,10 +41,20 @@ func (a *analysis) sortScopes(c *contraction, r *ranking) []int32 {
 	items.lead = dag.Filled(items.Len(), -1)
 	last := make([]bool, items.Len())
 	shared := a.sharedLeads(r)
+	// What follows a scope waits for all of it. So of two items that are needed
+	// alike, one that also holds a less needed op goes last.
+	var least []int32
+	if r.needs != nil {
+		least = dag.Filled(items.Len(), -1)
+	}
 	for v, lead := range c.lead {
 		last[items.vertex[v]] = last[items.vertex[v]] || returns[v]
 		for item := int32(v); lead >= 0 && item != vertices; item = vertices + int32(parent(item)) {
-			r.offer(&items.lead[items.vertex[item]], shared[lead])
+			w := items.vertex[item]
+			r.offer(&items.lead[w], shared[lead])
+			if least != nil && (least[w] < 0 || r.urgency(shared[lead], least[w]) > 0) {
+				least[w] = shared[lead]
+			}
 		}
 	}
 	// A Return must be able to wait for any op of its scope, so it goes last.
@@ -58,6 +68,11 @@ func (a *analysis) sortScopes(c *contraction, r *ranking) []int32 {
 		}
 		if items.lead[u] < 0 || items.lead[v] < 0 {
 			return cmp.Compare(items.lead[v], items.lead[u])
+		}
+		if least != nil {
+			if c := cmp.Or(r.urgency(items.lead[u], items.lead[v]), r.urgency(least[u], least[v])); c != 0 {
+				return c
+			}
 		}
 		return byLead(u, v)
 	})

@@ -1,6 +1,8 @@
 package schedule
 
 import (
+	"strings"
+
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
@@ -36,6 +38,8 @@ type Refusal struct {
 	// Report is the verdict on the graph as it was given. It is Deadlock or
 	// Mismatch, or else Serialize found no order, though one may exist.
 	Report *Report
+
+	obstacle string
 }
 
 func (r *Refusal) Error() string {
@@ -43,8 +47,15 @@ func (r *Refusal) Error() string {
 		return r.Report.Findings[0].String()
 	}
 	s := "found no order that added edges can force"
+	if r.obstacle != "" {
+		s += ": " + r.obstacle
+	}
 	if len(r.Report.Findings) > 0 {
-		s += ". As it stands, the graph is " + r.Report.Findings[0].String()
+		finding := r.Report.Findings[0].String()
+		if strings.HasSuffix(finding, rewriteHint) {
+			finding = finding[:strings.LastIndexByte(finding, '\n')]
+		}
+		s += ". As it stands, the graph is " + finding
 	}
 	return s
 }

@@ -3,6 +3,7 @@ package schedule_test
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/lockstep-sched/lockstep/graph"
@@ -87,5 +88,25 @@ func TestNoEdgeLeavesAnArmButByItsExit(t *testing.T) {
 	g := s.graph(t)
 	if plan, err := schedule.Serialize(g, defaults); err == nil && slices.ContainsFunc(plan.Patch, func(e graph.Edge) bool { return g.ScopeOf(e.From) != 0 }) {
 		t.Errorf("got %v", plan.Patch)
+	}
+}
+
+// An arm has one way out, so the metric cannot wait for one of its ops alone.
+func TestRefusalNamesTheStepThatWouldRunMore(t *testing.T) {
+	s := newSketch(2)
+	s.SetTraits(graph.Traits{SPMD: true})
+	exit := s.compute(0, "exit")
+	cond := s.AddScope(graph.Scope{Kind: graph.Cond, Open: true})
+	s.SetPorts(cond, graph.Ports{Enter: graph.None, Return: graph.None, Exit: exit})
+	s.scope = s.AddScope(graph.Scope{Kind: graph.Arm, Parent: cond, Open: true})
+	loss, grad := s.sum(0, "loss"), s.sum(0, "grad")
+	end := s.compute(0, "end", grad)
+	s.SetPorts(s.scope, graph.Ports{Enter: graph.None, Return: end, Exit: graph.None})
+	s.AddEdge(end, exit, graph.Control)
+	s.scope = 0
+	s.AddStep("metric", loss, s.sum(0, "mean", s.compute(0, "late", s.compute(0, "early"))))
+	_, err := schedule.Serialize(s.graph(t), defaults)
+	if said := fmt.Sprint(err); !strings.Contains(said, "step metric would have to run grad") || strings.Contains(said, "serialize rewrite") {
+		t.Errorf("got %v", err)
 	}
 }

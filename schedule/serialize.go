@@ -41,7 +41,7 @@ func serialize(g *graph.Graph, opts Options) (*Plan, error) {
 		if err != nil {
 			return nil, err
 		}
-		return nil, &Refusal{report}
+		return nil, &Refusal{Report: report, obstacle: s.obstacle}
 	}
 	if err := s.warnOfSpares(steps); err != nil {
 		return nil, err
@@ -54,14 +54,15 @@ func serialize(g *graph.Graph, opts Options) (*Plan, error) {
 type serializer struct {
 	opts   Options
 	demand *demand
-	keeps  map[graph.NodeID]int32
+	keeps  []int32      // see keepers
 	graph  *graph.Graph // with the edges so far
 	plan   *Plan
 
 	moved        map[graph.Edge]bool
 	listed       map[graph.NodeID]bool
 	digest       []byte
-	communicates bool // whether any step does
+	communicates bool   // whether any step does
+	obstacle     string // why no order was found, if that is known
 }
 
 // run reports whether every step came out ordered.
@@ -82,7 +83,9 @@ func (s *serializer) run(steps []program.Step) (bool, error) {
 		if checked[i] == len(s.plan.Patch) && slices.Equal(step.Live, steps[i].Live) {
 			continue
 		}
-		if fetchesMore(s.graph, steps[i], step) {
+		if op := newlyFetched(s.graph, steps[i], step); op != graph.None {
+			s.obstacle = fmt.Sprintf("to wait for a branch, a loop or a call, step %s would have to run %s, which it does not fetch",
+				text.Name(step.Name), text.Name(s.graph.Name(op)))
 			return false, nil
 		}
 		if ok, err := s.visit(step, s.check); !ok {
@@ -99,7 +102,7 @@ func (s *serializer) visit(step program.Step, do func(*analysis, program.Step) (
 	if err != nil {
 		return false, err
 	}
-	a, findings := analyze(p), notedFindings(p)
+	a, findings := s.analyze(p), notedFindings(p)
 	f, unorderable := a.unorderable()
 	if unorderable {
 		findings = append(findings, f)
@@ -118,6 +121,12 @@ func (s *serializer) visit(step program.Step, do func(*analysis, program.Step) (
 	return do(a, step)
 }
 
+func (s *serializer) analyze(p *program.Program) *analysis {
+	a := analyze(p)
+	a.keeps = s.keeps
+	return a
+}
+
 // tolerate turns doubts into warnings, and reports whether all findings were such.
 func (s *serializer) tolerate(findings []Finding) bool {
 	for _, f := range findings {
@@ -134,7 +143,6 @@ func (s *serializer) warn(warning string) { s.plan.Warnings = appendNew(s.plan.W
 
 // orderStep adds a step's edges, and reports whether it found an order.
 func (s *serializer) orderStep(a *analysis, step program.Step) (bool, error) {
-	a.keeps = s.keeps
 	order := a.order(s.opts, s.demand)
 	if faster := s.fasterOrder(a, order); faster != nil {
 		if ok, err := s.try(a, step, faster); ok || err != nil {
@@ -156,6 +164,9 @@ func (s *serializer) orderStep(a *analysis, step program.Step) (bool, error) {
 // try adds the edges that force an order, and keeps them if the result verifies.
 func (s *serializer) try(a *analysis, step program.Step, order []int32) (bool, error) {
 	b := a.bridgeOrder(order, s.demand)
+	if b.withheld != graph.None {
+		s.obstacle = "an edge into " + text.Name(s.graph.Name(b.withheld)) + " would make another step run more"
+	}
 	patch, moved := b.patch, map[graph.Edge]bool(nil)
 	if s.opts.Chain == Inputs || s.opts.Chain == Both {
 		patch, moved = b.chainInputs(s.opts.Chain)
@@ -173,7 +184,7 @@ func (s *serializer) try(a *analysis, step program.Step, order []int32) (bool, e
 	}
 	after := a
 	if patched != s.graph {
-		after = analyze(a.With(patched))
+		after = s.analyze(a.With(patched))
 	}
 	if ok, err := s.check(after, step); !ok {
 		return false, err
@@ -181,14 +192,14 @@ func (s *serializer) try(a *analysis, step program.Step, order []int32) (bool, e
 	if looking.Wait(); ties != "" {
 		s.warn(ties)
 	}
-	s.graph, s.plan.Patch = patched, append(s.plan.Patch, patch...)
+	s.graph, s.plan.Patch, s.obstacle = patched, append(s.plan.Patch, patch...), ""
 	s.noteMoved(moved)
 	s.list(a, order)
 	return true, nil
 }
 
 // check verifies a step from scratch. The only gaps that it allows are between
-// ops that different steps need, and it warns of those.
+// ops that different steps need, and those that these leave; it warns of them.
 func (s *serializer) check(a *analysis, step program.Step) (bool, error) {
 	if !a.Acyclic {
 		return false, nil
@@ -198,14 +209,14 @@ func (s *serializer) check(a *analysis, step program.Step) (bool, error) {
 		// Of two unordered ops, the one that more steps need must be met first.
 		order = a.order(Options{Policy: Key}, s.demand)
 	}
-	sweep := a.newSweep(a.Next, order)
+	sweep := a.newSweep(a.Firm, order)
 	sweep.demand = s.demand
 	sweep.run(order)
 	switch spmd := a.Graph.Traits().SPMD; {
-	case len(sweep.gaps) > 0, !spmd && a.waitCycle(a.Live, sweep.forced) != nil:
+	case len(sweep.gaps) > 0 && len(sweep.apart) == 0, !spmd && a.waitCycle(a.Live, sweep.forced) != nil:
 		return false, nil
 	case len(sweep.apart) > 0:
-		s.warnOfGaps(a, step, sweep.apart)
+		s.warnOfGaps(a, step, append(sweep.apart, sweep.gaps...))
 	case spmd && a.PointToPoint:
 		findings, err := judgeSPMD(a.Program, s.opts)
 		return err == nil && s.tolerate(findings), err
@@ -241,14 +252,14 @@ func (a *analysis) completingOrder(near []int32, budget int) []int32 {
 	return order
 }
 
-// fetchesMore reports whether added edges have made a step run more ops.
-func fetchesMore(g *graph.Graph, before, after program.Step) bool {
+// newlyFetched returns an op that added edges have brought into a step, or None.
+func newlyFetched(g *graph.Graph, before, after program.Step) graph.NodeID {
 	for id, live := range after.Live {
 		if live && !before.Live[id] && g.Communicates(graph.NodeID(id)) {
-			return true
+			return graph.NodeID(id)
 		}
 	}
-	return false
+	return graph.None
 }
 
 // list adds a step's instances to the plan's order, but for later trips of
@@ -267,7 +278,8 @@ func (s *serializer) list(a *analysis, order []int32) {
 				s.plan.Order = append(s.plan.Order, instance.Key)
 				s.digest = append(append(append(append(s.digest, group...), 0), instance.Key...), 0)
 			}
-			if seen[op.Instance] = true; s.listed != nil {
+			seen[op.Instance] = true
+			if s.listed != nil {
 				s.listed[op.Node] = true
 			}
 		}

@@ -14,17 +14,14 @@ import (
 
 // keepers counts, for each op, the steps that run it and cannot prune it. It
 // returns nil if no step can prune any.
-func keepers(g *graph.Graph, steps []program.Step) map[graph.NodeID]int32 {
+func keepers(g *graph.Graph, steps []program.Step) []int32 {
 	if !slices.ContainsFunc(steps, hasSpares) {
 		return nil
 	}
-	keeps := map[graph.NodeID]int32{}
-	for id := range graph.NodeID(g.Len()) {
-		if !g.Communicates(id) {
-			continue
-		}
-		for _, step := range steps {
-			if step.Live[id] && (step.Spare == nil || !step.Spare[id]) {
+	keeps := make([]int32, g.Len())
+	for _, step := range steps {
+		for id := range graph.NodeID(g.Len()) {
+			if g.Communicates(id) && step.Keeps(id) {
 				keeps[id]++
 			}
 		}
@@ -56,7 +53,7 @@ func prunedApart(p *program.Program, step program.Step) []Finding {
 	return nil
 }
 
-// warnOfSpares says what the plan means for the ops that may be pruned.
+// warnOfSpares says what the plan means for the ops and effects that may be pruned.
 func (s *serializer) warnOfSpares(before []program.Step) error {
 	if !slices.ContainsFunc(before, hasSpares) {
 		return nil
@@ -64,7 +61,7 @@ func (s *serializer) warnOfSpares(before []program.Step) error {
 	for i, step := range program.Steps(s.graph) {
 		var woken []string
 		for id, spare := range before[i].Spare {
-			if spare && (step.Spare == nil || !step.Spare[id]) {
+			if spare && step.Keeps(graph.NodeID(id)) {
 				woken = append(woken, text.Name(s.graph.Name(graph.NodeID(id))))
 			}
 		}

@@ -90,15 +90,15 @@ func (s *sweep) run(order []int32) {
 // all of its class before it, or else whether the two are left with a gap.
 func (s *sweep) check(earlier, now entry) (stands, gap bool) {
 	p := pair{earlier.launch, now.launch}
-	switch ordered := s.ordered(earlier, now.node); {
+	switch {
 	case earlier.launch < 0:
-		return ordered, false
-	case ordered:
+		return s.ordered(earlier, now.node), false
+	case !s.demand.allows(earlier.class, now.class): // some step runs now alone, so no path joins them
+		s.apart = append(s.apart, p)
+	case s.ordered(earlier, now.node):
 		if s.mode(p.first) == async {
 			s.forced = append(s.forced, p)
 		}
-	case !s.demand.allows(earlier.class, now.class):
-		s.apart = append(s.apart, p)
 	case s.bridge != nil:
 		s.bridge(p)
 	default:

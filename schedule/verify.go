@@ -63,6 +63,16 @@ func judge(p *program.Program, opts Options) ([]Finding, error) {
 	if f, ok := a.unorderable(); ok {
 		return []Finding{f}, nil
 	}
+	// Weak edges can close a cycle where they stay, and open a gap where they go.
+	findings, err := a.judgeOrder(opts)
+	if loose := p.Loosened(); loose != p && err == nil && findings == nil {
+		return analyze(loose).judgeOrder(opts)
+	}
+	return findings, err
+}
+
+func (a *analysis) judgeOrder(opts Options) ([]Finding, error) {
+	p := a.Program
 	if p.Graph.Traits().SPMD {
 		return judgeSPMD(p, opts)
 	}

@@ -15,9 +15,11 @@ func (s *serializer) warnOfGaps(a *analysis, step program.Step, gaps []pair) {
 	var lines []string
 	for _, gap := range gaps {
 		first, then := a.Launches[gap.first].Node, a.Launches[gap.then].Node
-		objector := s.demand.steps[s.demand.objector(s.demand.class(first), s.demand.class(then))]
-		lines = append(lines, fmt.Sprintf("rank %d: %s and %s, since step %s needs only the second",
-			a.Graph.Rank(graph.NodeID(first)), a.label(graph.NodeID(first)), a.label(graph.NodeID(then)), text.Name(objector.Name)))
+		line := fmt.Sprintf("rank %d: %s and %s", a.Graph.Rank(graph.NodeID(first)), a.label(graph.NodeID(first)), a.label(graph.NodeID(then)))
+		if i := s.demand.objector(s.demand.class(first), s.demand.class(then)); i >= 0 {
+			line += ", since step " + text.Name(s.demand.steps[i].Name) + " needs only the second"
+		}
+		lines = append(lines, line)
 	}
 	head := fmt.Sprintf("step %s keeps %s unordered, because an edge would make another step run more:",
 		text.Name(step.Name), text.Count(len(gaps), "pair"))

@@ -26,7 +26,7 @@ func Waves(g *graph.Graph, opts Options) ([][]graph.NodeID, error) {
 	if !p.Acyclic {
 		report := newReport(g)
 		report.add(a.explainLoop())
-		return nil, &Refusal{report}
+		return nil, &Refusal{Report: report}
 	}
 	c := a.contract(func(int32) bool { return true }, false)
 	tangled := make([]bool, c.Len())

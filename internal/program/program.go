@@ -11,27 +11,25 @@ import (
 )
 
 // A Model says which launches share a lane, and what orders them there.
-type Model uint8
+type Model string
 
 // The models. Package schedule documents them.
 const (
-	Device Model = iota
-	Exclusive
-	Group
+	Device    Model = "device"
+	Exclusive Model = "exclusive"
+	Group     Model = "group"
 )
 
-// ModelFor returns the model under which g is judged when the user asks for one
-// by name, or for none.
-func ModelFor(g *graph.Graph, name string) Model {
+// For returns the model under which g is judged when m is asked for, or none.
+func (m Model) For(g *graph.Graph) Model {
 	switch traits := g.Traits(); {
-	case name == "group":
-		return Group
-	case name == "" && traits.Exclusive:
+	case m == "" && traits.Exclusive:
 		return Exclusive
-	case name == "exclusive" && !traits.Prefix: // a trace shows no done nodes, only an order of starts
-		return Exclusive
+	case m == "", m == Exclusive && traits.Prefix:
+		// A trace shows no done nodes, so only its order of starts can be judged.
+		return Device
 	}
-	return Device
+	return m
 }
 
 // A Program is one step of a graph under one model.
@@ -46,11 +44,13 @@ type Program struct {
 	Instances []Instance
 	members   *dag.Graph
 	launchOf  []int32 // by node, or -1
-	recorded  bool    // whether any edge is only a recorded order
+	kinds     kinds   // of the edges that there are
 
 	// Next holds the graph's edges. All the edges of a batch are moved to the
 	// node of its first op, which leaves the others with none.
 	Next *dag.Graph
+	// Firm is Next without the weak edges. Proofs of order rest on it alone.
+	Firm *dag.Graph
 	// Order sorts the nodes topologically. If Next has a cycle, Acyclic is
 	// false, and Order lacks the nodes on and after it.
 	Order   []int32
@@ -98,7 +98,7 @@ type Instance struct {
 
 // New lowers the nodes of g that are live. Faults in matching do not fail it.
 func New(g *graph.Graph, model Model, live Mask) (*Program, error) {
-	p := &Program{Graph: g, Model: model, Live: live, Scopes: newScopes(g)}
+	p := &Program{Graph: g, Model: model.For(g), Live: live, Scopes: newScopes(g)}
 	groups, err := p.collectLaunches()
 	if err != nil {
 		return nil, err
@@ -253,58 +253,6 @@ func (p *Program) assignLanes(groups []graph.GroupID) {
 		l.Lane = class[l.Lane]
 		p.Lanes[l.Lane] = Lane{p.Graph.Rank(graph.NodeID(l.Node)), l.Async || p.Lanes[l.Lane].Async}
 	}
-}
-
-// link fills Next and Order. Nodes outside the step keep their edges, since a
-// port may be among them, unless they hold a cycle that the step never meets.
-func (p *Program) link() {
-	for _, live := range []Mask{nil, p.Live} {
-		p.Next = p.edges(live, true)
-		if p.Order, p.Acyclic = p.Next.Sort(); p.Acyclic || p.Live == nil {
-			return
-		}
-	}
-}
-
-// Enforced is Next without the orders that were only recorded.
-func (p *Program) Enforced() *dag.Graph {
-	if !p.recorded {
-		return p.Next
-	}
-	return p.edges(nil, false)
-}
-
-// edges lists the edges into live nodes. It spells out what dag.Build does,
-// since a call for each edge would be a sixth of a large rewrite.
-func (p *Program) edges(live Mask, recorded bool) *dag.Graph {
-	g := p.Graph
-	b := dag.NewBuilder(g.Len())
-	for _, counting := range [...]bool{true, false} {
-		for id := range graph.NodeID(g.Len()) {
-			if !live.Has(id) {
-				continue
-			}
-			to := p.Vertex(id)
-			for input, kind := range g.Inputs(id) {
-				from := p.Vertex(input)
-				if kind == graph.Recorded {
-					// Within a batch that is only its listed order.
-					if p.recorded = true; !recorded || from == to {
-						continue
-					}
-				}
-				if counting {
-					b.Count(from)
-				} else {
-					b.Add(from, to)
-				}
-			}
-		}
-		if counting {
-			b.Counted()
-		}
-	}
-	return b.Graph()
 }
 
 // checkBatches refuses a batch whose members depend on each other. Such a

@@ -17,10 +17,13 @@ func (m Mask) Has(id graph.NodeID) bool { return m == nil || m[id] }
 type Step struct {
 	Name string
 	Live Mask
-	// Spare marks the ops that are live only because their scope is whole. It
-	// is nil if there are none.
+	// Spare marks the ops and the nodes with an effect that are live only because
+	// their scope is whole. It is nil if there are none.
 	Spare []bool
 }
+
+// Keeps reports whether the step runs a node that the runtime cannot prune.
+func (s Step) Keeps(id graph.NodeID) bool { return s.Live.Has(id) && (s.Spare == nil || !s.Spare[id]) }
 
 // Steps returns the graph's steps, or one nameless step that runs it whole.
 func Steps(g *graph.Graph) []Step {
@@ -95,7 +98,8 @@ func (n *needs) closure(targets []graph.NodeID) (live Mask, spare []bool) {
 		if todo = todo[:len(todo)-1]; live[id] {
 			continue
 		}
-		if live[id] = true; !needed && g.Communicates(id) {
+		live[id] = true
+		if !needed && (g.Communicates(id) || g.Node(id).Effect) {
 			if spare == nil {
 				spare = make([]bool, g.Len())
 			}

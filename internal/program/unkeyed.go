@@ -133,7 +133,7 @@ func (m *matcher) positions(bySeat [][]int32) map[int32]string {
 		return nil
 	}
 	if m.reach == nil {
-		m.reach = m.NewReach(m.Next, m.Order)
+		m.reach = m.NewReach(m.Firm, m.Order)
 	}
 	vertex := func(op int32) int32 { return m.Launches[m.Ops[op].Launch].Node }
 	labels := map[int32]string{}

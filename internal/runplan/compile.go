@@ -167,12 +167,15 @@ func (c *compiler) findWitness() error {
 }
 
 func (c *compiler) lower(from program.Step) error {
-	p, err := program.New(c.graph, program.ModelFor(c.graph, string(c.Model)), from.Live)
+	p, err := program.New(c.graph, program.Model(c.Model), from.Live)
 	if err != nil {
 		return err
 	}
-	s := &step{Program: p, name: from.Name}
 	replayed := c.witness != nil && c.witness.Step == from.Name
+	if replayed {
+		p = p.Loosened() // a witness may go against a weak edge
+	}
+	s := &step{Program: p, name: from.Name}
 	arms := p.Taken(c.choice(p))
 	if replayed {
 		arms = c.witness.Arms

@@ -29,7 +29,7 @@ const (
 const world = "world"
 
 var (
-	edgeKinds = []string{graph.Data: "data", graph.Control: "control", graph.Recorded: "recorded"}
+	edgeKinds = []string{graph.Data: "data", graph.Control: "control", graph.Recorded: "recorded", graph.Weak: "weak"}
 	noteKinds = []string{
 		graph.Assumption: "assumption", graph.Warning: "warning", graph.Doubt: "doubt",
 		graph.Mismatch: "mismatch", graph.Deadlock: "deadlock",
@@ -181,7 +181,7 @@ func (r *reader) addSketch(s *sketch) error {
 		case kind >= 0 || e.kind == "":
 			r.b.AddEdge(from, to, graph.EdgeKind(max(kind, 0)))
 		default:
-			return fmt.Errorf("%s: the edge from %q to %q has kind %q, which is none of data, control, recorded and wait",
+			return fmt.Errorf("%s: the edge from %q to %q has kind %q, which is none of data, control, recorded, weak and wait",
 				s.Name, unquote(s.nodes[e.from].id), unquote(s.nodes[e.to].id), e.kind)
 		}
 	}

@@ -196,6 +196,8 @@ func (d *drawing) edges(to graph.NodeID) {
 			style = " [kind=control, style=dashed]"
 		case kind == graph.Recorded:
 			style = " [kind=recorded, style=dotted]"
+		case kind == graph.Weak:
+			style = " [kind=weak, style=dotted, color=gray]"
 		case d.g.Done(from) == to && !waited[from]:
 			style, waited[from] = " [kind=wait, style=bold]", true
 		}

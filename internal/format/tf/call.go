@@ -26,9 +26,13 @@ func (c *copier) addCall(v int32, call *call, scope graph.ScopeID) {
 		s.outputs = append(s.outputs, c.joint(v, scope))
 	}
 	c.setSpread(v, s)
-	if call.communicates && (c.attr(v, "_XlaMustCompile").Bool() || c.attr(v, "_XlaCompile").Bool()) {
-		c.r.note(graph.Doubt, c.whole(v)[:1], "XLA compiles %s and orders its collectives anew: check the HLO module that it makes", c.mention(v))
+	if call.communicates && !call.callees[0].compiled && slices.ContainsFunc(compileAttrs, func(name string) bool { return c.attr(v, name).Bool() }) {
+		c.r.doubtXLA(c.mention(v), c.whole(v))
 	}
+}
+
+func (r *reader) doubtXLA(what string, nodes []graph.NodeID) {
+	r.note(graph.Doubt, nodes, "XLA compiles %s and orders its collectives anew: check the HLO module that it makes", what)
 }
 
 // copyCall copies the functions that node v calls.

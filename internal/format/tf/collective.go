@@ -23,7 +23,7 @@ type member struct {
 
 func (c *copier) addCollective(v int32, scope graph.ScopeID) {
 	seat := c.seat(v)
-	id := c.add(v, scope, seat.rank, false)
+	id := c.add(v, scope, seat.rank)
 	c.record(v, id)
 	if seat.choices > 1 {
 		c.r.note(graph.Doubt, []graph.NodeID{id}, "%s is placed on %s, which leaves open which of %d ranks runs it",
@@ -34,7 +34,8 @@ func (c *copier) addCollective(v int32, scope graph.ScopeID) {
 		return
 	}
 	var m member
-	if c.readMember(v, &m); c.op(v).family != ncclFamily {
+	c.readMember(v, &m)
+	if c.op(v).family != ncclFamily {
 		c.join(&m)
 		return
 	}

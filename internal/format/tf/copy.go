@@ -1,8 +1,6 @@
 package tf
 
 import (
-	"slices"
-
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format/tf/pb"
 	"github.com/lockstep-sched/lockstep/internal/text"
@@ -29,9 +27,10 @@ type copier struct {
 
 // A spread is a node that takes several nodes of the graph.
 type spread struct {
-	// Of a call, whose own node stands for its control inputs.
-	outputs []graph.NodeID
-	exit    graph.NodeID
+	// Of a call, whose own node stands for its control inputs, or of an IdentityN.
+	outputs  []graph.NodeID
+	exit     graph.NodeID
+	forwards bool // it is an IdentityN
 	// Of an op that stands for several devices, with each one's data input.
 	members  []graph.NodeID
 	operands [][]ref
@@ -77,6 +76,7 @@ func (c *copier) fail(err error) {
 
 // copyBody adds the nodes and their edges, except for those into the arguments.
 func (c *copier) copyBody(scope graph.ScopeID) {
+	firstOp := len(c.r.groups.ops)
 	if c.flow != nil {
 		c.copyRegion(c.flow.root, scope)
 		for _, x := range c.flow.faults {
@@ -93,6 +93,9 @@ func (c *copier) copyBody(scope graph.ScopeID) {
 		if c.ahead != nil {
 			c.fail(c.ahead.wait())
 		}
+	}
+	if ops := c.r.groups.ops[firstOp:]; c.compiled && len(ops) > 0 {
+		c.r.doubtXLA("the function "+text.Name(functionStem(c.funcName)), ops)
 	}
 	if v := c.plan.cycle; v >= 0 {
 		c.r.note(graph.Deadlock, c.whole(v), "%s is on a cycle of edges", c.mention(v))
@@ -118,21 +121,24 @@ func (c *copier) rank(v int32) int {
 	return graph.NoRank
 }
 
-// add adds a node of the graph for node v. The Node is made where it is passed,
-// since copying one about costs as much as adding it.
-func (c *copier) add(v int32, scope graph.ScopeID, rank int, implicit bool) graph.NodeID {
+// add adds node v to the graph. The Node is made where it is passed, since
+// copying one about costs as much as adding it.
+func (c *copier) add(v int32, scope graph.ScopeID, rank int) graph.NodeID {
 	var known value
-	if !c.r.opts.SkipShapes && (!implicit || v < c.args) {
+	if !c.r.opts.SkipShapes {
 		known = c.value(ref{node: v}, 0)
 	}
-	name, typ, at := c.name(v), c.op(v).name, c.pos(v)
-	return c.r.Add(graph.Node{Name: name, Type: typ, Rank: rank, DType: known.dtype, Shape: known.shape, Scope: scope, Implicit: implicit, Pos: at})
+	name, t, at := c.name(v), c.op(v), c.pos(v)
+	return c.r.Add(graph.Node{
+		Name: name, Type: t.name, Rank: rank, DType: known.dtype, Shape: known.shape,
+		Scope: scope, Implicit: v < c.args, Effect: t.effect, Pos: at,
+	})
 }
 
 // joint adds a node that TensorFlow makes on behalf of node v, or that only
 // the model needs, after the given nodes.
 func (c *copier) joint(v int32, scope graph.ScopeID, after ...graph.NodeID) graph.NodeID {
-	id := c.add(v, scope, c.rank(v), true)
+	id := c.r.Add(graph.Node{Name: c.name(v), Type: c.op(v).name, Rank: c.rank(v), Scope: scope, Implicit: true, Pos: c.pos(v)})
 	for _, from := range after {
 		c.r.edge(from, id, graph.Data)
 	}
@@ -145,11 +151,13 @@ func (c *copier) addNode(v int32, scope graph.ScopeID) {
 		c.addCollective(v, scope)
 		return
 	}
-	id := c.add(v, scope, c.rank(v), v < c.args)
+	id := c.add(v, scope, c.rank(v))
 	c.record(v, id)
 	switch call := c.calls[v]; {
 	case call != nil:
 		c.addCall(v, call, scope)
+	case t.role == forwardRole && len(c.operands(v)) > 1:
+		c.addForwarder(v, scope)
 	case t.role == rankRole:
 		c.r.choices.sources = append(c.r.choices.sources, source{id, t.name})
 	case t.role == suspectRole:
@@ -185,7 +193,7 @@ func (c *copier) setSpread(v int32, s *spread) {
 // whole returns the nodes that a fetch of node v runs.
 func (c *copier) whole(v int32) []graph.NodeID {
 	switch s := c.spread[v]; {
-	case s == nil:
+	case s == nil || s.forwards:
 		return []graph.NodeID{c.ids[v]}
 	case s.members != nil:
 		return s.members
@@ -196,6 +204,10 @@ func (c *copier) whole(v int32) []graph.NodeID {
 
 func (c *copier) addEdges(v int32, scope graph.ScopeID) {
 	in, id := c.inputs(v), c.ids[v]
+	if len(in) > 0 && c.op(v).role == feedRole && c.body == c.top {
+		c.connectFed(v)
+		return
+	}
 	if c.spread == nil && c.flow == nil {
 		if c.connectAll(in, id); len(in) == 0 {
 			c.r.edge(c.pivot, id, graph.Control)
@@ -211,6 +223,9 @@ func (c *copier) addEdges(v int32, scope graph.ScopeID) {
 			c.connectAll(controls, member)
 			c.r.edge(c.pivot, member, graph.Control)
 		}
+		return
+	case s != nil && s.forwards:
+		c.connectForwarder(v, s)
 		return
 	case s != nil:
 		c.copyCall(v, s, scope)
@@ -230,26 +245,6 @@ func (c *copier) addEdges(v int32, scope graph.ScopeID) {
 	}
 }
 
-// shadowed reports whether TensorFlow drops a control edge, to our cost. It drops
-// any that doubles a data edge, perhaps after it has removed Identity nodes, and
-// before it inlines calls: so also where the data edge will not do the same work.
-func (b *body) shadowed(from, to int32) bool {
-	if b.calls[from] == nil && b.calls[to] == nil && b.op(to).role != mergeRole {
-		return false
-	}
-	return slices.ContainsFunc(b.operands(to), func(in ref) bool {
-		v := in.node
-		for hops := 0; v != from && hops < maxHops; hops++ {
-			t, operands := b.op(v), b.operands(v)
-			if len(operands) != 1 || t.role != computeRole || t.shape != sameValue && t.name != "AddN" {
-				break
-			}
-			v = operands[0].node
-		}
-		return v == from
-	})
-}
-
 func (c *copier) connectAll(inputs []ref, to graph.NodeID) {
 	for _, in := range inputs {
 		c.connect(in, to)
@@ -262,6 +257,10 @@ func (c *copier) connect(in ref, to graph.NodeID) {
 	if in.isControl() {
 		kind = graph.Control
 	}
+	c.connectAs(kind, in, to)
+}
+
+func (c *copier) connectAs(kind graph.EdgeKind, in ref, to graph.NodeID) {
 	switch s := c.spread[in.node]; {
 	case s == nil:
 		c.r.edge(c.ids[in.node], to, kind)
@@ -269,6 +268,8 @@ func (c *copier) connect(in ref, to graph.NodeID) {
 		for _, member := range s.members {
 			c.r.edge(member, to, kind)
 		}
+	case s.forwards:
+		c.connectForwarded(kind, in, to)
 	case in.isControl():
 		c.r.edge(s.exit, to, kind)
 	case int(in.port) < len(s.outputs):
@@ -292,7 +293,7 @@ func (r *reader) edge(from, to graph.NodeID, kind graph.EdgeKind) {
 		return
 	}
 	r.AddEdge(from, to, kind)
-	if r.choices.tracked && kind == graph.Data {
+	if r.choices.tracked && kind != graph.Control {
 		r.choices.flows = append(r.choices.flows, graph.Edge{From: from, To: to})
 	}
 }

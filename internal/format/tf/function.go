@@ -21,7 +21,11 @@ type function struct {
 	controls    []int32 // the nodes that a control edge from a caller waits for
 	unsettled   []bool  // by argument, if it is the body of a loop
 	called      bool
+	compiled    bool // by XLA, whoever calls it
 }
+
+// compileAttrs are the attributes of a call or a function that hand it to XLA.
+var compileAttrs = []string{"_XlaMustCompile", "_XlaCompile"}
 
 // A call is a node that names functions.
 type call struct {
@@ -46,6 +50,9 @@ func (b *body) scanFunction() error {
 			b.signature = b.path.child(field.Head(f.wire))
 		case functionNode:
 			heads = append(heads, int32(field.Head(f.wire)))
+		case functionAttr:
+			name, value := pb.Entry(field.Bytes())
+			b.compiled = b.compiled || slices.Contains(compileAttrs, name) && pb.Value(value).Bool()
 		case functionRet:
 			output, tensor := pb.Entry(field.Bytes())
 			b.rets[output] = format.String(tensor)
@@ -111,7 +118,7 @@ func (b *body) outputPort(v int32, output string, i int32) int32 {
 	switch t := b.op(v); {
 	case output == "output_true" || output == "value_index":
 		return 1
-	case t.dtype != "" || t.role >= callRole:
+	case t.dtype != "" || t.role >= forwardRole:
 		return i
 	case b.byName[t.name] != nil:
 		if i := slices.Index(b.byName[t.name].outputNames, output); i >= 0 {

@@ -72,7 +72,7 @@ func (c *copier) addNccl(v int32, scope graph.ScopeID, m member) {
 		}
 		i := slices.IndexFunc(members, func(m member) bool { return m.rank == seat.rank })
 		if i < 0 {
-			i, m.rank, m.id = len(members), seat.rank, c.add(v, scope, seat.rank, false)
+			i, m.rank, m.id = len(members), seat.rank, c.add(v, scope, seat.rank)
 			c.r.SetOrigin(m.id, s.members[0])
 			c.r.sites.add(m.id, site{body: c.body, node: v})
 			members, s.members, s.operands = append(members, m), append(s.members, m.id), append(s.operands, nil)

@@ -2,6 +2,7 @@ package tf
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
@@ -15,6 +16,7 @@ type opType struct {
 	family family     // of a collective
 	shape  shapeRule
 	dtype  string // the attribute that gives the first output's type, if any
+	effect bool   // it changes state
 }
 
 // A role says what an op does to the order in which nodes run.
@@ -26,6 +28,8 @@ const (
 	collectiveRole
 	suspectRole // unknown, and named like a collective
 	rankRole    // its value differs between ranks
+	feedRole    // feeding it cuts it off from its inputs
+	forwardRole // each output is one input
 
 	callRole
 	ifRole
@@ -64,6 +68,7 @@ var knownOps = func() map[string]*opType {
 	ops := map[string]*opType{}
 	add := func(t opType, names string) {
 		for _, t.name = range strings.Fields(names) {
+			t.effect = changesState(t.name)
 			ops[t.name] = new(t)
 		}
 	}
@@ -117,7 +122,9 @@ var knownOps = func() map[string]*opType {
 		HorovodLocalSize CollectiveInitializeCommunicator CollectiveAssignGroupV2`)
 	add(opType{shape: sameValue, dtype: "T"}, "Identity RefIdentity StopGradient PreventGradient Snapshot EnsureShape")
 	add(opType{shape: constShape, dtype: "dtype"}, "Const HostConst")
-	add(opType{shape: attrShape, dtype: "dtype"}, "Placeholder PlaceholderV2 PlaceholderWithDefault VariableV2")
+	add(opType{shape: attrShape, dtype: "dtype"}, "VariableV2")
+	add(opType{role: feedRole, shape: attrShape, dtype: "dtype"}, "Placeholder PlaceholderV2 PlaceholderWithDefault")
+	add(opType{role: forwardRole}, "IdentityN")
 	add(opType{shape: variableShape, dtype: "dtype"}, "ReadVariableOp")
 	add(opType{shape: lastOperandShape, dtype: "T"}, "Reshape BroadcastTo")
 	add(opType{shape: sameShape, dtype: "DstT"}, "Cast")
@@ -139,6 +146,16 @@ var knownOps = func() map[string]*opType {
 var collectiveLike = regexp.MustCompile(
 	`(?i)all_?(reduce|gather|to_?all)|reduce_?scatter|collective|nccl|horovod|cross_?replica|bcast|^(mpi|byteps|kungfu)|^(xla|_|_host)?(send|recv)$`)
 
+// changesState goes by the name, since a file does not say which ops are stateful.
+func changesState(name string) bool {
+	stem := strings.TrimPrefix(strings.TrimPrefix(name, "Resource"), "Sparse")
+	starts := func(prefix string) bool { return strings.HasPrefix(stem, prefix) }
+	return stem != "ScatterNd" && slices.ContainsFunc([]string{
+		"Apply", "Assign", "CountUpTo", "EagerPyFunc", "IteratorGetNext", "LookupTableInsert", "LookupTableRemove",
+		"PyFunc", "QueueDequeue", "QueueEnqueue", "Save", "Scatter", "StridedSliceAssign", "Write",
+	}, starts)
+}
+
 func classify(name string, custom map[string]graph.Kind) *opType {
 	kind, listed := custom[name]
 	switch known := knownOps[name]; {
@@ -151,8 +168,10 @@ func classify(name string, custom map[string]graph.Kind) *opType {
 	case collectiveLike.MatchString(name):
 		return &opType{name: name, role: suspectRole}
 	}
-	return &opType{name: name}
+	return &opType{name: name, effect: changesState(name)}
 }
 
 // mayHoldFunctions is false for the ops that are known to have no such attribute.
-func (t *opType) mayHoldFunctions() bool { return t.dtype == "" && t.name != "NoOp" }
+func (t *opType) mayHoldFunctions() bool {
+	return t.dtype == "" && t.name != "NoOp" && t.role != forwardRole
+}

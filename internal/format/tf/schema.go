@@ -24,6 +24,7 @@ const (
 	functionSignature  = 1
 	functionNode       = 3
 	functionRet        = 4
+	functionAttr       = 5
 	functionControlRet = 6
 
 	opName          = 1
@@ -54,7 +55,7 @@ var (
 			nested("input_arg", opInputArg, open(str("name", 1))), nested("output_arg", opOutputArg, open(str("name", 1)))))),
 		nested("ret", functionRet, open(str("key", 1), str("value", 2))),
 		nested("control_ret", functionControlRet, open(str("key", 1), str("value", 2))),
-		skip("attr"), skip("arg_attr"), skip("resource_arg_unique_id")))
+		entries("attr", functionAttr, attrSchema), skip("arg_attr"), skip("resource_arg_unique_id")))
 
 	nodeSchema = placed(closed("NodeDef", entries("attr", pb.NodeAttr, attrSchema), str("input", pb.NodeInput),
 		str("name", pb.NodeName), str("op", pb.NodeOp), str("device", pb.NodeDevice),

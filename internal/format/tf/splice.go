@@ -121,24 +121,48 @@ func sortEdits(edits []format.Edit) []format.Edit {
 type textSplicer struct {
 	*file
 	edits []format.Edit
+	// Finding a place means parsing its message, so each is found once, at the end.
+	additions []*addition
+	byPlace   map[additionKey]*addition
 }
 
-func (s *textSplicer) insert(p path, after, lines []string) {
-	place := prototext.Root
-	if len(p) > 0 {
-		place = prototext.Place(s.message(p))
+// An addition is the new values of one field of a message.
+type addition struct {
+	additionKey
+	lines []string
+}
+
+type additionKey struct {
+	place int
+	field string
+}
+
+func (s *textSplicer) place(p path) int {
+	if len(p) == 0 {
+		return prototext.Root
 	}
-	s.edits = append(s.edits, prototext.Insert(s.Data, place, after, lines))
+	return prototext.Place(s.message(p))
 }
 
 var beforeInputs = []string{"name", "op", "input"}
 
 func (s *textSplicer) addInputs(b *body, v int32, names []string) {
-	s.insert(b.heads[v:v+1], beforeInputs, inputLines("^", names))
+	s.edits = append(s.edits, prototext.Insert(s.Data, s.place(b.heads[v:v+1]), beforeInputs, inputLines("^", names)))
 }
 
 func (s *textSplicer) add(p path, field prototext.Field, lines []string) {
-	s.insert(p, []string{field.Name}, fieldLines(field, lines))
+	key := additionKey{s.place(p), field.Name}
+	a := s.byPlace[key]
+	if a == nil {
+		a = &addition{additionKey: key}
+		s.byPlace[key], s.additions = a, append(s.additions, a)
+	}
+	a.lines = append(a.lines, fieldLines(field, lines)...)
 }
 
-func (s *textSplicer) finish() []format.Edit { return sortEdits(s.edits) }
+func (s *textSplicer) finish() []format.Edit {
+	for _, a := range s.additions {
+		s.edits = append(s.edits, prototext.Insert(s.Data, a.place, []string{a.field}, a.lines))
+	}
+	return sortEdits(s.edits)
+}

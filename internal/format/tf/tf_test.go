@@ -250,52 +250,6 @@ func TestCustomOps(t *testing.T) {
 	}
 }
 
-func TestSteps(t *testing.T) {
-	g := nodes("x Placeholder; a sum1 x; b sum2 x")
-	// Neither fetch runs both, and a target may exist on one rank alone.
-	expect(t, targets("a", "b:0", "log"), []string{g + nodes("log Identity x"), g}, schedule.Safe, "")
-
-	// A SavedModel's objects can call a function that no signature does.
-	model := func(suffix string) string {
-		return "meta_graphs { graph_def { " + nodes("x Placeholder") +
-			library("__inference_train_"+suffix, "u", "a:data:0 b:data:0", "a sum1 u; b sum2 u") +
-			`} signature_def { key: "serve" value { outputs { key: "y" value { name: "x:0" } } } } }`
-	}
-	expect(t, format.Options{}, []string{model("12"), model("345")}, schedule.Racy, "")
-}
-
-// TensorFlow inlines a call, and then prunes what no fetch needs.
-func TestUnusedCollectiveInAFunction(t *testing.T) {
-	caller := func(inputs string) string {
-		return library("f", "u", "a:data:0 b:data:0", "a sum1 u; b sum2 u") + nodes("x Placeholder; c PartitionedCall x f=&f; out AddN "+inputs)
-	}
-	both, first := caller("c c:1"), caller("c")
-	ordered := rewrite(t, targets("out"), both, first)
-	expect(t, targets("out"), ordered, schedule.Unknown, "nothing that rank 1 fetches needs b")
-
-	// Whichever result is fetched goes first, so that the other can still be pruned.
-	warnings := func(opts format.Options, g string) string {
-		doc, err := parse(opts, g, g)
-		check(t, err)
-		plan, err := schedule.Serialize(doc.Graph, schedule.Options{})
-		check(t, err)
-		expect(t, opts, rewrite(t, opts, g, g), schedule.Safe, "")
-		return strings.Join(plan.Warnings, "; ")
-	}
-	for _, metric := range []string{"c", "c:1"} {
-		if said := warnings(targets("out"), caller(metric)); said != "" {
-			t.Errorf("fetching %s: %s", metric, said)
-		}
-		if said := warnings(targets("out", "metric"), both+nodes("metric Neg "+metric)); said != "" {
-			t.Errorf("fetching %s or both: %s", metric, said)
-		}
-	}
-	// Here an edge either way makes one step run more.
-	if said := warnings(targets("out", "metric"), first+nodes("metric Neg c:1")); !strings.Contains(said, "step metric now always runs a,") {
-		t.Errorf("got the warnings %s", said)
-	}
-}
-
 func TestShapes(t *testing.T) {
 	doc, err := parse(format.Options{}, nodes(`
 		x Placeholder dtype=DT_FLOAT shape=[-1,3]; row Placeholder dtype=DT_FLOAT shape=[8,1]

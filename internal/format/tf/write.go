@@ -71,7 +71,7 @@ func (w *writer) edits(p graph.Patch) ([][]format.Edit, error) {
 	splicers := make([]splicer, len(w.files))
 	for i, f := range w.files {
 		if f.isText {
-			splicers[i] = &textSplicer{file: f, edits: make([]format.Edit, 0, room[i]/2)}
+			splicers[i] = &textSplicer{file: f, edits: make([]format.Edit, 0, room[i]/2), byPlace: map[additionKey]*addition{}}
 		} else {
 			splicers[i] = &wireSplicer{file: f, edits: make([]format.Edit, 0, room[i])}
 		}
@@ -89,7 +89,8 @@ func (w *writer) edits(p graph.Patch) ([][]format.Edit, error) {
 		c.write(s)
 		for _, n := range c.added {
 			if def := (opDef{c.module, n.op}); !declared[def] {
-				if declared[def] = true; c.lacksOpDef(n.op) {
+				declared[def] = true
+				if c.lacksOpDef(n.op) {
 					s.add(c.opList, opDefField, opDefs[n.op])
 				}
 			}

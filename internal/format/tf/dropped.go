@@ -1,0 +1,78 @@
+package tf
+
+import (
+	"slices"
+
+	"github.com/lockstep-sched/lockstep/graph"
+)
+
+// This file knows the edges that a graph spells out and TensorFlow may not keep.
+
+// shadowed reports whether TensorFlow drops a control edge, to our cost. It drops
+// any that doubles a data edge, perhaps after it has removed Identity nodes, and
+// before it inlines calls: so also where the data edge will not do the same work.
+func (b *body) shadowed(from, to int32) bool {
+	if b.calls[from] == nil && b.calls[to] == nil && b.op(to).role != mergeRole && b.op(to).role != forwardRole {
+		return false
+	}
+	return slices.ContainsFunc(b.operands(to), func(in ref) bool {
+		for hops := 0; in.node != from && hops < maxHops; hops++ {
+			switch t, operands := b.op(in.node), b.operands(in.node); {
+			case t.role == forwardRole && int(in.port) < len(operands):
+				in = operands[in.port]
+			case len(operands) == 1 && t.role == computeRole && (t.shape == sameValue || t.name == "AddN"):
+				in = operands[0]
+			default:
+				return false
+			}
+		}
+		return in.node == from
+	})
+}
+
+// addForwarder adds the outputs of an IdentityN, which tf.custom_gradient makes.
+// Grappler may wire each to its own input, past the others, and turn a control
+// edge out of the node into one out of its first input.
+func (c *copier) addForwarder(v int32, scope graph.ScopeID) {
+	s := &spread{exit: c.joint(v, scope), forwards: true}
+	for range c.operands(v) {
+		s.outputs = append(s.outputs, c.joint(v, scope))
+	}
+	c.setSpread(v, s)
+}
+
+func (c *copier) connectForwarder(v int32, s *spread) {
+	c.connectAll(c.inputs(v), c.ids[v])
+	for i, in := range c.inputs(v) {
+		if !in.isControl() {
+			c.connect(in, s.outputs[i])
+		} else if !c.shadowed(in.node, v) {
+			c.connect(in, s.exit)
+		}
+	}
+}
+
+// connectForwarded makes a node wait for an IdentityN: surely for the input that
+// it reads and for the control inputs, which are handed on, and perhaps for the rest.
+func (c *copier) connectForwarded(kind graph.EdgeKind, in ref, to graph.NodeID) {
+	s := c.spread[in.node]
+	if !in.isControl() && int(in.port) < len(s.outputs) {
+		c.r.edge(s.outputs[in.port], to, kind)
+	}
+	if kind == graph.Data {
+		kind = graph.Control
+	}
+	c.r.edge(s.exit, to, kind)
+	c.r.edge(c.ids[in.node], to, graph.Weak)
+}
+
+// connectFed connects a placeholder, which waits for nothing once it is fed.
+func (c *copier) connectFed(v int32) {
+	for _, in := range c.inputs(v) {
+		if c.op(in.node).shape == constShape && len(c.inputs(in.node)) == 0 {
+			c.connect(in, c.ids[v]) // the usual default, through which no order runs
+		} else {
+			c.connectAs(graph.Weak, in, c.ids[v])
+		}
+	}
+}
