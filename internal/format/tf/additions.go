@@ -23,7 +23,8 @@ var (
 
 // opDefs declares the ops of new nodes, for a meta graph's stripped_op_list.
 var opDefs = map[string][]string{
-	"NoOp": {`name: "NoOp"`},
+	"NoOp":           {`name: "NoOp"`},
+	"ControlTrigger": {`name: "ControlTrigger"`},
 	"Identity": {
 		`name: "Identity"`, `input_arg { name: "input" type_attr: "T" }`, `output_arg { name: "output" type_attr: "T" }`,
 		`attr { name: "T" type: "type" }`,

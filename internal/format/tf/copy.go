@@ -292,7 +292,11 @@ func (r *reader) edge(from, to graph.NodeID, kind graph.EdgeKind) {
 	if from == graph.None {
 		return
 	}
-	r.AddEdge(from, to, kind)
+	if r.holding {
+		r.held = append(r.held, edge{graph.Edge{From: from, To: to}, kind})
+	} else {
+		r.AddEdge(from, to, kind)
+	}
 	if r.choices.tracked && kind != graph.Control {
 		r.choices.flows = append(r.choices.flows, graph.Edge{From: from, To: to})
 	}

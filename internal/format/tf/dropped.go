@@ -12,7 +12,7 @@ import (
 // any that doubles a data edge, perhaps after it has removed Identity nodes, and
 // before it inlines calls: so also where the data edge will not do the same work.
 func (b *body) shadowed(from, to int32) bool {
-	if b.calls[from] == nil && b.calls[to] == nil && b.op(to).role != mergeRole && b.op(to).role != forwardRole {
+	if b.calls[from] == nil && b.calls[to] == nil && b.op(to).role != mergeRole {
 		return false
 	}
 	return slices.ContainsFunc(b.operands(to), func(in ref) bool {
@@ -31,38 +31,29 @@ func (b *body) shadowed(from, to int32) bool {
 }
 
 // addForwarder adds the outputs of an IdentityN, which tf.custom_gradient makes.
-// Grappler may wire each to its own input, past the others, and turn a control
-// edge out of the node into one out of its first input.
+// Grappler may wire each to its own input, past the node and its other inputs.
 func (c *copier) addForwarder(v int32, scope graph.ScopeID) {
-	s := &spread{exit: c.joint(v, scope), forwards: true}
+	s := &spread{forwards: true}
 	for range c.operands(v) {
 		s.outputs = append(s.outputs, c.joint(v, scope))
 	}
 	c.setSpread(v, s)
+	c.r.bypassed = append(c.r.bypassed, c.ids[v])
 }
 
 func (c *copier) connectForwarder(v int32, s *spread) {
 	c.connectAll(c.inputs(v), c.ids[v])
-	for i, in := range c.inputs(v) {
-		if !in.isControl() {
-			c.connect(in, s.outputs[i])
-		} else if !c.shadowed(in.node, v) {
-			c.connect(in, s.exit)
-		}
+	for i, in := range c.operands(v) {
+		c.connect(in, s.outputs[i])
 	}
 }
 
-// connectForwarded makes a node wait for an IdentityN: surely for the input that
-// it reads and for the control inputs, which are handed on, and perhaps for the rest.
+// connectForwarded makes a node wait surely for the input of an IdentityN that
+// it reads, and perhaps for the rest.
 func (c *copier) connectForwarded(kind graph.EdgeKind, in ref, to graph.NodeID) {
-	s := c.spread[in.node]
-	if !in.isControl() && int(in.port) < len(s.outputs) {
+	if s := c.spread[in.node]; !in.isControl() && int(in.port) < len(s.outputs) {
 		c.r.edge(s.outputs[in.port], to, kind)
 	}
-	if kind == graph.Data {
-		kind = graph.Control
-	}
-	c.r.edge(s.exit, to, kind)
 	c.r.edge(c.ids[in.node], to, graph.Weak)
 }
 
@@ -73,6 +64,7 @@ func (c *copier) connectFed(v int32) {
 			c.connect(in, c.ids[v]) // the usual default, through which no order runs
 		} else {
 			c.connectAs(graph.Weak, in, c.ids[v])
+			c.r.bypassed = append(c.r.bypassed, c.ids[v])
 		}
 	}
 }

@@ -19,7 +19,10 @@ func TestEdgesThatTensorFlowMayDrop(t *testing.T) {
 	}{
 		{"its own input", "n IdentityN x a; b sum1 n:1", schedule.Safe},
 		{"its only input", "n IdentityN a; b sum1 n", schedule.Safe},
-		{"a control input", "n IdentityN x x ^a; b sum1 n:1", schedule.Safe},
+		{"a control edge beside its own input", "n IdentityN x a; b sum1 n:1 ^a", schedule.Safe},
+		{"a control edge beside another input", "n IdentityN x a; b sum1 n ^a", schedule.Racy},
+		{"a guard beside another input", "n IdentityN x a; g ControlTrigger ^a; b sum1 n ^g", schedule.Safe},
+		{"a control edge that passes it by", "n IdentityN x a; c Neg n; b sum1 x ^a", schedule.Safe},
 		{"another input", "n IdentityN x a; b sum1 n", schedule.Racy},
 		{"a control edge", "n IdentityN x a; b sum1 x ^n", schedule.Racy},
 		{"two in a row", "n IdentityN x a; m IdentityN n:1 n; b sum1 m:1", schedule.Racy},

@@ -164,6 +164,7 @@ func (b *body) link(depth int) error {
 		}
 		b.communicates = b.communicates || b.talks(v)
 		b.ranked = b.ranked || t.role == rankRole
+		b.feedsCut = b.feedsCut || t.role == feedRole && len(b.inputs(v)) > 0
 		hasFlow = hasFlow || t.role >= switchRole
 	}
 	b.checked = checked

@@ -10,6 +10,7 @@ package tf
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
@@ -38,6 +39,11 @@ type reader struct {
 	values  []value
 	choices choices
 
+	// If any node may be bypassed, edges are held back: see implied.
+	holding  bool
+	held     []edge
+	bypassed []graph.NodeID
+
 	notes  []graph.Note
 	noteAt map[string]int
 }
@@ -57,6 +63,7 @@ func read(inputs []format.File, opts format.Options) (*format.Document, error) {
 		return nil, err
 	}
 	r.assignRanks()
+	r.holding = slices.ContainsFunc(r.files, (*file).mayBypass)
 	for i, f := range r.files {
 		for _, m := range f.modules {
 			if err := r.copyModule(m); err != nil {
@@ -74,6 +81,7 @@ func read(inputs []format.File, opts format.Options) (*format.Document, error) {
 		return nil, err
 	}
 	r.doubtChoices()
+	r.addHeldEdges()
 	for _, n := range r.notes {
 		r.AddNote(n.Kind, n.Text, n.Nodes...)
 	}
@@ -81,7 +89,7 @@ func read(inputs []format.File, opts format.Options) (*format.Document, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &writer{files: r.files, sites: r.sites.runs}
+	w := &writer{files: r.files, sites: r.sites.runs, graph: g, bypassed: r.bypassed}
 	return &format.Document{Graph: g, Edits: w.edits}, nil
 }
 

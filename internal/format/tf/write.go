@@ -13,8 +13,10 @@ import (
 
 // A writer turns a patch into edits.
 type writer struct {
-	files []*file
-	sites []run
+	files    []*file
+	sites    []run
+	graph    *graph.Graph
+	bypassed []graph.NodeID
 }
 
 // A change is what a patch adds to one body.
@@ -25,6 +27,7 @@ type change struct {
 	returns []int32    // new control outputs
 	added   []newNode  // numbered after the body's own nodes
 	numbers map[string]int32
+	guards  map[[2]int32]int32 // by the edge that each stands in
 }
 
 // A splicer adds to the messages of a file, in its own encoding.
@@ -39,7 +42,8 @@ func (w *writer) edits(p graph.Patch) ([][]format.Edit, error) {
 	var changes []*change
 	var c *change
 	byBody := map[*body]*change{}
-	for _, e := range p {
+	risks := w.atRisk(p)
+	for i, e := range p {
 		from, ok1 := findSite(w.sites, e.From)
 		to, ok2 := findSite(w.sites, e.To)
 		if !ok1 || !ok2 || from.body != to.body || !from.startsEdges() || !to.takesEdges() {
@@ -52,16 +56,7 @@ func (w *writer) edits(p graph.Patch) ([][]format.Edit, error) {
 			c = &change{body: to.body, numbers: map[string]int32{}}
 			byBody[to.body], changes = c, append(changes, c)
 		}
-		switch to.part {
-		case returnPart:
-			c.returns = append(c.returns, c.index(from))
-		case firstTripPart, nextTripPart:
-			for _, v := range c.flow.gateNodes(c.flow.loopOf[to.node], to.part) {
-				c.addEdge(c.index(from), v)
-			}
-		default:
-			c.addEdge(c.index(from), c.index(to))
-		}
+		c.connect(from, to, risks[i])
 	}
 
 	room := make([]int, len(w.files))
@@ -101,6 +96,37 @@ func (w *writer) edits(p graph.Patch) ([][]format.Edit, error) {
 		edits[i] = s.finish()
 	}
 	return edits, nil
+}
+
+// connect makes one site wait for another, through a guard if it is at risk.
+func (c *change) connect(from, to site, atRisk bool) {
+	source := func(to int32) int32 {
+		if atRisk {
+			return c.guard(from, to)
+		}
+		return c.index(from)
+	}
+	switch to.part {
+	case returnPart:
+		c.returns = append(c.returns, source(-1))
+	case firstTripPart, nextTripPart:
+		for _, v := range c.flow.gateNodes(c.flow.loopOf[to.node], to.part) {
+			c.addEdge(source(v), v)
+		}
+	default:
+		v := c.index(to)
+		c.addEdge(source(v), v)
+	}
+}
+
+// freeName returns a name that no node has, old or new.
+func (c *change) freeName(stem string) string {
+	for i, name := 1, stem; ; i++ {
+		if _, added := c.numbers[name]; !added && c.find(name) < 0 {
+			return name
+		}
+		name = fmt.Sprint(stem, "_", i)
+	}
 }
 
 // node returns the number of a new node, adding it if need be.
