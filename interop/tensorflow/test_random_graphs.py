@@ -11,11 +11,13 @@ from tf_harness import build, disorder, imported, load, open_session, run, save,
 
 SEEDS = range(int(os.environ.get("LOCKSTEP_SEEDS", "8")))
 FORMS = {"v1": ["call", "cond", "cond", "loop", "loop"], "v2": ["call", "cond", "case", "loop"]}
+# Grappler may take an IdentityN out, and with it the control edges beside it.
+FORMS |= {form + " pairs": [*kinds, "pair", "pair"] for form, kinds in FORMS.items()}
 
 
 def make(form, seed):
     block = tf_programs.generate(random.Random(f"{form} {seed}"), FORMS[form])
-    return block, build(lambda: tf_programs.add_to_graph(block), control_flow_v2=form == "v2")
+    return block, build(lambda: tf_programs.add_to_graph(block), control_flow_v2=form.startswith("v2"))
 
 
 def runs(graph_def):
@@ -27,6 +29,8 @@ def runs(graph_def):
 
 # Grappler drops a control edge that doubles a data edge; and a loop lies in a branch that is not taken.
 HARD = [("v1", 24), ("v1", 38), ("v1", 42), ("v1", 57), ("v2", 33), ("v1", 47)]
+# An added edge makes a path that implies an edge which was there already.
+HARD += [("v1 pairs", 147), ("v1 pairs", 288)]
 
 
 @pytest.mark.parametrize(("form", "seed"), sorted({*itertools.product(FORMS, SEEDS), *HARD}))
@@ -47,7 +51,7 @@ def test_rewrite_keeps_values_and_fixes_one_order(form, seed, tmp_path):
         assert orders.setdefault(predicates, order) == order
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", ["v1", "v2"])
 def test_the_graphs_are_out_of_order_as_generated(form, tmp_path):
     """Without this, the test above could pass by seeing nothing."""
     for seed in SEEDS:

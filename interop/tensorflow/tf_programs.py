@@ -34,17 +34,17 @@ def generate(rng: random.Random, kinds: list[str], depth: int = 2, keys: Iterato
     top, keys = keys is None, keys or itertools.count(1)
     statements, values, unused = [], 2, set()
     for _ in range(rng.randint(3, 5) if top else rng.randint(0, 3)):
-        kind = rng.choice(["reduce", "reduce", "mix"] + (kinds if depth else []))
+        kind = rng.choice(["reduce", "reduce", "mix"] + [k for k in kinds if depth or k == "pair"])
         inputs = rng.randrange(values), rng.randrange(values)
         statement = Statement(kind, inputs, next(keys))
         called = [s.blocks for s in statements if s.kind == "call"]
         if kind == "call" and called and rng.random() < 0.5:
             statement.blocks = rng.choice(called)
-        elif kind in kinds:
+        elif kind in kinds and kind != "pair":
             statement.number = rng.randrange(4 if kind == "loop" else PREDICATES)
             count = {"cond": 2, "case": 3}.get(kind, 1)
             statement.blocks = [generate(rng, kinds, depth - 1, keys) for _ in range(count)]
-        made = 2 if statement.blocks else 1
+        made = 2 if statement.blocks or kind == "pair" else 1
         unused = unused - set(inputs[: 1 if kind == "reduce" else 2]) | set(range(values, values + made))
         statements.append(statement)
         values += made
@@ -78,6 +78,10 @@ class NumPy:
     def reduce(self, s: Statement, a: Value, _: Value) -> list[Value]:
         return [[sum(x + s.number for x in a)] * DEVICES]
 
+    def pair(self, s: Statement, a: Value, b: Value) -> list[Value]:
+        # Grappler can break a graph whose IdentityN reads from a Switch, rewritten or not. This makes that rare.
+        return [self.each(lambda _, x: x + s.number, value) for value in (a, b)]
+
     def call(self, s: Statement, a: Value, b: Value) -> list[Value]:
         return self.block(s.blocks[0], a, b)
 
@@ -109,6 +113,10 @@ class TensorFlow(NumPy):
 
     def reduce(self, s: Statement, a: Value, _: Value) -> list[Value]:
         return [self.each(lambda d, x: allreduce(x + s.number, s.number, f"sum{s.number}_on{d}"), a)]
+
+    def pair(self, s: Statement, a: Value, b: Value) -> list[Value]:
+        pairs = self.each(lambda _, x, y: tf.identity_n([x, y]), *super().pair(s, a, b))
+        return [list(value) for value in zip(*pairs, strict=True)]
 
     def call(self, s: Statement, a: Value, b: Value) -> list[Value]:
         block = s.blocks[0]

@@ -23,8 +23,11 @@ var (
 
 // opDefs declares the ops of new nodes, for a meta graph's stripped_op_list.
 var opDefs = map[string][]string{
-	"NoOp":           {`name: "NoOp"`},
-	"ControlTrigger": {`name: "ControlTrigger"`},
+	"NoOp": {`name: "NoOp"`},
+	"Const": {
+		`name: "Const"`, `output_arg { name: "output" type_attr: "dtype" }`,
+		`attr { name: "value" type: "tensor" }`, `attr { name: "dtype" type: "type" }`,
+	},
 	"Identity": {
 		`name: "Identity"`, `input_arg { name: "input" type_attr: "T" }`, `output_arg { name: "output" type_attr: "T" }`,
 		`attr { name: "T" type: "type" }`,
@@ -38,7 +41,8 @@ var opDefs = map[string][]string{
 
 type newNode struct {
 	name, op           string
-	beside             int32 // the node whose device, and type if need be, it takes
+	beside             int32       // the node whose device it takes
+	dtype              pb.DataType // of its output, if it has one
 	operands, controls []string
 }
 
@@ -51,10 +55,22 @@ func (b *body) nodeLines(n newNode) []string {
 	if n.op == "Merge" {
 		lines = append(lines, fmt.Sprintf(`attr { key: "N" value { i: %d } }`, len(n.operands)))
 	}
+	if n.op == "Const" {
+		lines = append(lines, fmt.Sprintf(`attr { key: "dtype" value { type: %v } }`, n.dtype),
+			fmt.Sprintf(`attr { key: "value" value { tensor { dtype: %v tensor_shape { } } } }`, n.dtype))
+	}
 	if n.operands != nil {
-		lines = append(lines, fmt.Sprintf(`attr { key: "T" value { type: %v } }`, b.attr(n.beside, "T").Type()))
+		lines = append(lines, fmt.Sprintf(`attr { key: "T" value { type: %v } }`, n.dtype))
 	}
 	return lines
+}
+
+// output spells the output of a new node as an input.
+func (b *body) output(name string) string {
+	if b == b.top {
+		return name
+	}
+	return name + ":output:0"
 }
 
 func inputLines(prefix string, names []string) (lines []string) {

@@ -71,6 +71,7 @@ func (c *copier) merge(v int32, scope graph.ScopeID) {
 	switch len(in) {
 	case 1:
 		c.connect(in[0], c.ids[v])
+		c.r.guards[c.ids[v]] = c.op(in[0].node).shape == constShape
 	case len(arms):
 		for i, in := range in {
 			// The edge must leave from the arm, and a Switch lies outside it.

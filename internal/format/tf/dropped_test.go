@@ -21,7 +21,7 @@ func TestEdgesThatTensorFlowMayDrop(t *testing.T) {
 		{"its only input", "n IdentityN a; b sum1 n", schedule.Safe},
 		{"a control edge beside its own input", "n IdentityN x a; b sum1 n:1 ^a", schedule.Safe},
 		{"a control edge beside another input", "n IdentityN x a; b sum1 n ^a", schedule.Racy},
-		{"a guard beside another input", "n IdentityN x a; g ControlTrigger ^a; b sum1 n ^g", schedule.Safe},
+		{"a guard beside another input", "n IdentityN x a; t Const ^a; g Merge t; b sum1 n ^g", schedule.Safe},
 		{"a control edge that passes it by", "n IdentityN x a; c Neg n; b sum1 x ^a", schedule.Safe},
 		{"another input", "n IdentityN x a; b sum1 n", schedule.Racy},
 		{"a control edge", "n IdentityN x a; b sum1 x ^n", schedule.Racy},

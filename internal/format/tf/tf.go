@@ -40,9 +40,9 @@ type reader struct {
 	choices choices
 
 	// If any node may be bypassed, edges are held back: see implied.
-	holding  bool
-	held     []edge
-	bypassed []graph.NodeID
+	holding bool
+	held    []edge
+	bypasses
 
 	notes  []graph.Note
 	noteAt map[string]int
@@ -63,7 +63,7 @@ func read(inputs []format.File, opts format.Options) (*format.Document, error) {
 		return nil, err
 	}
 	r.assignRanks()
-	r.holding = slices.ContainsFunc(r.files, (*file).mayBypass)
+	r.holding, r.guards = slices.ContainsFunc(r.files, (*file).mayBypass), map[graph.NodeID]bool{}
 	for i, f := range r.files {
 		for _, m := range f.modules {
 			if err := r.copyModule(m); err != nil {
@@ -89,7 +89,7 @@ func read(inputs []format.File, opts format.Options) (*format.Document, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &writer{files: r.files, sites: r.sites.runs, graph: g, bypassed: r.bypassed}
+	w := &writer{files: r.files, sites: r.sites.runs, graph: g, bypasses: r.bypasses}
 	return &format.Document{Graph: g, Edits: w.edits}, nil
 }
 

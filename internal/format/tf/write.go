@@ -13,10 +13,10 @@ import (
 
 // A writer turns a patch into edits.
 type writer struct {
-	files    []*file
-	sites    []run
-	graph    *graph.Graph
-	bypassed []graph.NodeID
+	files []*file
+	sites []run
+	graph *graph.Graph
+	bypasses
 }
 
 // A change is what a patch adds to one body.
@@ -56,7 +56,9 @@ func (w *writer) edits(p graph.Patch) ([][]format.Edit, error) {
 			c = &change{body: to.body, numbers: map[string]int32{}}
 			byBody[to.body], changes = c, append(changes, c)
 		}
-		c.connect(from, to, risks[i])
+		// One edge into a loop's gate is several in the file, each with its own paths.
+		gate := to.part == firstTripPart || to.part == nextTripPart
+		c.connect(from, to, risks[i] || gate && w.bypassed != nil)
 	}
 
 	room := make([]int, len(w.files))
@@ -156,19 +158,16 @@ func (c *change) index(at site) int32 {
 }
 
 func (c *change) addMerge(cond *cond, name string) {
-	merge := newNode{name: name, op: "Merge", beside: cond.pivot}
+	merge := newNode{name: name, op: "Merge", beside: cond.pivot, dtype: c.attr(cond.pivot, "T").Type()}
 	var arms []int32
 	for port := range cond.arms {
-		arm := newNode{name: armName(name, port), op: "Identity", beside: cond.pivot, operands: []string{c.switchOutput(cond.pivot, port)}}
+		arm := newNode{name: armName(name, port), op: "Identity", beside: cond.pivot, dtype: merge.dtype, operands: []string{c.switchOutput(cond.pivot, port)}}
 		v := c.node(arm)
 		if cond.enter >= 0 {
 			c.edges = append(c.edges, [2]int32{cond.enter, v})
 		}
 		c.flows, arms = append(c.flows, [2]int32{cond.pivot, v}), append(arms, v)
-		if c.body != c.top {
-			arm.name += ":output:0"
-		}
-		merge.operands = append(merge.operands, arm.name)
+		merge.operands = append(merge.operands, c.output(arm.name))
 	}
 	v := c.node(merge)
 	for _, arm := range arms {
