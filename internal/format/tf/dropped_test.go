@@ -2,6 +2,7 @@ package tf
 
 import (
 	"fmt"
+	"maps"
 	"strings"
 	"testing"
 
@@ -36,6 +37,25 @@ func TestEdgesThatTensorFlowMayDrop(t *testing.T) {
 				expect(t, opts, []string{g, g}, c.verdict, "")
 			}
 		})
+	}
+}
+
+// A bare edge from b to d would complete a path from a to d through the IdentityN.
+func TestRewriteCostsNoEdgeThatWasThere(t *testing.T) {
+	before := nodes("x Placeholder; a sum1 x; n IdentityN x a; b sum2 n; d sum3 x ^a")
+	doc, err := parse(format.Options{}, before)
+	check(t, err)
+	plan, err := schedule.Serialize(doc.Graph, schedule.Options{Policy: schedule.Key})
+	check(t, err)
+	edits, err := doc.Edits(plan.Patch)
+	check(t, err)
+	doc, err = parse(format.Options{}, splice([]string{before}, edits)...)
+	check(t, err)
+	kinds := maps.Collect(doc.Graph.Inputs(nodeNamed(t, doc.Graph, "d")))
+	for _, from := range []string{"a", "b/lockstep_then"} {
+		if kind := kinds[nodeNamed(t, doc.Graph, from)]; kind != graph.Control {
+			t.Errorf("the edge from %s to d is of kind %v", from, kind)
+		}
 	}
 }
 
