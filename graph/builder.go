@@ -64,11 +64,22 @@ func (b *Builder) Add(n Node) NodeID {
 	}
 	g.name, g.typ, g.rank = append(g.name, n.Name), append(g.typ, b.intern(n.Type)), append(g.rank, int32(n.Rank))
 	g.file, g.place, g.op = append(g.file, b.intern(n.Pos.File)), append(g.place, place), append(g.op, -1)
-	g.value.set(id, b.internValue(n.DType, n.Shape))
-	g.scope.set(id, n.Scope)
-	g.source.set(id, b.intern(n.Source))
-	g.implicit.set(id, n.Implicit)
-	g.effect.set(id, n.Effect)
+	// Most nodes have none of these, and the tests cost less than calls would.
+	if n.DType != "" || n.Shape != nil {
+		g.value.set(id, b.internValue(n.DType, n.Shape))
+	}
+	if n.Scope != 0 {
+		g.scope.set(id, n.Scope)
+	}
+	if n.Source != "" {
+		g.source.set(id, b.intern(n.Source))
+	}
+	if n.Implicit {
+		g.implicit.set(id, true)
+	}
+	if n.Effect {
+		g.effect.set(id, true)
+	}
 	if n.HasCost {
 		g.cost.set(id, min(n.Cost, math.MaxInt64-1)+1)
 	}

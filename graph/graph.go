@@ -104,8 +104,8 @@ type value struct {
 	shape tensor.Shape
 }
 
-// A sparse column takes no room past its last element that is not zero.
-type sparse[T comparable] []T
+// A sparse column takes no room past the last element that was set.
+type sparse[T any] []T
 
 func (s sparse[T]) get(id NodeID) (v T) {
 	if int(id) < len(s) {
@@ -115,13 +115,6 @@ func (s sparse[T]) get(id NodeID) (v T) {
 }
 
 func (s *sparse[T]) set(id NodeID, v T) {
-	var zero T
-	if v != zero || int(id) < len(*s) {
-		s.store(id, v)
-	}
-}
-
-func (s *sparse[T]) store(id NodeID, v T) {
 	if int(id) >= cap(*s) {
 		*s = slices.Grow(*s, 2*int(id)+1-len(*s)) // append's own steps would leave five times as much behind
 	}

@@ -34,17 +34,13 @@ func Each(n int, progress func(done, total int), do func(file int) error) error 
 }
 
 // InParts splits n items among the processors, in parts of at least grain
-// items, and returns the error of the first part that has one.
+// items, and returns the error of the first part that has one. Each processor
+// takes several parts, so that a costly part or a slow core holds up little.
 func InParts(n, grain int, do func(lo, hi int) error) error {
-	parts := min(runtime.GOMAXPROCS(0), n/grain)
-	if parts < 2 {
+	procs := runtime.GOMAXPROCS(0)
+	parts := min(16*procs, n/grain)
+	if procs < 2 || parts < 2 {
 		return do(0, n)
 	}
-	errs := make([]error, parts)
-	var wg sync.WaitGroup
-	for i := range parts {
-		wg.Go(func() { errs[i] = do(n*i/parts, n*(i+1)/parts) })
-	}
-	wg.Wait()
-	return cmp.Or(errs...)
+	return Each(parts, nil, func(i int) error { return do(n*i/parts, n*(i+1)/parts) })
 }

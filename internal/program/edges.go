@@ -49,6 +49,11 @@ func (p *Program) Loosened() *Program {
 // since a call for each edge would be a sixth of a large rewrite.
 func (p *Program) edges(live Mask, omit kinds) *dag.Graph {
 	g := p.Graph
+	if live == nil && !p.Batched && p.kinds == 0 {
+		if next := plainEdges(g); next != nil {
+			return next
+		}
+	}
 	b := dag.NewBuilder(g.Len())
 	for _, counting := range [...]bool{true, false} {
 		for id := range graph.NodeID(g.Len()) {
@@ -74,6 +79,27 @@ func (p *Program) edges(live Mask, omit kinds) *dag.Graph {
 		}
 		if counting {
 			b.Counted()
+		}
+	}
+	return b.Graph()
+}
+
+// plainEdges lists all edges in half the time, unless one is recorded or weak.
+func plainEdges(g *graph.Graph) *dag.Graph {
+	n := graph.NodeID(g.Len())
+	b := dag.NewBuilder(int(n))
+	for id := range n {
+		for from, kind := range g.Inputs(id) {
+			if kind > graph.Control {
+				return nil
+			}
+			b.Count(int32(from))
+		}
+	}
+	b.Counted()
+	for id := range n {
+		for from := range g.Inputs(id) {
+			b.Add(int32(from), int32(id))
 		}
 	}
 	return b.Graph()

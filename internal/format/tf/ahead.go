@@ -14,11 +14,13 @@ type readAhead struct {
 // each collective, in order, and wait.
 func (c *copier) readAhead() *readAhead {
 	// Only one goroutine may follow shapes, and an Nccl op is read as it is added.
-	if c.len() < nodeGrain || !c.r.opts.SkipShapes || c.plan.copied != nil || c.caller != nil ||
+	if c.len() < 4*nodeGrain || !c.r.opts.SkipShapes || c.plan.copied != nil || c.caller != nil ||
 		slices.ContainsFunc(c.file.symbols.ops, func(t *opType) bool { return t.family == ncclFamily }) {
 		return nil
 	}
-	const size, queued = 256, 2
+	// Collectives crowd into the backward pass, so a long lead keeps both busy.
+	const size = 256
+	queued := min(1+int(c.plan.size.ops)/(2*size), 14)
 	a, other := &readAhead{full: make(chan []member, queued)}, *c
 	go func() {
 		defer close(a.full)

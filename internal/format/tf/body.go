@@ -106,7 +106,7 @@ func (b *body) errorf(v int32, cause string, args ...any) error {
 }
 
 // nodeGrain is the fewest nodes that are worth a goroutine.
-const nodeGrain = 1 << 13
+const nodeGrain = 1 << 11
 
 // scan reads the nodes at heads, and makes room for their inputs.
 func (b *body) scan() error {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
 	"github.com/lockstep-sched/lockstep/internal/format/tf/pb"
 	"github.com/lockstep-sched/lockstep/schedule"
@@ -102,17 +103,18 @@ func TestDeepChain(t *testing.T) {
 			text.WriteString(nodes(fmt.Sprintf("n%d sum%[1]d n%d", i, i-1)))
 		}
 	}
-	graph := text.String() + nodes(fmt.Sprintf("n0 sum0; last sum9999 n%d", depth))
+	chain := text.String() + nodes(fmt.Sprintf("n0 sum0; last sum9999 n%d", depth))
 	opts := format.Options{SkipShapes: true}
-	expect(t, opts, []string{graph, graph}, schedule.Safe, "")
-	doc, err := parse(opts, graph)
+	expect(t, opts, []string{chain, chain}, schedule.Safe, "")
+	doc, err := parse(opts, chain)
 	check(t, err)
-	for _, key := range []string{"0", "511", "512", "5000"} {
-		if got := doc.Graph.Op(nodeNamed(t, doc.Graph, "n"+key)).Key; got != key {
-			t.Errorf("n%s has the key %s", key, got)
+	for i := range 5001 { // the nodes are written from the last to the first
+		id := graph.NodeID(depth - i)
+		if name, key := doc.Graph.Name(id), doc.Graph.Op(id).Key; name != fmt.Sprint("n", i) || key != fmt.Sprint(i) {
+			t.Fatalf("collective %d is %s, with the key %s", i, name, key)
 		}
 	}
-	if _, err := parse(opts, graph+nodes("bad CollectiveReduce")); err == nil {
+	if _, err := parse(opts, chain+nodes("bad CollectiveReduce")); err == nil {
 		t.Error("an op without attributes was accepted")
 	}
 }
