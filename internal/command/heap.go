@@ -17,7 +17,7 @@ func prepareHeap(paths []string) {
 	// Nearly all that a reader allocates stays live, so the first collection is
 	// put off until 64 MB. Later ones are frequent, but cheap: there are few
 	// pointers to follow.
-	const untilFirst, afterFirst = 1600, 40
+	const untilFirst, afterFirst = 1600, 20
 	debug.SetGCPercent(untilFirst)
 	if size := inputSize(paths); size >= 2<<20 {
 		// The advice outlives the buffer, whose untouched pages the heap then reuses.
