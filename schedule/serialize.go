@@ -289,6 +289,7 @@ func (s *serializer) list(a *analysis, order []int32) {
 func (s *serializer) finish(g *graph.Graph) *Plan {
 	plan, sum := s.plan, sha256.Sum256(s.digest)
 	plan.Digest = hex.EncodeToString(sum[:8])
+	plan.Assumptions = append(plan.Assumptions, program.Unfetched(g)...)
 	if len(s.moved) > 0 {
 		plan.Proved, plan.Patch = false, slices.DeleteFunc(plan.Patch, func(e graph.Edge) bool { return s.moved[e] })
 		s.warn(fmt.Sprintf("chaining inputs leaves %s of collectives unordered: it orders their producers, "+

@@ -68,3 +68,27 @@ func TestStepRunsAWholeBatch(t *testing.T) {
 	s.AddStep("one of each", fetched[:]...)
 	expect(t, s.graph(t), defaults, schedule.Safe, "the ops of a batch progress independently")
 }
+
+func TestOpsThatNoStepNeedsAreNamed(t *testing.T) {
+	for _, fetchBoth := range []bool{false, true} {
+		s := newSketch(2)
+		s.AddStep("first", s.sum(0, "a"), s.sum(1, "a"))
+		if b0, b1 := s.sum(0, "b"), s.sum(1, "b"); fetchBoth {
+			s.AddStep("second", b0, b1)
+		}
+		g := s.graph(t)
+		report, err := schedule.Verify(g, schedule.Options{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		plan, err := schedule.Serialize(g, schedule.Options{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, list := range [][]string{report.Assumptions, plan.Assumptions} {
+			if _, names, _ := strings.Cut(list[len(list)-1], "neither checked nor ordered: "); names != map[bool]string{false: "b"}[fetchBoth] {
+				t.Errorf("with both fetched %v, the assumptions are %q", fetchBoth, list)
+			}
+		}
+	}
+}

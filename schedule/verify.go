@@ -30,6 +30,7 @@ func Verify(g *graph.Graph, opts Options) (*Report, error) {
 		r.Assumptions = appendNew(r.Assumptions, assumptions(p)...)
 		ops += len(p.Ops)
 	}
+	r.Assumptions = append(r.Assumptions, program.Unfetched(g)...)
 	if ops == 0 && r.Verdict == Safe {
 		r.add(newFinding(Unknown, nil, nothingToOrder(r)))
 	}

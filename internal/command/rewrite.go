@@ -10,6 +10,7 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/graph/graphfile"
+	"github.com/lockstep-sched/lockstep/internal/program"
 	"github.com/lockstep-sched/lockstep/schedule"
 )
 
@@ -77,7 +78,7 @@ func deliver(c *cli.Context, set *graphfile.Set, out string, plan *schedule.Plan
 	if err != nil {
 		return err
 	}
-	tell("note", notes...)
+	tell("note", append(notes, program.Unfetched(set.Graph())...)...)
 	tell("warning", plan.Warnings...)
 	switch {
 	case c.Bool("json"):

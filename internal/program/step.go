@@ -5,6 +5,7 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/dag"
+	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
 // A Mask is a set of nodes. The nil Mask holds them all.
@@ -50,6 +51,23 @@ func Fetched(g *graph.Graph) Mask {
 	}
 	live, _ := newNeeds(g).closure(targets)
 	return live
+}
+
+// Unfetched words the assumption that the ops which no step needs never run. The
+// list is empty if there are none.
+func Unfetched(g *graph.Graph) []string {
+	live := Fetched(g)
+	var names []string
+	for id := range graph.NodeID(len(live)) {
+		if !live[id] && g.Communicates(id) && !g.Implicit(id) {
+			names = append(names, text.Name(g.Name(id)))
+		}
+	}
+	if names == nil {
+		return nil
+	}
+	slices.SortFunc(names, text.Compare)
+	return []string{"the ops that no step needs never run, so these were neither checked nor ordered: " + text.List(slices.Compact(names), 4)}
 }
 
 // needs knows what running a node entails, beyond its inputs.
