@@ -2,6 +2,7 @@ package format
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/internal/text"
@@ -27,13 +28,28 @@ func Resembles(s string, words []string) string {
 	return ""
 }
 
+var (
+	libraryName = regexp.MustCompile(`(?i)all[-_ ]?(reduce|gather|to[-_ ]?all)|reduce[-_ ]?scatter|collective|nccl|horovod|c10d|bcast|` +
+		`cross[-_ ]?replica|send_?recv|(^|[^a-z])(mpi|hvd|gloo|dist|distributed)[-_.:]|` +
+		`(^|[^a-z])(p(sum|mean|max|min|permute|broadcast)|i(send|recv))([^a-z]|$)`)
+	completion = regexp.MustCompile(`(?i)wait|done`)
+)
+
+// NamedLikeCollective reports whether an op's name holds what a communication
+// library calls a collective, and is not that of the wait for one.
+func NamedLikeCollective(op string) bool {
+	return Resembles(op, Unmistakable) != "" || libraryName.MatchString(op) && !completion.MatchString(op)
+}
+
 // MayCommunicate words the doubt about an op that was read as compute, though it
-// names a group or is spelled nearly as a collective is.
+// names a group or is named nearly as a collective is.
 func MayCommunicate(op string) string {
 	name := text.Name(op)
 	why := fmt.Sprintf("names a group: if it communicates, pass --op %s=KIND", name)
 	if kind := Resembles(op, Collectives); kind != "" {
 		why = fmt.Sprintf("looks like %q: spell it so, or pass --op %s=%s", kind, name, kind)
+	} else if NamedLikeCollective(op) {
+		why = fmt.Sprintf("is named like a collective: if it is one, pass --op %s=KIND", name)
 	}
 	return fmt.Sprintf("op %q was read as compute, but %s; if it is compute, pass --op %s=compute", op, why, name)
 }

@@ -38,23 +38,24 @@ var (
 
 // A reader joins sketches into a graph.
 type reader struct {
-	b         graph.Builder
-	opts      format.Options
-	sketches  []*sketch
-	spmd      bool
-	owners    map[int]*sketch // by rank
-	groups    map[string]graph.GroupID
-	batches   map[string]int
-	named     map[string][]graph.NodeID
-	suspects  map[string][]graph.NodeID // compute that may communicate, by op
-	slips     []graph.NodeID            // without an op, though another attribute names one
-	firstSlip string
+	b          graph.Builder
+	opts       format.Options
+	sketches   []*sketch
+	spmd       bool
+	owners     map[int]*sketch // by rank
+	groups     map[string]graph.GroupID
+	batches    map[string]int
+	named      map[string][]graph.NodeID
+	suspects   map[string][]graph.NodeID // compute that may communicate, by op
+	slips      []graph.NodeID            // without an op, though another attribute names one
+	firstSlip  string
+	lookalikes lookalikes
 }
 
 func read(files []format.File, opts format.Options) (*format.Document, error) {
 	r := &reader{
 		opts: opts, owners: map[int]*sketch{}, groups: map[string]graph.GroupID{}, batches: map[string]int{},
-		named: map[string][]graph.NodeID{}, suspects: map[string][]graph.NodeID{},
+		named: map[string][]graph.NodeID{}, suspects: map[string][]graph.NodeID{}, lookalikes: lookalikes{},
 	}
 	for i := range files {
 		s, err := parse(&files[i])

@@ -49,13 +49,18 @@ func (d *decoder) rank(attr string) int {
 }
 
 func (d *decoder) dims() tensor.Shape {
-	if !d.has("dims") || d.attrs["dims"] == "?" {
+	attr := "dims"
+	// JSON calls it shape, and none of Graphviz's shapes starts as a size does.
+	if !d.has(attr) && strings.IndexAny(d.attrs["shape"], "[?0123456789") == 0 {
+		attr = "shape"
+	}
+	if !d.has(attr) || d.attrs[attr] == "?" {
 		return nil
 	}
 	shape := tensor.Shape{}
-	for _, field := range fields(strings.ReplaceAll(strings.Trim(d.attrs["dims"], "[]"), "x", ",")) {
+	for _, field := range fields(strings.ReplaceAll(strings.Trim(d.attrs[attr], "[]"), "x", ",")) {
 		dim, err := strconv.ParseUint(field, 10, 63)
-		d.require(err == nil || field == "?", "dims", `a list of sizes, as in "8,1024"`)
+		d.require(err == nil || field == "?", attr, `a list of sizes, as in "8,1024"`)
 		if shape = append(shape, int64(dim)); field == "?" {
 			shape[len(shape)-1] = -1
 		}
@@ -109,6 +114,18 @@ func rankLists(s string) (lists [][]int, ok bool) {
 	return lists, true
 }
 
+// lookalikes remembers format.NamedLikeCollective, which is slow to ask of every node.
+type lookalikes map[string]bool
+
+func (l lookalikes) has(op string) bool {
+	like, known := l[op]
+	if !known {
+		like = format.NamedLikeCollective(op)
+		l[op] = like
+	}
+	return like
+}
+
 func (r *reader) addNode(s *sketch, v vertex) error {
 	d, op := &decoder{attrs: v.attrs}, v.attrs["op"]
 	n := graph.Node{
@@ -147,7 +164,10 @@ func (r *reader) addNode(s *sketch, v vertex) error {
 	case op == "" && d.has(slip):
 		r.slips = append(r.slips, id)
 		r.firstSlip = cmp.Or(r.firstSlip, v.attrs[slip])
-	case op != "" && (grouped || v.attrs["group"] == world || format.Resembles(op, format.Collectives) != ""):
+	case op == "" && r.lookalikes.has(n.Type):
+		r.slips = append(r.slips, id)
+		r.firstSlip = cmp.Or(r.firstSlip, "type="+n.Type)
+	case op != "" && (grouped || v.attrs["group"] == world || format.Resembles(op, format.Collectives) != "" || r.lookalikes.has(op)):
 		r.suspects[op] = append(r.suspects[op], id)
 	}
 	if d.cause != "" {

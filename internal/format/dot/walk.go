@@ -48,7 +48,7 @@ type defaults struct {
 // nodeAttrs are the attributes that bear on the graph. The rest are for drawing.
 var nodeAttrs = func() map[string]bool {
 	set := map[string]bool{}
-	for name := range strings.FieldsSeq(`name op type rank group key dtype dims reduce root peer pairs
+	for name := range strings.FieldsSeq(`name op type rank group key dtype dims shape reduce root peer pairs
 		batch async cost_us attrs source implicit steps notes`) {
 		set[name] = true
 	}
@@ -132,10 +132,15 @@ func (s *sketch) set(to attrs, list ...*ast.Attr) {
 	for _, a := range list {
 		if key, value := unquote(a.Key), unquote(a.Val); nodeAttrs[key] {
 			to[key], s.ranked = value, s.ranked || key == "rank"
-		} else if slices.Contains(format.Unmistakable, value) {
+		} else if slices.Contains(format.Unmistakable, value) || meantAsOp(key) && format.NamedLikeCollective(value) {
 			to[slip] = key + "=" + value
 		}
 	}
+}
+
+// meantAsOp tells a wrong word for op from a label, which may well mention a collective.
+func meantAsOp(key string) bool {
+	return slices.Contains([]string{"op", "type", "kind", "operation", "collective"}, strings.ToLower(key))
 }
 
 func edgeKind(list []*ast.Attr, kind string) string {

@@ -15,7 +15,7 @@ import (
 // same program, but for scopes: DOT cannot hold them, so it carries a doubt in
 // their place.
 func Write(w io.Writer, g *graph.Graph, waves [][]graph.NodeID) error {
-	d := &drawing{Writer: bufio.NewWriter(w), g: g, steps: tags{}, notes: tags{}}
+	d := &drawing{Writer: bufio.NewWriter(w), g: g, steps: tags{}, notes: tags{}, lookalikes: lookalikes{}}
 	d.printf("digraph lockstep {\n  node [shape=box];\n")
 	d.header()
 	for id := range graph.NodeID(g.Len()) { // in order, on which batches depend
@@ -40,6 +40,7 @@ type drawing struct {
 	g             *graph.Graph
 	groups        []string
 	steps, notes  tags
+	lookalikes    lookalikes
 }
 
 // tags lists the steps or notes that name each node.
@@ -139,6 +140,8 @@ func (d *drawing) node(id graph.NodeID) {
 	if op.Kind != graph.Compute {
 		n.DType, n.Shape = op.DType, op.Shape
 		d.op(op)
+	} else if d.lookalikes.has(n.Type) {
+		d.set("op", op.Kind.String()) // or it would read back as a slip
 	}
 	d.optional("dtype", string(n.DType))
 	if n.Shape != nil {

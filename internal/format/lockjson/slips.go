@@ -35,7 +35,7 @@ func (s *slips) compute(op, group string, id graph.NodeID) {
 		if s.uses == nil {
 			s.uses = map[use]int{}
 		}
-		if i = -1; group != "" || format.Resembles(op, format.Unmistakable) != "" {
+		if i = -1; group != "" || format.NamedLikeCollective(op) {
 			i = len(s.order)
 			s.order, s.nodes = append(s.order, u), append(s.nodes, nil)
 		}
@@ -55,7 +55,9 @@ func (s *slips) field(key string, id int) {
 	}
 	s.fields[key] = true
 	meant := strings.ToLower(key)
-	if fieldOf(meant) == 0 {
+	if meant == "dims" { // as DOT calls it
+		meant = "shape"
+	} else if fieldOf(meant) == 0 {
 		meant = format.Resembles(key, []string{"inputs", "after", "batch", "async", "shape"})
 	}
 	if meant != "" {
@@ -69,7 +71,7 @@ func (r *reader) noteSlips() {
 	for i, u := range r.slips.order {
 		_, inFile := r.groups.ids[u.group]
 		_, given := r.opts.Groups[u.group]
-		if inFile || given || format.Resembles(u.op, format.Collectives) != "" {
+		if inFile || given || format.Resembles(u.op, format.Collectives) != "" || format.NamedLikeCollective(u.op) {
 			if nodes[u.op] == nil {
 				ops = append(ops, u.op)
 			}
