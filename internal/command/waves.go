@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
@@ -35,7 +36,7 @@ Examples:
    serialize waves job.json --format html -o job.html
    serialize waves job.json --format dot | dot -Tsvg > job.svg`,
 		Flags: graphFlags(append([]cli.Flag{
-			&cli.StringFlag{Name: "format", Value: "text", Usage: "the `FORMAT`: text, json, dot or html"},
+			&cli.StringFlag{Name: "format", Value: "text", Usage: "the `FORMAT`: text, json, dot or html", DefaultText: "by the extension of -o, else text"},
 			&cli.StringFlag{Name: "output", Aliases: []string{"o"}, Usage: "write to `FILE`"},
 			&cli.BoolFlag{Name: "collectives", Usage: "list only the nodes that communicate", DisableDefaultText: true},
 			&cli.IntFlag{Name: "rank", Usage: "list only the nodes of rank `N`", DefaultText: "all"},
@@ -52,6 +53,8 @@ func wavesFormat(c *cli.Context) (string, error) {
 			return "", fmt.Errorf("--json contradicts --format %s", format)
 		}
 		format = "json"
+	} else if ext := strings.ToLower(filepath.Ext(c.String("output"))); !c.IsSet("format") && slices.Contains([]string{".json", ".dot", ".html"}, ext) {
+		format = ext[1:]
 	}
 	switch listing := format == "text" || format == "json"; {
 	case !listing && format != "dot" && format != "html":
