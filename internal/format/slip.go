@@ -28,17 +28,17 @@ func Resembles(s string, words []string) string {
 	return ""
 }
 
-var (
-	libraryName = regexp.MustCompile(`(?i)all[-_ ]?(reduce|gather|to[-_ ]?all)|reduce[-_ ]?scatter|collective|nccl|horovod|c10d|bcast|` +
-		`cross[-_ ]?replica|send_?recv|(^|[^a-z])(mpi|hvd|gloo|dist|distributed)[-_.:]|` +
-		`(^|[^a-z])(p(sum|mean|max|min|permute|broadcast)|i(send|recv))([^a-z]|$)`)
-	completion = regexp.MustCompile(`(?i)wait|done`)
-)
+// LibraryName matches what communication libraries call their ops.
+var LibraryName = regexp.MustCompile(`(?i)all[-_ ]?(reduce|gather|to[-_ ]?all)|reduce[-_ ]?scatter|cross[-_ ]?replica|send_?recv|` +
+	`collective|nccl|horovod|c10d|bcast|^(mpi|byteps|kungfu)|^(xla|_|_host)?(send|recv)$|` +
+	`(^|[^a-z])((mpi|hvd|gloo|dist|distributed)[-_.:]|(p(sum|mean|max|min|permute|broadcast)|i(send|recv))([^a-z]|$))`)
 
-// NamedLikeCollective reports whether an op's name holds what a communication
-// library calls a collective, and is not that of the wait for one.
+var completion = regexp.MustCompile(`(?i)(^|[.:])wait|done$`)
+
+// NamedLikeCollective reports whether a hand-written op may be a collective, going
+// by its name. The wait for one is not.
 func NamedLikeCollective(op string) bool {
-	return Resembles(op, Unmistakable) != "" || libraryName.MatchString(op) && !completion.MatchString(op)
+	return Resembles(op, Unmistakable) != "" || LibraryName.MatchString(op) && !completion.MatchString(op)
 }
 
 // MayCommunicate words the doubt about an op that was read as compute, though it

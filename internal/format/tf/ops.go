@@ -1,11 +1,11 @@
 package tf
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/format"
 )
 
 // An opType is what is known of one of TensorFlow's ops.
@@ -143,9 +143,6 @@ var knownOps = func() map[string]*opType {
 	return ops
 }()
 
-var collectiveLike = regexp.MustCompile(
-	`(?i)all_?(reduce|gather|to_?all)|reduce_?scatter|collective|nccl|horovod|cross_?replica|bcast|^(mpi|byteps|kungfu)|^(xla|_|_host)?(send|recv)$`)
-
 // changesState goes by the name, since a file does not say which ops are stateful.
 func changesState(name string) bool {
 	stem := strings.TrimPrefix(strings.TrimPrefix(name, "Resource"), "Sparse")
@@ -165,7 +162,7 @@ func classify(name string, custom map[string]graph.Kind) *opType {
 		return &opType{name: name, role: collectiveRole, kind: kind, dtype: "T"}
 	case known != nil:
 		return known
-	case collectiveLike.MatchString(name):
+	case format.LibraryName.MatchString(name):
 		return &opType{name: name, role: suspectRole}
 	}
 	return &opType{name: name, effect: changesState(name)}
