@@ -67,6 +67,12 @@ type Traits struct {
 	// have further members on workers that run the same. Those may take any
 	// order that it leaves open.
 	Partial bool
+	// Lone means that the input is one rank's graph, and does not itself say what
+	// the other ranks run. It goes with SPMD, which is then only an assumption.
+	Lone bool
+	// Unscheduled means that a compiler has yet to choose the order of the ops,
+	// and will choose it once for all devices. An open order is then no race.
+	Unscheduled bool
 }
 
 // A Step is a set of nodes that are fetched together. It runs them and all

@@ -86,6 +86,9 @@ const (
 	Mismatch
 	// Deadlock is a reason why an op may be held back for good.
 	Deadlock
+	// Extent says how much of a job the graph shows, as in "this module". A
+	// verdict of "safe" names it.
+	Extent
 )
 
 // A Note is a fact about a program that only its maker can know. If it lists
