@@ -4,7 +4,6 @@
 package kvstore
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -213,11 +212,3 @@ func (s *Store) PullInto(name string, ids []int64, rows *tensor.Tensor) error {
 		return nil
 	})
 }
-
-// Barrier waits for the store's other clients. A standalone store has none, so
-// it returns at once, with an error only if ctx has ended.
-func (s *Store) Barrier(ctx context.Context) error { return ctx.Err() }
-
-// MapSharedData attaches the tensors that servers hold under the given policies.
-// A standalone store has no servers, so like Barrier it has nothing to do.
-func (s *Store) MapSharedData(ctx context.Context, _ ...*Policy) error { return ctx.Err() }

@@ -66,6 +66,7 @@ func TestJSONFieldsAndExitCodes(t *testing.T) {
 		"verify RACY --json",
 		"verify RACY --json --target grad",
 		"rewrite RACY -o OUT --json",
+		"rewrite RACY -o OUT --json --chain inputs",
 		"rewrite TF/fn_if.rank0.pb -o OUT --json",
 		"rewrite TF/pair_crossed.rank0.pbtxt TF/pair_crossed.rank1.pbtxt -o OUT.d --json",
 		"waves JOB --json",

@@ -1,7 +1,8 @@
-// Package surface holds the tests that keep the project's promises: a program
-// written against a release keeps working, and a file stored by one still opens.
+// Package surface holds the tests that keep the project's two promises: a program
+// that follows a release's user docs keeps working, and what users stored with a
+// release still opens whole.
 //
-// The records in testdata list the public surface, one promise a line. After
-// adding to it on purpose, run go test ./internal/surface -update. That only
-// ever adds lines: a line that has been released is never removed.
+// The records in testdata list what those docs show and what those files hold, one
+// promise a line. Anything else may be added, changed or removed without touching
+// them. docs/compatibility.md says when a line comes or goes.
 package surface

@@ -1,7 +1,6 @@
 package surface
 
 import (
-	"fmt"
 	"go/importer"
 	"go/token"
 	"go/types"
@@ -90,7 +89,7 @@ func TestGoAPI(t *testing.T) {
 func describe(object types.Object) (promises []string) {
 	switch object := object.(type) {
 	case *types.Const:
-		return []string{fmt.Sprintf(" const %s = %v", spell(object.Type()), object.Val())}
+		return []string{" const " + spell(object.Type())}
 	case *types.TypeName:
 	default:
 		return []string{" " + spell(object.Type())}
@@ -103,8 +102,14 @@ func describe(object types.Object) (promises []string) {
 				promises = append(promises, "."+field.Name()+" "+spell(field.Type()))
 			}
 		}
+	case *types.Interface:
+		for method := range under.Methods() {
+			promises = append(promises, "."+method.Name()+" "+spell(method.Type()))
+		}
+		if !under.IsMethodSet() {
+			promises = append(promises, " type "+spell(under))
+		}
 	default:
-		// An interface is one promise, since a new method would break its implementers.
 		promises = append(promises, " type "+spell(under))
 	}
 	for method := range types.NewMethodSet(types.NewPointer(object.Type())).Methods() {

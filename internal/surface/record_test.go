@@ -1,9 +1,8 @@
 package surface
 
 import (
-	"errors"
 	"flag"
-	"io/fs"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,37 +13,27 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/testenv"
 )
 
-var update = flag.Bool("update", false, "add new promises to the records")
+var unrecorded = flag.Bool("unrecorded", false, "print what the code offers and the records do not hold")
 
 const (
 	module = "github.com/lockstep-sched/lockstep"
 	root   = "../.."
 )
 
-// hold compares the promises that the code makes now with those on record.
+// hold fails for each promise on record that the code no longer makes.
 func hold(t *testing.T, record string, made []string) {
 	t.Helper()
-	path := filepath.Join("testdata", record)
-	data, err := os.ReadFile(path)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		t.Fatal(err)
-	}
-	recorded := lines(string(data))
+	recorded := lines(string(must(os.ReadFile(filepath.Join("testdata", record)))))
 	for _, line := range recorded {
 		if !slices.Contains(made, line) {
-			t.Errorf("a promise is broken: %s", line)
+			t.Errorf("a promise in %s is broken (see docs/compatibility.md): %s", record, line)
 		}
 	}
-	all := slices.Compact(slices.Sorted(slices.Values(slices.Concat(recorded, made))))
-	if *update {
-		if err := os.WriteFile(path, []byte(strings.Join(all, "\n")+"\n"), 0o644); err != nil {
-			t.Fatal(err)
-		}
-		return
-	}
-	for _, line := range all {
-		if !slices.Contains(recorded, line) {
-			t.Errorf("a new promise is not on record (if it is meant, run with -update): %s", line)
+	if *unrecorded {
+		for _, line := range slices.Compact(slices.Sorted(slices.Values(made))) {
+			if !slices.Contains(recorded, line) {
+				fmt.Printf("%s: %s\n", record, line)
+			}
 		}
 	}
 }

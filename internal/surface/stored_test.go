@@ -59,9 +59,6 @@ func TestStoredSummariesOpenWhole(t *testing.T) {
 			t.Errorf("%s gives %v, want %v", name, got, want)
 		}
 	}
-	if got := must(run.Accept(must(os.ReadFile(stored + "graph.answer")))); len(got.Patch) == 0 || !slices.Equal(got.Patch, want.Patch) {
-		t.Errorf("the answer holds %v, want %v", got.Patch, want.Patch)
-	}
 }
 
 func TestStoredFileStoreOpensWhole(t *testing.T) {

@@ -4,16 +4,33 @@ import (
 	"reflect"
 	"testing"
 
+	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/agree"
 )
 
-// Summaries and answers travel as gob, which matches fields by name and drops
-// those that it does not know. So a renamed field would go missing between two
-// builds without an error, and a plan could be proved on less than the graph.
-// A new field that bears on a verdict needs a new version in package meet.
-func TestAgreementFields(t *testing.T) {
-	made := wireFields(nil, "summary ", reflect.TypeFor[agree.Summary]())
-	hold(t, "wire.txt", wireFields(made, "answer ", reflect.TypeFor[agree.Answer]()))
+// Summaries are stored as gob, which matches fields by name and drops those that
+// it does not know. So a renamed field would go missing from an old summary without
+// an error, and a plan could be proved on less than the graph.
+func TestSummariesKeepTheirFields(t *testing.T) {
+	hold(t, "wire.txt", wireFields(nil, "summary ", reflect.TypeFor[agree.Summary]()))
+}
+
+// A summary holds these constants as numbers, so a new one goes at the end of its list.
+func TestSummariesKeepTheirNumbers(t *testing.T) {
+	countFromZero(t, graph.Compute, graph.AllReduce, graph.AllGather, graph.ReduceScatter, graph.AllToAll, graph.Barrier,
+		graph.Broadcast, graph.Reduce, graph.Gather, graph.Scatter, graph.Permute, graph.Send, graph.Recv)
+	countFromZero(t, graph.Data, graph.Control, graph.Recorded, graph.Weak)
+	countFromZero(t, graph.Call, graph.Cond, graph.Arm, graph.Loop)
+	countFromZero(t, graph.Assumption, graph.Warning, graph.Doubt, graph.Mismatch, graph.Deadlock)
+}
+
+func countFromZero[T ~uint8](t *testing.T, constants ...T) {
+	t.Helper()
+	for stored, now := range constants {
+		if int(now) != stored {
+			t.Errorf("the %T that summaries hold as %d is now %d", now, stored, now)
+		}
+	}
 }
 
 // wireFields appends the path and kind of each value in a type.

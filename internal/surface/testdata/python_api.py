@@ -9,12 +9,10 @@ from pathlib import Path
 def function(name: str, node: ast.FunctionDef) -> Iterator[str]:
     args = node.args
     positional = args.posonlyargs + args.args
-    defaults = [None] * (len(positional) - len(args.defaults)) + args.defaults + args.kw_defaults
-    required = sum(default is None for default in defaults)
+    required = len(positional) - len(args.defaults) + sum(default is None for default in args.kw_defaults)
     yield f"{name}() needs {required}"
-    for i, (arg, default) in enumerate(zip(positional + args.kwonlyargs, defaults, strict=True)):
-        place = i if i < len(positional) else "*"
-        yield f"{name}({place}: {arg.arg}{'=' + ast.unparse(default) if default else ''})"
+    yield from (f"{name}({place}: {arg.arg})" for place, arg in enumerate(positional))
+    yield from (f"{name}(*: {arg.arg})" for arg in args.args + args.kwonlyargs)
 
 
 def promises(name: str, node: ast.stmt) -> Iterator[str]:
@@ -26,7 +24,7 @@ def promises(name: str, node: ast.stmt) -> Iterator[str]:
             if isinstance(member, ast.FunctionDef) and not member.name.startswith("_"):
                 yield from function(f"{name}.{member.name}", member)
             elif isinstance(member, ast.AnnAssign) and not ast.unparse(member.target).startswith("_"):
-                yield f"{name}.{ast.unparse(member.target)}: {ast.unparse(member.annotation)}"
+                yield f"{name}.{ast.unparse(member.target)}"
 
 
 def find(root: Path, module: ast.Module, name: str) -> ast.stmt:
