@@ -39,7 +39,8 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 	if err != nil {
 		return nil, err
 	}
-	j.SetTraits(graph.Traits{SPMD: j.alone()})
+	j.SetTraits(graph.Traits{SPMD: j.alone(), Lone: j.alone()})
+	j.AddNote(graph.Extent, format.Recorded)
 	j.addGroups()
 	for _, t := range j.traces {
 		if err := j.addTrace(t); err != nil {

@@ -155,3 +155,13 @@ func FuzzRead(f *testing.F) {
 		}
 	})
 }
+
+func TestATraceSaysWhatItCovers(t *testing.T) {
+	rank := [][]byte{sum(1, "a", 8)}
+	for lone, files := range map[bool][]format.File{true: filesOf(rank), false: filesOf(rank, rank)} {
+		g := check(t, files, schedule.Safe, "").Graph
+		if g.Traits().Lone != lone || formattest.Extent(g) != "the calls that were recorded" {
+			t.Errorf("%d files give %+v and %v", len(files), g.Traits(), g.Notes())
+		}
+	}
+}

@@ -32,9 +32,22 @@ var (
 	edgeKinds = []string{graph.Data: "data", graph.Control: "control", graph.Recorded: "recorded", graph.Weak: "weak"}
 	noteKinds = []string{
 		graph.Assumption: "assumption", graph.Warning: "warning", graph.Doubt: "doubt",
-		graph.Mismatch: "mismatch", graph.Deadlock: "deadlock",
+		graph.Mismatch: "mismatch", graph.Deadlock: "deadlock", graph.Extent: "extent",
 	}
 )
+
+// A flag is a trait that a graph attribute holds.
+type flag struct {
+	name  string
+	value *bool
+}
+
+func flags(t *graph.Traits) []flag {
+	return []flag{
+		{"prefix", &t.Prefix}, {"exclusive", &t.Exclusive}, {"partial", &t.Partial},
+		{"lone", &t.Lone}, {"unscheduled", &t.Unscheduled},
+	}
+}
 
 // A reader joins sketches into a graph.
 type reader struct {
@@ -70,13 +83,18 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 	}
 	traits := graph.Traits{SPMD: r.spmd}
 	for _, s := range r.sketches {
-		traits.Prefix = traits.Prefix || s.attrs["prefix"] == "true"
-		traits.Exclusive = traits.Exclusive || s.attrs["exclusive"] == "true"
-		traits.Partial = traits.Partial || s.attrs["partial"] == "true"
+		d := decoder{attrs: s.attrs}
+		for _, f := range flags(&traits) {
+			*f.value = d.flag(f.name) || *f.value
+		}
+		if d.cause != "" {
+			return nil, fmt.Errorf("%s: %s", s.Name, d.cause)
+		}
 		if err := r.addSketch(s); err != nil {
 			return nil, err
 		}
 	}
+	traits.Lone = traits.Lone && r.spmd // the drawings of several ranks are a job
 	r.b.SetTraits(traits)
 	for _, op := range slices.Sorted(maps.Keys(r.suspects)) {
 		r.b.AddNote(graph.Doubt, format.MayCommunicate(op), r.suspects[op]...)

@@ -46,7 +46,7 @@ func draw(t *testing.T, g *graph.Graph, waves ...[]graph.NodeID) string {
 func describe(g *graph.Graph) []string {
 	lines := []string{fmt.Sprint(g.Traits(), g.Steps(), g.Notes(), g.Ranks())}
 	for id := range graph.NodeID(g.Len()) {
-		op, line := g.Op(id), fmt.Sprintf("%q %d %d", g.Name(id), g.Rank(id), g.Done(id))
+		op, line := g.Op(id), fmt.Sprintf("%q %d %d %v", g.Name(id), g.Rank(id), g.Done(id), g.Node(id).Effect)
 		if op.Kind != graph.Compute {
 			line += fmt.Sprint(g.Groups()[op.Group])
 			op.Group = 0
@@ -134,6 +134,7 @@ func TestErrors(t *testing.T) {
 		"digraph { a [op=reduce, root=x] }":                `root must be a rank`,
 		"digraph { a [op=barrier, group=tp] }":             `group "tp" has no members`,
 		"digraph { a [op=barrier]; b [rank=0] }":           "it needs a rank",
+		"digraph { partial=yes }":                          "partial must be true or false",
 		"digraph { a [key=k] }":                            "no op",
 		"digraph { a [dims=big] }":                         "dims must be",
 		"digraph { a [cost_us=NaN] }":                      "cost_us must be",
@@ -191,15 +192,16 @@ const hostile = "a\"]; x -> y [\\N\\\n\x1b[2J&lt;\xff\u202e\\"
 
 func TestWriteReadsBack(t *testing.T) {
 	var b graph.Builder
-	b.SetTraits(graph.Traits{SPMD: true, Exclusive: true, Prefix: true})
+	b.SetTraits(graph.Traits{SPMD: true, Exclusive: true, Prefix: true, Lone: true, Unscheduled: true})
 	group := b.AddGroup(graph.Group{Name: hostile, Parts: [][]int{{0, 1}, {2, 3}}, ReusesKeys: true})
 	x := b.AddOp(graph.Node{Name: hostile}, graph.Op{Kind: graph.Gather, Group: group, Root: graph.OtherRank, Shape: tensor.Shape{}, Attrs: "x"})
 	y := b.AddOp(graph.Node{Name: "y"}, graph.Op{Kind: graph.Send, Group: group, Key: hostile, Pairs: [][2]int{{0, 1}, {1, 0}}, Shape: tensor.Shape{-1, 2}, Batch: 1})
-	done := b.Add(graph.Node{Name: "y", Type: "allreduce", Implicit: true})
+	done := b.Add(graph.Node{Name: "y", Type: "allreduce", Implicit: true, Effect: true})
 	b.SetDone(x, done)
 	b.AddEdge(x, y, graph.Recorded)
 	b.AddEdge(y, done, graph.Control)
 	b.AddStep("train", y, done)
+	b.AddNote(graph.Extent, "this module")
 	b.AddNote(graph.Doubt, "who knows: not we", y)
 	g, err := b.Build()
 	if err != nil {

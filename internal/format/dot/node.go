@@ -131,7 +131,8 @@ func (r *reader) addNode(s *sketch, v vertex) error {
 	n := graph.Node{
 		Name: cmp.Or(v.attrs["name"], unquote(v.id)), Type: cmp.Or(v.attrs["type"], op), Rank: s.Rank,
 		DType: tensor.DType(v.attrs["dtype"]), Shape: d.dims(), Implicit: d.flag("implicit"),
-		Source: v.attrs["source"], Pos: graph.Pos{File: s.Name, Line: s.lines[identity(v.id)]},
+		Effect: d.flag("effect"), Source: v.attrs["source"],
+		Pos: graph.Pos{File: s.Name, Line: s.lines[identity(v.id)]},
 	}
 	if n.HasCost = d.has("cost_us"); n.HasCost {
 		n.Cost = d.cost()

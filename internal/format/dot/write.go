@@ -56,14 +56,10 @@ func (d *drawing) printf(layout string, args ...any) { _, _ = fmt.Fprintf(d, lay
 
 func (d *drawing) header() {
 	set := func(key, value string) { d.printf("  %s=%s;\n", quote(key), quote(value)) }
-	if d.g.Traits().Prefix {
-		set("prefix", "true")
-	}
-	if d.g.Traits().Exclusive {
-		set("exclusive", "true")
-	}
-	if d.g.Traits().Partial {
-		set("partial", "true")
+	for _, f := range flags(new(d.g.Traits())) {
+		if *f.value {
+			set(f.name, "true")
+		}
 	}
 	taken := map[string]bool{}
 	for i, group := range d.g.Groups() {
@@ -153,6 +149,9 @@ func (d *drawing) node(id graph.NodeID) {
 	d.optional("source", n.Source)
 	d.optional("steps", joinLists(d.steps[id]))
 	d.optional("notes", joinLists(d.notes[id]))
+	if n.Effect {
+		d.set("effect", "true")
+	}
 	if n.Implicit {
 		d.printf(", implicit=true, color=gray, fontcolor=gray")
 	}

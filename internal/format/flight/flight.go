@@ -104,6 +104,7 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 	j.align()
 	j.addNodes()
 	j.SetTraits(graph.Traits{Prefix: true})
+	j.AddNote(graph.Extent, format.Recorded)
 	g, err := j.Build()
 	if err != nil {
 		return nil, err

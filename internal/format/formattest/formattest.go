@@ -26,3 +26,13 @@ func Verdict(t testing.TB, g *graph.Graph, want schedule.Verdict, mentions ...st
 	}
 	return report
 }
+
+// Extent returns what a graph says that it covers.
+func Extent(g *graph.Graph) string {
+	for _, n := range g.Notes() {
+		if n.Kind == graph.Extent {
+			return n.Text
+		}
+	}
+	return ""
+}

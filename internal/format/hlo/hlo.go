@@ -74,7 +74,9 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 		for _, c := range p {
 			m := c.module
 			b.noteModule(m)
-			traits.Exclusive = traits.Exclusive || m.entry.talks && !m.scheduled
+			if m.entry.talks && !m.scheduled {
+				traits.Exclusive, traits.Unscheduled = true, true
+			}
 			if i := slices.IndexFunc(added, m.builtLike); i >= 0 {
 				d.twins[m] = added[i]
 				b.addTwin(m)
@@ -84,6 +86,7 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 		}
 		b.noteProcesses(p, all)
 	}
+	b.noteExtent(d.programs)
 	if err := b.addSteps(steps, len(d.twins) > 0); err != nil {
 		return nil, err
 	}

@@ -321,6 +321,22 @@ func TestDumpDirectories(t *testing.T) {
 	check(t, slices.Concat(lead, dump("p1/module_0001.g"+end, g, "p1/module_0002.m"+end, f)), schedule.Unknown, "different orders")
 }
 
+func TestAModuleSaysWhatItCovers(t *testing.T) {
+	for text, want := range map[string]string{
+		"$scheduled" + two:                  "this module, unscheduled: false",
+		"$plain" + two:                      "this module, unscheduled: true",
+		"$scheduled" + two + "$plain" + two: "each of these 2 modules, unscheduled: true",
+	} {
+		doc, err := read(filesOf(text), format.Options{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := fmt.Sprint(formattest.Extent(doc.Graph), ", unscheduled: ", doc.Graph.Traits().Unscheduled); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
 func TestCustomCollective(t *testing.T) {
 	doc, err := read(filesOf(`e { p = f32[4] parameter(0) a = f32[4] custom-call(p), custom_call_target="fused" }`),
 		format.Options{Ops: map[string]graph.Kind{"fused": graph.AllGather}})

@@ -49,6 +49,15 @@ func (b *builder) noteChoice(programs []program, files int) {
 	}
 }
 
+// noteExtent says what a proof covers, which is never how the modules are called.
+func (b *builder) noteExtent(programs []program) {
+	if len(programs) > 1 {
+		b.note(graph.Extent, "each of these %d modules", len(programs))
+	} else {
+		b.note(graph.Extent, "this module")
+	}
+}
+
 func (b *builder) noteModule(m *module) {
 	switch awaits := m.awaitsPartitioner(); {
 	case awaits && !m.entry.talks:

@@ -71,7 +71,8 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 	if err != nil {
 		return nil, err
 	}
-	if rank, ok := r.loneRank(); ok {
+	rank, lone := r.loneRank()
+	if lone {
 		if rank != 0 { // only now is it known that the nodes need rank 0
 			if r, err = parse(files, opts, true); err != nil {
 				return nil, err
@@ -79,7 +80,7 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 		}
 		r.assumeAllRun(rank)
 	}
-	r.b.SetTraits(graph.Traits{SPMD: r.spmd})
+	r.b.SetTraits(graph.Traits{SPMD: r.spmd, Lone: lone})
 	r.noteSlips()
 	for _, g := range r.groups.list {
 		r.b.AddGroup(g.Group)

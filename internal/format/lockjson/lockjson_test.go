@@ -121,6 +121,9 @@ func TestRanksAndNotes(t *testing.T) {
 		for _, n := range g.Notes() {
 			notes = append(notes, n.Kind)
 		}
+		if lone := c.spmd && strings.HasPrefix(name, "lone"); g.Traits().Lone != lone {
+			t.Errorf("%s: Lone is not %v", name, lone)
+		}
 		if g.Traits().SPMD != c.spmd || !slices.Equal(notes, c.notes) {
 			t.Errorf("%s: SPMD is %v, with notes %v", name, g.Traits().SPMD, g.Notes())
 		}
