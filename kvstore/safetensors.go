@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -48,7 +49,7 @@ type policyHeader struct {
 // Save writes every tensor, and its policy, to a safetensors file, whole or not
 // at all. Pushes wait while the tensors are written, so the file is of one moment.
 func (s *Store) Save(path string) error {
-	return fail("save", path, atomicfile.Write(path, atomicfile.Options{Sync: true}, s.encode))
+	return fail("save", path, atomicfile.Write(context.Background(), path, atomicfile.Options{Sync: true}, s.encode))
 }
 
 func (s *Store) encode(w io.Writer) error {

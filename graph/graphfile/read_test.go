@@ -53,7 +53,7 @@ func TestUneditedGzipIsCopied(t *testing.T) {
 	}
 	wantError(t, s.Rewrite(&out, 1, nil), "no file 1")
 	wantError(t, s.Rewrite(&out, 0, graph.Patch{{From: 0, To: 2}}), "only 2 nodes")
-	_, err = s.SaveInPlace(patch)
+	_, err = s.SaveInPlace(t.Context(), patch)
 	wantError(t, err, "<stdin> cannot be rewritten in place")
 }
 
@@ -159,7 +159,7 @@ func TestSalvage(t *testing.T) {
 	if want := []string{"0!ok false", "1 false", "2junk false", "3!cut true"}; !slices.Equal(given, want) {
 		t.Errorf("the reader got %q", given)
 	}
-	_, err := s.Save("out", nil)
+	_, err := s.Save(t.Context(), "out", nil)
 	wantError(t, err, "dump cannot hold added edges")
 }
 

@@ -1,6 +1,7 @@
 package graphfile
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -23,7 +24,12 @@ import (
 // only the input's name does. Several files, or a directory, give a directory
 // with the same names; what else it holds is left alone. A SavedModel keeps its
 // variables and assets, but loses a fingerprint that the patch makes stale.
-func (s *Set) Save(path string, p graph.Patch) (notes []string, err error) {
+//
+// A file that is replaced keeps its owner and permissions. If the context ends
+// before the first is replaced, nothing changes; after that, Save finishes. It
+// catches no signal, so for Ctrl-C to leave all or none, pass it a context from
+// [os/signal.NotifyContext].
+func (s *Set) Save(ctx context.Context, path string, p graph.Patch) (notes []string, err error) {
 	if path == "" {
 		return nil, errors.New("the output has no name")
 	}
@@ -36,7 +42,7 @@ func (s *Set) Save(path string, p graph.Patch) (notes []string, err error) {
 		in := s.inputs[0]
 		compress := isGzipName(path) || in.gzipped != nil && !isGzipName(in.Name)
 		out.add(in, path, edits[0], compress)
-		return out.commit(in.path != "" && realPath(path) == realPath(in.path))
+		return out.commit(ctx, in.path != "" && realPath(path) == realPath(in.path))
 	}
 	inPlace := false
 	for i, in := range s.inputs {
@@ -52,14 +58,15 @@ func (s *Set) Save(path string, p graph.Patch) (notes []string, err error) {
 		}
 	}
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
-		return out.create(path)
+		return out.create(ctx, path)
 	}
-	return out.commit(inPlace)
+	return out.commit(ctx, inPlace)
 }
 
 // SaveInPlace replaces the files that a patch changes, all or none, and returns
-// notes for the user. It treats a SavedModel's fingerprint as Save does.
-func (s *Set) SaveInPlace(p graph.Patch) (notes []string, err error) {
+// notes for the user. It treats the context, owners and a SavedModel's fingerprint
+// as [Set.Save] does.
+func (s *Set) SaveInPlace(ctx context.Context, p graph.Patch) (notes []string, err error) {
 	edits, err := s.edits(p)
 	if err != nil {
 		return nil, err
@@ -73,7 +80,7 @@ func (s *Set) SaveInPlace(p graph.Patch) (notes []string, err error) {
 			out.add(in, in.path, edits[i], in.gzipped != nil)
 		}
 	}
-	return out.commit(true)
+	return out.commit(ctx, true)
 }
 
 func isGzipName(name string) bool { return strings.EqualFold(filepath.Ext(name), ".gz") }
@@ -154,8 +161,8 @@ func copyFile(w io.Writer, path string) error {
 }
 
 // create writes a new directory, which appears only once it is complete.
-func (o *output) create(root string) (notes []string, err error) {
-	err = atomicfile.WriteDir(root, atomicfile.Options{}, func(temp string) error {
+func (o *output) create(ctx context.Context, root string) (notes []string, err error) {
+	err = atomicfile.WriteDir(ctx, root, func(temp string) error {
 		move := func(path *string) {
 			rel, _ := filepath.Rel(root, *path) // every path was joined to root
 			*path = filepath.Join(temp, rel)
@@ -167,7 +174,7 @@ func (o *output) create(root string) (notes []string, err error) {
 			move(&o.files[i].Path)
 		}
 		o.stale = nil
-		notes, err = o.commit(false)
+		notes, err = o.commit(ctx, false)
 		return err
 	})
 	if err != nil {
@@ -177,7 +184,7 @@ func (o *output) create(root string) (notes []string, err error) {
 }
 
 // commit writes all of the files or none. Sync guards files that replace their input.
-func (o *output) commit(sync bool) (notes []string, err error) {
+func (o *output) commit(ctx context.Context, sync bool) (notes []string, err error) {
 	var made []string
 	for _, dir := range o.dirs {
 		if made, err = makeDir(dir, made); err != nil {
@@ -185,7 +192,7 @@ func (o *output) commit(sync bool) (notes []string, err error) {
 		}
 	}
 	if err == nil {
-		err = atomicfile.WriteFiles(o.files, atomicfile.Options{Sync: sync})
+		err = atomicfile.WriteFiles(ctx, o.files, atomicfile.Options{Sync: sync})
 	}
 	if err != nil {
 		for _, dir := range slices.Backward(made) {

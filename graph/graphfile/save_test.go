@@ -1,6 +1,7 @@
 package graphfile
 
 import (
+	"context"
 	"os"
 	"testing"
 
@@ -9,7 +10,7 @@ import (
 
 func save(t *testing.T, out string, p graph.Patch, paths ...string) []string {
 	t.Helper()
-	notes, err := mustRead(t, paths...).Save(out, p)
+	notes, err := mustRead(t, paths...).Save(t.Context(), out, p)
 	check(t, err)
 	return notes
 }
@@ -33,7 +34,7 @@ func TestSaveDirectory(t *testing.T) {
 	save(t, "old", patch, "d")
 	wantTree(t, "old", tree{"r0": patched, "r1.gz": gz(plain), "mine": "mine"})
 
-	_, err := mustRead(t, "d").SaveInPlace(patch)
+	_, err := mustRead(t, "d").SaveInPlace(t.Context(), patch)
 	check(t, err)
 	wantTree(t, "d", tree{"r0": patched, "r1.gz": gz(plain)})
 }
@@ -42,10 +43,24 @@ func TestFailedSaveLeavesNothing(t *testing.T) {
 	before := tree{"x/0/g": plain, "x/1/g": plain, "out/1/g/": "", "file": "mine"}
 	enter(t, before)
 	for _, out := range []string{"out", "file", "no/such/place", ""} {
-		if _, err := mustRead(t, "x").Save(out, patch); err == nil {
+		if _, err := mustRead(t, "x").Save(t.Context(), out, patch); err == nil {
 			t.Errorf("saved to %q", out)
 		}
 	}
+	wantTree(t, ".", before)
+}
+
+func TestCancelledSaveLeavesNothing(t *testing.T) {
+	before := tree{"x/0/g": plain, "x/1/g": plain, "out/": ""}
+	enter(t, before)
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	for _, out := range []string{"out", "new"} {
+		_, err := mustRead(t, "x").Save(ctx, out, patch)
+		wantError(t, err, "canceled")
+	}
+	_, err := mustRead(t, "x").SaveInPlace(ctx, patch)
+	wantError(t, err, "canceled")
 	wantTree(t, ".", before)
 }
 
@@ -72,9 +87,9 @@ func TestSavedModel(t *testing.T) {
 	}
 
 	s := mustRead(t, "m")
-	_, err := s.Save("m/variables/out", patch)
+	_, err := s.Save(t.Context(), "m/variables/out", patch)
 	wantError(t, err, "inside the SavedModel")
-	notes, err := s.SaveInPlace(patch)
+	notes, err := s.SaveInPlace(t.Context(), patch)
 	if check(t, err); len(notes) != 1 {
 		t.Errorf("in place, the notes are %q", notes)
 	}
@@ -91,7 +106,7 @@ func TestSavedModelForEachRank(t *testing.T) {
 	if os.Symlink("..", "job/m1/assets/up") != nil {
 		t.Skip("no symbolic links")
 	}
-	_, err := mustRead(t, "job").Save("c", patch)
+	_, err := mustRead(t, "job").Save(t.Context(), "c", patch)
 	wantError(t, err, "links to a directory that holds it")
 	if _, err := os.Stat("c"); err == nil {
 		t.Error("a failed save left its directory")

@@ -3,12 +3,14 @@
 package atomicfile
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 )
 
@@ -52,7 +54,7 @@ func TestKeepsModeAndLinks(t *testing.T) {
 	if info, _ := os.Stat("a"); info.Mode() != 0o606 {
 		t.Errorf("the mode is %v", info.Mode())
 	}
-	if WriteFiles([]File{{"a", text("1", nil)}, {"link", text("2", nil)}}, Options{}) == nil {
+	if WriteFiles(t.Context(), []File{{"a", text("1", nil)}, {"link", text("2", nil)}}, Options{}) == nil {
 		t.Error("wrote one file twice")
 	}
 }
@@ -81,7 +83,7 @@ func TestSetRollsBack(t *testing.T) {
 	t.Chdir(t.TempDir())
 	ok(t, errors.Join(os.WriteFile("a", []byte("old"), 0o600), os.WriteFile("c", []byte("old"), 0o600)))
 	write := func(fault error) error {
-		return WriteFiles([]File{{"a", text("1", nil)}, {"b", text("2", nil)}, {"c", text("3", fault)}}, Options{})
+		return WriteFiles(t.Context(), []File{{"a", text("1", nil)}, {"b", text("2", nil)}, {"c", text("3", fault)}}, Options{})
 	}
 	for nth, fault := range []error{errFault, nil, nil, nil} {
 		if failRename(t, nth); !errors.Is(write(fault), errFault) {
@@ -93,26 +95,109 @@ func TestSetRollsBack(t *testing.T) {
 	holds(t, "a=1 b=2 c=3")
 }
 
+func TestSetRollsBackWithoutHardLinks(t *testing.T) {
+	t.Chdir(t.TempDir())
+	ok(t, errors.Join(os.WriteFile("a", []byte("old"), 0o600), os.WriteFile("b", []byte("old"), 0o600)))
+	t.Cleanup(func() { link = os.Link })
+	link = func(string, string) error { return errors.ErrUnsupported }
+	for nth := 1; nth <= 3; nth++ {
+		failRename(t, nth)
+		err := WriteFiles(t.Context(), []File{{"a", text("1", nil)}, {"b", text("2", nil)}}, Options{})
+		if !errors.Is(err, errFault) {
+			t.Fatalf("rename %d: got %v", nth, err)
+		}
+		holds(t, "a=old b=old")
+	}
+}
+
+func TestCancelledWriteChangesAllOrNone(t *testing.T) {
+	t.Chdir(t.TempDir())
+	ok(t, errors.Join(os.WriteFile("a", []byte("old"), 0o600), syscall.Mkfifo("unread", 0o600)))
+	for _, stuck := range []string{"b", "unread"} {
+		ctx, cancel := context.WithCancelCause(t.Context())
+		interrupt := func(io.Writer) error {
+			cancel(errFault)
+			<-t.Context().Done() // a writer that never heeds it
+			return nil
+		}
+		files := []File{{"a", text("1", nil)}, {stuck, interrupt}}
+		if stuck == "unread" {
+			go func() {
+				if f, err := os.Open(stuck); err == nil {
+					<-t.Context().Done()
+					f.Close()
+				}
+			}()
+		}
+		if err := WriteFiles(ctx, files, Options{}); !errors.Is(err, errFault) {
+			t.Fatalf("%s: got %v", stuck, err)
+		}
+	}
+	ok(t, os.Remove("unread"))
+	holds(t, "a=old")
+
+	ctx, cancel := context.WithCancel(t.Context())
+	t.Cleanup(func() { rename = os.Rename })
+	rename = func(from, to string) error {
+		cancel()
+		return os.Rename(from, to)
+	}
+	ok(t, WriteFiles(ctx, []File{{"a", text("1", nil)}, {"b", text("2", nil)}}, Options{}))
+	holds(t, "a=1 b=2")
+}
+
+func TestKeepsOwnerOrRefuses(t *testing.T) {
+	t.Chdir(t.TempDir())
+	ok(t, errors.Join(os.WriteFile("a", []byte("old"), 0o600), os.WriteFile("b", []byte("old"), 0o600)))
+	if os.Chown("b", 1234, 5678) != nil {
+		t.Skip("only root can give a file away")
+	}
+	const mode = 0o750 | fs.ModeSetgid
+	ok(t, os.Chmod("b", mode))
+	files := []File{{"a", text("1", nil)}, {"b", text("2", nil)}}
+
+	chown = func(*os.File, int, int) error { return syscall.EPERM } // as for any other user
+	err := WriteFiles(t.Context(), files, Options{})
+	if chown = (*os.File).Chown; !errors.Is(err, syscall.EPERM) {
+		t.Errorf("got %v", err)
+	}
+	holds(t, "a=old b=old")
+
+	for _, files := range [][]File{files, files[1:]} {
+		ok(t, WriteFiles(t.Context(), files, Options{}))
+		holds(t, "a=1 b=2")
+		info, err := os.Stat("b")
+		ok(t, err)
+		if s := info.Sys().(*syscall.Stat_t); s.Uid != 1234 || s.Gid != 5678 || info.Mode() != mode {
+			t.Errorf("the file is %d:%d, %v", s.Uid, s.Gid, info.Mode())
+		}
+	}
+}
+
 func TestDir(t *testing.T) {
 	t.Chdir(t.TempDir())
-	write := func(name string, replace bool, fault error) error {
-		return WriteDir("d/", Options{Sync: true, ReplaceDir: replace}, func(dir string) error {
-			return errors.Join(os.WriteFile(filepath.Join(dir, name), []byte("x"), 0o600), fault)
+	ctx, cancel := context.WithCancel(t.Context())
+	write := func(ctx context.Context, then func() error) error {
+		return WriteDir(ctx, "d/", func(dir string) error {
+			return errors.Join(os.WriteFile(filepath.Join(dir, "new"), []byte("x"), 0o600), then())
 		})
 	}
-	ok(t, write("old", false, nil))
-	failRename(t, 2)
-	if write("new", false, nil) == nil || write("new", true, errFault) == nil || write("new", true, nil) == nil {
+	fine, fault := func() error { return nil }, func() error { return errFault }
+	interrupt := func() error { cancel(); return nil }
+	failRename(t, 1)
+	if write(ctx, fine) == nil || write(ctx, fault) == nil || write(ctx, interrupt) == nil {
 		t.Fatal("a write that should fail did not")
 	}
-	holds(t, "d= d/old=x")
-	ok(t, write("new", true, nil))
+	ok(t, write(t.Context(), fine))
+	if err := write(t.Context(), fine); !errors.Is(err, fs.ErrExist) {
+		t.Errorf("over a directory, got %v", err)
+	}
 	holds(t, "d= d/new=x")
 }
 
 // writeBytes replaces path with data.
 func writeBytes(path string, opts Options, data []byte) error {
-	return Write(path, opts, func(w io.Writer) error {
+	return Write(context.Background(), path, opts, func(w io.Writer) error {
 		_, err := w.Write(data)
 		return err
 	})

@@ -3,16 +3,11 @@ package atomicfile
 import (
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 )
-
-// rename is a variable so that tests can make it fail.
-var rename = os.Rename
 
 // A target is a path on its way to being replaced.
 type target struct {
@@ -53,12 +48,12 @@ func resolve(name string) (*target, error) {
 		// /dev/stdout leads here. Replacing the file behind a descriptor would
 		// drop what the shell has already appended to it.
 		t.direct = dir == "/dev/fd" || strings.HasPrefix(dir, "/proc/") && filepath.Base(dir) == "fd"
-		link, err := os.Readlink(t.path)
+		dest, err := os.Readlink(t.path)
 		if err != nil || t.direct {
 			break
 		}
-		if t.path = link; !filepath.IsAbs(link) {
-			t.path = dir + string(filepath.Separator) + link
+		if t.path = dest; !filepath.IsAbs(dest) {
+			t.path = dir + string(filepath.Separator) + dest
 		}
 	}
 	return t, nil
@@ -82,84 +77,27 @@ func (t *target) sibling(ext string) string {
 	return filepath.Join(filepath.Dir(t.path), ".lockstep-"+rand.Text()[:12]+"."+ext)
 }
 
-func (t *target) perm(ifNew fs.FileMode) fs.FileMode {
-	if t.old != nil {
-		return t.old.Mode().Perm()
-	}
-	return ifNew
-}
-
 // fail restates err, which may be nil, in terms of the caller's path.
 func (t *target) fail(err error) error {
 	if err == nil {
 		return nil
 	}
+	return &fs.PathError{Op: "write", Path: t.name, Err: bare(err)}
+}
+
+// bare strips a system call's error of its paths, which may be temporary ones.
+func bare(err error) error {
 	if e, ok := errors.AsType[*fs.PathError](err); ok {
-		err = e.Err
-	} else if e, ok := errors.AsType[*os.LinkError](err); ok {
-		err = e.Err
+		return e.Err
 	}
-	return &fs.PathError{Op: "write", Path: t.name, Err: err}
+	if e, ok := errors.AsType[*os.LinkError](err); ok {
+		return e.Err
+	}
+	return err
 }
 
 func (t *target) discard() {
 	if t.temp != "" {
 		_ = os.RemoveAll(t.temp)
 	}
-}
-
-// commit moves the staged content into place, or leaves every target as it was.
-func commit(targets []*target, opts Options) error {
-	for i, t := range targets {
-		if err := t.install(i == len(targets)-1); err != nil {
-			for _, t := range slices.Backward(targets[:i+1]) {
-				err = errors.Join(err, t.restore())
-			}
-			return err
-		}
-	}
-	for _, t := range targets {
-		if opts.Sync {
-			syncDir(filepath.Dir(t.path))
-		}
-		if t.backup != "" {
-			_ = os.RemoveAll(t.backup)
-		}
-	}
-	return nil
-}
-
-func (t *target) install(last bool) error {
-	// Nothing can fail after the last rename, so a file needs no backup then.
-	if t.old != nil && (t.old.IsDir() || !last) {
-		backup := t.sibling("old")
-		// A hard link keeps the old file under its own name meanwhile.
-		if t.old.IsDir() || os.Link(t.path, backup) != nil {
-			if err := rename(t.path, backup); err != nil {
-				return t.fail(err)
-			}
-		}
-		t.backup = backup
-	}
-	if err := rename(t.temp, t.path); err != nil {
-		return t.fail(err)
-	}
-	t.temp = ""
-	return nil
-}
-
-// restore undoes as much of install as was done.
-func (t *target) restore() error {
-	if t.backup == "" {
-		if t.old == nil && t.temp == "" {
-			return t.fail(os.Remove(t.path))
-		}
-		return nil
-	}
-	if err := rename(t.backup, t.path); err != nil {
-		return fmt.Errorf("the original %s is kept as %s: %w", t.name, t.backup, err)
-	}
-	// Renaming one hard link onto another of the same file removes neither.
-	_ = os.Remove(t.backup)
-	return nil
 }

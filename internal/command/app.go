@@ -2,14 +2,11 @@
 package command
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"runtime/debug"
 	"strings"
-	"syscall"
 
 	"github.com/urfave/cli/v2"
 
@@ -66,6 +63,9 @@ func Main(args []string) int {
 		code = exitUsage
 		fmt.Fprintln(os.Stderr, "serialize:", printable(err.Error()))
 	}
+	if i, ok := errors.AsType[interruption](err); ok {
+		return i.exit()
+	}
 	return int(code)
 }
 
@@ -113,10 +113,4 @@ func noSuchCommand(c *cli.Context) error {
 		hint = fmt.Sprintf(" (did you mean %s?)", names[i])
 	}
 	return usageError(c, fmt.Errorf("there is no command %q%s", c.Args().First(), hint), false)
-}
-
-// interruptible returns a context that Ctrl-C and SIGTERM cancel. Commands that
-// hold nothing to release do not use it, and just die.
-func interruptible(c *cli.Context) (context.Context, context.CancelFunc) {
-	return signal.NotifyContext(c.Context, os.Interrupt, syscall.SIGTERM)
 }

@@ -1,6 +1,7 @@
 package command
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -90,13 +91,18 @@ func deliver(c *cli.Context, set *graphfile.Set, out string, plan *schedule.Plan
 }
 
 func save(set *graphfile.Set, out string, patch graph.Patch) (notes []string, err error) {
-	switch out {
-	case "":
-		return set.SaveInPlace(patch)
-	case "-":
+	if out == "-" {
 		return nil, output(out, func(w io.Writer) error { return set.Rewrite(w, 0, patch) })
 	}
-	return set.Save(out, patch)
+	err = shielded(func(ctx context.Context) (err error) {
+		if out == "" {
+			notes, err = set.SaveInPlace(ctx, patch)
+		} else {
+			notes, err = set.Save(ctx, out, patch)
+		}
+		return err
+	})
+	return notes, err
 }
 
 type planJSON struct {
