@@ -8,6 +8,7 @@ package graphfile
 
 import (
 	"errors"
+	"fmt"
 	"io"
 
 	"github.com/lockstep-sched/lockstep/graph"
@@ -18,10 +19,15 @@ import (
 type Options struct {
 	// Targets lists, for each step, the names of the nodes that it fetches.
 	Targets [][]string
-	// Ops says which kind of collective each custom op type is.
+	// Ops says which kind of collective each custom op type is. A type that no
+	// file has is an error.
 	Ops map[string]graph.Kind
-	// Groups gives the members of groups whose files omit them.
+	// Groups gives the members of groups whose files omit them. A group that no
+	// file has is an error.
 	Groups map[string][]int
+	// Subset says that the files are only part of a job that is also read whole,
+	// so that Ops and Groups may name what only the other part has.
+	Subset bool
 	// SkipShapes lets a reader leave out the types and shapes of compute nodes,
 	// which only listings and cost estimates need.
 	SkipShapes bool
@@ -110,6 +116,14 @@ func (s *Set) parse(o Options) (*Set, error) {
 	var err error
 	if s.doc, err = s.format.Read(files, opts); err != nil {
 		return nil, err
+	}
+	if err := o.checkUse(s); err != nil {
+		return nil, err
+	}
+	if lacking := s.doc.Incomplete; lacking != nil && s.doc.Edits != nil {
+		s.doc.Edits = func(graph.Patch) ([][]format.Edit, error) {
+			return nil, fmt.Errorf("ordering only some ranks could make the job hang: %w", lacking)
+		}
 	}
 	return s, nil
 }

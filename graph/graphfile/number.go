@@ -55,6 +55,10 @@ func ranksIn(names []string) []int {
 			return ranks
 		}
 	}
+	// Numbering the files by their order would hide that one is missing.
+	if i := slices.IndexFunc(candidates, func(ranks []int) bool { return slices.Min(ranks) == 0 }); i >= 0 {
+		return candidates[i]
+	}
 	return nil
 }
 

@@ -77,6 +77,7 @@ func TestRanksIn(t *testing.T) {
 		"n1_rank9_p77 n0_rank3_p78":       {9, 3},
 		"t1_1766000000123 t0_17660000004": {1, 0},
 		"t1_500 t0_600":                   {1, 0},
+		"t0_500 t2_600":                   {0, 2},
 		"t5_500 t7_600":                   nil,
 		"x12/a.pb x12/b1.pb":              nil,
 		"a1 b1":                           nil,
@@ -176,4 +177,17 @@ func FuzzDecode(f *testing.F) {
 			t.Fatalf("%q came back as %q", data, out.String())
 		}
 	})
+}
+
+func TestOptionsMustNameSomething(t *testing.T) {
+	for want, o := range map[string]Options{
+		`no op type "y"`: {Ops: map[string]graph.Kind{"y": graph.Barrier}},
+		`no group "tp"`:  {Groups: map[string][]int{"tp": {0, 1}}},
+	} {
+		_, err := o.Parse("g", []byte(plain))
+		wantError(t, err, want)
+		o.Subset = true
+		_, err = o.Parse("g", []byte(plain))
+		check(t, err)
+	}
 }

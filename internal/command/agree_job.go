@@ -50,7 +50,7 @@ func agreeOnFile(ctx context.Context, c *cli.Context, s *launch.Session, paths [
 	summary, file, err := summarize(c, paths)
 	if err == nil {
 		read, _ := readOptions(c) // summarize has checked them
-		read.SkipShapes, read.Stdin = true, bytes.NewReader(file.Data)
+		read.SkipShapes, read.Subset, read.Stdin = true, true, bytes.NewReader(file.Data)
 		set, err = read.Read(paths...)
 	}
 	decide := func(summaries [][]byte) ([][]byte, error) { return agree.Plan(summaries, opts) }

@@ -3,9 +3,10 @@
 package format
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"slices"
+	"iter"
 
 	"github.com/lockstep-sched/lockstep/graph"
 )
@@ -58,7 +59,12 @@ type Format struct {
 	// Consumes is set if the Document has no Edits and no pointer into a File's
 	// Data. Read then holds the only reference, and may free it.
 	Consumes bool
+	// Calls is the format's word for what Options.Ops names, if that is not "op type".
+	Calls string
 }
+
+// OpType returns the format's word for what Options.Ops names.
+func (f *Format) OpType() string { return cmp.Or(f.Calls, "op type") }
 
 // A Document is a graph together with the way back to its files.
 type Document struct {
@@ -66,6 +72,14 @@ type Document struct {
 	// Edits returns, for each file, the changes that write a patch into it.
 	// It is nil for a format that cannot hold edges.
 	Edits func(p graph.Patch) ([][]Edit, error)
+	// OpTypes yields, with any repeats, what Options.Ops may name. It is nil for a
+	// format that has no custom ops.
+	OpTypes iter.Seq[string]
+	// Groups holds the names that Options.Groups may have.
+	Groups []string
+	// Incomplete, if not nil, says which rank's graph is lacking. The others must
+	// not gain edges, since that rank would go on in an order of its own.
+	Incomplete error
 }
 
 // An Edit replaces Data[Start:End] with Text. A file's edits do not overlap,
@@ -80,8 +94,3 @@ var ErrTooDeep = fmt.Errorf("nested more than %d levels deep", MaxDepth)
 
 // ErrTruncated is the cause when input stops in the middle of something.
 var ErrTruncated = errors.New("the file ends too soon")
-
-// SameRanks reports whether two lists hold the same ranks, in any order.
-func SameRanks(a, b []int) bool {
-	return slices.Equal(a, b) || slices.Equal(slices.Sorted(slices.Values(a)), slices.Sorted(slices.Values(b)))
-}

@@ -27,7 +27,9 @@ type job struct {
 	traces []*trace
 	starts []graph.NodeID // of each trace's nodes
 	groups map[string]*group
+	names  []string // of the groups that the traces list or use
 	noted  map[string]bool
+	absent error // the ranks that left no trace
 }
 
 func read(files []format.File, opts format.Options) (*format.Document, error) {
@@ -54,7 +56,7 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &format.Document{Graph: g, Edits: j.edits}, nil
+	return &format.Document{Graph: g, Edits: j.edits, Groups: j.names, Incomplete: j.absent}, nil
 }
 
 func (j *job) alone() bool { return len(j.traces) == 1 }
@@ -84,8 +86,9 @@ func (j *job) addTrace(t *trace) error {
 		op := j.op(t, n)
 		node := graph.Node{
 			Name: n.name, Type: typeNames[n.typ%uint64(len(typeNames))], Rank: t.file.Rank, DType: op.DType, Shape: op.Shape,
-			Cost: time.Duration(min(n.micros, math.MaxInt64/1000)) * time.Microsecond,
-			Pos:  graph.Pos{File: t.file.Name, Offset: n.prefix},
+			Effect: n.typ == typeStore,
+			Cost:   time.Duration(min(n.micros, math.MaxInt64/1000)) * time.Microsecond,
+			Pos:    graph.Pos{File: t.file.Name, Offset: n.prefix},
 		}
 		// A generated trace leaves a collective's duration to the simulator.
 		node.HasCost = n.micros > 0 || op.Kind == graph.Compute

@@ -68,27 +68,42 @@ func TestVerdicts(t *testing.T) {
 	}
 	listed := nodeOf(9, "## process_group:init ##", 1, nested(8, nested(1, []byte(`['[{"pg_name": "0", "ranks": [], "group_size": 3}]']`))))
 	inWorld := nested(10, nested(1, []byte("pg_name")), nested(29, []byte("0")))
+	in := func(group string) [][]byte {
+		return nodes{sum(1, "a", 8, nested(10, nested(1, []byte("pg_name")), nested(29, []byte(group))))}
+	}
+	mesh := nodeOf(9, "## process_group:init ##", 1, nested(8, nested(1,
+		[]byte(`['[{"pg_name": "0", "ranks": [], "group_size": 4}, {"pg_name": "tp", "ranks": [0, 1]}]']`))))
+	beside := func(node []byte) []nodes { return []nodes{{sum(1, "k", 8), node}} }
 	for name, c := range map[string]struct {
 		ranks   []nodes
 		verdict schedule.Verdict
 		mention string
 	}{
-		"alone":            {[]nodes{{sum(1, "k", 8), sum(2, "k", 8)}}, schedule.Racy, "k#2"},
-		"wrapper":          {[]nodes{{sum(1, "k", 8), nodeOf(2, "c10d::allreduce_", 7)}}, schedule.Safe, "1 communicating"},
-		"untyped kernel":   {[]nodes{{sum(1, "k", 8), nodeOf(2, "ncclKernel", 7, attrOf("is_cpu_op", 0))}}, schedule.Unknown, "no comm_type"},
-		"fixed-width size": {[]nodes{{nodeOf(1, "a", 7, attrOf("comm_type", 0), fixedSize(8))}, {nodeOf(1, "a", 7, attrOf("comm_type", 0), fixedSize(4))}}, schedule.Mismatch, "size"},
-		"unlisted world":   {[]nodes{{sum(1, "a", 8)}, {sum(1, "a", 8)}}, schedule.Safe, "no rank past 1"},
-		"roots":            {[]nodes{{nodeOf(1, "a", 7, attrOf("comm_type", 5))}, {nodeOf(1, "a", 7, attrOf("comm_type", 5))}}, schedule.Safe, "agree on roots"},
-		"ctrl_deps":        {[]nodes{{sum(1, "a", 8), sum(2, "b", 8, number(4, 1))}}, schedule.Racy, ""},
-		"unpacked deps":    {[]nodes{{sum(1, "a", 8, number(5, 2)), sum(2, "b", 8)}}, schedule.Safe, ""},
-		"dangling":         {[]nodes{{sum(1, "a", 8, after(7))}}, schedule.Unknown, "id 7"},
-		"by position":      {[]nodes{{sum(1, "k", 8), sum(2, "k", 4, after(1))}, {sum(6, "k", 4, after(5)), sum(5, "k", 8)}}, schedule.Safe, ""},
-		"size":             {[]nodes{{sum(1, "a", 8)}, {sum(1, "a", 4)}}, schedule.Mismatch, "size"},
-		"missing":          {[]nodes{{sum(1, "a", 8)}, {nodeOf(1, "idle", 4)}}, schedule.Mismatch, "rank 1"},
-		"absent trace":     {[]nodes{{listed, sum(1, "a", 8, inWorld)}, {sum(1, "a", 8, inWorld)}}, schedule.Unknown, "no trace of rank 2"},
-		"transfers":        {[]nodes{{send(1, 1), recv(2, 1, after(1))}, {recv(1, 0), send(2, 0, after(1))}}, schedule.Safe, ""},
-		"both send first":  {[]nodes{{send(1, 1), recv(2, 1, after(1))}, {send(1, 0), recv(2, 0, after(1))}}, schedule.Deadlock, ""},
-		"no peer":          {[]nodes{{nodeOf(1, "out", 5)}, {nodeOf(1, "in", 6)}}, schedule.Unknown, "comm_dst"},
+		"alone":               {[]nodes{{sum(1, "k", 8), sum(2, "k", 8)}}, schedule.Racy, "k#2"},
+		"wrapper":             {[]nodes{{sum(1, "k", 8), nodeOf(2, "c10d::allreduce_", 7)}}, schedule.Safe, "1 communicating"},
+		"untyped kernel":      {[]nodes{{sum(1, "k", 8), nodeOf(2, "ncclKernel", 7, attrOf("is_cpu_op", 0))}}, schedule.Unknown, "no comm_type"},
+		"untyped collective":  {beside(nodeOf(2, "grads", 7)), schedule.Unknown, "node grads"},
+		"typed as compute":    {beside(nodeOf(2, "grads", 4, attrOf("comm_type", 0))), schedule.Unknown, "node grads"},
+		"kernel as compute":   {beside(nodeOf(2, "ncclDevKernel_AllReduce", 4)), schedule.Unknown, "may communicate"},
+		"unknown type":        {beside(nodeOf(2, "new", 12)), schedule.Unknown, "node new"},
+		"plain compute":       {beside(nodeOf(2, "aten::mm", 4, attrOf("is_cpu_op", 0))), schedule.Safe, ""},
+		"inferred groups":     {[]nodes{in("x"), in("x"), in("y"), in("y")}, schedule.Safe, "the ranks that use it"},
+		"unseen member":       {[]nodes{in("x"), in("x"), {nodeOf(1, "idle", 4)}}, schedule.Unknown, "rank 2 uses fewer"},
+		"only user":           {[]nodes{in("x"), in("y")}, schedule.Unknown, `only rank 0 uses group "x"`},
+		"lone rank of a mesh": {[]nodes{append(in("tp"), mesh)}, schedule.Unknown, `outside group "tp"`},
+		"fixed-width size":    {[]nodes{{nodeOf(1, "a", 7, attrOf("comm_type", 0), fixedSize(8))}, {nodeOf(1, "a", 7, attrOf("comm_type", 0), fixedSize(4))}}, schedule.Mismatch, "size"},
+		"unlisted world":      {[]nodes{{sum(1, "a", 8)}, {sum(1, "a", 8)}}, schedule.Safe, "no rank past 1"},
+		"roots":               {[]nodes{{nodeOf(1, "a", 7, attrOf("comm_type", 5))}, {nodeOf(1, "a", 7, attrOf("comm_type", 5))}}, schedule.Safe, "agree on roots"},
+		"ctrl_deps":           {[]nodes{{sum(1, "a", 8), sum(2, "b", 8, number(4, 1))}}, schedule.Racy, ""},
+		"unpacked deps":       {[]nodes{{sum(1, "a", 8, number(5, 2)), sum(2, "b", 8)}}, schedule.Safe, ""},
+		"dangling":            {[]nodes{{sum(1, "a", 8, after(7))}}, schedule.Unknown, "id 7"},
+		"by position":         {[]nodes{{sum(1, "k", 8), sum(2, "k", 4, after(1))}, {sum(6, "k", 4, after(5)), sum(5, "k", 8)}}, schedule.Safe, ""},
+		"size":                {[]nodes{{sum(1, "a", 8)}, {sum(1, "a", 4)}}, schedule.Mismatch, "size"},
+		"missing":             {[]nodes{{sum(1, "a", 8)}, {nodeOf(1, "idle", 4)}}, schedule.Mismatch, "rank 1"},
+		"absent trace":        {[]nodes{{listed, sum(1, "a", 8, inWorld)}, {sum(1, "a", 8, inWorld)}}, schedule.Unknown, "no trace of rank 2"},
+		"transfers":           {[]nodes{{send(1, 1), recv(2, 1, after(1))}, {recv(1, 0), send(2, 0, after(1))}}, schedule.Safe, ""},
+		"both send first":     {[]nodes{{send(1, 1), recv(2, 1, after(1))}, {send(1, 0), recv(2, 0, after(1))}}, schedule.Deadlock, ""},
+		"no peer":             {[]nodes{{nodeOf(1, "out", 5)}, {nodeOf(1, "in", 6)}}, schedule.Unknown, "comm_dst"},
 	} {
 		t.Run(name, func(t *testing.T) { check(t, filesOf(c.ranks...), c.verdict, c.mention) })
 	}
@@ -163,5 +178,13 @@ func TestATraceSaysWhatItCovers(t *testing.T) {
 		if g.Traits().Lone != lone || formattest.Extent(g) != "the calls that were recorded" {
 			t.Errorf("%d files give %+v and %v", len(files), g.Traits(), g.Notes())
 		}
+	}
+}
+
+func TestAGapInTheRanks(t *testing.T) {
+	rank := [][]byte{sum(1, "a", 8, nested(10, nested(1, []byte("pg_name")), nested(29, []byte("tp"))))}
+	files := filesOf(rank, rank, rank, rank)
+	if doc := check(t, slices.Delete(files, 2, 3), schedule.Unknown, "lacks rank 2"); doc.Incomplete == nil {
+		t.Error("the other ranks could be rewritten")
 	}
 }

@@ -2,8 +2,6 @@ package chakra
 
 import (
 	"cmp"
-	"encoding/json"
-	"maps"
 	"slices"
 	"strings"
 
@@ -18,21 +16,6 @@ var kinds = []graph.Kind{
 	graph.Broadcast, graph.AllToAll, graph.ReduceScatter, graph.ReduceScatter, graph.Barrier,
 }
 
-// world names the group of the nodes that name none.
-const world = "world"
-
-type group struct {
-	id    graph.GroupID
-	ranks []int // sorted
-}
-
-func (n *node) groupName() string {
-	if name := n.attrs["pg_name"].text; name != "" {
-		return name
-	}
-	return world
-}
-
 // communicates leaves out the CPU calls that wrap a collective's kernel, which
 // have the type of a collective but no comm_type.
 func (n *node) communicates() bool {
@@ -40,103 +23,26 @@ func (n *node) communicates() bool {
 	return n.typ == typeSend || n.typ == typeRecv || typed
 }
 
-// listedGroups reads the groups that PyTorch lists in a node of its own, as JSON
-// inside a Python list. An empty list of ranks means all.
-func (t *trace) listedGroups(groups map[string][]int, size *int) {
-	for _, n := range t.nodes {
-		start := strings.Index(n.inputs, `[{"`)
-		if start < 0 || !strings.Contains(n.name, "process_group:init") {
-			continue
-		}
-		var listed []struct {
-			Name  string `json:"pg_name"`
-			Ranks []int  `json:"ranks"`
-			Size  int    `json:"group_size"`
-		}
-		if json.NewDecoder(strings.NewReader(n.inputs[start:])).Decode(&listed) != nil {
-			continue // the members are then inferred, and the report says so
-		}
-		for _, g := range listed {
-			if groups[g.Name] = g.Ranks; len(g.Ranks) == 0 && g.Size <= maxRanks {
-				*size = max(*size, g.Size)
-			}
-		}
+// hidesCollective reports whether a node that does not communicate looks as if it does.
+func (n *node) hidesCollective() bool {
+	if n.typ != typeCollective {
+		return n.typ > typeCollective || n.mistyped ||
+			strings.HasPrefix(n.name, "ncclKernel") || strings.HasPrefix(n.name, "ncclDevKernel")
 	}
-}
-
-// maxRanks bounds a world whose size is only a number in a file.
-const maxRanks = 1 << 17
-
-// addGroups takes each group's members from the user, or else from the traces'
-// own lists, or else from who uses it.
-func (j *job) addGroups() {
-	listed, users, size := map[string][]int{world: nil}, map[string][]int{}, 0
-	var given []int
-	for _, t := range j.traces {
-		t.listedGroups(listed, &size)
-		given = append(given, t.file.Rank)
-		used := map[string]bool{}
-		for i := range t.nodes {
-			if n := &t.nodes[i]; n.communicates() {
-				used[n.groupName()] = true
-			}
-		}
-		for name := range used {
-			users[name] = append(users[name], t.file.Rank)
-		}
+	if onCPU, said := n.attrs["is_cpu_op"]; said {
+		return onCPU.number == 0
 	}
-	maps.Copy(listed, j.opts.Groups)
-	var everyone []int
-	for rank := range max(size, min(given[len(given)-1]+1, maxRanks), 2) {
-		everyone = append(everyone, rank)
-	}
-	for _, name := range slices.SortedFunc(maps.Keys(users), text.Compare) {
-		ranks, known := listed[name]
-		switch {
-		case len(ranks) > 0:
-		case j.alone() && (!known || size == 0):
-			ranks = everyone
-			j.note(graph.Assumption, "each group whose members the trace does not list is %s; --group NAME=RANKS gives others", text.Ranks(ranks))
-		case known:
-			if ranks = everyone; size == 0 {
-				j.note(graph.Assumption, "the job has no rank past %d; the traces do not list group %q, but --group NAME=RANKS can", len(ranks)-1, name)
-			}
-		default:
-			ranks = users[name]
-			j.note(graph.Assumption, "the members of a group that the traces do not list, such as %q, are the ranks that use it; --group NAME=RANKS gives others", name)
-		}
-		if ranks = slices.Compact(slices.Sorted(slices.Values(ranks))); !j.alone() {
-			ranks = j.present(ranks, given, users[name])
-		}
-		j.groups[name] = &group{j.AddGroup(graph.Group{Name: name, Ranks: ranks, ReusesKeys: true}), ranks}
-	}
-}
-
-// present keeps the members that have a trace.
-func (j *job) present(members, given, users []int) (present []int) {
-	var absent []int
-	for _, rank := range members {
-		if _, ok := slices.BinarySearch(given, rank); ok {
-			present = append(present, rank)
-		} else {
-			absent = append(absent, rank)
-		}
-	}
-	if absent != nil {
-		j.note(graph.Doubt, "there is no trace of %s, so only the others were compared", text.Ranks(absent))
-	}
-	if present == nil {
-		return users
-	}
-	return present
+	return !strings.HasPrefix(n.name, "c10d::") && !strings.HasPrefix(n.name, "nccl:") // PyTorch's wrappers
 }
 
 // op returns what a node communicates, if that can be checked.
 func (j *job) op(t *trace, n *node) graph.Op {
 	at := graph.Pos{File: t.file.Name, Offset: n.prefix}
 	if !n.communicates() {
-		if onCPU, said := n.attrs["is_cpu_op"]; said && onCPU.number == 0 {
-			j.note(graph.Doubt, "%v: node %s was left out, since it is a collective's kernel but has no comm_type", at, text.Name(n.name))
+		if n.hidesCollective() {
+			j.note(graph.Doubt, "%v: node %s was read as compute, but may communicate; "+
+				"a collective needs the type COMM_COLL_NODE, and this one has no comm_type or another type",
+				at, text.Name(n.name))
 		}
 		return graph.Op{}
 	}

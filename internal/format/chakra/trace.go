@@ -23,7 +23,7 @@ const (
 
 // The types of node.
 const (
-	typeSend, typeRecv, typeCollective = 5, 6, 7
+	typeStore, typeSend, typeRecv, typeCollective = 3, 5, 6, 7
 )
 
 var typeNames = []string{"INVALID_NODE", "METADATA_NODE", "MEM_LOAD_NODE", "MEM_STORE_NODE", "COMP_NODE", "COMM_SEND_NODE", "COMM_RECV_NODE", "COMM_COLL_NODE"}
@@ -39,6 +39,7 @@ type node struct {
 	name, inputs    string
 	deps            []uint64
 	attrs           map[string]attr // only of a node that communicates
+	mistyped        bool            // it has an attribute of such a node, but not the type
 
 	prefix, start, end int // where its length and its message lie
 }
@@ -159,6 +160,9 @@ func (n *node) parse(message []byte) error {
 		case nodeInputs:
 			n.inputs = format.String(f.bytes)
 			return nil
+		case nodeAttr:
+			n.mistyped = n.mistyped || namesCommunication(f.bytes)
+			return nil
 		default:
 			return nil
 		}
@@ -167,13 +171,19 @@ func (n *node) parse(message []byte) error {
 	if err != nil || n.typ < typeSend || n.typ > typeCollective {
 		return err
 	}
-	n.attrs = map[string]attr{}
+	n.attrs, n.mistyped = map[string]attr{}, false
 	return fields(message, func(f field) error {
 		if f.number != nodeAttr {
 			return nil
 		}
 		return n.parseAttr(f.bytes)
 	})
+}
+
+// namesCommunication looks only at an attribute's first field, where protobuf writes its name.
+func namesCommunication(attr []byte) bool {
+	name, _ := protowire.ConsumeBytes(attr[min(len(attr), 1):])
+	return string(name) == "comm_type" || string(name) == "comm_src" || string(name) == "comm_dst"
 }
 
 func (n *node) parseDeps(f field) error {

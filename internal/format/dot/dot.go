@@ -25,9 +25,6 @@ const (
 	notePrefix   = "note."
 )
 
-// world is the group of an op that names none.
-const world = "world"
-
 var (
 	edgeKinds = []string{graph.Data: "data", graph.Control: "control", graph.Recorded: "recorded", graph.Weak: "weak"}
 	noteKinds = []string{
@@ -57,6 +54,9 @@ type reader struct {
 	spmd       bool
 	owners     map[int]*sketch // by rank
 	groups     map[string]graph.GroupID
+	listed     [][]int         // the communicators whose members are given
+	guessed    bool            // the world's members are not
+	mentioned  map[string]bool // the groups that the files declare or use
 	batches    map[string]int
 	named      map[string][]graph.NodeID
 	suspects   map[string][]graph.NodeID // compute that may communicate, by op
@@ -69,6 +69,7 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 	r := &reader{
 		opts: opts, owners: map[int]*sketch{}, groups: map[string]graph.GroupID{}, batches: map[string]int{},
 		named: map[string][]graph.NodeID{}, suspects: map[string][]graph.NodeID{}, lookalikes: lookalikes{},
+		mentioned: map[string]bool{},
 	}
 	for i := range files {
 		s, err := parse(&files[i])
@@ -102,6 +103,7 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 	if r.slips != nil {
 		r.b.AddNote(graph.Doubt, fmt.Sprintf("a node has %s but no op, and was read as compute; give it an op, even if that is op=compute", text.Name(r.firstSlip)), r.slips...)
 	}
+	gap := r.doubtGap()
 	if err := r.addSteps(); err != nil {
 		return nil, err
 	}
@@ -111,7 +113,19 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("%s: %w", files[0].Name, err)
 	}
-	return &format.Document{Graph: g, Edits: r.edits}, nil
+	return &format.Document{
+		Graph: g, Edits: r.edits, OpTypes: r.opTypes, Groups: slices.Collect(maps.Keys(r.mentioned)), Incomplete: gap,
+	}, nil
+}
+
+func (r *reader) opTypes(yield func(string) bool) {
+	for _, s := range r.sketches {
+		for _, v := range s.nodes {
+			if op := v.attrs["op"]; op != "" && !yield(op) {
+				return
+			}
+		}
+	}
 }
 
 // with returns the keys that have a prefix, without it, in natural order.
@@ -123,66 +137,6 @@ func (a attrs) with(prefix string) (names []string) {
 	}
 	slices.SortFunc(names, text.Compare)
 	return names
-}
-
-func (r *reader) addGroups() error {
-	declared := map[string][][]int{}
-	for name, ranks := range r.opts.Groups {
-		declared[name] = [][]int{slices.Sorted(slices.Values(ranks))}
-	}
-	reuses := map[string]bool{}
-	for _, s := range r.sketches {
-		for _, name := range s.attrs.with(groupPrefix) {
-			parts, ok := rankLists(s.attrs[groupPrefix+name])
-			if !ok {
-				return fmt.Errorf(`%s: group %q must list ranks, as in "0,1,2", not %q`, s.Name, name, s.attrs[groupPrefix+name])
-			}
-			if other, ok := declared[name]; ok && !slices.EqualFunc(other, parts, format.SameRanks) {
-				return fmt.Errorf("%s: group %q has other members in another file or in --group", s.Name, name)
-			}
-			declared[name], reuses[name] = parts, s.attrs[reusesPrefix+name] == "true"
-		}
-	}
-	for _, name := range slices.SortedFunc(maps.Keys(declared), text.Compare) {
-		g := graph.Group{Name: name, Parts: declared[name], ReusesKeys: reuses[name]}
-		if len(g.Parts) == 1 {
-			g.Ranks, g.Parts = g.Parts[0], nil
-		}
-		r.groups[name] = r.b.AddGroup(g)
-	}
-	return nil
-}
-
-// group finds a group. The world needs no declaring: it has every rank.
-func (r *reader) group(name string) (graph.GroupID, bool) {
-	if id, ok := r.groups[name]; ok || name != world {
-		return id, ok
-	}
-	ranks := map[int]bool{}
-	for _, s := range r.sketches {
-		if !s.ranked {
-			ranks[s.Rank] = true
-		}
-		for _, v := range s.nodes {
-			if rank, ok := rankNumber(v.attrs["rank"]); ok {
-				ranks[rank] = true
-			}
-		}
-		for _, name := range s.attrs.with(groupPrefix) {
-			parts, _ := rankLists(s.attrs[groupPrefix+name])
-			for _, rank := range slices.Concat(parts...) {
-				ranks[rank] = true
-			}
-		}
-	}
-	if len(ranks) == 1 { // one rank could never race
-		r.b.AddNote(graph.Assumption, `the graph does not say how many ranks there are, so there are two; set "group.world" to change that`)
-		for rank := 0; len(ranks) < 2; rank++ {
-			ranks[rank] = true
-		}
-	}
-	r.groups[world] = r.b.AddGroup(graph.Group{Name: world, Ranks: slices.Sorted(maps.Keys(ranks))})
-	return r.groups[world], true
 }
 
 func (r *reader) addSketch(s *sketch) error {

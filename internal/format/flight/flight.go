@@ -52,6 +52,7 @@ type job struct {
 	size       int          // one more than the greatest rank that there is a sign of
 	everyone   []int
 	groups     []*group
+	groupNames []string // those that --group may have
 	doubts     map[string]int
 	labels     map[label][2]string
 	waiting    waiting
@@ -109,7 +110,7 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &format.Document{Graph: g}, nil
+	return &format.Document{Graph: g, Groups: j.groupNames}, nil
 }
 
 var (

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
-	"github.com/lockstep-sched/lockstep/internal/format"
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
@@ -84,11 +83,9 @@ func (j *job) findGroups(given map[string][]int) error {
 			}
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(given)) {
-		if names[name] == 0 && configs[name] == nil {
-			j.AddNote(graph.Assumption, fmt.Sprintf("group %q, which no dump mentions, was not used%s", name, format.Suggest(name, slices.Sorted(maps.Keys(names)))))
-		}
-	}
+	// The world exists even if it was never used.
+	j.groupNames = slices.AppendSeq(slices.AppendSeq([]string{"0"}, maps.Keys(names)), maps.Keys(configs))
+	j.groupNames = slices.DeleteFunc(j.groupNames, func(name string) bool { return name == "" })
 	j.seatMembers()
 	return nil
 }

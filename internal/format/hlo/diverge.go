@@ -294,7 +294,7 @@ func namesAxes(sharding string) bool {
 // customCall knows the calls by which shard_map passes from whole arrays, on
 // which all devices agree, to each device's shard, and back.
 func (t *tracer) customCall(c *computation, in *instruction, all spread) spread {
-	switch unquote(in.attr("custom_call_target")) {
+	switch in.target() {
 	case "xla.sdy.LocalToGlobalShape", "SPMDShardToFullShape":
 		return spread{}
 	case "xla.sdy.GlobalToLocalShape", "SPMDFullToShardShape":

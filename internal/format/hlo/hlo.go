@@ -7,8 +7,10 @@
 package hlo
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -18,7 +20,7 @@ import (
 )
 
 // Format reads HLO text.
-var Format = format.Format{Name: "XLA HLO text", Sniff: sniff, Read: read}
+var Format = format.Format{Name: "XLA HLO text", Sniff: sniff, Read: read, Calls: "custom call with the target"}
 
 // sniff looks for a header, or else for a computation's first instruction.
 func sniff(data []byte) bool {
@@ -96,7 +98,24 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &format.Document{Graph: g, Edits: d.edits}, nil
+	return &format.Document{Graph: g, Edits: d.edits, OpTypes: customTargets(all), Incomplete: cmp.Or(cut...)}, nil
+}
+
+// customTargets yields the targets of all custom calls.
+func customTargets(all []*process) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for _, p := range all {
+			for _, m := range p.modules {
+				for _, c := range m.computations {
+					for i := range c.body {
+						if in := &c.body[i]; in.action() == "custom-call" && !yield(in.target()) {
+							return
+						}
+					}
+				}
+			}
+		}
+	}
 }
 
 // parseAll passes over the files of a directory that a crash cut short, if any

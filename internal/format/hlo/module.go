@@ -130,6 +130,9 @@ func (in *instruction) frontend(key string) string {
 	return unquote(attribute(in.attr("frontend_attributes"), key))
 }
 
+// target returns what a custom call runs.
+func (in *instruction) target() string { return unquote(in.attr("custom_call_target")) }
+
 // launches reports whether the instruction starts any communication.
 func (in *instruction) launches() bool { return in.comm != nil || in.calls }
 

@@ -118,7 +118,7 @@ func (p *parser) add(in *instruction, f *frame) int32 {
 	action := in.action()
 	kind := kindOf(action)
 	if action == "custom-call" {
-		target := unquote(in.attr("custom_call_target"))
+		target := in.target()
 		kind = p.custom[target]
 		f.custom = f.custom || kind == graph.Compute && !annotates(target)
 	}

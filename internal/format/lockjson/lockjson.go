@@ -5,7 +5,9 @@ package lockjson
 import (
 	"bytes"
 	"fmt"
+	"maps"
 	"math"
+	"slices"
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
@@ -82,8 +84,16 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 	}
 	r.b.SetTraits(graph.Traits{SPMD: r.spmd, Lone: lone})
 	r.noteSlips()
+	doc := new(format.Document)
+	var members [][]int
 	for _, g := range r.groups.list {
 		r.b.AddGroup(g.Group)
+		doc.Groups, members = append(doc.Groups, g.Name), append(members, g.Ranks)
+	}
+	if !r.alone { // one file that lists its groups lacks nothing that could meet them
+		if doc.Incomplete = format.Gap(slices.Collect(maps.Keys(r.ranks)), members); doc.Incomplete != nil {
+			r.b.AddNote(graph.Doubt, doc.Incomplete.Error())
+		}
 	}
 	g, err := r.b.Build()
 	if err != nil {
@@ -94,7 +104,15 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 	}
 	l := r.layout
 	l.graph = g
-	return &format.Document{Graph: g, Edits: l.edits}, nil
+	doc.Graph, doc.Edits = g, l.edits
+	doc.OpTypes = func(yield func(string) bool) {
+		for id := range graph.NodeID(g.Len()) {
+			if !yield(g.Node(id).Type) {
+				return
+			}
+		}
+	}
+	return doc, nil
 }
 
 func parse(files []format.File, opts format.Options, spmd bool) (*reader, error) {

@@ -68,9 +68,6 @@ func TestBadInput(t *testing.T) {
 	if _, err := parse(targets("trains"), nodes("train NoOp")); err == nil || !strings.Contains(err.Error(), `did you mean "train"`) {
 		t.Errorf("got %v, want a near match", err)
 	}
-	if _, err := parse(format.Options{Groups: map[string][]int{"2": {0}}}, nodes("a sum1")); err == nil || !strings.Contains(err.Error(), "the graph has 1") {
-		t.Errorf("got %v, want the groups that there are", err)
-	}
 }
 
 func TestTruncatedFilesAreRecognised(t *testing.T) {

@@ -97,18 +97,12 @@ func (r *reader) addGroups() error {
 	for _, key := range gs.ncclOrder {
 		r.joinNccl(key.module, gs.nccl[key])
 	}
-	var names []string
 	seats := 0
 	for _, g := range gs.list {
-		names, seats = append(names, g.String()), seats+g.size()
+		seats += g.size()
 	}
 	if seats > maxSeats {
 		return fmt.Errorf("%s: the groups have more than %d members in all", r.files[0].Name, maxSeats)
-	}
-	for _, name := range slices.Sorted(maps.Keys(r.opts.Groups)) {
-		if !slices.Contains(names, name) {
-			return fmt.Errorf("there is no group %q: the graph has %s", name, groupList(names))
-		}
 	}
 	spmd := len(r.ranks) == 1 && slices.ContainsFunc(gs.list, func(g *group) bool { return g.size() != 1 })
 	if spmd {
@@ -134,13 +128,6 @@ func (r *reader) addGroups() error {
 		}
 	}
 	return nil
-}
-
-func groupList(names []string) string {
-	if names == nil {
-		return "none"
-	}
-	return text.List(slices.Compact(slices.SortedFunc(slices.Values(names), text.Compare)), 8)
 }
 
 // members returns a group's ranks, and whether the files stand for others too.

@@ -80,6 +80,7 @@ func read(inputs []format.File, opts format.Options) (*format.Document, error) {
 	if err := r.addSteps(); err != nil {
 		return nil, err
 	}
+	gap := r.doubtGap()
 	r.doubtChoices()
 	r.addHeldEdges()
 	for _, n := range r.notes {
@@ -90,7 +91,9 @@ func read(inputs []format.File, opts format.Options) (*format.Document, error) {
 		return nil, err
 	}
 	w := &writer{files: r.files, sites: r.sites.runs, graph: g, bypasses: r.bypasses}
-	return &format.Document{Graph: g, Edits: w.edits}, nil
+	return &format.Document{
+		Graph: g, Edits: w.edits, OpTypes: opTypes(r.files), Groups: groupNames(g), Incomplete: gap,
+	}, nil
 }
 
 // note records a note. The copies of a node share one.

@@ -50,7 +50,10 @@ def serialize_allreduce_ops(
     # Shapes are slow to export, and matter only to a reader or beside another rank's.
     request = _wire.Request(_wire.encode(graph, shapes=bool(print_dag or store)), [op.name for op in targets])
     if print_dag:
-        waves = _binary.waves(request.data, _binary.flags(ops))
+        # Only other ranks may use some of the ops. The rewrite refuses those that none does.
+        own = {op.type for op in graph.get_operations()}
+        own |= {node.op for function in request.library for node in function.node_def}
+        waves = _binary.waves(request.data, _binary.flags({t: k for t, k in (ops or {}).items() if t in own}))
         if isinstance(print_dag, str | bytes | os.PathLike):
             Path(os.fsdecode(print_dag)).write_text(waves, encoding="utf-8")
         else:
