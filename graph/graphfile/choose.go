@@ -2,13 +2,12 @@ package graphfile
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
@@ -24,63 +23,69 @@ func (s *Set) choose() error {
 	}
 	lead := s.inputs[first]
 	s.format = lead.format
-	patterns, extensions := map[string]bool{}, map[string]bool{}
 	for _, in := range s.inputs {
-		if in.format == nil {
-			continue
-		}
-		if in.format != lead.format {
+		if in.format != nil && in.format != lead.format {
 			return fmt.Errorf("%s is %s, but %s is %s; the files of one job must have one format",
 				lead.Name, lead.format.Name, in.Name, in.format.Name)
 		}
-		patterns[in.pattern()], extensions[filepath.Ext(in.pattern())] = true, true
-		if parent := filepath.Dir(in.rel); parent != "." {
-			patterns[numbers.ReplaceAllString(filepath.Base(parent), "0")] = true
-		}
 	}
-	var kept []*input
-	var skipped []string
+	if !slices.ContainsFunc(s.inputs, (*input).stray) {
+		return s.keep(s.inputs)
+	}
+	family := newFamily(s)
+	var kept, skipped []*input
 	for _, in := range s.inputs {
-		broken := !in.dir && (in.err != nil || in.Damage != nil || len(in.Data) == 0)
-		suspect := patterns[in.pattern()] || broken && extensions[filepath.Ext(in.pattern())] && !in.inXLADump() ||
-			in.inXLADump() && strings.HasSuffix(in.pattern(), "after_optimizations.txt")
-		switch {
-		case in.format == nil && in.Listed && !suspect:
-			skipped = append(skipped, text.Name(in.rel))
-			continue
-		case s.format.Salvages && in.err != nil:
-			in.Damage = in.err
-		case s.format.Salvages || in.format != nil && in.Damage == nil:
-		case in.Listed && in.format == nil:
-			return fmt.Errorf("%w\nIts name suggests that it is a rank's file. If it is not, move it away or name the other files", in.fault())
-		default:
-			return in.fault()
+		why := ""
+		if in.stray() {
+			if why = family.suspicion(in); why == "" {
+				skipped = append(skipped, in)
+				continue
+			}
+		}
+		// A salvaged file takes a rank, which it must not take from another.
+		if why != "" && (!s.format.Salvages || !in.broken() && !family.patterns[pattern(in.plainName())]) {
+			return fmt.Errorf("%w\n%s. If it is no part of the job, move it away or name the other files", in.fault(), why)
 		}
 		kept = append(kept, in)
 	}
-	if s.inputs = kept; len(skipped) > 0 {
-		s.notes = append(s.notes, fmt.Sprintf("skipped what is not %s: %s", s.format.Name, text.List(skipped, 5)))
+	if in := family.graphless(skipped); in != nil {
+		return fmt.Errorf("%s: the directory is named like a rank's, but holds no graph; move it away or name the others",
+			text.Name(filepath.Dir(in.path)))
 	}
+	s.noteSkipped(skipped)
+	return s.keep(kept)
+}
+
+func (in *input) stray() bool { return in.format == nil && in.Listed }
+
+// keep makes these the files of the job, if the format can read them all.
+func (s *Set) keep(inputs []*input) error {
+	for _, in := range inputs {
+		if s.format.Salvages {
+			in.Damage = cmp.Or(in.err, in.Damage)
+		} else if in.format == nil || in.Damage != nil {
+			return in.fault()
+		}
+	}
+	s.inputs = inputs
 	return nil
 }
 
-var (
-	numbers = regexp.MustCompile(`\d+`)
-	xlaDump = regexp.MustCompile(`^module_\d+\.`)
-)
-
-// pattern is what a file's name has in common with those of other ranks.
-func (in *input) pattern() string {
-	return numbers.ReplaceAllString(strings.TrimSuffix(filepath.Base(in.path), ".gz"), "0")
+func (s *Set) noteSkipped(skipped []*input) {
+	var names []string
+	for _, in := range skipped {
+		names, s.skipped = append(names, text.Name(in.rel)), append(s.skipped, in.path)
+	}
+	if names != nil {
+		s.notes = append(s.notes, fmt.Sprintf("skipped what is not %s: %s", s.format.Name, text.List(names, 5)))
+	}
 }
-
-func (in *input) inXLADump() bool { return in.Listed && xlaDump.MatchString(filepath.Base(in.path)) }
 
 // ignoreXLADrawings disowns the files that XLA dumps beside a module's text, and
 // that another format might claim.
 func (s *Set) ignoreXLADrawings() {
 	for _, in := range s.inputs {
-		if in.inXLADump() && !slices.Contains([]string{".txt", ".hlo"}, filepath.Ext(in.pattern())) {
+		if in.inXLADump() && !slices.Contains([]string{".txt", ".hlo"}, filepath.Ext(in.plainName())) {
 			in.format = nil
 		}
 	}
@@ -114,24 +119,43 @@ func (in *input) fault() error {
 	case len(bytes.TrimSpace(in.Data)) == 0:
 		return fmt.Errorf("%s: the file is empty", in.Name)
 	}
-	for _, other := range lookalikes {
-		if bytes.HasPrefix(in.Data, []byte(other.prefix)) {
-			return fmt.Errorf("%s: it is %s. %s", in.Name, other.what, knownFormats())
-		}
+	if other := in.lookalike(); other != nil {
+		return fmt.Errorf("%s: it is %s. %s", in.Name, other.what, knownFormats())
 	}
 	return fmt.Errorf("%s: its format is not known. %s", in.Name, knownFormats())
 }
 
-// lookalikes are files that people take for graphs.
-var lookalikes = []struct{ prefix, what string }{
-	{"PK\x03\x04", "a zip archive, which must be unpacked first"},
-	{"\x28\xb5\x2f\xfd", "compressed with zstd, and only gzip is undone"},
-	{"\xfd7zXZ\x00", "compressed with xz, and only gzip is undone"},
-	{"BZh", "compressed with bzip2, and only gzip is undone"},
-	{"\x1f\x8b", "gzipped twice"},
-	{"```", "inside a Markdown code fence, which must be removed"},
-	{"//", "text that starts with a comment, which only DOT allows"},
-	{"version https://git-lfs", "a Git LFS pointer, whose file `git lfs pull` fetches"},
+// A lookalike is a kind of file that people take for a graph.
+type lookalike struct {
+	prefix, what string
+	hides        bool // it does not show what it stands for
+}
+
+const zipMagic = "PK\x03\x04"
+
+var lookalikes = []lookalike{
+	{zipMagic, "a zip archive, which must be unpacked first", true},
+	{"\x28\xb5\x2f\xfd", "compressed with zstd, and only gzip is undone", true},
+	{"\xfd7zXZ\x00", "compressed with xz, and only gzip is undone", true},
+	{"\x5d\x00\x00", "compressed with lzma, and only gzip is undone", true},
+	{"\x04\x22\x4d\x18", "compressed with lz4, and only gzip is undone", true},
+	{"7z\xbc\xaf", "a 7z archive, which must be unpacked first", true},
+	{"BZh", "compressed with bzip2, and only gzip is undone", true},
+	{"\x1f\x8b", "gzipped twice", true},
+	{"version https://git-lfs", "a Git LFS pointer, whose file `git lfs pull` fetches", true},
+	{"/annex/objects/", "a git-annex pointer, whose file `git annex get` fetches", true},
+	{"```", "inside a Markdown code fence, which must be removed", false},
+	{"//", "text that starts with a comment, which JSON does not allow", false},
+	{"/*", "text that starts with a comment, which JSON does not allow", false},
+}
+
+func (in *input) lookalike() *lookalike {
+	for i, other := range lookalikes {
+		if bytes.HasPrefix(in.Data, []byte(other.prefix)) {
+			return &lookalikes[i]
+		}
+	}
+	return nil
 }
 
 func knownFormats() string {

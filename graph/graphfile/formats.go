@@ -1,6 +1,8 @@
 package graphfile
 
 import (
+	"regexp"
+
 	"github.com/lockstep-sched/lockstep/internal/format"
 	"github.com/lockstep-sched/lockstep/internal/format/chakra"
 	"github.com/lockstep-sched/lockstep/internal/format/dot"
@@ -20,6 +22,29 @@ var formats = []*format.Format{
 	&tf.Format,
 	&chakra.Format,
 }
+
+// usualExtensions are those that a rank's file may have, even if the others do not.
+var usualExtensions = map[*format.Format][]string{
+	&lockjson.Format: {".json"},
+	&dot.Format:      {".dot", ".gv"},
+	&hlo.Format:      {".hlo"},
+	&flight.Format:   {".pkl", ".pickle"},
+	&tf.Format:       {".pb", ".pbtxt", ".meta"},
+	&chakra.Format:   {".et"},
+}
+
+// marks match what is typical of a format anywhere in a file, and so find one
+// that a title or a slip keeps from being detected.
+var marks = map[*format.Format]*regexp.Regexp{
+	&lockjson.Format: regexp.MustCompile(`(?i)["'{]\s*(lockstep["']?\s*:\s*["']?\d|op["']\s*:\s*["'])`),
+	&dot.Format:      regexp.MustCompile(`(?i)\bdigraph\b[^{\n]*\s*\{|[\[,]\s*op\s*=`),
+	&hlo.Format:      regexp.MustCompile(`\bHloModule \S|\bENTRY %?[\w.-]+ [({]`),
+	&flight.Format:   regexp.MustCompile(`pg_config|profiling_name|collective_seq_id`),
+	&tf.Format:       regexp.MustCompile(`\bnode:? \{\s*name: `),
+}
+
+// marked reports whether data has the marks of a format.
+func marked(f *format.Format, data []byte) bool { return marks[f] != nil && marks[f].Match(data) }
 
 // detect returns the format of a file's content, or nil.
 func detect(data []byte) *format.Format {

@@ -41,11 +41,12 @@ type Options struct {
 // A Set is the files of one job, and the graph that they hold together.
 // It is safe for concurrent use.
 type Set struct {
-	doc    *format.Document
-	format *format.Format
-	inputs []*input
-	tree   bool // it is saved as a directory
-	notes  []string
+	doc     *format.Document
+	format  *format.Format
+	inputs  []*input
+	tree    bool // it is saved as a directory
+	notes   []string
+	skipped []string
 }
 
 // Read reads the files of one job with the default Options.
@@ -145,3 +146,7 @@ func (s *Set) Files() []string {
 
 // Notes says what Read passed over in directories. Show them to the user.
 func (s *Set) Notes() []string { return s.notes }
+
+// Skipped returns the path of everything in a directory that Read passed over.
+// That includes hidden files, which [Set.Notes] leaves out.
+func (s *Set) Skipped() []string { return s.skipped }

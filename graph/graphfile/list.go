@@ -16,11 +16,12 @@ import (
 // An input is one file, and what it takes to write it back.
 type input struct {
 	format.File
-	path  string // empty unless it came from the file system
-	stdin bool
-	model bool   // it is the graph of a SavedModel, whose directory goes with it
-	dir   bool   // it is some other directory, and will be skipped
-	rel   string // its path in an output directory
+	path   string // empty unless it came from the file system
+	stdin  bool
+	model  bool   // it is the graph of a SavedModel, whose directory goes with it
+	dir    bool   // it is some other directory, and will be skipped
+	backup bool   // it is an editor's or a user's older copy, and will be skipped
+	rel    string // its path in an output directory
 
 	format   *format.Format
 	err      error // why it has no content
@@ -102,6 +103,7 @@ func (s *Set) listDir(dir, rel string, depth int) error {
 	var found []*input
 	for _, e := range entries {
 		if strings.HasPrefix(e.Name(), ".") || e.Name() == "__MACOSX" {
+			s.skipped = append(s.skipped, filepath.Join(dir, e.Name()))
 			continue
 		}
 		in := newInput(filepath.Join(dir, e.Name()), filepath.Join(rel, e.Name()))
@@ -122,7 +124,7 @@ func (s *Set) listDir(dir, rel string, depth int) error {
 		case !mode.IsRegular(): // opening a pipe could wait for ever
 			in.err = errors.New("it is not a regular file, nor a link to one")
 		case slices.ContainsFunc([]string{"~", ".bak", ".orig"}, func(end string) bool { return strings.HasSuffix(in.path, end) }):
-			in.err = errors.New("it is a backup")
+			in.backup, in.err = true, errors.New("it is a backup")
 		}
 		found = append(found, in)
 	}

@@ -56,8 +56,8 @@ func (in *input) load(stdin io.Reader) {
 	if in.err == nil {
 		in.decode(raw)
 	}
-	if in.format == nil && in.Listed { // a stray may be large, and only its start is of use
-		in.Data, in.gzipped = bytes.Clone(in.Data[:min(len(in.Data), 4096)]), nil
+	if in.stray() { // a stray may be large, and only its start is of use
+		in.Data, in.gzipped = bytes.Clone(in.Data[:min(len(in.Data), headSize)]), nil
 	}
 }
 

@@ -115,5 +115,6 @@ func summarizeAny(c *cli.Context, rank int) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	noteSkipped(c, set)
 	return agree.SummarizeGraph(set.Graph())
 }

@@ -49,7 +49,7 @@ func hardware(c *cli.Context) (h schedule.Hardware, err error) {
 	if err != nil {
 		return h, fmt.Errorf("--bandwidth nvml: %w; give a number of GB/s", err)
 	}
-	tell("note", fmt.Sprintf("this machine's slowest link is %s. For the same plan on another machine, pass --bandwidth %d", link, gbs))
+	note(c, fmt.Sprintf("this machine's slowest link is %s. For the same plan on another machine, pass --bandwidth %d", link, gbs))
 	h.Bandwidth = float64(gbs) * 1e9
 	return h, nil
 }

@@ -85,7 +85,7 @@ func load(c *cli.Context, want shapes) (*graphfile.Set, schedule.Options, error)
 	if err != nil {
 		return nil, opts, err
 	}
-	tell("note", set.Notes()...)
+	noteSkipped(c, set)
 	return set, opts, spareInputs(c, "trace", set.Files()...)
 }
 

@@ -79,11 +79,14 @@ func deliver(c *cli.Context, set *graphfile.Set, out string, plan *schedule.Plan
 	if err != nil {
 		return err
 	}
-	tell("note", append(notes, program.Unfetched(set.Graph())...)...)
+	note(c, append(notes, program.Unfetched(set.Graph())...)...)
 	tell("warning", plan.Warnings...)
 	switch {
 	case c.Bool("json"):
-		return writeJSON(os.Stdout, asJSON())
+		return writeJSON(os.Stdout, struct {
+			planJSON
+			*notesJSON
+		}{asJSON(), notesOf(c)})
 	case out == "-":
 		return say(os.Stderr, plan.String())
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -170,13 +171,15 @@ func play(ctx context.Context, job *run.Job, steps int) (err error) {
 type runJSON struct {
 	Version int `json:"version"`
 	run.Report
-	Outcome   string  `json:"outcome"`
-	ElapsedUS float64 `json:"elapsed_us"`
-	Text      string  `json:"text"`
+	Outcome   string   `json:"outcome"`
+	ElapsedUS float64  `json:"elapsed_us"`
+	Text      string   `json:"text"`
+	Skipped   []string `json:"skipped"`
 }
 
 func reportRun(c *cli.Context, rank int, r run.Report, failure error) error {
-	result := runJSON{jsonVersion, r, "ok", float64(r.Elapsed) / 1e3, runText(r, failure)}
+	result := runJSON{jsonVersion, r, "ok", float64(r.Elapsed) / 1e3, runText(r, failure), notesOf(c).Skipped}
+	result.Notes = slices.Concat(r.Notes, notesOf(c).Notes)
 	switch {
 	case errors.Is(failure, run.ErrHang):
 		result.Outcome = "hang"

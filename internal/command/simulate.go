@@ -42,7 +42,8 @@ Examples:
 type simulationJSON struct {
 	Version int        `json:"version"`
 	Steps   []stepJSON `json:"steps"`
-	Text    string     `json:"text"`
+	*notesJSON
+	Text string `json:"text"`
 }
 
 type stepJSON struct {
@@ -81,7 +82,7 @@ func simulate(c *cli.Context) error {
 	if opts.Policy != "" {
 		policies = []schedule.Policy{opts.Policy}
 	}
-	g, result := set.Graph(), simulationJSON{Version: jsonVersion}
+	g, result := set.Graph(), simulationJSON{Version: jsonVersion, notesJSON: notesOf(c)}
 	var fastest []schedule.Prediction // by step
 	for _, opts.Policy = range policies {
 		predictions, err := schedule.Simulate(g, opts)

@@ -39,7 +39,7 @@ func verify(c *cli.Context) error {
 		return err
 	}
 	if c.Bool("json") {
-		err = writeJSON(os.Stdout, newReportJSON(report))
+		err = writeJSON(os.Stdout, newReportJSON(c, report))
 	} else {
 		err = say(os.Stdout, report.String())
 	}
@@ -55,11 +55,14 @@ func verify(c *cli.Context) error {
 type reportJSON struct {
 	Version int `json:"version"`
 	*schedule.Report
+	*notesJSON
 	// Text is what the command prints without --json.
 	Text string `json:"text"`
 }
 
-func newReportJSON(r *schedule.Report) reportJSON { return reportJSON{jsonVersion, r, r.String()} }
+func newReportJSON(c *cli.Context, r *schedule.Report) reportJSON {
+	return reportJSON{jsonVersion, r, notesOf(c), r.String()}
+}
 
 // refused reports a [schedule.Refusal], which is the job's fault and not the
 // user's. It returns any other error as it is.
@@ -69,7 +72,7 @@ func refused(c *cli.Context, err error) error {
 		return err
 	}
 	if c.Bool("json") {
-		result := newReportJSON(refusal.Report)
+		result := newReportJSON(c, refusal.Report)
 		result.Text = refusal.Error()
 		if err := writeJSON(os.Stdout, result); err != nil {
 			return err

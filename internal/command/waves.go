@@ -109,7 +109,7 @@ func waves(c *cli.Context) error {
 	return output(path, func(w io.Writer) error {
 		switch format {
 		case "json":
-			return writeWavesJSON(w, g, waves)
+			return writeWavesJSON(w, g, waves, notesOf(c))
 		case "dot":
 			return dot.Write(w, g, waves)
 		}
@@ -157,11 +157,12 @@ type waveNodeJSON struct {
 	Shape tensor.Shape `json:"shape"`
 }
 
-func writeWavesJSON(w io.Writer, g *graph.Graph, waves [][]graph.NodeID) error {
+func writeWavesJSON(w io.Writer, g *graph.Graph, waves [][]graph.NodeID, notes *notesJSON) error {
 	result := struct {
 		Version int              `json:"version"`
 		Waves   [][]waveNodeJSON `json:"waves"`
-	}{jsonVersion, make([][]waveNodeJSON, len(waves))}
+		*notesJSON
+	}{jsonVersion, make([][]waveNodeJSON, len(waves)), notes}
 	for i, wave := range waves {
 		for _, id := range wave {
 			n := g.Node(id)

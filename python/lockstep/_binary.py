@@ -89,9 +89,7 @@ def _result(done: subprocess.CompletedProcess[bytes]) -> dict[str, Any]:
         raise _failure(done)
     if result.get("version") != _JSON_VERSION:
         raise Error(f"{done.args[0]} answers in version {result.get('version')} of its JSON, not {_JSON_VERSION}")
-    # Notes name the files that were skipped or dropped, which the JSON does not.
-    lines = done.stderr.decode(errors="replace").splitlines()
-    warn(*(line.removeprefix("note: ") for line in lines if line.startswith("note: ")))
+    warn(*result.get("notes", ()))
     return result
 
 

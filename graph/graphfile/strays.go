@@ -1,0 +1,176 @@
+package graphfile
+
+import (
+	"bytes"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// A stray is an entry of a directory that holds no graph of a known format. Most
+// are harmless. But if one is a rank's file, the other ranks could pass for safe.
+
+// headSize is how much of a stray is kept, to tell what it is.
+const headSize = 16 << 10
+
+var (
+	numbers = regexp.MustCompile(`\d+`)
+	// wrappers are what compressing or downloading a file adds to its name.
+	wrappers = regexp.MustCompile(`(\.(gz|xz|zstd?|bz2|lz4|lzma|br|z|zip|7z|part|partial|crdownload))+$`)
+	// documents are the extensions of pictures, prose and programs, which may well
+	// quote a graph or be named after one.
+	documents = strings.Fields(`.png .jpg .jpeg .gif .svg .pdf .html .md .rst .log .out .err
+		.py .ipynb .sh .go .yaml .yml .toml .csv .tsv`)
+	// companions are the files that TensorFlow writes beside a graph, with a graph's extension.
+	companions = []string{"fingerprint.pb", "keras_metadata.pb", "projector_config.pbtxt"}
+
+	xlaDump  = regexp.MustCompile(`^module_\d+\.`)
+	xlaStage = regexp.MustCompile(`(before|after)_optimizations\.txt$`)
+)
+
+// plainName is a file's name in lower case, as it was before it was compressed.
+func (in *input) plainName() string {
+	return wrappers.ReplaceAllString(strings.ToLower(filepath.Base(in.path)), "")
+}
+
+// pattern is what a name has in common with those of other ranks.
+func pattern(name string) string { return numbers.ReplaceAllString(name, "0") }
+
+func stem(name string) string { return strings.TrimSuffix(name, filepath.Ext(name)) }
+
+func (in *input) inXLADump() bool { return in.Listed && xlaDump.MatchString(filepath.Base(in.path)) }
+
+// broken reports whether a file shows nothing of what it was meant to hold.
+func (in *input) broken() bool { return in.err != nil || in.Damage != nil || len(in.Data) == 0 }
+
+// hidden reports whether a file is a wrapper or a pointer, which could hold anything.
+func (in *input) hidden() bool {
+	other := in.lookalike()
+	return other != nil && other.hides
+}
+
+// archive reports whether a file is a zip archive, which is seldom just one rank's graph.
+func (in *input) archive() bool { return bytes.HasPrefix(in.Data, []byte(zipMagic)) }
+
+// A family is what the files that hold the job's graphs have in common.
+type family struct {
+	set                  *Set
+	names, paths, stems  map[string]bool // of plain names; a stem is a path without its extension
+	patterns, extensions map[string]bool
+	stemPatterns         map[string]bool
+	dirs, dirPatterns    map[string]bool // of the directories in the input that hold a graph
+	models               bool            // some are SavedModels
+}
+
+func newFamily(s *Set) *family {
+	f := &family{set: s}
+	for _, set := range []*map[string]bool{
+		&f.names, &f.paths, &f.stems, &f.patterns, &f.extensions, &f.stemPatterns, &f.dirs, &f.dirPatterns,
+	} {
+		*set = map[string]bool{}
+	}
+	for _, ext := range usualExtensions[s.format] {
+		f.extensions[ext] = true
+	}
+	for _, in := range s.inputs {
+		if in.format == nil {
+			continue
+		}
+		name := in.plainName()
+		path := filepath.Join(filepath.Dir(in.path), name)
+		f.names[name], f.paths[path], f.stems[stem(path)] = true, true, true
+		f.patterns[pattern(name)], f.stemPatterns[pattern(stem(name))] = true, true
+		f.extensions[filepath.Ext(pattern(name))], f.models = true, f.models || in.model
+		for dir := filepath.Dir(in.rel); dir != "." && !f.dirs[dir]; dir = filepath.Dir(dir) {
+			f.dirs[dir], f.dirPatterns[pattern(strings.ToLower(filepath.Base(dir)))] = true, true
+		}
+	}
+	return f
+}
+
+// suspicion says why a stray may be a rank's file. It is empty for a harmless one.
+func (f *family) suspicion(in *input) string {
+	const byName, byContent = "Its name suggests that it is a rank's file", "It looks like a rank's file"
+	name := in.plainName()
+	ext, path := filepath.Ext(pattern(name)), filepath.Join(filepath.Dir(in.path), name)
+	switch {
+	case in.inXLADump(): // XLA writes dozens of files for each module
+		if !in.dir && (xlaStage.MatchString(name) || f.patterns[pattern(name)]) && !f.paths[path] {
+			return byName
+		}
+	case in.dir:
+		return f.suspectDir(in)
+	case in.backup, slices.Contains(companions, name):
+	case f.paths[path] && in.hidden(): // a packed copy of a graph
+	case f.patterns[pattern(name)], f.extensions[ext] && (in.broken() || !in.hasOtherUse(ext)):
+		return byName
+	case slices.Contains(documents, ext):
+	case f.stemPatterns[pattern(stem(name))] && !f.stems[stem(path)] && (in.broken() || in.hidden()):
+		return byName
+	case ext == "" && in.hidden() && !in.archive(), marked(f.set.format, in.Data):
+		return byContent
+	}
+	return ""
+}
+
+// hasOtherUse reports whether a file with a graph's extension is plainly something
+// else. Only a few extensions say so little that it could be.
+func (in *input) hasOtherUse(ext string) bool {
+	if in.hidden() {
+		return ext == "" && in.archive()
+	}
+	if ext == ".json" {
+		value := bytes.TrimSpace(in.Data)
+		closed := len(in.Data) == headSize || bytes.LastIndexAny(value, "}]") == len(value)-1
+		return bytes.IndexAny(value, "{[") == 0 && closed
+	}
+	return ext == "" || ext == ".txt"
+}
+
+// suspectDir looks one level into a directory that lies beside the graphs. Files
+// with the graphs' own names are copies, such as a rewrite leaves.
+func (f *family) suspectDir(dir *input) string {
+	name := pattern(strings.ToLower(filepath.Base(dir.path)))
+	if f.patterns[name] || f.dirPatterns[name] {
+		return "Its name suggests that it is a rank's"
+	}
+	entries, _ := os.ReadDir(dir.path) // one that cannot be read is named among those skipped
+	for _, e := range entries {
+		in := newInput(filepath.Join(dir.path, e.Name()), "")
+		name := in.plainName()
+		switch {
+		case f.models && (e.Name() == "variables" || f.patterns[name]):
+			return "It looks like a rank's SavedModel"
+		case !e.Type().IsRegular() || f.names[name] || !f.extensions[filepath.Ext(pattern(name))]:
+		case f.patterns[pattern(name)] || f.holdsGraph(in):
+			return "It holds " + in.Name + ", which may be a rank's file"
+		}
+	}
+	return ""
+}
+
+func (f *family) holdsGraph(in *input) bool {
+	file, err := os.Open(in.path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	head, _ := io.ReadAll(io.LimitReader(file, headSize))
+	in.decode(head)
+	return in.format == f.set.format
+}
+
+// graphless returns a file of a directory that is named like a rank's, but that
+// holds no graph.
+func (f *family) graphless(strays []*input) *input {
+	for _, in := range strays {
+		dir := filepath.Dir(in.rel)
+		if dir != "." && !f.dirs[dir] && f.dirPatterns[pattern(strings.ToLower(filepath.Base(dir)))] {
+			return in
+		}
+	}
+	return nil
+}
