@@ -59,20 +59,18 @@ type reader struct {
 	mentioned  map[string]bool // the groups that the files declare or use
 	batches    map[string]int
 	named      map[string][]graph.NodeID
-	suspects   map[string][]graph.NodeID // compute that may communicate, by op
-	slips      []graph.NodeID            // without an op, though another attribute names one
-	firstSlip  string
-	lookalikes lookalikes
+	slips      format.Slips
+	lookalikes format.Lookalikes
 }
 
 func read(files []format.File, opts format.Options) (*format.Document, error) {
 	r := &reader{
 		opts: opts, owners: map[int]*sketch{}, groups: map[string]graph.GroupID{}, batches: map[string]int{},
-		named: map[string][]graph.NodeID{}, suspects: map[string][]graph.NodeID{}, lookalikes: lookalikes{},
-		mentioned: map[string]bool{},
+		named: map[string][]graph.NodeID{}, lookalikes: format.Lookalikes{}, mentioned: map[string]bool{},
 	}
+	known := format.Extras{}
 	for i := range files {
-		s, err := parse(&files[i])
+		s, err := parse(&files[i], &r.slips, known)
 		if err != nil {
 			return nil, err
 		}
@@ -97,12 +95,7 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 	}
 	traits.Lone = traits.Lone && r.spmd // the drawings of several ranks are a job
 	r.b.SetTraits(traits)
-	for _, op := range slices.Sorted(maps.Keys(r.suspects)) {
-		r.b.AddNote(graph.Doubt, format.MayCommunicate(op), r.suspects[op]...)
-	}
-	if r.slips != nil {
-		r.b.AddNote(graph.Doubt, fmt.Sprintf("a node has %s but no op, and was read as compute; give it an op, even if that is op=compute", text.Name(r.firstSlip)), r.slips...)
-	}
+	r.slips.Note(&r.b)
 	gap := r.doubtGap()
 	if err := r.addSteps(); err != nil {
 		return nil, err

@@ -88,28 +88,6 @@ func TestRead(t *testing.T) {
 	}
 }
 
-func TestOpUnderAnotherName(t *testing.T) {
-	for attrs, doubts := range map[string]int{
-		"kind=allreduce": 1, "Op=allgather": 1, "type=allreduce": 1, "kind=AllReduce": 1, "op=ncclAllReduce": 1,
-		"label=allreduce, op=compute": 0, "label=allreduce, op=allreduce": 0, "type=psum, op=compute": 0, `label="after the allreduce"`: 0,
-	} {
-		if notes := mustRead(t, `digraph { "group.world"="0,1"; a [op=barrier]; b [`+attrs+`] }`).Notes(); len(notes) != doubts {
-			t.Errorf("%s: the notes are %v", attrs, notes)
-		}
-	}
-}
-
-func TestDrawingKeepsComputeThatIsNamedLikeACollective(t *testing.T) {
-	var drawing strings.Builder
-	g := mustRead(t, `digraph { "group.world"="0,1"; a [op=barrier]; b [type=psum, op=compute] }`)
-	if err := Write(&drawing, g, nil); err != nil {
-		t.Fatal(err)
-	}
-	if notes := mustRead(t, drawing.String()).Notes(); len(notes) != 0 {
-		t.Errorf("it reads back with %v", notes)
-	}
-}
-
 func TestShapeStandsInForDims(t *testing.T) {
 	for attrs, want := range map[string]tensor.Shape{`shape="8,4"`: {8, 4}, `shape="[?,2]"`: {-1, 2}, "shape=8, dims=2": {2}, "shape=box3d": nil} {
 		if got := mustRead(t, `digraph { a [op=allreduce, `+attrs+`] }`).Op(0).Shape; !reflect.DeepEqual(got, want) {

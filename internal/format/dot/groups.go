@@ -30,6 +30,9 @@ func (r *reader) addGroups() error {
 			if other, ok := declared[name]; ok && !slices.EqualFunc(other, parts, format.SameRanks) {
 				return fmt.Errorf("%s: group %q has other members in another file or in --group", s.Name, name)
 			}
+			if r.spmd && !s.drawing {
+				r.slips.At(s.Name, doubtGroup(name, parts))
+			}
 			declared[name], reuses[name], r.mentioned[name] = parts, s.attrs[reusesPrefix+name] == "true", true
 		}
 	}

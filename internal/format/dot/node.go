@@ -114,23 +114,11 @@ func rankLists(s string) (lists [][]int, ok bool) {
 	return lists, true
 }
 
-// lookalikes remembers format.NamedLikeCollective, which is slow to ask of every node.
-type lookalikes map[string]bool
-
-func (l lookalikes) has(op string) bool {
-	like, known := l[op]
-	if !known {
-		like = format.NamedLikeCollective(op)
-		l[op] = like
-	}
-	return like
-}
-
 func (r *reader) addNode(s *sketch, v vertex) error {
 	d, op := &decoder{attrs: v.attrs}, v.attrs["op"]
 	n := graph.Node{
 		Name: cmp.Or(v.attrs["name"], unquote(v.id)), Type: cmp.Or(v.attrs["type"], op), Rank: s.Rank,
-		DType: tensor.DType(v.attrs["dtype"]), Shape: d.dims(), Implicit: d.flag("implicit"),
+		DType: format.DType(v.attrs["dtype"]), Shape: d.dims(), Implicit: d.flag("implicit"),
 		Effect: d.flag("effect"), Source: v.attrs["source"],
 		Pos: graph.Pos{File: s.Name, Line: s.lines[identity(v.id)]},
 	}
@@ -151,26 +139,19 @@ func (r *reader) addNode(s *sketch, v vertex) error {
 	r.named[n.Name] = append(r.named[n.Name], id)
 	kind, custom := r.opts.Ops[op]
 	if !custom {
-		kind, custom = graph.ParseKind(op)
+		kind, _ = graph.ParseKind(op)
 	}
-	_, grouped := r.groups[v.attrs["group"]]
 	switch {
 	case kind != graph.Compute:
 		r.b.SetOp(id, r.op(d, n, kind))
 	case d.has("batch"):
 		d.fail("only an op that communicates can be in a batch%s", format.Suggest(op, format.Collectives))
-	case custom:
 	case op == "" && (d.has("key") || d.has("peer") || d.has("reduce")):
 		d.fail("it has a key, peer or reduce, but no op")
-	case op == "" && d.has(slip):
-		r.slips = append(r.slips, id)
-		r.firstSlip = cmp.Or(r.firstSlip, v.attrs[slip])
-	case op == "" && r.lookalikes.has(n.Type):
-		r.slips = append(r.slips, id)
-		r.firstSlip = cmp.Or(r.firstSlip, "type="+n.Type)
-	case op != "" && (grouped || v.attrs["group"] == world || format.Resembles(op, format.Collectives) != "" || r.lookalikes.has(op)):
-		r.suspects[op] = append(r.suspects[op], id)
+	case d.has("group"):
+		r.mentioned[v.attrs["group"]] = true
 	}
+	r.doubtNode(s, id, &n, v.attrs, kind)
 	if d.cause != "" {
 		return &graph.NodeError{Node: n, Cause: d.cause}
 	}
@@ -180,7 +161,7 @@ func (r *reader) addNode(s *sketch, v vertex) error {
 func (r *reader) op(d *decoder, n graph.Node, kind graph.Kind) graph.Op {
 	op := graph.Op{
 		Kind: kind, Key: n.Name, DType: n.DType, Shape: n.Shape,
-		Reduce: tensor.Reduction(d.attrs["reduce"]), Attrs: d.attrs["attrs"], Async: d.flag("async"),
+		Reduce: format.Reduction(d.attrs["reduce"]), Attrs: d.attrs["attrs"], Async: d.flag("async"),
 	}
 	if key, ok := d.attrs["key"]; ok {
 		op.Key = key

@@ -3,7 +3,6 @@ package dot
 import (
 	"fmt"
 	"maps"
-	"slices"
 	"strings"
 
 	gonumdot "gonum.org/v1/gonum/graph/formats/dot"
@@ -18,13 +17,16 @@ import (
 type sketch struct {
 	*format.File
 	*outline
-	attrs  attrs // of the graph
-	nodes  []vertex
-	index  map[string]int
-	edges  []arrow
-	ranked bool         // the file speaks of ranks
-	first  graph.NodeID // the ID of nodes[0]
-	err    error
+	attrs   attrs // of the graph
+	nodes   []vertex
+	index   map[string]int
+	edges   []arrow
+	ranked  bool         // the file speaks of ranks
+	first   graph.NodeID // the ID of nodes[0]
+	drawing bool         // Write drew it, to judge by its names
+	slips   *format.Slips
+	known   format.Extras
+	err     error
 }
 
 type attrs map[string]string
@@ -42,7 +44,7 @@ type arrow struct {
 // defaults are what node and edge statements set for the rest of a subgraph.
 type defaults struct {
 	node attrs
-	kind string
+	edge edgeStyle
 }
 
 // nodeAttrs are the attributes that bear on the graph. The rest are for drawing.
@@ -55,10 +57,7 @@ var nodeAttrs = func() map[string]bool {
 	return set
 }()
 
-// slip keys an attribute that is none of those, but names a collective.
-const slip = ""
-
-func parse(f *format.File) (*sketch, error) {
+func parse(f *format.File, slips *format.Slips, known format.Extras) (*sketch, error) {
 	o, err := scan(f)
 	if err != nil {
 		return nil, err
@@ -72,8 +71,9 @@ func parse(f *format.File) (*sketch, error) {
 	case !file.Graphs[0].Directed:
 		return nil, f.ErrorAt(o.open, "the graph is undirected; write digraph, and a -> b for b to follow a")
 	}
-	s := &sketch{File: f, outline: o, attrs: attrs{}, index: map[string]int{}}
+	s := &sketch{File: f, outline: o, attrs: attrs{}, index: map[string]int{}, slips: slips, known: known}
 	s.walk(file.Graphs[0].Stmts, defaults{node: attrs{}}, true)
+	s.drawing = file.Graphs[0].ID == drawingID && len(s.nodes) > 0 && s.nodes[0].id == "n0"
 	return s, s.err
 }
 
@@ -96,7 +96,10 @@ func (s *sketch) walk(stmts []ast.Stmt, d defaults, top bool) (named []int) {
 		key, value := unquote(a.Key), unquote(a.Val)
 		if key == "rank" && value != "" && strings.Trim(value, "-0123456789") == "" { // not Graphviz's rank=same
 			s.set(d.node, a)
-		} else if top || strings.HasPrefix(key, groupPrefix) {
+			return
+		}
+		s.slips.At(s.Name, doubtGraphAttr(key, value))
+		if top || strings.HasPrefix(key, groupPrefix) {
 			s.attrs[key] = value
 		}
 	}
@@ -105,6 +108,7 @@ func (s *sketch) walk(stmts []ast.Stmt, d defaults, top bool) (named []int) {
 		case *ast.NodeStmt:
 			v := s.vertex(stmt.Node, d)
 			s.set(s.nodes[v[0]].attrs, stmt.Attrs...)
+			markOwn(s.nodes[v[0]].attrs, stmt.Attrs)
 			named = append(named, v...)
 		case *ast.EdgeStmt:
 			named = append(named, s.chain(stmt, d)...)
@@ -117,7 +121,7 @@ func (s *sketch) walk(stmts []ast.Stmt, d defaults, top bool) (named []int) {
 			case ast.NodeKind:
 				s.set(d.node, stmt.Attrs...)
 			case ast.EdgeKind:
-				d.kind = edgeKind(stmt.Attrs, d.kind)
+				d.edge = d.edge.with(stmt.Attrs)
 			case ast.GraphKind:
 				for _, a := range stmt.Attrs {
 					graphAttr(a)
@@ -128,28 +132,33 @@ func (s *sketch) walk(stmts []ast.Stmt, d defaults, top bool) (named []int) {
 	return named
 }
 
+// set keeps the attributes that bear on the graph, or that may have been meant to.
 func (s *sketch) set(to attrs, list ...*ast.Attr) {
 	for _, a := range list {
 		if key, value := unquote(a.Key), unquote(a.Val); nodeAttrs[key] {
 			to[key], s.ranked = value, s.ranked || key == "rank"
-		} else if slices.Contains(format.Unmistakable, value) || meantAsOp(key) && format.NamedLikeCollective(value) {
-			to[slip] = key + "=" + value
+		} else if s.known.Of(key) != nil || spellsCollective(value) || strings.HasPrefix(key, groupPrefix) {
+			to[extra+key] = value
 		}
 	}
 }
 
-// meantAsOp tells a wrong word for op from a label, which may well mention a collective.
-func meantAsOp(key string) bool {
-	return slices.Contains([]string{"op", "type", "kind", "operation", "collective"}, strings.ToLower(key))
-}
-
-func edgeKind(list []*ast.Attr, kind string) string {
+// markOwn records which of the signs that others may use too are set on a node itself.
+func markOwn(node attrs, list []*ast.Attr) {
 	for _, a := range list {
-		if unquote(a.Key) == "kind" {
-			kind = unquote(a.Val)
+		if key := unquote(a.Key); key == "group" {
+			node[own+"group"] = ""
+		} else if key == "root" {
+			node[own+"root"] = ""
 		}
 	}
-	return kind
+}
+
+func (e edgeStyle) with(list []*ast.Attr) edgeStyle {
+	for _, a := range list {
+		e.set(unquote(a.Key), unquote(a.Val))
+	}
+	return e
 }
 
 // vertex returns the nodes at one end of an edge. As in Graphviz, a node takes
@@ -168,16 +177,21 @@ func (s *sketch) vertex(v ast.Vertex, d defaults) []int {
 }
 
 func (s *sketch) chain(stmt *ast.EdgeStmt, d defaults) (named []int) {
-	kind, sources := edgeKind(stmt.Attrs, d.kind), s.vertex(stmt.From, d)
+	style, sources := d.edge.with(stmt.Attrs), s.vertex(stmt.From, d)
+	doubt := style.doubt()
 	for e := stmt.To; e != nil; e = e.To {
 		targets := s.vertex(e.Vertex, d)
 		if int64(len(s.edges))+int64(len(sources))*int64(len(targets)) > maxEdges {
 			s.err = fmt.Errorf("%s: the graph has more than %d edges", s.Name, maxEdges)
 			return nil
 		}
+		if doubt != "" && len(sources) > 0 && len(targets) > 0 {
+			from, to := unquote(s.nodes[sources[0]].id), unquote(s.nodes[targets[0]].id)
+			s.slips.At(fmt.Sprintf("%s: edge %s -> %s", s.Name, text.Name(from), text.Name(to)), doubt)
+		}
 		for _, to := range targets {
 			for _, from := range sources {
-				s.edges = append(s.edges, arrow{from, to, kind})
+				s.edges = append(s.edges, arrow{from, to, style.kind})
 			}
 		}
 		named, sources = append(named, sources...), targets

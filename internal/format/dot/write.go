@@ -11,12 +11,15 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
+// drawingID names the graphs that Write draws.
+const drawingID = "lockstep"
+
 // Write draws a graph with each wave in a row. What it writes reads back as the
 // same program, but for scopes: DOT cannot hold them, so it carries a doubt in
 // their place.
 func Write(w io.Writer, g *graph.Graph, waves [][]graph.NodeID) error {
-	d := &drawing{Writer: bufio.NewWriter(w), g: g, steps: tags{}, notes: tags{}, lookalikes: lookalikes{}}
-	d.printf("digraph lockstep {\n  node [shape=box];\n")
+	d := &drawing{Writer: bufio.NewWriter(w), g: g, steps: tags{}, notes: tags{}}
+	d.printf("digraph %s {\n  node [shape=box];\n", drawingID)
 	d.header()
 	for id := range graph.NodeID(g.Len()) { // in order, on which batches depend
 		d.node(id)
@@ -40,7 +43,6 @@ type drawing struct {
 	g             *graph.Graph
 	groups        []string
 	steps, notes  tags
-	lookalikes    lookalikes
 }
 
 // tags lists the steps or notes that name each node.
@@ -128,7 +130,7 @@ func (d *drawing) node(id graph.NodeID) {
 		detail += fmt.Sprint(", rank ", n.Rank)
 	}
 	d.printf(`  n%d [label="%s\n%s"`, id, label(n.Name), label(detail))
-	d.optional("name", n.Name)
+	d.set("name", n.Name)
 	d.optional("type", n.Type)
 	if ranked {
 		d.set("rank", strconv.Itoa(n.Rank))
@@ -136,8 +138,6 @@ func (d *drawing) node(id graph.NodeID) {
 	if op.Kind != graph.Compute {
 		n.DType, n.Shape = op.DType, op.Shape
 		d.op(op)
-	} else if d.lookalikes.has(n.Type) {
-		d.set("op", op.Kind.String()) // or it would read back as a slip
 	}
 	d.optional("dtype", string(n.DType))
 	if n.Shape != nil {

@@ -14,8 +14,9 @@ import (
 // groups numbers groups as they are first named, since an op may come before
 // its group's members, or lie in another file.
 type groups struct {
-	ids  map[string]graph.GroupID
-	list []group
+	ids       map[string]graph.GroupID
+	list      []group
+	mentioned map[string]bool // by compute nodes
 }
 
 type group struct {
@@ -43,6 +44,13 @@ func (gs *groups) use(name string, user *graph.Node) graph.GroupID {
 		g.user = &graph.Node{Name: user.Name, Rank: user.Rank, Pos: user.Pos}
 	}
 	return id
+}
+
+func (gs *groups) mention(name string) {
+	if gs.mentioned == nil {
+		gs.mentioned = map[string]bool{}
+	}
+	gs.mentioned[name] = true
 }
 
 func (r *reader) readGroups() {

@@ -61,11 +61,16 @@ type reader struct {
 	groups  groups
 	ranks   map[int]graph.Pos // where each is listed
 	targets map[string][]graph.NodeID
-	slips   slips
 	local   // of the current rank
 	ops     int
 	edges   int
 	hasPeer bool
+
+	slips      format.Slips
+	known      format.Extras
+	lookalikes format.Lookalikes
+	extras     []extra // of the current node
+	ownRank    int     // where the current file has a "rank" of its own, or 0
 }
 
 func read(files []format.File, opts format.Options) (*format.Document, error) {
@@ -83,8 +88,9 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 		r.assumeAllRun(rank)
 	}
 	r.b.SetTraits(graph.Traits{SPMD: r.spmd, Lone: lone})
-	r.noteSlips()
-	doc := new(format.Document)
+	r.doubtGroups()
+	r.slips.Note(&r.b)
+	doc := &format.Document{Groups: slices.Collect(maps.Keys(r.groups.mentioned))}
 	var members [][]int
 	for _, g := range r.groups.list {
 		r.b.AddGroup(g.Group)
@@ -116,7 +122,10 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 }
 
 func parse(files []format.File, opts format.Options, spmd bool) (*reader, error) {
-	r := &reader{opts: opts, alone: len(files) == 1, spmd: spmd, ranks: map[int]graph.Pos{}, targets: map[string][]graph.NodeID{}}
+	r := &reader{
+		opts: opts, alone: len(files) == 1, spmd: spmd, ranks: map[int]graph.Pos{}, targets: map[string][]graph.NodeID{},
+		known: format.Extras{}, lookalikes: format.Lookalikes{},
+	}
 	for _, step := range opts.Targets {
 		for _, name := range step {
 			r.targets[name] = nil
@@ -211,12 +220,16 @@ func (r *reader) readFile() {
 			}
 			r.readProgram(key)
 		default:
-			r.Skip()
+			r.skipOuter(key, "groups", "ranks", "nodes")
 			continue
 		}
 		seen[key] = true
 	}
-	r.End()
+	if r.End(); r.ownRank > 0 && seen["nodes"] {
+		r.slips.At(r.pos(r.ownRank).String(),
+			`"rank" was ignored here; to say whose nodes these are, put both in an entry of "ranks"`)
+	}
+	r.ownRank = 0
 	switch {
 	case !seen["lockstep"]:
 		r.failf(start, `the version is missing: add "lockstep": 1`)
@@ -263,7 +276,7 @@ func (r *reader) readRank(start int) {
 			nodes = at
 			r.Skip()
 		default:
-			r.Skip()
+			r.skipOuter(key, "groups", "nodes")
 		}
 	}
 	switch {

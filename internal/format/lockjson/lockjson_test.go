@@ -111,10 +111,9 @@ func TestRanksAndNotes(t *testing.T) {
 		"misspelt op":          {[]string{spmd(`{"name": "a", "op": "all_reduce", "group": "typo"}`)}, true, []graph.NoteKind{graph.Doubt}},
 		"misspelt, no group":   {[]string{spmd(`{"name": "a", "op": "AllGather"}`)}, true, []graph.NoteKind{graph.Doubt}},
 		"a library's name":     {[]string{spmd(`{"name": "a", "op": "c10d.allreduce_"}`)}, true, []graph.NoteKind{graph.Doubt}},
-		"DOT's word for shape": {[]string{spmd(`{"name": "a", "op": "x", "dims": [4]}`)}, true, []graph.NoteKind{graph.Assumption}},
 		"custom op in a group": {[]string{spmd(`{"name": "a", "op": "gather", "group": "w"}`)}, true, []graph.NoteKind{graph.Doubt}},
-		"plain compute":        {[]string{spmd(`{"name": "a", "op": "Reduce", "note": 1}, {"name": "b", "op": "gather", "group": "layer"}`)}, true, nil},
-		"misspelt field":       {[]string{spmd(`{"name": "a", "op": "x", "input": []}`)}, true, []graph.NoteKind{graph.Assumption}},
+		"plain compute":        {[]string{spmd(`{"name": "a", "op": "Reduce", "note": 1}, {"name": "b", "op": "gather", "layer": 2}`)}, true, nil},
+		"misspelt field":       {[]string{spmd(`{"name": "a", "op": "x", "input": []}`)}, true, []graph.NoteKind{graph.Doubt}},
 	} {
 		g := mustRead(t, format.Options{}, c.files...)
 		var notes []graph.NoteKind

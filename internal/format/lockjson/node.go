@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/format"
 )
 
 // A fieldSet has one bit for each field of a node.
@@ -78,6 +79,7 @@ type node struct {
 	op           graph.Op
 	group, batch string
 	has          fieldSet // those that are not null
+	signs        fieldSet // those that suggest an op that communicates, whatever they hold but a flag
 	site         site
 	// Faults wait for the end of the object, since they cite its name.
 	fault, opFault fault
@@ -103,10 +105,12 @@ func (r *reader) readNode(n *node) {
 		}
 		switch {
 		case field == 0:
-			r.slips.field(key, r.b.Len())
-			r.Skip()
+			r.skipExtra(key)
 		case !r.Null():
 			n.has |= field
+			if c := r.Peek(); c != 't' && c != 'f' {
+				n.signs |= field & (fGroup | fReduce | fRoot | fPeer | fPairs)
+			}
 			if want := r.readField(n, field); want != "" {
 				f := &n.fault
 				if field&opFields != 0 {
@@ -136,9 +140,13 @@ func (r *reader) readField(n *node, field fieldSet) (want string) {
 	case fBatch:
 		return r.label(&n.batch)
 	case fDType:
-		return r.word((*string)(&n.DType))
+		want = r.word((*string)(&n.DType))
+		n.DType = format.DType(string(n.DType))
+		return want
 	case fReduce:
-		return r.word((*string)(&n.op.Reduce))
+		want = r.word((*string)(&n.op.Reduce))
+		n.op.Reduce = format.Reduction(string(n.op.Reduce))
+		return want
 	case fInputs, fAfter, fWait:
 		return r.references(field)
 	case fShape:

@@ -103,9 +103,8 @@ func (r *reader) add(n *node, at int) {
 	r.b.Add(n.Node)
 	if n.op.Kind != graph.Compute {
 		r.addOp(id, n)
-	} else if _, declared := r.opts.Ops[n.Type]; !declared {
-		r.slips.compute(n.Type, n.group, id)
 	}
+	r.doubtNode(id, n)
 	r.nodes = append(r.nodes, summary{n.Name, uint32(at), int32(n.op.Batch), n.op.Kind != graph.Compute, n.op.Async})
 	r.layout.sites = append(r.layout.sites, n.site)
 }

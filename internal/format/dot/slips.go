@@ -1,0 +1,173 @@
+package dot
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/format"
+)
+
+// Graphviz lets any attribute stand anywhere. This file looks for those that were
+// meant for lockstep and are not read, and for drawing that is read as more.
+
+// own marks, in a node's attrs, a group or root that is no default of its subgraph.
+const own = "own "
+
+// extra marks, in a node's attrs, an attribute that is not known but may be a slip.
+const extra = "extra "
+
+// doubtNode looks for signs that a node is not what it was read as.
+func (r *reader) doubtNode(s *sketch, id graph.NodeID, n *graph.Node, a attrs, kind graph.Kind) {
+	op := a["op"]
+	_, declared := r.opts.Ops[op]
+	holder := format.Holder{
+		Op: op, Kind: kind, Settled: declared || op == graph.Compute.String(),
+		Has: func(field string) bool {
+			return a[field] != "" && field != "shape" || field == "shape" && n.Shape != nil
+		},
+	}
+	// A drawing's names and types are its source's, whose reader has judged them.
+	_, named := a["name"]
+	drawn := s.drawing && named
+	if kind == graph.Compute && !declared {
+		sign := r.sign(a)
+		switch {
+		// The group may be left out, so even Reduce and Broadcast may communicate.
+		case sign != "", op != "" && (r.lookalikes.Has(op) || format.Resembles(op, format.Collectives) != ""):
+			r.slips.OnNode(id, n, format.MayCommunicate(op, sign))
+		case op == "" && !drawn && spellsCollective(n.Name):
+			r.slips.OnNode(id, n, "it is named like a collective, but has no op; give it one, which may be compute")
+		}
+	}
+	if a["type"] != "" && !drawn {
+		r.slips.OnNode(id, n, s.known.Of("type").Doubt(a["type"], holder))
+	}
+	for _, key := range a.with(extra) {
+		value := a[extra+key]
+		switch x := s.known.Of(key); {
+		case strings.HasPrefix(key, groupPrefix):
+			r.slips.OnNode(id, n, fmt.Sprintf("%q was ignored on a node; set it on the graph", key))
+		case slices.Contains([]string{"inputs", "after", "wait"}, key):
+			r.slips.OnNode(id, n, fmt.Sprintf("%q was ignored; in DOT, write an edge as a -> b", key))
+		case key == "ranks" && r.spmd:
+			r.slips.OnNode(id, n, `"ranks" was ignored, and every rank runs this node; give each node one rank`)
+		case x != nil:
+			r.slips.OnNode(id, n, x.Doubt(value, holder))
+		case op == "" && !drawn:
+			r.slips.OnNode(id, n, fmt.Sprintf("it has %s %q, but no op; give it one, which may be compute", key, value))
+		}
+	}
+}
+
+var separators = strings.NewReplacer("_", "", "-", "", " ", "")
+
+// spellsCollective reports whether a name is a collective's and nothing else, but for a number.
+func spellsCollective(name string) bool {
+	if len(name) < len("barrier") || !strings.Contains("aAbBrR", name[:1]) {
+		return false
+	}
+	name = strings.ToLower(separators.Replace(strings.TrimRight(name, "0123456789")))
+	return name == "barrier" || slices.Contains(format.Unmistakable, name)
+}
+
+// sign returns an attribute that only an op that communicates should have. A group
+// or root may also be Graphviz's, or a default that is meant for the ops nearby.
+func (r *reader) sign(a attrs) string {
+	op := a["op"]
+	plain := op == "" || op == graph.Compute.String()
+	for _, attr := range format.Signs {
+		value := a[attr]
+		_, isOwn := a[own+attr]
+		switch _, declared := r.groups[value]; {
+		case value == "":
+		case attr == "root" && (value == "true" || value == "false" || !isOwn):
+		case attr == "group" && (plain && !isOwn || format.CountsGroups(op, value)):
+		case attr == "group" && plain && !declared && value != world:
+		default:
+			return attr
+		}
+	}
+	return ""
+}
+
+var sizeOfWorld = regexp.MustCompile(`(?i)^(world([-_. ]?size)?|(n|num)?[-_. ]?(ranks|procs)|groups|members)$`)
+
+// doubtGraphAttr says why an attribute of a graph or a subgraph cannot be ignored.
+func doubtGraphAttr(key, value string) string {
+	_, numeric := rankNumber(value)
+	head, name, cut := cutAny(key, "._-: ")
+	_, listsRanks := rankLists(value)
+	switch {
+	case strings.HasPrefix(key, groupPrefix):
+	case listsRanks && value != "" && (sizeOfWorld.MatchString(key) || key == "group"):
+		return fmt.Sprintf(`%q was ignored; list a group's members as in "group.world"="0,1,2"`, key)
+	case listsRanks && cut && format.Misspells(head, []string{"group"}) != "":
+		return format.Ignored(key, groupPrefix+name)
+	case slices.Contains([]string{"op", "group", "key", "peer", "pairs", "reduce", "dtype", "dims", "batch", "async"}, key),
+		key == "root" && numeric:
+		return fmt.Sprintf("%q was ignored, since it is set on a graph; to set it on the nodes, write node [%[1]s=...]", key)
+	case numeric && format.Misspells(key, []string{"rank"}) != "":
+		return format.Ignored(key, "rank")
+	}
+	return ""
+}
+
+func cutAny(s, chars string) (before, after string, found bool) {
+	if i := strings.IndexAny(s, chars); i >= 0 {
+		return s[:i], s[i+1:], true
+	}
+	return s, "", false
+}
+
+// An edgeStyle is what an edge's attributes, or the defaults for them, say.
+type edgeStyle struct {
+	kind       string
+	style, dir string
+	slip       string
+}
+
+func (e *edgeStyle) set(key, value string) {
+	switch {
+	case key == "kind":
+		e.kind = value
+	case key == "style":
+		e.style = value
+	case key == "dir":
+		e.dir = value
+	case format.Misspells(key, []string{"kind"}) != "",
+		strings.EqualFold(key, "type") && slices.Contains([]string{"wait", "weak", "recorded"}, strings.ToLower(value)):
+		e.slip = format.Ignored(key, "kind")
+	case slices.Contains([]string{"op", "peer", "pairs"}, key),
+		slices.Contains([]string{"type", "label"}, key) && spellsCollective(value):
+		e.slip = fmt.Sprintf("it has %s %q, but only a node can communicate", key, value)
+	}
+}
+
+// doubt says why an edge may not be the dependency that it is read as.
+func (e *edgeStyle) doubt() string {
+	const advice = "; give it a kind if it is a dependency as written, and else remove it"
+	switch {
+	case e.kind != "":
+	case strings.Contains(e.style, "invis"):
+		return cmp.Or(e.slip, "it is invisible, and may be there only for the layout"+advice)
+	case e.dir != "" && e.dir != "forward":
+		return cmp.Or(e.slip, fmt.Sprintf("it is drawn with dir %q", e.dir)+advice)
+	}
+	return e.slip
+}
+
+// doubtGroup says why a group's list may not be its members. If the nodes have
+// ranks, those that it leaves out already make a mismatch.
+func doubtGroup(name string, parts [][]int) string {
+	switch {
+	case len(parts) == 1 && format.MayBeSize(parts[0]):
+		return format.SizeForMembers(name, parts[0][0])
+	case len(parts) > 1 && !slices.ContainsFunc(parts, func(part []int) bool { return len(part) > 1 }):
+		return fmt.Sprintf("each rank of group %q is alone in it; semicolons part communicators, and commas members", name)
+	}
+	return ""
+}
