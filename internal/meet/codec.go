@@ -10,7 +10,8 @@ import (
 	"sync"
 )
 
-// version changes with any type that Encode is given, and with the use of keys.
+// version is that of every message. Users store summaries, so a build that changes it
+// must still read those of earlier versions.
 const version = 1
 
 // MaxBytes bounds a message before it is compressed.

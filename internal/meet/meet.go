@@ -8,7 +8,6 @@ package meet
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
@@ -96,10 +95,11 @@ func lost(err error) error { return peerError("lost the store: %v", err) }
 func (m *meeting) bounded(ctx context.Context, calls func(ctx context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, m.Patience())
 	defer cancel()
-	if err := calls(ctx); err != nil {
+	err := calls(ctx)
+	if err != nil && !errors.Is(err, ErrPeer) {
 		return lost(err)
 	}
-	return nil
+	return err
 }
 
 func (m *meeting) lead(ctx context.Context, own []byte, decide Decider) ([]byte, error) {
@@ -109,11 +109,14 @@ func (m *meeting) lead(ctx context.Context, own []byte, decide Decider) ([]byte,
 	beating, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
 	go m.beat(beating)
+	unrivalled, contest := context.WithCancelCause(ctx)
+	defer contest(nil)
+	go m.watch(unrivalled, contest)
 
 	messages, receipts := make([][]byte, m.Size), make([][sha256.Size]byte, m.Size)
 	messages[0] = own
 	var answers [][]byte
-	verdict := m.gather(ctx, messages)
+	verdict := m.gather(unrivalled, messages)
 	for rank := 0; rank < m.Size && verdict == nil; rank++ {
 		receipts[rank] = sha256.Sum256(messages[rank])
 		messages[rank], verdict = m.unwrap(rank, messages[rank])
@@ -127,8 +130,10 @@ func (m *meeting) lead(ctx context.Context, own []byte, decide Decider) ([]byte,
 		verdict = peerError("rank 0 stopped: %v", context.Cause(ctx))
 		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 		defer cancel()
+	} else if unrivalled.Err() != nil {
+		verdict = context.Cause(unrivalled)
 	}
-	err := m.bounded(ctx, func(ctx context.Context) error { return m.room.Set(ctx, "over", nil) })
+	err := m.bounded(ctx, m.end)
 	for rank := 1; rank < m.Size && err == nil; rank++ {
 		var answer []byte
 		switch {
@@ -147,28 +152,8 @@ func (m *meeting) lead(ctx context.Context, own []byte, decide Decider) ([]byte,
 	return answers[0], err
 }
 
-// open names a new meeting, and sends on those who wait at the one before.
-func (m *meeting) open(ctx context.Context) error {
-	name := rand.Text()
-	m.room = store.WithPrefix(m.topic, name)
-	before, err := m.topic.CompareAndSet(ctx, "latest", nil, []byte(name))
-	if err != nil || string(before) == name {
-		return err
-	}
-	old := store.WithPrefix(m.topic, string(before))
-	if err := errors.Join(m.topic.Set(ctx, "latest", []byte(name)), old.Set(ctx, "next", []byte(name))); err != nil {
-		return err
-	}
-	over, err := old.Check(ctx, "over")
-	if err == nil && !over {
-		// Its leader died. Whoever comes to it later sees this mark.
-		err = old.Set(ctx, "over", nil)
-		for rank := 1; rank < m.Size && err == nil; rank++ {
-			err = put(ctx, old, key("answer", rank), []byte{moved})
-		}
-	}
-	return err
-}
+// end sends those who come from now on to the next meeting.
+func (m *meeting) end(ctx context.Context) error { return m.room.Set(ctx, "over", nil) }
 
 // beat shows that rank 0 is alive, since deciding may outlast any timeout.
 func (m *meeting) beat(ctx context.Context) {
@@ -243,19 +228,27 @@ func (m *meeting) follow(ctx context.Context, message []byte) ([]byte, error) {
 		}
 		m.room = store.WithPrefix(m.topic, string(name))
 		from, pointer = m.room, "next"
-		var over bool
+		var over, seated bool
 		if err := m.bounded(ctx, func(ctx context.Context) (err error) {
 			if over, err = m.room.Check(ctx, "over"); err != nil || over {
+				return err
+			}
+			if seated, err = m.claim(ctx); err != nil || !seated {
 				return err
 			}
 			return put(ctx, m.room, key("message", m.Rank), message)
 		}); err != nil {
 			return nil, err
 		}
-		if over {
+		if !over && !seated {
+			if err := m.awaitTakeover(ctx); err != nil {
+				return nil, err
+			}
+		}
+		if !seated {
 			continue
 		}
-		answer, err := m.await(ctx)
+		answer, err := m.await(ctx, key("answer", m.Rank), m.takeAnswer)
 		receipt := sha256.Sum256(message)
 		switch {
 		case err != nil:
@@ -268,16 +261,27 @@ func (m *meeting) follow(ctx context.Context, message []byte) ([]byte, error) {
 			return nil, peerError("%s", answer[1:])
 		case answer[0] == moved:
 		case !bytes.HasPrefix(answer[1:], receipt[:]):
-			return nil, peerError("another process also calls itself rank %d", m.Rank)
+			return nil, errRival(fmt.Sprint(m.Rank))
 		default:
 			return answer[1+len(receipt):], nil
 		}
 	}
 }
 
-// await waits for the answer for as long as rank 0 shows signs of life.
-func (m *meeting) await(ctx context.Context) (answer []byte, err error) {
-	name, beats, heard := key("answer", m.Rank), int64(0), time.Now()
+// takeAnswer leaves nothing of this rank's in the store.
+func (m *meeting) takeAnswer(ctx context.Context, s store.Store, name string) ([]byte, error) {
+	if _, err := s.Delete(ctx, key("seat", m.Rank)); err != nil {
+		return nil, err
+	}
+	return take(ctx, s, name)
+}
+
+// A reader fetches the value of a key that exists.
+type reader func(ctx context.Context, s store.Store, name string) ([]byte, error)
+
+// await waits for a key for as long as rank 0 shows signs of life.
+func (m *meeting) await(ctx context.Context, name string, read reader) (answer []byte, err error) {
+	beats, heard := int64(0), time.Now()
 	for time.Since(heard) < m.Timeout {
 		waiting, cancel := context.WithTimeout(ctx, m.Timeout/2)
 		waitErr := m.room.Wait(waiting, name)
@@ -287,7 +291,7 @@ func (m *meeting) await(ctx context.Context) (answer []byte, err error) {
 		before := beats
 		err = m.bounded(ctx, func(ctx context.Context) (err error) {
 			if waitErr == nil {
-				answer, err = take(ctx, m.room, name)
+				answer, err = read(ctx, m.room, name)
 			} else {
 				beats, err = m.room.Add(ctx, "beat", 0)
 			}

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -121,17 +123,41 @@ func TestRanksThatDisagreeOnWhoTheyAre(t *testing.T) {
 		second, first := come(t.Context(), s, 1, 3, "", nil), come(t.Context(), s, 0, 2, "", rotate)
 		expect(t, first(), "rank 1 is in a job of 3 ranks")
 		expect(t, second(), "rank 1 is in a job of 3 ranks")
+	})
+}
 
-		// The twin whose message was not read must not get the other's answer.
-		first = come(t.Context(), s, 0, 3, "a", rotate)
-		ctx, leave := context.WithCancel(t.Context())
-		second = come(ctx, s, 1, 3, "b", nil)
-		leave()
-		second()
-		twin, third := come(t.Context(), s, 1, 3, "twin", nil), come(t.Context(), s, 2, 3, "c", nil)
-		expect(t, twin(), "another process also calls itself rank 1")
-		expect(t, first(), "b")
-		expect(t, third(), "a")
+// Each case lists the ranks that come, of two jobs of three under one prefix.
+func TestJobsThatOverlapNeverMix(t *testing.T) {
+	for _, ranks := range [][]int{{0, 0}, {0, 1, 0}, {0, 1, 1}, {1, 1, 0}, {0, 2, 2}} {
+		synctest.Test(t, func(t *testing.T) {
+			s := store.NewMemory()
+			var waits []func() result
+			for _, rank := range ranks {
+				waits = append(waits, come(t.Context(), s, rank, 3, "the same", rotate))
+			}
+			for _, wait := range waits {
+				expect(t, wait(), fmt.Sprint("another process also calls itself rank ", slices.Sorted(slices.Values(ranks))[1]))
+			}
+			// The store is fit for one of them to try again.
+			third, second := come(t.Context(), s, 2, 3, "c", nil), come(t.Context(), s, 1, 3, "b", nil)
+			expect(t, come(t.Context(), s, 0, 3, "a", rotate)(), "b")
+			expect(t, second(), "c")
+			expect(t, third(), "a")
+		})
+	}
+}
+
+func TestARivalThatComesWhileTheLeaderDecides(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := store.NewMemory()
+		slowly := func(m [][]byte) ([][]byte, error) {
+			time.Sleep(timeout)
+			return rotate(m)
+		}
+		first, second := come(t.Context(), s, 0, 2, "a", slowly), come(t.Context(), s, 1, 2, "b", nil)
+		for _, wait := range []func() result{come(t.Context(), s, 0, 2, "rival", rotate), first, second} {
+			expect(t, wait(), "another process also calls itself rank 0")
+		}
 	})
 }
 
