@@ -21,9 +21,10 @@ const maxIdle = 8
 // protocol's other requests too. Each call in progress has a connection to
 // itself, so that one that waits holds up no other.
 type Client struct {
-	addr  string
-	life  context.Context // ends on Close
-	close context.CancelFunc
+	addr   string
+	secret string
+	life   context.Context // ends on Close
+	close  context.CancelFunc
 
 	mu   sync.Mutex
 	idle []*conn
@@ -31,15 +32,19 @@ type Client struct {
 
 // Dial connects to the server at "host:port". It retries until ctx ends, since
 // a rank may start before its server. Later calls do not retry.
-func Dial(ctx context.Context, addr string) (*Client, error) {
-	c := &Client{addr: addr}
+func Dial(ctx context.Context, addr string) (*Client, error) { return DialWithSecret(ctx, addr, "") }
+
+// DialWithSecret is [Dial] for a server that has a [ServerOptions.Secret]. Each
+// side proves that it knows the secret, without sending it.
+func DialWithSecret(ctx context.Context, addr, secret string) (*Client, error) {
+	c := &Client{addr: addr, secret: secret}
 	err := contract.Retry(ctx, func() error {
-		first, err := dial(ctx, addr)
+		first, err := dial(ctx, addr, secret)
 		c.idle = []*conn{first}
 		return err
 	}, func(err error) bool {
 		_, malformed := errors.AsType[*net.AddrError](err)
-		return malformed || errors.Is(err, errProtocol)
+		return malformed || errors.Is(err, errProtocol) || errors.Is(err, ErrSecret)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("store %s: connect: %w", addr, err)
@@ -68,7 +73,7 @@ func (c *Client) take(ctx context.Context) (*conn, error) {
 		return conn, nil
 	}
 	c.mu.Unlock()
-	return dial(ctx, c.addr)
+	return dial(ctx, c.addr, c.secret)
 }
 
 func (c *Client) give(conn *conn) {

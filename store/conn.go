@@ -25,7 +25,7 @@ type conn struct {
 	waiting bool
 }
 
-func dial(ctx context.Context, addr string) (*conn, error) {
+func dial(ctx context.Context, addr, secret string) (*conn, error) {
 	var dialer net.Dialer
 	socket, err := dialer.DialContext(ctx, "tcp", addr)
 	if err != nil {
@@ -37,6 +37,9 @@ func dial(ctx context.Context, addr string) (*conn, error) {
 		in:   decoder{r: bufio.NewReaderSize(socket, 2<<10)},
 	}
 	err = c.use(ctx, func(c *conn) {
+		if secret != "" {
+			c.prove(secret)
+		}
 		c.out.u8(opValidate)
 		c.out.u32(magic)
 		c.ping()
@@ -97,7 +100,11 @@ func (c *conn) ping() {
 	const nonce = 0x4C4B5354
 	c.out.u8(opPing)
 	c.out.u32(nonce)
-	if c.send().u32() != nonce {
+	switch c.send().u32() {
+	case nonce:
+	case secretWanted:
+		c.in.fail(ErrSecret)
+	default:
 		c.in.fail(errProtocol)
 	}
 }

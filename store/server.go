@@ -27,10 +27,13 @@ type ServerOptions struct {
 	StallTimeout time.Duration
 	// Log, if set, is told why each client was disconnected.
 	Log *slog.Logger
+	// Secret, if set, keeps out every client but those of [DialWithSecret] that
+	// know it, and so PyTorch's too. It encrypts nothing.
+	Secret string
 }
 
-// A Server serves PyTorch's TCPStore protocol, which has no authentication:
-// whoever can connect can read and change every key.
+// A Server serves PyTorch's TCPStore protocol, which has no authentication. Unless
+// it has a [ServerOptions.Secret], whoever can connect can read and change every key.
 type Server struct {
 	opts     ServerOptions
 	listener net.Listener

@@ -39,6 +39,7 @@ type session struct {
 	conn   socket
 	in     decoder
 
+	trusted    bool // the client has proved the server's secret, or there is none
 	greeted    bool // the client has shown that it speaks the protocol
 	midRequest bool
 	deadline   time.Time // of this request, once it has needed another read
@@ -57,7 +58,7 @@ type session struct {
 }
 
 func newSession(s *Server, conn socket) *session {
-	c := &session{server: s, conn: conn}
+	c := &session{server: s, conn: conn, trusted: s.opts.Secret == ""}
 	c.in = decoder{r: bufio.NewReaderSize(c, 2<<10), reserve: c.reserve}
 	c.out = encoder{bufio.NewWriterSize(conn, 2<<10)}
 	c.waiter.release = func() {
@@ -83,6 +84,8 @@ func (c *session) serve() bool {
 			return false
 		case err != nil:
 			c.in.fail(err)
+		case !c.trusted:
+			c.challenge(op)
 		case c.greeted || op == opValidate:
 			c.greeted = true
 			c.handle(op)

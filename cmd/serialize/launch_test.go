@@ -11,6 +11,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -142,6 +144,22 @@ func TestFaults(t *testing.T) {
 			ranks[0].ends(1, "lost the store")
 			ranks[1].ends(1, "lost the store")
 		},
+		"two jobs use it at once": func(c *cluster) {
+			first, rival := c.rank(0, skewed), c.rank(0, skewed)
+			first.ends(1, "LOCKSTEP_RUN_ID")
+			rival.ends(1, "LOCKSTEP_RUN_ID")
+
+			var ranks []*process
+			for _, rank := range []string{"RANK=0", "RANK=1"} {
+				for _, job := range []string{"MASTER_PORT=1", "MASTER_PORT=2", "LOCKSTEP_RUN_ID=third"} {
+					env := []string{job, rank, "LOCAL_" + rank, "WORLD_SIZE=2", "MASTER_ADDR=127.0.0.1"}
+					ranks = append(ranks, start(c.t, env, "serialize", "run", skewed, "--store", c.url))
+				}
+			}
+			for _, p := range ranks {
+				p.ends(0, "")
+			}
+		},
 		"rank 0 never starts": func(c *cluster) { c.rank(1, skewed, "--timeout=500ms").ends(1, "rank 0 did not come within 500ms") },
 		"rank 1 never starts": func(c *cluster) { c.rank(0, skewed, "--timeout=500ms").ends(1, "rank 1 did not come within 500ms") },
 		"a rank lacks its file": func(c *cluster) {
@@ -191,7 +209,7 @@ var openMPI = []string{
 }
 
 // underMPI runs the two pairs of files, given how to start a command on two ranks.
-func underMPI(t *testing.T, env []string, mpirun ...string) (said string) {
+func underMPI(t *testing.T, env []string, mpirun ...string) {
 	job := func(args ...string) *process {
 		return start(t, append(env, openMPI...), append(append(mpirun, testenv.Tool(t, "serialize"), "run", "--backend=mpi"), args...)...)
 	}
@@ -199,19 +217,18 @@ func underMPI(t *testing.T, env []string, mpirun ...string) (said string) {
 		t.Errorf("want a deadlock on both ranks, got:\n%s", said)
 	}
 	job("../../testdata/tf/race_v3.pbtxt", "--as-is").ends(1, "wrong: ")
-	return job(skewed, "--steps=3").ends(0, "ok: 6 instances in 3 steps on 2 ranks, all results right (mpi backend)")
+	job(skewed, "--steps=3").ends(0, "ok: 6 instances in 3 steps on 2 ranks, all results right (mpi backend)")
 }
 
 func TestMpirun(t *testing.T) {
 	local := []string{"OMPI_MCA_btl=self,vader", "OMPI_MCA_oob_tcp_if_include=lo", "UCX_TLS=self,sm"}
-	if said := underMPI(t, local, testenv.Tool(t, cmp.Or(os.Getenv("LOCKSTEP_MPIRUN"), "mpirun")), "-n", "2"); strings.Contains(said, "several machines") {
-		t.Errorf("the store of a job on one machine left loopback:\n%s", said)
-	}
+	underMPI(t, local, testenv.Tool(t, cmp.Or(os.Getenv("LOCKSTEP_MPIRUN"), "mpirun")), "-n", "2")
 }
 
-// Two network namespaces, joined by a cable and to nothing else, are two machines.
-func TestMpirunAcrossMachines(t *testing.T) {
-	mpirun, ip, unshare := testenv.Tool(t, "mpirun"), testenv.Tool(t, "ip"), testenv.Tool(t, "unshare")
+// twoMachines makes two network namespaces, at 192.0.2.1 and 192.0.2.2, joined by a
+// cable and to nothing else. It returns the commands that enter them.
+func twoMachines(t *testing.T) (first, second []string) {
+	ip := testenv.Tool(t, "ip")
 	prefix := fmt.Sprintf("lockstep%d-", os.Getpid())
 	for _, host := range []string{"1", "2"} {
 		if out, err := exec.Command(ip, "netns", "add", prefix+host).CombinedOutput(); err != nil {
@@ -228,17 +245,82 @@ func TestMpirunAcrossMachines(t *testing.T) {
 			t.Fatalf("ip %s: %v: %s", line, err, out)
 		}
 	}
+	return []string{ip, "netns", "exec", prefix + "1"}, []string{ip, "netns", "exec", prefix + "2"}
+}
+
+// keepsOut checks that the store at an address refuses a process that is no rank.
+func keepsOut(t *testing.T, machine []string, address string) {
+	t.Helper()
+	args := append(slices.Clip(machine), "serialize", "run", skewed, "--store=tcp://"+address, "--rank=1", "--ranks=2")
+	start(t, nil, args...).ends(2, "do not have the same secret")
+}
+
+func TestMpirunAcrossMachines(t *testing.T) {
+	mpirun, unshare := testenv.Tool(t, "mpirun"), testenv.Tool(t, "unshare")
+	first, second := twoMachines(t)
 	// In place of ssh, enter the second namespace under another host name.
 	agent := filepath.Join(t.TempDir(), "enter")
-	script := fmt.Sprintf("#!/bin/sh\nshift\nexec %s netns exec %s2 %s --uts sh -c \"hostname second; $*\"\n", ip, prefix, unshare)
+	script := fmt.Sprintf("#!/bin/sh\nshift\nexec %s %s --uts sh -c \"hostname second; $*\"\n",
+		strings.Join(second, " "), unshare)
 	if err := os.WriteFile(agent, []byte(script), 0o700); err != nil {
 		t.Fatal(err)
 	}
-	said := underMPI(t, []string{"OMPI_MCA_btl=self,tcp", "OMPI_MCA_plm_rsh_agent=" + agent},
-		ip, "netns", "exec", prefix+"1", mpirun, "--host", "192.0.2.1,192.0.2.2", "-n", "2")
-	if !strings.Contains(said, "serves their store at 192.0.2.1:") {
-		t.Errorf("the store is not on the cable's address alone:\n%s", said)
+	env := []string{"OMPI_MCA_btl=self,tcp", "OMPI_MCA_plm_rsh_agent=" + agent}
+	launcher := slices.Concat(first, []string{mpirun, "--host", "192.0.2.1,192.0.2.2", "-n", "2"})
+	underMPI(t, env, launcher...)
+
+	// whileRunning calls check with the ports that are open on the cable's address alone,
+	// which MPI's own are not.
+	whileRunning := func(launcher []string, check func(ports []string)) {
+		command := []string{testenv.Tool(t, "serialize"), "run", skewed, forEver}
+		job := start(t, slices.Concat(env, openMPI), slices.Concat(launcher, command)...)
+		if job.until("using the mpi backend") == "" {
+			t.Fatalf("the job did not start:\n%s", &job.said)
+		}
+		listing := start(t, nil, slices.Concat(first, []string{testenv.Tool(t, "ss"), "-Hltn"})...).ends(0, "LISTEN")
+		check(regexp.MustCompile(`192\.0\.2\.1:\d+`).FindAllString(listing, -1))
+		_ = job.Process.Signal(syscall.SIGTERM)
+		job.until("\x00")
 	}
+	for _, master := range [][]string{nil, {"-x", "MASTER_ADDR=192.0.2.1", "-x", "MASTER_PORT=29500"}} {
+		whileRunning(slices.Concat(launcher, master), func(ports []string) {
+			if len(ports) != 1 {
+				t.Fatalf("the store is not on the cable's address alone: %v", ports)
+			}
+			keepsOut(t, second, ports[0])
+		})
+	}
+	whileRunning(slices.Concat(first, []string{mpirun, "-n", "2"}), func(ports []string) {
+		if len(ports) > 0 {
+			t.Errorf("the store of a job on one machine left loopback: %v", ports)
+		}
+	})
+}
+
+func TestMasterAddrAcrossMachinesNeedsASecret(t *testing.T) {
+	standin.Use(t, 2)
+	first, second := twoMachines(t)
+	rank := func(rank int, secret string, args ...string) *process {
+		return start(t, []string{
+			"MASTER_ADDR=192.0.2.1", "MASTER_PORT=29500", "WORLD_SIZE=2", "LOCKSTEP_STORE_SECRET=" + secret,
+			fmt.Sprint("RANK=", rank), fmt.Sprint("LOCAL_RANK=", rank),
+		}, slices.Concat([][]string{first, second}[rank], []string{"serialize", "run", skewed}, args)...)
+	}
+	rank(0, "").ends(2, "Set LOCKSTEP_STORE_SECRET")
+	rank(1, "", "--timeout=1s").ends(1, "Set LOCKSTEP_STORE_SECRET")
+
+	leader := rank(0, "ours")
+	keepsOut(t, second, "192.0.2.1:29500")
+	rank(1, "theirs").ends(2, "LOCKSTEP_STORE_SECRET differs")
+	rank(1, "ours").ends(0, "")
+	leader.ends(0, "all results right")
+
+	// A store that the user serves there is the user's to guard.
+	server := start(t, nil, append(first, "serialize", "store", "serve", "--listen=192.0.2.1:29500")...)
+	server.until("serving")
+	leader = rank(0, "")
+	rank(1, "").ends(0, "")
+	leader.ends(0, "all results right")
 }
 
 func TestCommandsOnTheStandInGPUs(t *testing.T) {

@@ -71,9 +71,6 @@ func inJob(ctx context.Context, c *cli.Context, place launch.Place, work func(*l
 	}
 	session, err := launch.Connect(ctx, place, c.String("store"), timeout)
 	if err == nil {
-		if session.Warning != "" {
-			tell("warning", session.Warning)
-		}
 		err = work(session)
 	}
 	// Speak before leaving: once one rank has gone, a launcher ends the rest.

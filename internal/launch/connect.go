@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"strconv"
 	"time"
 
 	"github.com/lockstep-sched/lockstep/internal/meet"
@@ -19,14 +17,13 @@ type Session struct {
 	// Party's store holds the keys of this attempt alone.
 	meet.Party
 	LocalRank int
-	// Warning, if not empty, is for the user.
-	Warning string
 
 	server *store.Server // if this rank hosts the store
 }
 
 // Connect opens the store at url; without one, the store at p.Master, which rank 0
 // serves unless something else does; and failing that, one that it finds by MPI.
+// A store that rank 0 serves beyond loopback admits only the job's ranks.
 func Connect(ctx context.Context, p Place, url string, timeout time.Duration) (*Session, error) {
 	s := &Session{Party: meet.Party{Rank: p.Rank, Size: p.Size, Timeout: timeout}, LocalRank: p.LocalRank}
 	ctx, cancel := context.WithTimeout(ctx, s.Patience())
@@ -38,6 +35,7 @@ func Connect(ctx context.Context, p Place, url string, timeout time.Duration) (*
 	switch {
 	case url != "":
 		client, err = storeurl.Open(ctx, url)
+		p.Run += p.apart
 	case p.Master != "":
 		client, err = s.openMaster(ctx, p)
 	case p.Launcher == "mpirun" || p.Launcher == "srun":
@@ -58,28 +56,6 @@ func Connect(ctx context.Context, p Place, url string, timeout time.Duration) (*
 	}
 	s.Store = store.WithPrefix(client, "run/"+p.Run)
 	return s, nil
-}
-
-func (s *Session) openMaster(ctx context.Context, p Place) (store.Store, error) {
-	_, port, _ := net.SplitHostPort(p.Master) // Detect joined them
-	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {
-		return nil, fmt.Errorf("MASTER_PORT is %q, which is no port", port)
-	}
-	var notServed error
-	if p.Rank == 0 && !p.Served {
-		// If this fails, the port may be that of a store which is up already.
-		s.server, notServed = store.Listen(p.Master, store.ServerOptions{})
-	}
-	client, err := store.Dial(ctx, p.Master)
-	switch {
-	case err == nil:
-		return client, nil
-	case notServed != nil:
-		return nil, fmt.Errorf("%w; and rank 0 cannot serve it: %w", err, notServed)
-	case !p.Served:
-		return nil, fmt.Errorf("rank 0 should serve the store at MASTER_ADDR: %w", err)
-	}
-	return nil, err
 }
 
 // Close leaves the job. A rank that hosts the store stays until the others have

@@ -19,6 +19,11 @@ type Place struct {
 	// launcher has a store there already.
 	Master string
 	Served bool
+
+	secret string // from the environment
+	hasMPI bool   // the launcher has set up what MPI needs to start
+	// apart is added to Run in a store that other jobs may use too.
+	apart string
 }
 
 // The variables of each launcher. One that may be started by another comes first.
@@ -62,13 +67,20 @@ func Detect(getenv func(string) string) (Place, error) {
 		id, restarts = getenv("TORCHELASTIC_RUN_ID"), getenv("TORCHELASTIC_RESTART_COUNT")
 		p.Served = getenv("TORCHELASTIC_USE_AGENT_STORE") == "True"
 	case "mpirun":
-		id = getenv("PMIX_NAMESPACE")
+		id, p.hasMPI = getenv("PMIX_NAMESPACE"), true
 	case "srun":
 		id, restarts = getenv("SLURM_JOB_ID")+"."+getenv("SLURM_STEP_ID"), getenv("SLURM_RESTART_COUNT")
+		p.hasMPI = getenv("PMIX_RANK") != "" || getenv("PMI_RANK") != ""
 	}
-	p.Run = cmp.Or(getenv("LOCKSTEP_RUN_ID"), id, "default") + "/" + cmp.Or(restarts, "0")
+	id = cmp.Or(getenv("LOCKSTEP_RUN_ID"), id)
+	p.Run, p.secret = cmp.Or(id, "default")+"/"+cmp.Or(restarts, "0"), getenv(secretVariable)
 	if host, port := getenv("MASTER_ADDR"), getenv("MASTER_PORT"); host != "" && port != "" {
 		p.Master = net.JoinHostPort(host, port)
+		// Unless it is told otherwise, torchrun calls every job "none". All the ranks of
+		// a job have one port, though they may spell its host in different ways.
+		if id == "" || p.Launcher == "torchrun" && id == "none" {
+			p.apart = "/" + port
+		}
 	}
 	return p, nil
 }

@@ -28,7 +28,8 @@ func TestDetect(t *testing.T) {
 			vars[name] = value
 		}
 		place, err := Detect(func(name string) string { return vars[name] })
-		got := fmt.Sprint(place)
+		got := fmt.Sprintf("{%s %d %d %d %s %s %t}",
+			place.Launcher, place.Rank, place.Size, place.LocalRank, place.Run, place.Master, place.Served)
 		if err != nil {
 			got = err.Error()
 		}

@@ -3,6 +3,7 @@ package launch
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -10,48 +11,60 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/lockstep-sched/lockstep/internal/mpi"
 	"github.com/lockstep-sched/lockstep/store"
 )
 
 // findByMPI has rank 0 serve a store, on the one address that the job needs, and
-// tell the others where it is.
+// tell the others where it is and what its secret is.
 func (s *Session) findByMPI(ctx context.Context) (store.Store, error) {
+	own := thisMachine()
+	machines, err := s.allGather(ctx, own.encode())
+	if err != nil {
+		return nil, err
+	}
+	var invitation string // stays empty if rank 0 cannot serve
+	var notServed error
+	if s.Rank == 0 {
+		invitation, notServed = s.serve(own, machines)
+	}
+	if invitation, err = s.fromRankZero(ctx, invitation); notServed != nil || err != nil {
+		return nil, errors.Join(notServed, err)
+	}
+	address, secret, ok := strings.Cut(invitation, " ")
+	if !ok {
+		return nil, errors.New("rank 0 cannot serve a store")
+	}
+	return dial(ctx, address, secret)
+}
+
+func (s *Session) allGather(ctx context.Context, own []byte) ([][]byte, error) {
 	world, err := mpi.Init(ctx)
 	if err != nil {
 		return nil, err
 	}
 	if world.Rank != s.Rank || world.Size != s.Size {
-		return nil, fmt.Errorf("the launcher made this rank %d of %d, but MPI calls it rank %d of %d", s.Rank, s.Size, world.Rank, world.Size)
+		return nil, fmt.Errorf("the launcher made this rank %d of %d, but MPI calls it rank %d of %d",
+			s.Rank, s.Size, world.Rank, world.Size)
 	}
-	own := thisMachine()
-	machines, err := world.AllGather(ctx, own.encode())
-	if err != nil {
-		return nil, err
-	}
-	where := make([]byte, storeAddressBytes) // stays zero if rank 0 cannot serve
-	var notServed error
-	if s.Rank == 0 {
-		var address string
-		address, notServed = s.serve(own, machines)
-		copy(where, address)
-	}
-	said, err := world.AllGather(ctx, where)
-	if notServed != nil || err != nil {
-		return nil, errors.Join(notServed, err)
-	}
-	if where = bytes.TrimRight(said[0], "\x00"); len(where) == 0 {
-		return nil, errors.New("rank 0 cannot serve a store")
-	}
-	client, err := store.Dial(ctx, string(where))
-	if err != nil {
-		return nil, err
-	}
-	return client, nil
+	return world.AllGather(ctx, own)
 }
 
-func (s *Session) serve(own machine, all [][]byte) (where string, err error) {
+// fromRankZero returns the short text that rank 0 gave it.
+func (s *Session) fromRankZero(ctx context.Context, text string) (string, error) {
+	own := make([]byte, textBytes)
+	copy(own, text)
+	all, err := s.allGather(ctx, own)
+	if err != nil {
+		return "", err
+	}
+	return string(bytes.TrimRight(all[0], "\x00")), nil
+}
+
+// serve returns the store's address and its secret, with a space between them.
+func (s *Session) serve(own machine, all [][]byte) (invitation string, err error) {
 	var others []machine
 	for _, data := range all {
 		if m := decodeMachine(data); m.id != own.id {
@@ -62,14 +75,11 @@ func (s *Session) serve(own machine, all [][]byte) (where string, err error) {
 	if err != nil {
 		return "", err
 	}
-	if s.server, err = store.Listen(netip.AddrPortFrom(addr, 0).String(), store.ServerOptions{}); err != nil {
+	opts := store.ServerOptions{Secret: rand.Text()}
+	if s.server, err = store.Listen(netip.AddrPortFrom(addr, 0).String(), opts); err != nil {
 		return "", err
 	}
-	if !addr.IsLoopback() {
-		s.Warning = fmt.Sprintf("the ranks are on several machines, so rank 0 serves their store at %v, "+
-			"with no authentication; to choose the address, set MASTER_ADDR and MASTER_PORT", s.server.Addr())
-	}
-	return s.server.Addr().String(), nil
+	return s.server.Addr().String() + " " + opts.Secret, nil
 }
 
 // A machine is the processes that share a loopback interface.
@@ -124,9 +134,9 @@ func (m machine) addressFor(others []machine) (best netip.Addr, err error) {
 
 // Every rank must gather the same number of bytes.
 const (
-	mostAddresses     = 32
-	addressBytes      = 16
-	storeAddressBytes = 64 // as text, with a port
+	mostAddresses = 32
+	addressBytes  = 16
+	textBytes     = 128 // enough for an address, a port and a secret
 )
 
 // encode leaves out the subnets, of which only rank 0's matter.
