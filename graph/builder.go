@@ -80,6 +80,9 @@ func (b *Builder) Add(n Node) NodeID {
 	if n.Effect {
 		g.effect.set(id, true)
 	}
+	if n.Feed {
+		g.feed.set(id, true)
+	}
 	if n.HasCost {
 		g.cost.set(id, min(n.Cost, math.MaxInt64-1)+1)
 	}
@@ -191,6 +194,13 @@ func (b *Builder) SetPorts(s ScopeID, p Ports) {
 // AddStep adds a step.
 func (b *Builder) AddStep(name string, targets ...NodeID) {
 	b.g.steps = append(b.g.steps, Step{name, slices.Clone(targets)})
+}
+
+// AddOutput adds something that the user may fetch by itself, though nothing
+// says that they do. Its ops are checked and ordered as part of the steps, or of
+// the whole graph, but it is guarded as a step is: see [Node.Feed] and [Node.Effect].
+func (b *Builder) AddOutput(name string, targets ...NodeID) {
+	b.g.outs = append(b.g.outs, Step{name, slices.Clone(targets)})
 }
 
 // AddNote adds a note.

@@ -48,6 +48,7 @@ type Graph struct {
 	scopes []Scope
 	ports  []Ports
 	steps  []Step
+	outs   []Step
 	notes  []Note
 	copies func() *copies // made when first asked for, and shared with patched graphs
 }
@@ -98,6 +99,7 @@ type nodes struct {
 	origin   sparse[NodeID]        // plus one
 	implicit sparse[bool]
 	effect   sparse[bool]
+	feed     sparse[bool]
 
 	ops     []op
 	pairs   map[NodeID][][2]int
@@ -137,7 +139,7 @@ func (g *Graph) Node(id NodeID) Node {
 	n := Node{
 		Name: g.name[id], Type: g.strings[g.typ[id]], Rank: int(g.rank[id]),
 		DType: v.dtype, Shape: v.shape,
-		Scope: g.scope.get(id), Implicit: g.implicit.get(id), Effect: g.effect.get(id),
+		Scope: g.scope.get(id), Implicit: g.implicit.get(id), Effect: g.effect.get(id), Feed: g.feed.get(id),
 		Source: g.strings[g.source.get(id)],
 		Pos:    Pos{File: g.strings[g.file[id]]},
 	}
@@ -163,6 +165,12 @@ func (g *Graph) ScopeOf(id NodeID) ScopeID { return g.scope.get(id) }
 
 // Implicit is Node(id).Implicit, but cheaper.
 func (g *Graph) Implicit(id NodeID) bool { return g.implicit.get(id) }
+
+// Effect is Node(id).Effect, but cheaper.
+func (g *Graph) Effect(id NodeID) bool { return g.effect.get(id) }
+
+// Feed is Node(id).Feed, but cheaper.
+func (g *Graph) Feed(id NodeID) bool { return g.feed.get(id) }
 
 // Origin returns the node of which id is a copy, or id itself.
 // See [Builder.SetOrigin].
@@ -234,6 +242,9 @@ func (g *Graph) Ports(s ScopeID) Ports { return g.ports[s] }
 
 // Steps returns the steps.
 func (g *Graph) Steps() []Step { return g.steps }
+
+// Outputs returns what a user may fetch besides the steps. See [Builder.AddOutput].
+func (g *Graph) Outputs() []Step { return g.outs }
 
 // Notes returns what the graph's maker knows that its nodes cannot show.
 func (g *Graph) Notes() []Note { return g.notes }

@@ -29,9 +29,12 @@ type Node struct {
 	// Implicit marks a node that the user did not write, such as the point at
 	// which a function returns. Listings and counts leave it out.
 	Implicit bool
-	// Effect marks a node that changes state, such as a variable's update. A plan
-	// warns if its edges make a step run one that it did not need.
+	// Effect marks a node that changes state, such as a variable's update. No plan
+	// makes a step or an output run one that it did not.
 	Effect bool
+	// Feed marks a node that fails unless the user has supplied something, such
+	// as a placeholder. No plan makes a step or an output need one that it did not.
+	Feed bool
 
 	Pos    Pos    // where the graph's file holds it
 	Source string // the line of the user's program that made it

@@ -146,7 +146,7 @@ func (g *Graph) validateReferences() error {
 	for _, p := range g.ports {
 		ids = append(ids, slices.DeleteFunc([]NodeID{p.Enter, p.Return, p.Exit}, func(id NodeID) bool { return id == None })...)
 	}
-	for _, s := range g.steps {
+	for _, s := range slices.Concat(g.steps, g.outs) {
 		ids = append(ids, s.Targets...)
 	}
 	for _, n := range g.notes {
@@ -154,7 +154,7 @@ func (g *Graph) validateReferences() error {
 	}
 	for _, id := range ids {
 		if uint(id) >= uint(g.Len()) {
-			return fmt.Errorf("a port, step or note names node %d, but the graph has only %d", id, g.Len())
+			return fmt.Errorf("a port, step, output or note names node %d, but the graph has only %d", id, g.Len())
 		}
 	}
 	return nil

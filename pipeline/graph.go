@@ -85,7 +85,7 @@ func newGraphStage(c *Config, index int, gpuTurn *sync.Mutex) (*graphStage, erro
 	if s.fetch, err = s.ports("fetch", spec.Fetch, stage.Output); err != nil {
 		return nil, err
 	}
-	plan, err := schedule.Serialize(s.graph, schedule.Options{Model: s.options.Model})
+	plan, err := schedule.Serialize(s.graph, schedule.Options{Model: s.options.Model, Agreed: true, Whole: true})
 	if err == nil {
 		s.graph, err = s.graph.Apply(plan.Patch)
 	}

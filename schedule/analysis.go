@@ -23,6 +23,7 @@ type analysis struct {
 	modes    []mode  // by launch; nil if all block
 	isolated []bool  // by lane; see lanesIsolated
 	keeps    []int32 // by node, or nil; see keepers
+	tiers    []tier  // by instance, or nil; see rankByBurdens
 }
 
 func analyze(p *program.Program) *analysis {

@@ -24,9 +24,12 @@ type Options struct {
 	// is 0, the search gets a fraction of a second or a few passes over the
 	// graph, whichever is more.
 	Budget int
-	// Agreed says that every rank of an SPMD graph is known to hold it, so that
-	// the plan need not warn that their graphs may differ.
+	// Agreed says that every rank is known to hold this graph, though it was read
+	// as only one rank's or one worker's.
 	Agreed bool
+	// Whole says that each step will run whole, as in package run, so that added
+	// edges may tie its outputs together.
+	Whole bool
 	// Hardware matters only to Overlap and Simulate.
 	Hardware Hardware
 }
@@ -48,7 +51,8 @@ const (
 	Group Model = "group"
 )
 
-// A Policy picks among the orders that are safe. The empty Policy is Wave.
+// A Policy picks among the orders that are safe. The empty Policy is Wave, but
+// Key for a rank that plans alone: see [Plan.Condition].
 type Policy string
 
 const (
@@ -102,6 +106,23 @@ func oneOf[T ~string](what string, v T, known ...T) error {
 		names[i] = string(k)
 	}
 	return fmt.Errorf("unknown %s %q: choose from %s", what, v, strings.Join(names, ", "))
+}
+
+// alone reports whether g is one rank's or one worker's, and the others' are not known.
+func (o Options) alone(g *graph.Graph) bool {
+	return (g.Traits().Lone || g.Traits().Partial) && !o.Agreed
+}
+
+// PolicyFor returns the policy by which g is ordered.
+func (o Options) PolicyFor(g *graph.Graph) Policy {
+	switch {
+	case o.Policy != "":
+		return o.Policy
+	case o.alone(g):
+		// One compute node more on one rank can swap two ops in its wave order.
+		return Key
+	}
+	return Wave
 }
 
 // lower makes the program for one step.

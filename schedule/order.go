@@ -2,6 +2,7 @@ package schedule
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/lockstep-sched/lockstep/internal/dag"
 	"github.com/lockstep-sched/lockstep/internal/program"
@@ -65,10 +66,13 @@ type ranking struct {
 }
 
 // A need counts the steps that run an op, and those of them that cannot prune it.
-type need struct{ runs, keeps int32 }
+type need struct {
+	runs, keeps int32
+	tier        tier
+}
 
 func (n need) compare(m need) int {
-	return cmp.Or(cmp.Compare(n.runs, m.runs), cmp.Compare(n.keeps, m.keeps))
+	return cmp.Or(cmp.Compare(n.runs, m.runs), slices.Compare(m.tier[:], n.tier[:]), cmp.Compare(n.keeps, m.keeps))
 }
 
 // urgency puts first what more steps need. An edge the other way would make a
@@ -118,13 +122,16 @@ func (a *analysis) order(opts Options, d *demand) []int32 {
 }
 
 func (a *analysis) orderBy(r *ranking, d *demand) []int32 {
-	if d != nil || a.keeps != nil {
+	if d != nil || a.keeps != nil || a.tiers != nil {
 		r.needs = make([]need, len(a.Instances))
 		for _, op := range a.Ops {
 			n := &r.needs[op.Instance]
 			n.runs = max(n.runs, d.count(int32(op.Node)))
 			if a.keeps != nil {
 				n.keeps = max(n.keeps, a.keeps[op.Node])
+			}
+			if a.tiers != nil {
+				n.tier = a.tiers[op.Instance]
 			}
 		}
 	}

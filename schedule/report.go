@@ -38,6 +38,11 @@ type Report struct {
 	// Findings explain any verdict but Safe, the gravest first.
 	Findings    []Finding `json:"findings"`
 	Assumptions []string  `json:"assumptions"`
+	// Condition is set if the graph is one rank's, and says what a verdict of Safe
+	// takes the others' to be.
+	Condition string `json:"condition,omitempty"`
+	// Extent is set if the graph is not a whole job, as in "this module".
+	Extent string `json:"extent,omitempty"`
 }
 
 // A Finding is one fault, or one reason for doubt.
@@ -116,11 +121,38 @@ func (r *Report) add(findings ...Finding) {
 	}
 }
 
+// headline says "safe", and how far that goes.
+func (r *Report) headline() string {
+	s := "safe"
+	if r.Condition != "" {
+		s += " if " + r.Condition
+	}
+	return s + ": every run completes, with like paired with like" + covering(r.Extent)
+}
+
+func covering(extent string) string {
+	if extent == "" {
+		return ""
+	}
+	return ". This covers only " + extent + "."
+}
+
+// extent says how much of a job a graph's steps are, unless they are all of it.
+func extent(g *graph.Graph, unfetched []string) string {
+	if i := slices.IndexFunc(g.Notes(), func(n graph.Note) bool { return n.Kind == graph.Extent }); i >= 0 {
+		return g.Notes()[i].Text
+	}
+	if unfetched != nil {
+		return "the targets that were named"
+	}
+	return ""
+}
+
 // String gives the report as the command prints it.
 func (r *Report) String() string {
 	var b strings.Builder
 	if r.Verdict == Safe {
-		b.WriteString("safe: every run completes, with like paired with like\n")
+		b.WriteString(r.headline() + "\n")
 	}
 	for _, f := range r.Findings {
 		b.WriteString(f.String() + "\n")

@@ -167,6 +167,8 @@ func TestHarmlessGapsAreSafeUntilTheBudgetEnds(t *testing.T) {
 		}
 		hub = sends
 	}
+	// An edge between ranks leaves the proof to the search.
+	s.compute(1, "tie", last[1], last[2])
 	g := s.graph(t)
 	expect(t, g, defaults, schedule.Safe) // of 2^200 runs
 	expect(t, g, schedule.Options{Budget: 1}, schedule.Unknown, "A rewrite would settle it")
@@ -222,20 +224,6 @@ func TestEdgesNeverMakeAStepRunMore(t *testing.T) {
 	expect(t, patched, defaults, schedule.Racy, "in step")
 }
 
-func TestWholeGraphWarnsOfTiedOutputs(t *testing.T) {
-	for _, joined := range []bool{false, true} {
-		s := newSketch(1)
-		a, b := s.sum(0, "a"), s.sum(0, "b")
-		if s.compute(0, "train", a, b); !joined {
-			s.compute(0, "metric", b)
-		}
-		plan, _, _ := serialize(t, s.graph(t), defaults)
-		if warned := strings.Contains(strings.Join(plan.Warnings, ""), "fetching metric now also runs a"); warned == joined {
-			t.Errorf("got %q", plan.Warnings)
-		}
-	}
-}
-
 func TestChainMovesEdgesOnlyToPrivateProducers(t *testing.T) {
 	s := newSketch(1)
 	shared := s.compute(0, "shared")
@@ -256,7 +244,7 @@ func TestRecordedOrderIsTrustedAndPinned(t *testing.T) {
 	s.AddEdge(s.sum(0, "b"), s.sum(0, "a"), graph.Recorded)
 	g := s.graph(t)
 	expect(t, g, defaults, schedule.Safe)
-	if plan, edges, _ := serialize(t, g, defaults); !slices.Equal(edges, []string{"b>a"}) || !strings.Contains(plan.Warnings[len(plan.Warnings)-1], plan.Digest) {
+	if plan, edges, _ := serialize(t, g, defaults); !slices.Equal(edges, []string{"b>a"}) || !plan.Proved {
 		t.Errorf("got %v, %q", edges, plan.Warnings)
 	}
 }

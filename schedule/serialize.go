@@ -14,8 +14,9 @@ import (
 )
 
 // Serialize finds the control edges that make every rank launch its ops in one
-// order. It verifies the patched graph before it returns; if that fails, the
-// error is a [*Refusal].
+// order. They give no step or output a new feed or a new change of state. It
+// verifies the patched graph before it returns; if it finds no such edges, and
+// the graph is not safe as it stands, the error is a [*Refusal].
 //
 // The plan does not depend on the order in which nodes were added, and planning
 // a patched graph again adds nothing.
@@ -23,6 +24,7 @@ func Serialize(g *graph.Graph, opts Options) (*Plan, error) {
 	if err := opts.Validate(); err != nil {
 		return nil, err
 	}
+	opts.Policy = opts.PolicyFor(g)
 	if opts.Policy == Overlap && len(g.Steps()) > 1 {
 		return overlapSteps(g, opts)
 	}
@@ -33,20 +35,26 @@ func serialize(g *graph.Graph, opts Options) (*Plan, error) {
 	steps := program.Steps(g)
 	s := &serializer{opts: opts, graph: g, demand: newDemand(steps), keeps: keepers(g, steps), plan: &Plan{Order: []string{}, Proved: true}}
 	ok, err := s.run(steps)
+	if ok && err == nil {
+		ok, err = s.checkSpares(steps)
+	}
+	switch {
+	case err != nil:
+		return nil, err
+	case ok:
+		return s.finish(g), nil
+	}
+	report, err := Verify(g, opts)
 	if err != nil {
 		return nil, err
 	}
-	if !ok {
-		report, err := Verify(g, opts)
-		if err != nil {
-			return nil, err
-		}
-		return nil, &Refusal{Report: report, obstacle: s.obstacle}
+	if report.Verdict != Safe {
+		return nil, &Refusal{Report: report, Obstacle: s.obstacle, Advice: s.advice}
 	}
-	if err := s.warnOfSpares(steps); err != nil {
-		return nil, err
-	}
-	return s.finish(g), nil
+	// No edges can pin one order, but every order that is left works.
+	plan := &Plan{Order: []string{}, Digest: digest(nil), Proved: true, Extent: report.Extent, Assumptions: report.Assumptions}
+	plan.restOn(report.Condition)
+	return plan, nil
 }
 
 // A serializer orders one step after another, each on top of the edges added
@@ -63,6 +71,8 @@ type serializer struct {
 	digest       []byte
 	communicates bool   // whether any step does
 	obstacle     string // why no order was found, if that is known
+	advice       string
+	harmed       bool // the last order tried would have burdened a fetch
 }
 
 // run reports whether every step came out ordered.
@@ -118,6 +128,11 @@ func (s *serializer) visit(step program.Step, do func(*analysis, program.Step) (
 	if unorderable {
 		return true, nil
 	}
+	if node := a.doubtBetweenOps(); node != graph.None {
+		s.warn("no edge was added, since " + text.Name(s.graph.Name(node)) +
+			" may communicate, and an order that left it out could make the job hang")
+		return true, nil
+	}
 	return do(a, step)
 }
 
@@ -143,6 +158,21 @@ func (s *serializer) warn(warning string) { s.plan.Warnings = appendNew(s.plan.W
 
 // orderStep adds a step's edges, and reports whether it found an order.
 func (s *serializer) orderStep(a *analysis, step program.Step) (bool, error) {
+	ok, err := s.tryPolicy(a, step)
+	if ok || err != nil || !s.harmed {
+		return ok, err
+	}
+	if s.opts.Policy == Key && s.opts.alone(s.graph) {
+		// Its peers' feeds may differ, so an order that went by them could too.
+		s.advice += " A rank that cannot reach its peers may only order by key; " +
+			"ranks that share a store, or whose files are given together, can try other orders."
+		return false, nil
+	}
+	a.tiers = a.rankByBurdens()
+	return s.tryPolicy(a, step)
+}
+
+func (s *serializer) tryPolicy(a *analysis, step program.Step) (bool, error) {
 	order := a.order(s.opts, s.demand)
 	if faster := s.fasterOrder(a, order); faster != nil {
 		if ok, err := s.try(a, step, faster); ok || err != nil {
@@ -162,22 +192,31 @@ func (s *serializer) orderStep(a *analysis, step program.Step) (bool, error) {
 }
 
 // try adds the edges that force an order, and keeps them if the result verifies.
-func (s *serializer) try(a *analysis, step program.Step, order []int32) (bool, error) {
+func (s *serializer) try(a *analysis, step program.Step, order []int32) (ok bool, err error) {
 	b := a.bridgeOrder(order, s.demand)
 	if b.withheld != graph.None {
 		s.obstacle = "an edge into " + text.Name(s.graph.Name(b.withheld)) + " would make another step run more"
 	}
-	patch, moved := b.patch, map[graph.Edge]bool(nil)
 	if s.opts.Chain == Inputs || s.opts.Chain == Both {
-		patch, moved = b.chainInputs(s.opts.Chain)
+		patch, moved := b.chainInputs(s.opts.Chain)
+		if ok, err = s.adopt(a, step, patch); ok {
+			s.noteMoved(moved)
+		}
 	}
-	// This reads only the graph as it was, so it can run beside the check.
-	var ties string
-	var looking sync.WaitGroup
-	defer looking.Wait()
-	if len(a.Graph.Steps()) == 0 {
-		looking.Go(func() { ties = b.tiedOutputs(order) })
+	// Edges between producers are not needed, so they give way to a fetch.
+	if chained := s.opts.Chain == Inputs || s.opts.Chain == Both; !chained || s.harmed && err == nil {
+		ok, err = s.adopt(a, step, b.patch)
 	}
+	if ok {
+		s.list(a, order)
+	}
+	return ok, err
+}
+
+const declareSteps = "Say what is fetched together: give one --target a,b for each Session.run, or in Python, steps=."
+
+// adopt adds a patch to the plan, if it burdens no fetch and the result verifies.
+func (s *serializer) adopt(a *analysis, step program.Step, patch graph.Patch) (bool, error) {
 	patched, err := s.graph.Apply(patch)
 	if err != nil {
 		return false, err
@@ -186,15 +225,23 @@ func (s *serializer) try(a *analysis, step program.Step, order []int32) (bool, e
 	if patched != s.graph {
 		after = s.analyze(a.With(patched))
 	}
-	if ok, err := s.check(after, step); !ok {
+	var h *harm
+	var looking sync.WaitGroup // this only reads, so it can run beside the check
+	if !s.opts.Whole {
+		looking.Go(func() { h = findHarm(a, after, patch) })
+	}
+	before := *s.plan
+	ok, err := s.check(after, step)
+	looking.Wait()
+	s.harmed = h != nil
+	if s.harmed {
+		s.obstacle, s.advice = h.describe(s.graph), declareSteps
+	}
+	if !ok || s.harmed {
+		*s.plan = before // without what the check had to say of these edges
 		return false, err
 	}
-	if looking.Wait(); ties != "" {
-		s.warn(ties)
-	}
-	s.graph, s.plan.Patch, s.obstacle = patched, append(s.plan.Patch, patch...), ""
-	s.noteMoved(moved)
-	s.list(a, order)
+	s.graph, s.plan.Patch, s.obstacle, s.advice = patched, append(s.plan.Patch, patch...), "", ""
 	return true, nil
 }
 
@@ -286,10 +333,16 @@ func (s *serializer) list(a *analysis, order []int32) {
 	}
 }
 
+func digest(order []byte) string {
+	sum := sha256.Sum256(order)
+	return hex.EncodeToString(sum[:8])
+}
+
 func (s *serializer) finish(g *graph.Graph) *Plan {
-	plan, sum := s.plan, sha256.Sum256(s.digest)
-	plan.Digest = hex.EncodeToString(sum[:8])
-	plan.Assumptions = append(plan.Assumptions, program.Unfetched(g)...)
+	plan := s.plan
+	plan.Digest = digest(s.digest)
+	unfetched := program.Unfetched(g)
+	plan.Assumptions, plan.Extent = append(plan.Assumptions, unfetched...), extent(g, unfetched)
 	if len(s.moved) > 0 {
 		plan.Proved, plan.Patch = false, slices.DeleteFunc(plan.Patch, func(e graph.Edge) bool { return s.moved[e] })
 		s.warn(fmt.Sprintf("chaining inputs leaves %s of collectives unordered: it orders their producers, "+
@@ -299,10 +352,11 @@ func (s *serializer) finish(g *graph.Graph) *Plan {
 	case !s.communicates && plan.Proved:
 		plan.Proved = false
 		s.warn(nothingToOrder(newReport(g)))
-	case s.communicates && (g.Traits().SPMD && !s.opts.Agreed || g.Traits().Partial):
-		s.warn("this plan holds only if every rank has this same graph; its digest is " + plan.Digest + ". " +
-			"If their graphs may differ, pass them all to one command or let the ranks agree through a store. " +
-			"--policy key also agrees where they differ only in their compute nodes.")
+	case !s.communicates || !s.opts.alone(g):
+	case s.opts.Policy == Key:
+		plan.restOn(sameCollectives)
+	default:
+		plan.restOn(sameGraph)
 	}
 	return plan
 }

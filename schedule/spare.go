@@ -53,10 +53,11 @@ func prunedApart(p *program.Program, step program.Step) []Finding {
 	return nil
 }
 
-// warnOfSpares says what the plan means for the ops and effects that may be pruned.
-func (s *serializer) warnOfSpares(before []program.Step) error {
+// checkSpares says which ops the plan keeps from being pruned, and reports false
+// if it does so on only some of their ranks.
+func (s *serializer) checkSpares(before []program.Step) (bool, error) {
 	if !slices.ContainsFunc(before, hasSpares) {
-		return nil
+		return true, nil
 	}
 	for i, step := range program.Steps(s.graph) {
 		var woken []string
@@ -70,13 +71,19 @@ func (s *serializer) warnOfSpares(before []program.Step) error {
 			s.warn(fmt.Sprintf("step %s now always runs %s, which it calls but does not need, and which the runtime was free to prune",
 				text.Name(step.Name), text.List(slices.Compact(woken), 4)))
 		}
-		if step.Spare != nil {
-			p, err := s.opts.lower(s.graph, step.Live)
-			if err != nil {
-				return err
-			}
-			s.tolerate(prunedApart(p, step))
+		if step.Spare == nil {
+			continue
 		}
+		p, err := s.opts.lower(s.graph, step.Live)
+		if err != nil {
+			return false, err
+		}
+		apart := prunedApart(p, step)
+		if apart != nil && prunedApart(p, before[i]) == nil {
+			s.obstacle = "with the edges, " + apart[0].Message
+			return false, nil
+		}
+		s.tolerate(apart)
 	}
-	return nil
+	return true, nil
 }

@@ -25,16 +25,40 @@ func Verify(g *graph.Graph, opts Options) (*Report, error) {
 		if err != nil {
 			return nil, err
 		}
+		if g.Traits().Unscheduled {
+			awaitCompiler(findings)
+		}
 		r.add(inStep(g, step, append(findings, prunedApart(p, step)...))...)
 		r.add(notedFindings(p)...)
 		r.Assumptions = appendNew(r.Assumptions, assumptions(p)...)
 		ops += len(p.Ops)
 	}
-	r.Assumptions = append(r.Assumptions, program.Unfetched(g)...)
+	unfetched := program.Unfetched(g)
+	r.Assumptions, r.Extent = append(r.Assumptions, unfetched...), extent(g, unfetched)
+	if opts.alone(g) {
+		r.Condition = sameGraph
+	}
 	if ops == 0 && r.Verdict == Safe {
 		r.add(newFinding(Unknown, nil, nothingToOrder(r)))
 	}
 	return r, nil
+}
+
+// awaitCompiler turns races into doubts. An order that is open before compilation
+// fails only if two compilations settle it differently.
+func awaitCompiler(findings []Finding) {
+	for i, f := range findings {
+		if f.verdict() != Racy {
+			continue
+		}
+		first, then := text.Name(f.Nodes[0].Name), text.Name(f.Nodes[1].Name)
+		findings[i] = newFinding(Unknown, f.Nodes[:2],
+			"the compiler has not chosen the order of the collectives yet",
+			"  "+first+" and "+then+" may still go in either order",
+			"That is usual, and harmless if every process compiles alike. Verify the compiled module to see its order.",
+			"Otherwise "+rewriteHint)
+		findings[i].Witness = f.Witness
+	}
 }
 
 func nothingToOrder(r *Report) string {
@@ -88,6 +112,9 @@ func (a *analysis) judgeOrder(opts Options) ([]Finding, error) {
 	}
 	if f, ok := a.unbatchedSelfSend(); ok {
 		return []Finding{f}, nil
+	}
+	if a.gapsAreHarmless() {
+		return nil, nil
 	}
 	return a.search(opts.Budget), nil
 }

@@ -26,49 +26,30 @@ func (s *serializer) warnOfGaps(a *analysis, step program.Step, gaps []pair) {
 	s.warn(newFinding(Unknown, nil, append([]string{head}, indent(lines)...)...).Message)
 }
 
-// tiedOutputs returns a warning if an edge of a graph without steps makes one output depend
-// on an op that only other outputs needed.
-func (b *bridger) tiedOutputs(order []int32) string {
-	if len(b.spans) == 0 {
-		return ""
+// doubtBetweenOps returns a node that may communicate unseen, if such nodes both
+// follow and precede ops; or None. Say that it follows a on one rank and precedes
+// b on another: an edge from b to a would then close a cycle of waits.
+func (a *analysis) doubtBetweenOps() graph.NodeID {
+	var doubted []graph.NodeID
+	for _, n := range notes(a.Program, graph.Doubt) {
+		doubted = append(doubted, n.Nodes...)
 	}
-	// Outputs share 64 bits. A bit that only the later op has proves a tie; with
-	// more outputs than bits, a tie can hide.
-	g, outputs := b.Graph, 0
-	feeds := make([]uint64, len(order))
-	isOutput := func(node int32) bool {
-		id := graph.NodeID(node)
-		return len(b.Next.Out(node)) == 0 && b.Vertex(id) == node && g.ScopeOf(id) == 0 && !g.Implicit(id)
+	doubted = slices.DeleteFunc(doubted, func(id graph.NodeID) bool { return a.Graph.Communicates(id) || !a.Live.Has(id) })
+	if len(doubted) == 0 || a.Graph.Traits().SPMD { // ranks with one graph have the same dependencies
+		return graph.None
 	}
-	for _, node := range slices.Backward(order) {
-		if isOutput(node) {
-			feeds[node] = 1 << (outputs % 64)
-			outputs++
-		}
-		for _, next := range b.Next.Out(node) {
-			feeds[node] |= feeds[next]
+	follows, precedes := make([]bool, a.Next.Len()), make([]bool, a.Next.Len())
+	for _, v := range a.Order {
+		for _, w := range a.Next.Out(v) {
+			follows[w] = follows[w] || follows[v] || a.starts(v) >= 0
 		}
 	}
-	for _, span := range b.spans {
-		first, then := b.Launches[span.first].Node, b.Launches[span.then].Node
-		extra := feeds[then] &^ feeds[first]
-		if extra == 0 || feeds[first] == 0 {
-			continue
-		}
-		output := func(node int32, bits uint64) string {
-			for !isOutput(node) {
-				next := b.Next.Out(node)
-				node = next[slices.IndexFunc(next, func(w int32) bool { return feeds[w]&bits != 0 })]
-			}
-			return text.Name(g.Name(graph.NodeID(node)))
-		}
-		own := feeds[first] &^ feeds[then]
-		if own == 0 {
-			own = feeds[first]
-		}
-		return fmt.Sprintf("the whole graph was ordered as one step, which ties outputs together: fetching %s now also runs %s, "+
-			"which only outputs such as %s needed. If they are fetched apart, give one --target for each step.",
-			output(then, extra), b.label(graph.NodeID(first)), output(first, own))
+	for _, v := range slices.Backward(a.Order) {
+		precedes[v] = slices.ContainsFunc(a.Next.Out(v), func(w int32) bool { return precedes[w] || a.starts(w) >= 0 })
 	}
-	return ""
+	i := slices.IndexFunc(doubted, func(id graph.NodeID) bool { return follows[id] })
+	if i < 0 || !slices.ContainsFunc(doubted, func(id graph.NodeID) bool { return precedes[id] }) {
+		return graph.None
+	}
+	return doubted[i]
 }

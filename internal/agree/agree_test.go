@@ -67,9 +67,10 @@ func TestAnAnswerFitsOnlyItsOwnFile(t *testing.T) {
 }
 
 func TestRanksThatShowedNoGraphAreStillInDoubt(t *testing.T) {
-	const nodes = `{"lockstep":1,"groups":{"world":[0,1,2]},"nodes":[{"name":"a","op":"barrier","group":"world"}]}`
+	const nodes = `{"lockstep":1,"groups":{"world":[0,1,2]},
+		"ranks":[{"rank":0,"nodes":[{"name":"a","op":"barrier","group":"world"}]}]}`
 	summary := must(agree.SummarizeFile(graphfile.File{Name: "job.json", Data: []byte(nodes)}, graphfile.Options{}))
-	for size, want := range map[int]int{2: 1, 3: 0} {
+	for size, want := range map[int]int{2: 1, 3: 0, 8: 0} {
 		job := must(agree.Join(slices.Repeat([][]byte{summary}, size), schedule.Wave))
 		if got := must(job.Serialize(schedule.Options{})).Warnings; len(got) != want {
 			t.Errorf("%d ranks of 3: got %q, want %d warnings", size, got, want)

@@ -27,6 +27,8 @@ type Answer struct {
 	// Written is the SHA-256 of the rank's file with the edges in it.
 	Written []byte
 	Refusal []byte // a schedule.Report, in JSON
+	// Obstacle and Advice are those of the refusal.
+	Obstacle, Advice string
 }
 
 // An Edge names its nodes, since their IDs differ when a file is read alone.
@@ -48,7 +50,7 @@ func Plan(summaries [][]byte, opts schedule.Options) ([][]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if g := job.Graph; job.Shared && len(g.Groups()) > 0 {
+	if g := job.Graph; job.Shared && len(g.Groups()) > 0 && !job.showsAllRanks() {
 		if err := CheckRanks(g, job.size); err != nil {
 			return nil, err
 		}
@@ -77,8 +79,16 @@ func Plan(summaries [][]byte, opts schedule.Options) ([][]byte, error) {
 
 // Serialize is schedule.Serialize for the job's graph.
 func (job *Job) Serialize(opts schedule.Options) (*schedule.Plan, error) {
-	opts.Agreed = len(job.Graph.Ranks()) == job.size // every rank has just shown its graph
+	opts.Agreed = job.showsAllRanks()
 	return schedule.Serialize(job.Graph, opts)
+}
+
+// showsAllRanks reports whether the graph is one rank's or one worker's, and all
+// the others have just shown that they hold it too. Where a file does not give the
+// size of a group, its reader has guessed the least.
+func (job *Job) showsAllRanks() bool {
+	traits := job.Graph.Traits()
+	return traits.Lone && len(job.Graph.Ranks()) <= job.size || traits.Partial && job.size > 1
 }
 
 // Refuse makes every rank's answer of a [schedule.Refusal]. It returns any other
@@ -92,7 +102,7 @@ func Refuse(err error, size int) ([][]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return Repeat(Answer{Refusal: report}, size)
+	return Repeat(Answer{Refusal: report, Obstacle: refusal.Obstacle, Advice: refusal.Advice}, size)
 }
 
 // Repeat gives every rank one answer.
@@ -221,7 +231,7 @@ func Open(data []byte) (*Answer, error) {
 			f.Nodes[i].ID = graph.None // they are nodes of a graph that no rank has
 		}
 	}
-	return nil, &schedule.Refusal{Report: report}
+	return nil, &schedule.Refusal{Report: report, Obstacle: a.Obstacle, Advice: a.Advice}
 }
 
 // Bind returns the plan for a rank's file, read alone. It checks that the patch

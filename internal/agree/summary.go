@@ -135,6 +135,20 @@ func joinFiles(all []Summary, policy schedule.Policy) (job *Job, err error) {
 	return job, nil
 }
 
+// IsPart reports whether a graph is only one process's part of its job.
+func IsPart(g *graph.Graph) bool {
+	if traits := g.Traits(); traits.SPMD || traits.Partial {
+		return traits.Lone || traits.Partial
+	}
+	ranks := map[int]bool{}
+	for id := range graph.NodeID(g.Len()) {
+		if g.Communicates(id) {
+			ranks[g.Rank(id)] = true
+		}
+	}
+	return len(ranks) == 1 && len(g.Ranks()) > 1
+}
+
 // CheckRanks refuses a graph that is not for exactly ranks 0 to size-1.
 func CheckRanks(g *graph.Graph, size int) error {
 	ranks := g.Ranks()

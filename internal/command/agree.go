@@ -49,7 +49,7 @@ func summarize(c *cli.Context, paths []string) ([]byte, graphfile.File, error) {
 	if err != nil {
 		return nil, graphfile.File{}, err
 	}
-	file, ok, err := ownFile(paths[0])
+	file, ok, err := ownFile(c, paths[0])
 	if err == nil && (!ok || len(paths) > 1) {
 		err = errNotOneFile
 	}
@@ -86,7 +86,7 @@ func planAction(c *cli.Context) error {
 	}
 	summaries := make([][]byte, c.NArg())
 	for rank := range summaries {
-		file, _, err := ownFile(c.Args().Get(rank))
+		file, _, err := ownFile(c, c.Args().Get(rank))
 		if summaries[rank] = file.Data; err != nil {
 			return err
 		}

@@ -17,11 +17,7 @@ import (
 )
 
 // rewriteAgreed is rewrite for one rank of several.
-func rewriteAgreed(c *cli.Context, out string) error {
-	place, err := findPlace(c)
-	if err != nil {
-		return err
-	}
+func rewriteAgreed(c *cli.Context, place launch.Place, out string) error {
 	opts, err := scheduleOptions(c)
 	if err != nil {
 		return err
@@ -85,6 +81,7 @@ func agreeToRun(ctx context.Context, c *cli.Context, s *launch.Session) (whole *
 				return nil, err
 			}
 		}
+		opts.Whole = true
 		if whole, err = order(c, job.Graph, func() (*schedule.Plan, error) { return job.Serialize(opts) }); err != nil {
 			return agree.Refuse(err, s.Size)
 		}

@@ -40,7 +40,11 @@ func modelFlag() cli.Flag {
 // planFlags are the flags of commands that choose an order.
 func planFlags() []cli.Flag {
 	return append([]cli.Flag{
-		&cli.StringFlag{Name: "policy", Value: string(schedule.Wave), Usage: "the `POLICY` that picks among safe orders: wave, key or overlap"},
+		&cli.StringFlag{
+			Name:        "policy",
+			Usage:       "the `POLICY` that picks among safe orders: wave, key or overlap",
+			DefaultText: "wave; key for a rank that cannot reach its peers",
+		},
 	}, hardwareFlags()...)
 }
 
@@ -102,7 +106,7 @@ func spareInputs(c *cli.Context, flag string, inputs ...string) error {
 }
 
 func readOptions(c *cli.Context) (graphfile.Options, error) {
-	var opts graphfile.Options
+	opts := graphfile.Options{Stdin: c.App.Reader}
 	for _, step := range c.StringSlice("target") {
 		names := strings.Split(step, ",")
 		for i := range names {

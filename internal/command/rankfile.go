@@ -15,6 +15,8 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/meet"
 )
 
+const rankMark = "{rank}"
+
 // ownPaths returns the inputs, with this rank's number in place of "{rank}".
 func ownPaths(c *cli.Context, rank int) ([]string, error) {
 	if !c.Args().Present() {
@@ -28,21 +30,23 @@ func ownPaths(c *cli.Context, rank int) ([]string, error) {
 }
 
 func forRank(path string, rank int) string {
-	return strings.ReplaceAll(path, "{rank}", strconv.Itoa(rank))
+	return strings.ReplaceAll(path, rankMark, strconv.Itoa(rank))
 }
 
 // ownFile returns the content of a file, of standard input, or of a SavedModel's
 // graph. It reports false for any other directory.
-func ownFile(path string) (f graphfile.File, ok bool, err error) {
-	from := os.Stdin
+func ownFile(c *cli.Context, path string) (f graphfile.File, ok bool, err error) {
+	from := c.App.Reader
 	if f.Name = "<stdin>"; path != "-" {
 		if f.Name, ok = graphIn(path); !ok {
 			return f, false, nil
 		}
-		if from, err = os.Open(f.Name); err != nil {
+		file, err := os.Open(f.Name)
+		if err != nil {
 			return f, true, err
 		}
-		defer from.Close() //nolint:errcheck // it is only read
+		defer file.Close()
+		from = file
 	}
 	f.Data, err = io.ReadAll(io.LimitReader(from, meet.MaxBytes+1)) // a summary refuses that many
 	return f, true, err

@@ -25,7 +25,9 @@ verified first, and written whole or not at all. One file gives a file; several,
 or a directory, give a directory with the same names. Exits 1, writing nothing,
 if edges cannot make the job safe.
 
-With --store, each rank gives only its own file, and the ranks agree on one order.
+A rank that gives only its own file agrees on one order with the others, through
+--store or else the launcher's store. With neither, or with --store none, it
+orders its collectives by key.
 
 Examples:
    serialize rewrite graph.pb -o ordered.pb
@@ -54,10 +56,21 @@ func rewrite(c *cli.Context) error {
 		return usageError(c, errors.New("give either -o OUT or --in-place"), false)
 	case out == "-" && c.Bool("json"):
 		return usageError(c, errors.New("the graph and --json cannot both go to standard output"), false)
+	case c.String("store") == noStore && (c.IsSet("rank") || c.IsSet("ranks")):
+		return usageError(c, errors.New("--rank and --ranks do not go with --store none"), false)
+	case c.String("store") == noStore:
 	case c.IsSet("store") || c.IsSet("rank"):
-		return rewriteAgreed(c, out)
+		place, err := findPlace(c)
+		if err != nil {
+			return err
+		}
+		return rewriteAgreed(c, place, out)
 	case c.IsSet("ranks"):
 		return usageError(c, errors.New("--ranks goes with --store"), false)
+	default:
+		if agreed, err := rewriteWithLaunchedPeers(c, out); agreed || err != nil {
+			return err
+		}
 	}
 	set, opts, err := load(c, opShapes)
 	if err != nil {
@@ -114,6 +127,8 @@ type planJSON struct {
 	Order       []string   `json:"order"`
 	Digest      string     `json:"digest"`
 	Proved      bool       `json:"proved"`
+	Condition   string     `json:"condition,omitempty"`
+	Extent      string     `json:"extent,omitempty"`
 	Warnings    []string   `json:"warnings"`
 	Assumptions []string   `json:"assumptions"`
 	Text        string     `json:"text"`
@@ -132,7 +147,7 @@ func newPlanJSON(g *graph.Graph, plan *schedule.Plan) planJSON {
 		edges[i] = edgeJSON{max(g.Rank(e.To), g.Rank(e.From)), g.Name(e.From), g.Name(e.To), g.Scopes()[g.ScopeOf(e.To)].Name}
 	}
 	return planJSON{
-		jsonVersion, edges, plan.Order, plan.Digest, plan.Proved,
+		jsonVersion, edges, plan.Order, plan.Digest, plan.Proved, plan.Condition, plan.Extent,
 		append([]string{}, plan.Warnings...), append([]string{}, plan.Assumptions...), plan.String(),
 	}
 }

@@ -129,6 +129,7 @@ func graphToRun(c *cli.Context) (*graph.Graph, error) {
 	if err != nil {
 		return nil, err
 	}
+	opts.Agreed, opts.Whole = true, true // this process runs all of it, for every rank
 	return order(c, g, func() (*schedule.Plan, error) { return schedule.Serialize(g, opts) })
 }
 

@@ -75,3 +75,37 @@ func TestSetsAreNumberedDensely(t *testing.T) {
 		t.Errorf("got %v, %d", class, n)
 	}
 }
+
+// Two edges at one vertex share a block exactly when their far ends are joined without it.
+func TestBlocks(t *testing.T) {
+	random := rand.New(rand.NewPCG(5, 6))
+	for range 500 {
+		const n = 7
+		edges := make([][2]int32, random.IntN(10))
+		for i := range edges {
+			ends := random.Perm(n)
+			edges[i] = [2]int32{int32(ends[0]), int32(ends[1])}
+		}
+		want := NewSets(len(edges))
+		for v := range int32(n) {
+			without, far := NewSets(n), map[int32]int32{}
+			for i, e := range edges {
+				if e[0] == v || e[1] == v {
+					far[int32(i)] = e[0] + e[1] - v
+				} else {
+					without.Union(e[0], e[1])
+				}
+			}
+			for i, x := range far {
+				for j, y := range far {
+					if without.Find(x) == without.Find(y) {
+						want.Union(i, j)
+					}
+				}
+			}
+		}
+		if numbers, _ := want.Number(); !slices.Equal(Blocks(n, edges), numbers) {
+			t.Fatalf("the blocks of %v are %v, not %v", edges, numbers, Blocks(n, edges))
+		}
+	}
+}

@@ -9,12 +9,13 @@ import (
 
 // A Graph is all that a [graph.Graph] was built from.
 type Graph struct {
-	Traits graph.Traits
-	Nodes  []Node
-	Groups []graph.Group
-	Scopes []Scope // without the top level, so scope s is at s-1
-	Steps  []graph.Step
-	Notes  []graph.Note
+	Traits  graph.Traits
+	Nodes   []Node
+	Groups  []graph.Group
+	Scopes  []Scope // without the top level, so scope s is at s-1
+	Steps   []graph.Step
+	Outputs []graph.Step
+	Notes   []graph.Note
 }
 
 // A Node is a node with its op and the edges into it.
@@ -42,7 +43,10 @@ type Scope struct {
 // From takes a graph apart. The result shares g's groups, steps, notes and
 // shapes: replace them, and do not write to them.
 func From(g *graph.Graph) *Graph {
-	f := &Graph{Traits: g.Traits(), Nodes: make([]Node, g.Len()), Groups: g.Groups(), Steps: g.Steps(), Notes: g.Notes()}
+	f := &Graph{
+		Traits: g.Traits(), Nodes: make([]Node, g.Len()), Groups: g.Groups(),
+		Steps: g.Steps(), Outputs: g.Outputs(), Notes: g.Notes(),
+	}
 	for id := range graph.NodeID(g.Len()) {
 		n := Node{Node: g.Node(id), Done: g.Done(id), Origin: g.Origin(id)}
 		if g.Communicates(id) {
@@ -108,6 +112,9 @@ func (f *Graph) Build() (*graph.Graph, error) {
 	}
 	for _, s := range f.Steps {
 		b.AddStep(s.Name, s.Targets...)
+	}
+	for _, o := range f.Outputs {
+		b.AddOutput(o.Name, o.Targets...)
 	}
 	for _, n := range f.Notes {
 		b.AddNote(n.Kind, n.Text, n.Nodes...)

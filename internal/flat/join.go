@@ -107,6 +107,9 @@ func (j *joiner) add(rank int, f *Graph) error {
 		n.Nodes = j.ids(n.Nodes)
 		j.Notes = append(j.Notes, n)
 	}
+	for _, o := range f.Outputs {
+		j.Outputs = append(j.Outputs, graph.Step{Name: o.Name, Targets: j.ids(o.Targets)})
+	}
 	return j.addSteps(f.Steps)
 }
 

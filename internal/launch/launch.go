@@ -26,6 +26,13 @@ type Place struct {
 	apart string
 }
 
+// WithoutMPI returns the place for a process that must leave MPI alone. A rank may
+// start MPI only once, and the program that ran this process may need to.
+func (p Place) WithoutMPI() Place {
+	p.hasMPI = false
+	return p
+}
+
 // The variables of each launcher. One that may be started by another comes first.
 var launchers = []struct{ name, sign, rank, size, local string }{
 	{"torchrun", "TORCHELASTIC_RUN_ID", "RANK", "WORLD_SIZE", "LOCAL_RANK"},

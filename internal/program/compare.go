@@ -35,6 +35,7 @@ func (p *Program) Compare(instance int32) (differences []string, sized bool) {
 	for _, m := range members {
 		op := p.Graph.Op(p.Ops[m].Node)
 		differ("kind", op.Kind != first.Kind && !op.Kind.PointToPoint())
+		differ("key", conflict(&first.Key, op.Key, ""))
 		differ("type", conflict(&first.DType, op.DType, ""))
 		n, known := op.Shape.Count()
 		differ("size", known && conflict(&count, n, -1))

@@ -83,6 +83,7 @@ func (p *Program) match() {
 		}
 		m.assignSeats(ops)
 		m.chainBatches(ops)
+		m.poolWithUnkeyed(ops, keys)
 		for _, same := range m.sortBy(ops, func(op int32) string { return keys[op] }) {
 			m.matchKey(same, keys[same[0]])
 		}

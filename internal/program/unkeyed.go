@@ -9,6 +9,37 @@ import (
 	"github.com/lockstep-sched/lockstep/graph"
 )
 
+// poolWithUnkeyed forgets each key that some members have, where every member that
+// lacks it has an op whose key is not known. One rank may feed at run time what is
+// a constant on another, and such ops are matched as though none had a key.
+func (m *matcher) poolWithUnkeyed(ops []int32, keys []string) {
+	unkeyed := func(op int32) bool { return keys[op] == "" }
+	if !slices.ContainsFunc(ops, unkeyed) || slices.ContainsFunc(ops, func(op int32) bool { return m.seat[op] < 0 }) {
+		return
+	}
+	open, opened := make([]bool, m.seats), 0
+	for _, op := range ops {
+		if unkeyed(op) && !open[m.seat[op]] {
+			open[m.seat[op]] = true
+			opened++
+		}
+	}
+	for _, same := range m.sortBy(ops, func(op int32) string { return keys[op] }) {
+		holders, covered := map[int32]bool{}, opened
+		for _, op := range same {
+			if !holders[m.seat[op]] && !open[m.seat[op]] {
+				covered++
+			}
+			holders[m.seat[op]] = true
+		}
+		if len(holders) < m.seats && covered == m.seats {
+			for _, op := range same {
+				keys[op] = ""
+			}
+		}
+	}
+}
+
 // matchUnkeyed makes instances of ops that their keys do not tell apart, by the
 // first rule that pairs them all. Their place in the file is never a rule.
 func (m *matcher) matchUnkeyed(ops []int32, key string) {

@@ -107,6 +107,7 @@ func (p Page) gather() (*pageData, error) {
 		}
 		d.Findings = append(d.Findings, finding)
 	}
+	p.Options.Policy = p.Options.PolicyFor(g)
 	plan, err := schedule.Serialize(g, p.Options)
 	if refusal := new(schedule.Refusal); errors.As(err, &refusal) {
 		d.Plan, d.NoTimes = "added edges cannot make this job safe", "a job that cannot be ordered has no step time"
@@ -217,7 +218,7 @@ func (d *pageData) sources(id graph.NodeID, visit func(int32)) {
 }
 
 func (d *pageData) addPlan(plan *schedule.Plan, opts schedule.Options) error {
-	d.Plan = fmt.Sprintf("a rewrite with policy %s %v", cmp.Or(opts.Policy, schedule.Wave), plan)
+	d.Plan = fmt.Sprintf("a rewrite with policy %s %v", opts.Policy, plan)
 	d.Assumptions = append(d.Assumptions, plan.Warnings...)
 	if len(plan.Patch) == 0 {
 		return nil
@@ -249,7 +250,7 @@ func (d *pageData) addPlan(plan *schedule.Plan, opts schedule.Options) error {
 // addTimelines predicts the chosen policy, and beside it the one that shows what
 // the choice is worth, wherever the two differ.
 func (d *pageData) addTimelines(opts schedule.Options) {
-	policies := []schedule.Policy{cmp.Or(opts.Policy, schedule.Wave), schedule.Overlap}
+	policies := []schedule.Policy{opts.Policy, schedule.Overlap}
 	if opts.Policy == schedule.Overlap {
 		policies[1] = schedule.Wave
 	}

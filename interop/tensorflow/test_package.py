@@ -1,7 +1,6 @@
 """The installed package on live TensorFlow graphs and functions."""
 
 import os
-import warnings
 
 import numpy as np
 import pytest
@@ -157,16 +156,71 @@ def test_an_interrupted_edit_is_undone(order, graph, monkeypatch):
     assert graph.as_graph_def() == before
 
 
-@pytest.mark.parametrize("state", ["open", "closed", "of another graph"])
-def test_warns_of_an_open_session(order, graph, state):
+@pytest.mark.parametrize("state", ["has run", "has not run", "closed", "of another graph"])
+def test_a_session_that_would_miss_the_edges_is_an_error(order, lockstep, graph, state):
     targets = sums()
-    with v1.Session(graph=tf.Graph() if state == "of another graph" else graph) as session:
+    before = graph.as_graph_def()
+    with open_session(tf.Graph() if state == "of another graph" else graph) as session:
+        if state in ("has run", "closed"):
+            session.run(targets)
         if state == "closed":
             session.close()
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            order(targets)
-    assert [w.filename for w in caught if "tf.Session" in str(w.message)] == [__file__] * (state == "open")
+        if state == "has run":
+            with pytest.raises(lockstep.Error, match="already run"):
+                order(targets)
+            assert graph.as_graph_def() == before
+            return
+        assert order(targets).edges
+        if state == "has not run":
+            metadata = v1.RunMetadata()
+            session.run(targets, options=v1.RunOptions(output_partition_graphs=True), run_metadata=metadata)
+            nodes = {node.name: node for part in metadata.partition_graphs for node in part.node}
+            assert "^sum1_on0" in nodes["sum2_on0"].input
+            assert order(targets).edges == ()  # which a session that has run does not miss
+
+
+def training_and_metric(held_out=False):
+    """The metric is the deeper collective, and has the later key."""
+    job = {"train": [], "metric": [], "count": [], "feed": {}}
+    for d in range(DEVICES):
+        with tf.device(f"/cpu:{d}"):
+            x, labels = v1.placeholder(tf.float32, [4], "x"), v1.placeholder(tf.float32, [4], "labels")
+            count = v1.get_variable(f"count{d}", initializer=0.0, use_resource=True)
+            job["train"].append(allreduce(x * labels * count.assign_add(1.0), 1, f"grad_on{d}"))
+            if held_out:
+                x = v1.placeholder(tf.float32, [4], "held_out")
+            job["feed"][x] = [1.0] * 4
+            for _ in range(8):
+                x = tf.abs(x)
+            job["metric"].append(allreduce(x, 2, f"metric_on{d}"))
+            job["count"].append(count)
+    return job
+
+
+@pytest.mark.parametrize("declared", [False, True])
+def test_a_metric_can_still_be_fetched_alone(order, graph, verdict, declared):
+    job = training_and_metric()
+    init, both = v1.global_variables_initializer(), job["train"] + job["metric"]
+    assert order(both, steps=[job["metric"]] if declared else None).proved
+    assert verdict(graph, both) == "safe"
+    with open_session(graph) as session:
+        session.run(init)
+        assert [v[0] for v in session.run(job["metric"], job["feed"])] == [DEVICES] * DEVICES
+        assert session.run(job["count"]) == [0] * DEVICES
+
+
+def test_outputs_that_no_order_suits_must_be_declared(order, lockstep, graph):
+    job = training_and_metric(held_out=True)
+    both, before = job["train"] + job["metric"], graph.as_graph_def()
+    with pytest.raises(lockstep.UnsafeError, match=r"(?s)fetching \w+_on0 would also.*steps="):
+        order(both)
+    assert graph.as_graph_def() == before
+    apart = order(both, steps=[job["train"], job["metric"]])
+    assert apart.proved
+    assert apart.edges == ()
+    assert len(order(both, False, steps=[both]).edges) == DEVICES
+    with pytest.raises(TypeError, match="steps must be a list"):
+        order(both, steps=both[0])
 
 
 def test_weights_stay_in_the_process(order, lockstep, graph, monkeypatch):
@@ -195,7 +249,7 @@ def test_v1_cond_in_a_finalized_graph(order, graph, v1_control_flow, verdict):
     graph.finalize()
     count = len(graph.get_operations())
     with graph.name_scope("open"), tf.device("/cpu:1"):
-        order(targets)
+        order(targets, steps=[targets])
     assert len(graph.get_operations()) > count  # leaving a branch takes new nodes
     assert graph.finalized
     assert verdict(graph, targets) == "safe"

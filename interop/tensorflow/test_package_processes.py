@@ -1,5 +1,6 @@
 """The installed package in separate processes. Run as a script, this file is one of them."""
 
+import contextlib
 import json
 import os
 import socket
@@ -41,7 +42,7 @@ def clipped_model():
 
 
 def skewed(rank, size=4):
-    """Each rank's second collective is the deeper one, so ranks that plan alone choose opposite orders."""
+    """Each rank's second collective is the deeper one, so their wave orders are opposite."""
     with tf.Graph().as_default(), tf.device(f"/job:worker/task:{rank}/cpu:0"):
         first, second = (2, 1) if rank else (1, 2)
         x = v1.placeholder_with_default(tf.ones([size]), [size])
@@ -49,15 +50,15 @@ def skewed(rank, size=4):
     return [results[1], results[2]]
 
 
-def worker(rank, store, *addresses):
+def worker(*addresses):
     import lockstep
 
-    rank = int(rank)
+    rank = int(os.environ["RANK"])
     config = v1.ConfigProto(operation_timeout_in_ms=60_000)
     config.experimental.collective_group_leader = "/job:worker/replica:0/task:0"
     server = tf.distribute.Server({"worker": list(addresses)}, "worker", rank, config=config)
     targets = skewed(rank)
-    lockstep.tensorflow.serialize_allreduce_ops(targets, store=store, rank=rank, ranks=2, timeout=120)
+    assert lockstep.tensorflow.serialize_allreduce_ops(targets, timeout=120).proved
     options = v1.RunOptions()
     options.experimental.collective_graph_key = 1
     session = v1.Session(server.target, targets[0].graph, config)
@@ -112,9 +113,9 @@ def gradients():
         yield [float(tf.reduce_max(g)) for g in tape.gradient(y, [x, weight])]
 
 
-def start(*args):
+def start(*args, **env):
     command = [sys.executable, "-W", "ignore", __file__, *map(str, args)]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=os.environ | env)
 
 
 def results(processes):
@@ -134,15 +135,23 @@ def test_eight_processes_get_one_order(lockstep):
     assert chains == chains[:1] * 8
 
 
-def test_skewed_ranks_that_share_a_store_run_to_the_end(lockstep, tmp_path):
+def test_skewed_ranks_agree_alone_unless_they_ask_for_waves(lockstep):
+    order = lockstep.tensorflow.serialize_allreduce_ops
+    with pytest.warns(lockstep.LockstepWarning, match="same collectives"):
+        alone = [order(skewed(rank)) for rank in range(2)]
+    assert [(plan.order, plan.proved) for plan in alone] == [(("1", "2"), False)] * 2
+    assert alone[0].condition in str(alone[0])
     with pytest.warns(lockstep.LockstepWarning, match="same graph"):
-        alone = [lockstep.tensorflow.serialize_allreduce_ops(skewed(rank)).order for rank in range(2)]
-    assert alone[0] == alone[1][::-1] != alone[1]
+        assert [order(skewed(rank), policy="wave").order for rank in range(2)] == [("1", "2"), ("2", "1")]
 
-    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
-        addresses = [f"127.0.0.1:{s.getsockname()[1]}" for s in (a, b)]
-    store = (tmp_path / "store").as_uri()
-    assert results([start("worker", rank, store, *addresses) for rank in range(2)]) == [[2, 4]] * 2
+
+def test_skewed_ranks_that_share_a_launcher_agree_and_run_to_the_end(lockstep):
+    with contextlib.ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(3)]
+        addresses = [f"127.0.0.1:{s.getsockname()[1]}" for s in sockets]
+    launcher = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": addresses.pop().partition(":")[2]}
+    workers = [start("worker", *addresses, RANK=str(rank), **launcher) for rank in range(2)]
+    assert results(workers) == [[2, 4]] * 2
 
 
 def test_every_rank_hears_of_a_mismatch(lockstep, tmp_path):

@@ -30,18 +30,21 @@ def rewrite(
     paths: AnyPath | Iterable[AnyPath],
     out: AnyPath,
     *,
-    policy: str = "wave",
+    policy: str | None = None,
     chain: str = "collectives",
     steps: Iterable[str | Iterable[str]] = (),
     model: str | None = None,
     ops: Mapping[str, str] | None = None,
     groups: Mapping[str, Iterable[int]] | None = None,
+    store: str | None = None,
 ) -> Plan:
     """Writes the files to `out` with control edges added, as `serialize rewrite` does.
 
+    Given one rank's file, it agrees with the other ranks through `store`, or else
+    the launcher's; with `store="none"` it never does.
     Raises `UnsafeError`, and writes nothing, if edges cannot make the job safe.
     """
-    flags = _binary.flags(ops, groups, model=model, policy=policy, chain=chain, output=_literal(out))
+    flags = _binary.flags(ops, groups, model=model, policy=policy, chain=chain, store=store, output=_literal(out))
     plan = _binary.rewrite([*flags, *_targets(steps), *_inputs(paths)])
     _binary.warn(*plan.warnings)
     return plan

@@ -67,6 +67,7 @@ class Plan:
     order: tuple[str, ...]
     digest: str
     proved: bool
+    condition: str = ""
     warnings: tuple[str, ...]
     assumptions: tuple[str, ...]
     text: str = field(repr=False)
@@ -117,6 +118,7 @@ def parse_plan(data: Mapping[str, Any]) -> Plan:
         order=tuple(data["order"] or ()),
         digest=data["digest"],
         proved=data["proved"],
+        condition=data.get("condition", ""),
         warnings=tuple(data["warnings"]),
         assumptions=tuple(data["assumptions"]),
         text=data["text"],

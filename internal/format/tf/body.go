@@ -23,6 +23,7 @@ type body struct {
 
 	calls        map[int32]*call // the nodes that name functions
 	communicates bool
+	changesState bool
 	ranked       bool // something in it asks for the rank
 	feedsCut     bool // a placeholder in it has inputs
 	checked      checkState

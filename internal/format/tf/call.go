@@ -39,6 +39,12 @@ func (r *reader) doubtXLA(what string, nodes []graph.NodeID) {
 func (c *copier) copyCall(v int32, s *spread, parent graph.ScopeID) {
 	r, call, in := c.r, c.calls[v], c.operands(v)
 	ports := graph.Ports{Enter: c.ids[v], Return: graph.None, Exit: s.exit}
+	if call.role == callRole && (call.callees[0].noinline || c.attr(v, noinlineAttr).Bool()) {
+		// It starts only once it has all its arguments, which may close a cycle of waits.
+		for _, arg := range in {
+			c.connectAs(graph.Weak, arg, c.ids[v])
+		}
+	}
 	scope := graph.Scope{Parent: parent, Name: c.name(v), Whole: true}
 	switch call.role {
 	case callRole:

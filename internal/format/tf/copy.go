@@ -22,7 +22,9 @@ type copier struct {
 	valueIDs []int32                   // into the reader's values; 0 if not yet known
 	attrs    pb.Attrs
 	ahead    *readAhead
-	err      error
+	// setUp is set if initializers communicate, and lie in one step with all else.
+	setUp *search
+	err   error
 }
 
 // A spread is a node that takes several nodes of the graph.
@@ -48,6 +50,8 @@ func (r *reader) copyModule(m *module) error {
 		c, first, scope := r.newCopier(b, false), graph.NodeID(r.Len()), graph.ScopeID(0)
 		if b != m.top {
 			scope = r.AddScope(graph.Scope{Name: functionStem(b.funcName), Whole: true})
+		} else if fetches, _ := m.fetches(); fetches == nil && r.opts.Targets == nil && b.communicates {
+			c.setUp = b.initialization()
 		}
 		if c.copyBody(scope); c.err != nil {
 			return c.err
@@ -129,9 +133,18 @@ func (c *copier) add(v int32, scope graph.ScopeID, rank int) graph.NodeID {
 		known = c.value(ref{node: v}, 0)
 	}
 	name, t, at := c.name(v), c.op(v), c.pos(v)
+	effect, feed := t.effect, t.feed
+	if c.setUp != nil && c.talks(v) {
+		// It sets variables up, and must run only once; or else it may need them.
+		effect, feed = effect || c.setUp.reached(v), !c.setUp.reached(v)
+	}
+	if c.calls != nil && c.calls[v] != nil {
+		_, copied := c.plan.copied[v]
+		effect = effect || !copied && c.calls[v].changesState
+	}
 	return c.r.Add(graph.Node{
 		Name: name, Type: t.name, Rank: rank, DType: known.dtype, Shape: known.shape,
-		Scope: scope, Implicit: v < c.args, Effect: t.effect, Pos: at,
+		Scope: scope, Implicit: v < c.args, Effect: effect, Feed: feed, Pos: at,
 	})
 }
 

@@ -167,7 +167,7 @@ func TestMiswiredControlFlow(t *testing.T) {
 		if err != nil {
 			continue
 		}
-		plan, err := schedule.Serialize(doc.Graph, schedule.Options{})
+		plan, err := schedule.Serialize(doc.Graph, schedule.Options{Agreed: true, Whole: true})
 		if err != nil || !plan.Proved {
 			continue
 		}

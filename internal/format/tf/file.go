@@ -44,7 +44,11 @@ type module struct {
 	tags       []string
 	signatures map[string][]string // the tensors that each one fetches
 	trainOps   []string
-	opList     path // the stripped_op_list, if there is one
+	// The Python package sends a live graph with one of these, in collections. Only
+	// steps say that their nodes are always fetched together.
+	liveTargets []string
+	liveSteps   map[string][]string
+	opList      path // the stripped_op_list, if there is one
 }
 
 func scanFile(in format.File, index int, custom map[string]graph.Kind) (*file, error) {
@@ -82,7 +86,10 @@ func scanFile(in format.File, index int, custom map[string]graph.Kind) (*file, e
 }
 
 func (f *file) newModule() *module {
-	m := &module{file: f, index: len(f.modules), byName: map[string]*body{}, signatures: map[string][]string{}}
+	m := &module{
+		file: f, index: len(f.modules), byName: map[string]*body{},
+		signatures: map[string][]string{}, liveSteps: map[string][]string{},
+	}
 	f.modules = append(f.modules, m)
 	return m
 }
@@ -137,9 +144,7 @@ func (f *file) scanMetaGraph(p path) error {
 			}
 			return m.scanGraph(at)
 		case metaCollections:
-			if name, collection := pb.Entry(field.Bytes()); name == "train_op" {
-				m.trainOps = appendStrings(nil, pb.Get(collection, 1))
-			}
+			m.scanCollection(pb.Entry(field.Bytes()))
 		case metaSignatures:
 			name, signature := pb.Entry(field.Bytes())
 			m.signatures[name] = signatureOutputs(signature)
@@ -150,6 +155,17 @@ func (f *file) scanMetaGraph(p path) error {
 		return fmt.Errorf("%s: a meta graph has no graph_def", f.Name)
 	}
 	return err
+}
+
+func (m *module) scanCollection(name string, collection []byte) {
+	const nodeList = 1
+	if step, ok := strings.CutPrefix(name, "lockstep_step_"); ok {
+		m.liveSteps[step] = appendStrings(nil, pb.Get(collection, nodeList))
+	} else if name == "lockstep_targets" {
+		m.liveTargets = appendStrings(nil, pb.Get(collection, nodeList))
+	} else if name == "train_op" {
+		m.trainOps = appendStrings(nil, pb.Get(collection, nodeList))
+	}
 }
 
 func (m *module) scanInfo(p path) error {

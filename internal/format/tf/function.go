@@ -22,7 +22,10 @@ type function struct {
 	unsettled   []bool  // by argument, if it is the body of a loop
 	called      bool
 	compiled    bool // by XLA, whoever calls it
+	noinline    bool
 }
+
+const noinlineAttr = "_noinline"
 
 // compileAttrs are the attributes of a call or a function that hand it to XLA.
 var compileAttrs = []string{"_XlaMustCompile", "_XlaCompile"}
@@ -33,7 +36,7 @@ type call struct {
 	callees []*body // branches in order, or a loop's test and body
 	direct  bool    // the node's op is the function's name
 
-	communicates bool
+	communicates, changesState bool
 }
 
 func (b *body) errorInFunction(cause string, args ...any) error {
@@ -53,6 +56,7 @@ func (b *body) scanFunction() error {
 		case functionAttr:
 			name, value := pb.Entry(field.Bytes())
 			b.compiled = b.compiled || slices.Contains(compileAttrs, name) && pb.Value(value).Bool()
+			b.noinline = b.noinline || name == noinlineAttr && pb.Value(value).Bool()
 		case functionRet:
 			output, tensor := pb.Entry(field.Bytes())
 			b.rets[output] = format.String(tensor)
@@ -164,6 +168,7 @@ func (b *body) link(depth int) error {
 		}
 		b.communicates = b.communicates || b.talks(v)
 		b.ranked = b.ranked || t.role == rankRole
+		b.changesState = b.changesState || t.effect
 		b.feedsCut = b.feedsCut || t.role == feedRole && len(b.inputs(v)) > 0
 		hasFlow = hasFlow || t.role >= switchRole
 	}
@@ -201,6 +206,10 @@ func (b *body) linkCall(v int32, depth int) error {
 		callee.called = true
 		c.callees, c.communicates = append(c.callees, callee), c.communicates || callee.communicates
 		b.ranked = b.ranked || callee.ranked
+		// A dataset only holds its functions, until an iterator runs them.
+		if callee.changesState && !strings.Contains(b.op(v).name, "Dataset") {
+			b.changesState, c.changesState = true, true
+		}
 	}
 	if c.role == computeRole && c.callees == nil {
 		return nil

@@ -106,7 +106,7 @@ func (r *reader) addGroups() error {
 	}
 	spmd := len(r.ranks) == 1 && slices.ContainsFunc(gs.list, func(g *group) bool { return g.size() != 1 })
 	if spmd {
-		r.SetTraits(graph.Traits{SPMD: true})
+		r.SetTraits(graph.Traits{SPMD: true, Lone: true})
 		r.assume("every rank runs the graph in %s", text.Name(r.files[0].Name))
 	}
 	for _, g := range gs.list {

@@ -1,7 +1,7 @@
 package tf
 
 import (
-	"slices"
+	"regexp"
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
@@ -10,13 +10,15 @@ import (
 
 // An opType is what is known of one of TensorFlow's ops.
 type opType struct {
-	name   string
-	role   role
-	kind   graph.Kind // of a collective
-	family family     // of a collective
-	shape  shapeRule
-	dtype  string // the attribute that gives the first output's type, if any
-	effect bool   // it changes state
+	name    string
+	role    role
+	kind    graph.Kind // of a collective
+	family  family     // of a collective
+	shape   shapeRule
+	dtype   string // the attribute that gives the first output's type, if any
+	effect  bool   // it changes state
+	feed    bool   // it fails unless it is fed
+	assigns bool   // it may be a variable's initializer
 }
 
 // A role says what an op does to the order in which nodes run.
@@ -68,7 +70,7 @@ var knownOps = func() map[string]*opType {
 	ops := map[string]*opType{}
 	add := func(t opType, names string) {
 		for _, t.name = range strings.Fields(names) {
-			t.effect = changesState(t.name)
+			t.effect = statefulName.MatchString(t.name)
 			ops[t.name] = new(t)
 		}
 	}
@@ -140,18 +142,23 @@ var knownOps = func() map[string]*opType {
 	add(opType{dtype: "T"}, `Assign AvgPool BatchMatMul BatchMatMulV2 BiasAddGrad Concat ConcatV2 Conv2D
 		Conv2DBackpropFilter Conv2DBackpropInput Einsum ExpandDims Fill MatMul Max MaxPool Mean Min Pack Pad Prod
 		Select SelectV2 Slice Squeeze StridedSlice Sum Tile Transpose`)
+	ops["Placeholder"].feed, ops["PlaceholderV2"].feed = true, true
+	ops["Assign"].assigns, ops["AssignVariableOp"].assigns = true, true
 	return ops
 }()
 
-// changesState goes by the name, since a file does not say which ops are stateful.
-func changesState(name string) bool {
-	stem := strings.TrimPrefix(strings.TrimPrefix(name, "Resource"), "Sparse")
-	starts := func(prefix string) bool { return strings.HasPrefix(stem, prefix) }
-	return stem != "ScatterNd" && slices.ContainsFunc([]string{
-		"Apply", "Assign", "CountUpTo", "EagerPyFunc", "IteratorGetNext", "LookupTableInsert", "LookupTableRemove",
-		"PyFunc", "QueueDequeue", "QueueEnqueue", "Save", "Scatter", "StridedSliceAssign", "Write",
-	}, starts)
-}
+// statefulName matches the ops that change what outlives a step, since a file does
+// not say which do. A test holds it to TensorFlow's own list of stateful ops. The
+// hidden seed of a random op does not count, since any draw is as good as another.
+var statefulName = regexp.MustCompile(`^(Resource)?(Sparse)?(Apply|Assign|CountUpTo|StridedSliceAssign|` +
+	`Scatter(Nd)?(Add|Div|Max|Min|Mul|Sub|Update)|Accumulator(Apply|Set|Take))|` +
+	`^(Eager)?PyFunc|^(MultiDevice)?Iterator(GetNext|Init)|^(Make|Deserialize)Iterator|^RecordInput|^Reader(Re[as])|` +
+	`^LookupTable(Insert|Remove|Import)|^InitializeTable|^Queue(Enqueue|Dequeue|Close)|^(In|Out)feed(En|De)queue|` +
+	`^(Ordered)?(Map)?(Stage|Unstage|UnstageNoKey|Clear)$|^StageClear|^Barrier(Insert|Take|Close)|^MutexLock|` +
+	`^Rng(Skip|Read)|^Stateful(Uniform|StandardNormal|TruncatedNormal|Random)|^(Delete|DestroyResource)|` +
+	`^(Distributed)?Save|^MergeV2Checkpoints|^Write|^(Create|Flush|Close)Summary|^ImportEvent|^RpcCall|` +
+	`^(NegTrain|Skipgram|SdcaShrinkL1)|^HorovodBroadcastInplace|TensorsMap$|` +
+	`^BoostedTrees.*(Create|Center|Update|Flush|Add|Deserialize)`)
 
 func classify(name string, custom map[string]graph.Kind) *opType {
 	kind, listed := custom[name]
@@ -165,7 +172,7 @@ func classify(name string, custom map[string]graph.Kind) *opType {
 	case format.LibraryName.MatchString(name):
 		return &opType{name: name, role: suspectRole}
 	}
-	return &opType{name: name, effect: changesState(name)}
+	return &opType{name: name, effect: statefulName.MatchString(name)}
 }
 
 // mayHoldFunctions is false for the ops that are known to have no such attribute.

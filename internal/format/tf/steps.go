@@ -80,26 +80,51 @@ func (r *reader) collectSteps(c *copier, first graph.NodeID) error {
 	return nil
 }
 
+// fetches returns what a meta graph says is fetched, by step, and how it says so.
+func (m *module) fetches() (fetches map[string][]string, kind string) {
+	switch {
+	case len(m.liveSteps) > 0:
+		return m.liveSteps, "steps"
+	case m.liveTargets != nil:
+		return map[string][]string{"graph_targets": m.liveTargets}, "targets"
+	case len(m.signatures) > 0:
+		return m.signatures, "signatures"
+	case m.trainOps != nil:
+		return map[string][]string{"train_op": m.trainOps}, "train_op collection"
+	}
+	return nil, ""
+}
+
+// defaultSteps finds the steps and outputs of a graph for which no target is given.
 func (c *copier) defaultSteps(all wholeGraph) error {
-	fetches, kind := c.signatures, "signatures"
-	if len(fetches) == 0 && c.trainOps != nil {
-		fetches, kind = map[string][]string{"train_op": c.trainOps}, "train_op collection"
-	}
-	if len(fetches) == 0 {
-		c.r.steps.whole = append(c.r.steps.whole, all)
-		return nil
-	}
-	if c.communicates {
-		c.r.assume("nothing is fetched but the %s; name any other step with --target", kind)
-	}
+	fetches, kind := c.fetches()
+	var fetched []int32
 	for _, step := range slices.SortedFunc(maps.Keys(fetches), text.Compare) {
 		for _, name := range fetches[step] {
-			targets := c.fetch(name)
-			if targets == nil {
+			v := c.resolve(name, 0).node
+			if v < 0 {
 				return fmt.Errorf("%s: %s fetches %q, but there is no such node", c.file.Name, text.Name(step), name)
 			}
-			c.r.steps.add(c.module, step, targets)
+			c.r.steps.add(c.module, step, c.whole(v))
+			fetched = append(fetched, v)
 		}
+	}
+	if fetches == nil {
+		c.r.steps.whole = append(c.r.steps.whole, all)
+	}
+	if !c.communicates || len(c.liveSteps) > 0 {
+		return nil
+	}
+	sinks := c.sinks()
+	c.addOutputs(sinks)
+	if c.liveTargets != nil || len(c.signatures) == 0 { // a list of targets may be fetched in parts
+		for _, v := range fetched {
+			c.r.AddOutput(c.name(v), c.whole(v)...)
+		}
+	}
+	if fetches != nil && c.liveTargets == nil {
+		c.r.assume("no other output is fetched together with the %s; if one is, name each step with --target", kind)
+		c.addOtherSteps(fetched, sinks)
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package tf
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -62,17 +63,45 @@ func TestUnusedCollectiveInAFunction(t *testing.T) {
 	}
 }
 
-// What waits for a loop waits for all its variables, fetched or not.
-func TestWokenUpdateIsNamed(t *testing.T) {
-	loop := func(op string) string {
-		return library("test", "i v n", "less:z:0", "less Less i i") +
-			library("trip", "i v n", "i a:data:0 tick:output:0", "a sum1 v; tick "+op+" n") +
-			nodes("x Placeholder; w While x x x cond=&test body=&trip; y Neg x; z Neg y; b sum2 z; out AddN w:1 b")
+func TestConstantKeyAgainstAFedOne(t *testing.T) {
+	job := func(keyOfA, keyOfB string) string {
+		return nodes("x Placeholder; fed Placeholder; one Const value=1; two Const value=2; three Const value=3\n" +
+			"a CollectiveReduceV2 x two one " + keyOfA + "; b CollectiveReduceV2 a two one " + keyOfB)
 	}
-	if said := warnings(t, targets("out"), loop("AssignAdd")); !strings.Contains(said, "now always runs tick,") {
-		t.Errorf("got the warnings %q", said)
+	expect(t, format.Options{}, []string{job("one", "two"), job("fed", "fed")}, schedule.Safe, "")
+	expect(t, format.Options{}, []string{job("one", "fed"), job("fed", "two")}, schedule.Safe, "")
+	expect(t, format.Options{}, []string{job("one", "two"), job("one", "fed")}, schedule.Safe, "")
+	// A fed key excuses no pair of constants that differ, and no missing op.
+	expect(t, format.Options{}, []string{job("one", "fed"), job("three", "fed")}, schedule.Mismatch, "")
+	short := nodes("x Placeholder; fed Placeholder; one Const value=1; two Const value=2; a CollectiveReduceV2 x two one fed")
+	expect(t, format.Options{}, []string{job("one", "two"), short}, schedule.Mismatch, "never joins")
+}
+
+// Rank 0 sums b before a. On rank 1, b's input comes from a call that is also
+// given the result of a.
+func TestCallThatIsNotInlinedWaitsForAllItsArguments(t *testing.T) {
+	f := library("f", "u v", "n:y:0 m:y:0", "n Neg u; m Neg v")
+	first := nodes("x Placeholder; b sum2 x; a sum1 b")
+	second := func(attrs string) string {
+		return f + nodes("x Placeholder; a sum1 x; c PartitionedCall x a f=&f "+attrs+"; b sum2 c")
 	}
-	if said := warnings(t, targets("out"), loop("Neg")); said != "" {
-		t.Errorf("got the warnings %q", said)
+	if report := verify(t, format.Options{}, first, second("")); report.Verdict != schedule.Racy {
+		t.Errorf("with the call inlined, got %v", report)
+	}
+	expect(t, format.Options{}, []string{first, second("_noinline=true")}, schedule.Deadlock, "")
+}
+
+// Here mystery follows a on one rank and precedes b on the other. If it is a
+// collective, the edge from b to a that the keys ask for would hang the job.
+func TestNoEdgeGoesAroundAnOpThatMayCommunicate(t *testing.T) {
+	ranks := []string{
+		nodes("x Placeholder; a sum2 x; mystery MyAllReduce a; b sum1 x"),
+		nodes("x Placeholder; a sum2 x; mystery MyAllReduce x; b sum1 mystery"),
+	}
+	if got := rewrite(t, format.Options{}, ranks...); !slices.Equal(got, ranks) {
+		t.Errorf("the rewrite is\n%s", got)
+	}
+	if got := rewrite(t, format.Options{}, ranks[0], ranks[0]); got[0] == ranks[0] {
+		t.Error("an op that precedes no collective kept the others from being ordered")
 	}
 }

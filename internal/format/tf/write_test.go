@@ -65,7 +65,7 @@ func TestNewOpsAreDeclaredOnce(t *testing.T) {
 	for _, content := range []string{text, string(wire)} {
 		doc, err := parse(format.Options{}, content)
 		check(t, err)
-		plan, err := schedule.Serialize(doc.Graph, schedule.Options{Policy: schedule.Key})
+		plan, err := schedule.Serialize(doc.Graph, schedule.Options{Policy: schedule.Key, Whole: true})
 		check(t, err)
 		edits, err := doc.Edits(plan.Patch)
 		check(t, err)

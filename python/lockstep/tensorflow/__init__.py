@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +21,13 @@ def serialize_allreduce_ops(
     serialize_inputs: bool = True,
     print_dag: bool | AnyPath = False,
     *,
-    policy: str = "wave",
+    policy: str | None = None,
     store: str | None = None,
     rank: int | None = None,
     ranks: int | None = None,
     timeout: float | None = None,
     ops: Mapping[str, str] | None = None,
+    steps: Iterable[Any] | None = None,
 ) -> Plan:
     """Adds control edges to the live graph, so that all ranks launch its collectives in one order.
 
@@ -35,9 +36,14 @@ def serialize_allreduce_ops(
     the collectives' inputs. `print_dag` prints the graph's waves, to a file if
     it is a path. `ops` maps custom op types to kinds, such as "allreduce".
 
-    Without a `store` URL, every rank must hold this same graph. With one, this
-    is `rank` of `ranks` (by default, as the launcher says), and waits `timeout`
-    seconds for the others. On any error the graph is as it was.
+    No edge gives one of the targets, or another output of the graph, a new feed
+    or a new change of state. Where that leaves no order, list in `steps` what each
+    `Session.run` fetches; only those lists are then guarded.
+
+    Ranks agree on one order through the `store` at a URL, or else the launcher's.
+    This is `rank` of `ranks` (by default, as the launcher says), and waits `timeout`
+    seconds for the others. With no store, or `store="none"`, it orders by key, and
+    the plan's `condition` says what that rests on. On any error the graph is as it was.
     """
     targets = _live.operations(graph_targets)
     graph = targets[0].graph
@@ -48,7 +54,8 @@ def serialize_allreduce_ops(
         )
     peers = _peers(store, rank, ranks, timeout)
     # Shapes are slow to export, and matter only to a reader or beside another rank's.
-    request = _wire.Request(_wire.encode(graph, shapes=bool(print_dag or store)), [op.name for op in targets])
+    encoded = _wire.encode(graph, shapes=bool(print_dag or store or "MASTER_ADDR" in os.environ))
+    request = _wire.Request(encoded, _live.collections(targets, steps))
     if print_dag:
         # Only other ranks may use some of the ops. The rewrite refuses those that none does.
         own = {op.type for op in graph.get_operations()}
@@ -61,10 +68,13 @@ def serialize_allreduce_ops(
 
     chain = "both" if serialize_inputs else "collectives"
     plan, changes = request.rewrite([*_binary.flags(ops, policy=policy, chain=chain), *peers])
+    if plan.edges and _live.has_run(graph):
+        raise Error(
+            "a tf.Session has already run this graph, and would never see the new edges. "
+            "Call this before the first Session.run, or close that session and create another afterwards."
+        )
     # A filter may turn a warning into an error, so they come before the edit.
     _binary.warn(*plan.warnings)
-    if plan.edges and _live.has_open_session(graph):
-        _binary.warn("an open tf.Session holds this graph, and may never see the new edges; create it after this call")
     _live.apply(graph, changes, _library.revise(request.library, changes.functions) if changes.functions else {})
     return plan
 
@@ -72,7 +82,7 @@ def serialize_allreduce_ops(
 def serialize(
     concrete_function: tf.types.experimental.ConcreteFunction,
     *,
-    policy: str = "wave",
+    policy: str | None = None,
     store: str | None = None,
     rank: int | None = None,
     ranks: int | None = None,
@@ -87,7 +97,8 @@ def serialize(
     if not isinstance(concrete_function, tf.types.experimental.ConcreteFunction):
         raise TypeError(f"expected f.get_concrete_function(...), not {type(concrete_function).__name__}")
     peers = _peers(store, rank, ranks, timeout)
-    request = _wire.Request(_functions.caller(concrete_function).SerializeToString(), [_functions.CALL])
+    caller = _functions.caller(concrete_function).SerializeToString()
+    request = _wire.Request(caller, {"lockstep_step_call": [_functions.CALL]})
     plan, changes = request.rewrite([*_binary.flags(ops, policy=policy), *peers])
     _binary.warn(*plan.warnings)
     if not changes.functions:
@@ -96,6 +107,6 @@ def serialize(
 
 
 def _peers(store: str | None, rank: int | None, ranks: int | None, timeout: float | None) -> list[str]:
-    if store is None and (rank, ranks, timeout) != (None, None, None):
-        raise ValueError("rank, ranks and timeout go with a store")
+    if store is None and (rank, ranks) != (None, None):
+        raise ValueError("rank and ranks go with a store")
     return _binary.flags(store=store, rank=rank, ranks=ranks, timeout=None if timeout is None else f"{timeout:f}s")

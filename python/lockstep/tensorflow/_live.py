@@ -2,20 +2,21 @@
 
 import contextlib
 import gc
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.framework.function_pb2 import FunctionDef
-from tensorflow.python.client import session
-from tensorflow.python.framework import function, ops
+from tensorflow.core.protobuf import config_pb2
+from tensorflow.python.client import pywrap_tf_session, session
+from tensorflow.python.framework import c_api_util, function, ops
 
 from lockstep._results import Error
 from lockstep.tensorflow import _library
 from lockstep.tensorflow._wire import Changes
 
 
-def operations(targets: Any) -> list[tf.Operation]:
+def operations(targets: Any, what: str = "graph_targets") -> list[tf.Operation]:
     """Returns the operations that fetching the targets runs."""
     if isinstance(targets, Iterator | set | frozenset):
         targets = list(targets)
@@ -29,22 +30,54 @@ def operations(targets: Any) -> list[tf.Operation]:
                 raise TypeError(f"a target must be a tensor or an operation of a tf.Graph, not {type(part).__name__}")
             found.append(op)
     if not found:
-        raise ValueError("graph_targets is empty")
+        raise ValueError(f"{what} is empty")
     if any(op.graph is not found[0].graph for op in found):
-        raise ValueError("graph_targets are in different graphs")
+        raise ValueError(f"the members of {what} are in different graphs")
     return found
 
 
-def has_open_session(graph: tf.Graph) -> bool:
+def collections(targets: Sequence[tf.Operation], steps: Iterable[Any] | None) -> dict[str, list[str]]:
+    """Returns the collections by which the binary learns what is fetched."""
+    if steps is None:
+        return {"lockstep_targets": [op.name for op in targets]}
+    if isinstance(steps, Mapping):
+        steps = steps.values()
+    elif not isinstance(steps, list | tuple | Iterator):
+        raise TypeError(f"steps must be a list with the fetches of each Session.run, not {type(steps).__name__}")
+    listed = [operations(step, "a step") for step in steps]
+    if any(step[0].graph is not targets[0].graph for step in listed):
+        raise ValueError("steps and graph_targets are in different graphs")
+    if not set(targets) <= {op for step in listed for op in step}:
+        listed.append(list(targets))
+    return {f"lockstep_step_{i}": [op.name for op in step] for i, step in enumerate(listed, 1)}
+
+
+def has_run(graph: tf.Graph) -> bool:
+    """Reports whether an open session has taken its copy of the graph, which it does in its first run."""
+    return any(map(_holds_a_copy, _open_sessions(graph)))
+
+
+def _open_sessions(graph: tf.Graph) -> list[session.BaseSession]:
     """A graph does not know its sessions, but each of them refers to its class."""
     created = session._python_session_create_counter.get_cell().value()
     if not (created or session.InteractiveSession._active_session_count):
-        return False  # as is usual, without a search of the whole heap
+        return []  # as is usual, without a search of the whole heap
     classes = [session.BaseSession]
     for cls in classes:
         classes += cls.__subclasses__()
     sessions = (s for s in gc.get_referrers(*classes) if type(s) in classes)
-    return any(getattr(s, "_graph", None) is graph and not getattr(s, "_closed", True) for s in sessions)
+    return [s for s in sessions if getattr(s, "_graph", None) is graph and not getattr(s, "_closed", True)]
+
+
+def _holds_a_copy(opened: session.BaseSession) -> bool:
+    """Asks for a node that cannot exist. Only a session that has no graph yet complains of that instead."""
+    options = config_pb2.CallableOptions(target=["no such node"]).SerializeToString()
+    with contextlib.suppress(tf.errors.OpError), c_api_util.tf_buffer(options) as buffer:
+        try:
+            pywrap_tf_session.TF_SessionMakeCallable(opened._session, buffer)
+        except tf.errors.InvalidArgumentError as error:
+            return "not created" not in error.message
+    return True
 
 
 def apply(graph: tf.Graph, changes: Changes, revised: Mapping[str, FunctionDef]) -> None:

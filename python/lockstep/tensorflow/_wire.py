@@ -11,7 +11,7 @@ GraphDef's nodes (field 1), and an Any's value is a MetaGraphDef's graph (field 
 import copy
 import itertools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import tensorflow as tf
@@ -52,7 +52,7 @@ def encode(graph: tf.Graph, *, shapes: bool) -> bytes:
 class Request:
     """A graph and its targets, which travel inside it since there may be too many for a command line."""
 
-    def __init__(self, graph: bytes, targets: Sequence[str]) -> None:
+    def __init__(self, graph: bytes, collections: Mapping[str, Sequence[str]]) -> None:
         view = tf.train.BytesList.FromString(graph)
         self._nodes = view.value[:]
         for i in [i for i, node in enumerate(self._nodes) if len(node) > _SMALL_NODE and b"Const" in node]:
@@ -66,10 +66,11 @@ class Request:
                 _weightless(node)
 
         meta = tf.compat.v1.MetaGraphDef()
-        meta.collection_def["train_op"].node_list.value.extend(targets)
+        for name, targets in collections.items():
+            meta.collection_def[name].node_list.value.extend(targets)
         view.DiscardUnknownFields()
         graph = view.SerializeToString() + rest.SerializeToString()
-        self.data: bytes = Any(value=graph).SerializeToString() + meta.SerializeToString()
+        self.data: bytes = Any(value=graph).SerializeToString() + meta.SerializeToString(deterministic=True)
 
     def rewrite(self, flags: Sequence[str]) -> tuple[Plan, Changes]:
         plan, data = _binary.rewrite_bytes(self.data, flags)

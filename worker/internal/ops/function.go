@@ -154,7 +154,7 @@ func (e *Env) serialize(p *program) error {
 	// Key is the policy under which parts that are planned alone agree most often:
 	// whenever they have the same collectives, with the same dependencies among them.
 	g := set.Graph()
-	plan, err := schedule.Serialize(g, schedule.Options{Policy: schedule.Key})
+	plan, err := schedule.Serialize(g, schedule.Options{Policy: schedule.Key, Whole: true})
 	if errors.As(err, new(*schedule.Refusal)) {
 		return refusal{status.Errorf(codes.FailedPrecondition, "%s is refused: %s", text.Name(p.name), byteOffset.ReplaceAllString(err.Error(), ""))}
 	} else if err != nil {
@@ -168,7 +168,7 @@ func (e *Env) serialize(p *program) error {
 		}
 		p.nodes[to].after = append(p.nodes[to].after, from)
 	}
-	if !plan.Proved {
+	if !plan.Proved && plan.Condition == "" {
 		for _, warning := range plan.Warnings {
 			e.Warn(p.name, byteOffset.ReplaceAllString(warning, ""))
 		}

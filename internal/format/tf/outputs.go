@@ -1,0 +1,143 @@
+package tf
+
+import (
+	pathpkg "path"
+	"slices"
+	"strings"
+
+	"github.com/lockstep-sched/lockstep/graph"
+)
+
+// sinks lists the nodes that nothing uses and that can be fetched. A control edge
+// into a collective is no use, since an earlier rewrite may have added it.
+func (b *body) sinks() (sinks []int32) {
+	used := make([]bool, b.len())
+	for v := range b.len() {
+		inputs := b.inputs(v)
+		if b.op(v).role == collectiveRole {
+			inputs = b.operands(v)
+		}
+		for _, in := range inputs {
+			used[in.node] = true
+		}
+	}
+	for v := range b.len() {
+		if !used[v] && (b.flow == nil || b.flow.regions[v] == b.flow.root) {
+			sinks = append(sinks, v)
+		}
+	}
+	return sinks
+}
+
+// addOutputs declares that each sink may be fetched by itself.
+//
+// A branch or a loop leaves a sink for each result that is not used, such as the
+// counter. Those stand for all its results, which are taken to be fetched together.
+func (c *copier) addOutputs(sinks []int32) {
+	var of map[int32]string
+	var results map[string][]graph.NodeID
+	for _, v := range sinks {
+		if of == nil && c.isFlowResult(v) {
+			of, results = c.flowResults()
+		}
+		if name, ok := of[v]; !ok {
+			c.r.AddOutput(c.name(v), c.whole(v)...)
+		} else if results[name] != nil {
+			c.r.AddOutput(name, results[name]...)
+			delete(results, name)
+		}
+	}
+}
+
+// isFlowResult reports whether TensorFlow made a node to hand on a result of a
+// branch or a loop: an Exit, a Merge, or an Identity such as "while/Identity_2".
+func (b *body) isFlowResult(v int32) bool {
+	t, in := b.op(v), b.operands(v)
+	if t.name == "Identity" && len(in) == 1 {
+		from := b.op(in[0].node).role
+		return (from == ifRole || from == caseRole || from == whileRole) &&
+			strings.HasPrefix(b.name(v), b.name(in[0].node)+"/")
+	}
+	return (t.role == exitRole || t.role == mergeRole) && b.flow.regions[v] == b.flow.root
+}
+
+// flowResults returns the branch or loop of each result, and the results of each.
+func (c *copier) flowResults() (of map[int32]string, results map[string][]graph.NodeID) {
+	of, results = map[int32]string{}, map[string][]graph.NodeID{}
+	if c.flow != nil {
+		for _, l := range c.flow.root.loops {
+			for _, exit := range l.exits {
+				of[exit] = l.name
+			}
+		}
+	}
+	for v := range c.len() {
+		if !c.isFlowResult(v) {
+			continue
+		}
+		if of[v] == "" {
+			of[v] = pathpkg.Dir(c.name(v))
+		}
+		results[of[v]] = append(results[of[v]], c.whole(v)...)
+	}
+	return of, results
+}
+
+// upstream finds the seeds and all that they depend on.
+func (b *body) upstream(seeds []int32) *search {
+	s := newSearch(b)
+	s.from(seeds, func(v int32) { s.pushInputs(b, v) })
+	return s
+}
+
+// initializers lists the nodes that give variables their first values.
+// TensorFlow names each after its variable.
+func (b *body) initializers() (list []int32) {
+	for v := range b.len() {
+		if b.op(v).assigns {
+			if in := b.operands(v); len(in) > 0 && b.name(v) == b.name(in[0].node)+"/Assign" {
+				list = append(list, v)
+			}
+		}
+	}
+	return list
+}
+
+// initialization returns what the initializers run, if any of that communicates.
+func (b *body) initialization() *search {
+	initializers := b.initializers()
+	if initializers == nil {
+		return nil
+	}
+	s, talks := newSearch(b), false
+	s.from(initializers, func(v int32) {
+		s.pushInputs(b, v)
+		talks = talks || b.talks(v)
+	})
+	if !talks {
+		return nil
+	}
+	return s
+}
+
+// addOtherSteps makes steps of the sinks that need a collective which the fetched
+// nodes do not. Those that set up the variables are one step, since they must run
+// before all else, and the rest are another.
+func (c *copier) addOtherSteps(fetched, sinks []int32) {
+	left := slices.DeleteFunc(c.talkers(), c.upstream(fetched).reached)
+	if len(left) == 0 {
+		return
+	}
+	next := c.successors(nil, 0)
+	after := c.downstream(next, left)
+	setUp := c.downstream(next, slices.Concat(
+		slices.DeleteFunc(c.initializers(), func(v int32) bool { return !after.reached(v) }),
+		slices.DeleteFunc(left, func(v int32) bool { return c.op(v).kind != graph.Broadcast })))
+	for _, v := range sinks {
+		if setUp.reached(v) {
+			c.r.steps.add(c.module, "initialization", c.whole(v))
+		} else if after.reached(v) {
+			c.r.steps.add(c.module, "the other outputs", c.whole(v))
+		}
+	}
+}
