@@ -74,6 +74,9 @@ type Traits struct {
 	// Unscheduled means that a compiler has yet to choose the order of the ops,
 	// and will choose it once for all devices. An open order is then no race.
 	Unscheduled bool
+	// Repeats counts the ops that the input holds in further copies of this graph,
+	// such as other processes' modules, and that have no nodes of their own.
+	Repeats int
 }
 
 // A Step is a set of nodes that are fetched together. It runs them and all

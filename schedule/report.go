@@ -97,6 +97,7 @@ func (f Finding) String() string { return string(f.verdict()) + ": " + f.Message
 
 func newReport(g *graph.Graph) *Report {
 	r := &Report{Verdict: Safe, Ranks: len(g.Ranks()), Findings: []Finding{}, Assumptions: []string{}}
+	r.Nodes, r.Collectives = g.Traits().Repeats, g.Traits().Repeats
 	for id := range graph.NodeID(g.Len()) {
 		if g.Origin(id) == id && !g.Implicit(id) {
 			r.Nodes++

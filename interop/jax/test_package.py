@@ -125,6 +125,18 @@ def test_options(lockstep, tmp_path):
     assert lockstep.rewrite(custom, tmp_path / "out", ops={"Sum": "allreduce"}, steps=["a,b"], policy="key").proved
 
 
+def test_what_is_skipped_is_a_warning(lockstep, tmp_path):
+    job(tmp_path / "job.json")
+    (tmp_path / "README.md").write_text("One job.")
+    with pytest.warns(lockstep.LockstepWarning, match=r"skipped .*README\.md"):
+        assert lockstep.verify(tmp_path).verdict == "racy"
+
+
+def test_an_option_that_names_nothing(lockstep, tmp_path):
+    with pytest.raises(lockstep.Error, match='no op type "Summ"'):
+        lockstep.verify(job(tmp_path / "job.json", op="Sum"), ops={"Summ": "allreduce"})
+
+
 def test_a_refusal_carries_its_report(lockstep, tmp_path):
     crossed = job(tmp_path / "job.json", after=({"a": ["b"]}, {"b": ["a"]}))
     with pytest.raises(lockstep.UnsafeError, match=r"^deadlock") as caught:
@@ -175,3 +187,28 @@ def test_jax_and_its_readme_line(lockstep, readme):
     assert local == "unknown 0"
     assert diverged == "unknown 1"
     assert ".lower(" in misuse
+
+
+ONE_DEVICE = """
+import jax, jax.numpy as jnp, lockstep
+from jax.sharding import Mesh, PartitionSpec as P
+
+def guarded(x):
+    return jax.lax.cond(x[0] > 0, lambda: jax.lax.psum(x, "x"), lambda: x)
+
+mapped = jax.shard_map(guarded, mesh=Mesh(jax.devices()[:1], "x"), in_specs=P("x"), out_specs=P("x"), check_vma=False)
+for step in jnp.sin, mapped:
+    print(lockstep.jax.verify(jax.jit(step).lower(jnp.ones(4))).check().verdict)
+
+class Custom(jax.stages.Compiled):
+    def __init__(self): pass
+    def as_text(self): return 'HloModule m\\ne { a = f32[4] custom-call(), custom_call_target="mpi_allreduce" }'
+
+print(lockstep.jax.verify(Custom()).verdict)
+"""
+
+
+@pytest.mark.parametrize("devices", [1, 4])
+def test_one_device_has_nothing_to_order(lockstep, devices):
+    env = os.environ | {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": f"--xla_force_host_platform_device_count={devices}"}
+    assert run(sys.executable, "-c", ONE_DEVICE, env=env).split() == ["safe", "safe", "unknown"]

@@ -86,10 +86,11 @@ func (j *job) addTrace(t *trace) error {
 		op := j.op(t, n)
 		node := graph.Node{
 			Name: n.name, Type: typeNames[n.typ%uint64(len(typeNames))], Rank: t.file.Rank, DType: op.DType, Shape: op.Shape,
-			Effect: n.typ == typeStore,
-			Cost:   time.Duration(min(n.micros, math.MaxInt64/1000)) * time.Microsecond,
-			Pos:    graph.Pos{File: t.file.Name, Offset: n.prefix},
+			Cost: time.Duration(min(n.micros, math.MaxInt64/1000)) * time.Microsecond,
+			Pos:  graph.Pos{File: t.file.Name, Offset: n.prefix},
 		}
+		// Without targets all of a trace runs, so no edge can add a change of state.
+		node.Effect = len(j.opts.Targets) > 0 && n.typ == typeStore
 		// A generated trace leaves a collective's duration to the simulator.
 		node.HasCost = n.micros > 0 || op.Kind == graph.Compute
 		if n.name == "" || uses[n.name] > 1 && j.alone() { // between ranks, ids need not agree

@@ -20,13 +20,14 @@ func (s site) instruction() *instruction { return &s.comp.body[s.index] }
 // A builder turns modules into one SPMD graph.
 type builder struct {
 	graph.Builder
-	opts   format.Options
-	sites  []site // by node; zero for a node inside a caller that no edge can name
-	groups map[[sha256.Size]byte]graph.GroupID
-	names  map[string]bool // of groups
-	arrays map[string]array
-	notes  map[string]map[string]bool
-	batch  int
+	opts       format.Options
+	sites      []site // by node; zero for a node inside a caller that no edge can name
+	groups     map[[sha256.Size]byte]graph.GroupID
+	names      map[string]bool // of groups
+	arrays     map[string]array
+	notes      map[string]map[string]bool
+	batch      int
+	mismatched bool // a note says that the processes differ
 
 	// Of the module at hand:
 	module  *module
@@ -67,7 +68,7 @@ func (b *builder) begin(m *module) {
 // computation that communicates but that nothing calls.
 func (b *builder) addModule(m *module) (steps []graph.Step) {
 	b.begin(m)
-	nodes := 0
+	first, nodes := graph.NodeID(b.Len()), 0
 	for _, c := range m.computations {
 		if c.talks || c == m.entry {
 			nodes += len(c.body) + 4
@@ -81,26 +82,16 @@ func (b *builder) addModule(m *module) (steps []graph.Step) {
 			steps = append(steps, graph.Step{Name: m.name + "/" + c.name, Targets: b.addBody(c, 0, graph.None)})
 		}
 	}
+	b.noteSuspects(m, first)
 	return steps
-}
-
-// addTwin adds only the collectives of a module that is built like one already
-// added. They are in no step, and serve to count what the inputs hold.
-func (b *builder) addTwin(m *module) {
-	b.begin(m)
-	for _, c := range m.computations {
-		for i := range c.body {
-			if in := &c.body[i]; in.comm != nil {
-				b.SetOp(b.addNode(site{c, int32(i)}, 0, false), b.op(c, in, in.name))
-			}
-		}
-	}
 }
 
 func (b *builder) addNode(at site, scope graph.ScopeID, implicit bool) graph.NodeID {
 	in := at.instruction()
 	n := graph.Node{Name: in.name, Type: in.opcode, Scope: scope, Implicit: implicit}
 	n.Pos = graph.Pos{File: b.module.file.Name, Line: b.line(at)}
+	// Without targets all of a module runs, so no edge can add a change of state.
+	n.Effect = len(b.opts.Targets) > 0 && in.changesState()
 	if in.launches() {
 		n.Source = b.module.source(in)
 	}

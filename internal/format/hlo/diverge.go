@@ -24,15 +24,16 @@ type divergence struct{ caller, cause, op *instruction }
 // whose predicates differ between the members of a collective inside them.
 type tracer struct {
 	*module
-	interned  map[string]*classes
-	joined    map[[2]*classes]*classes
-	gathered  map[gathering]*classes
-	checked   map[splitting]*instruction
-	shardings map[string]*classes
-	apart     *classes // in which every device is alone
-	found     []divergence
-	budget    int
-	depth     int
+	interned       map[string]*classes
+	joined         map[[2]*classes]*classes
+	gathered       map[gathering]*classes
+	checked        map[splitting]*instruction
+	shardings      map[string]*classes
+	apart          *classes // in which every device is alone
+	replicaClasses *classes
+	found          []divergence
+	budget         int
+	depth          int
 }
 
 type gathering struct {
@@ -146,14 +147,33 @@ func (t *tracer) run(c *computation, args []spread) spread {
 		switch {
 		case in.opcode != "parameter":
 			values[i] = t.step(c, in, operands)
-		case c == t.entry && (t.partitioned() || in.attr("sharding") == "{manual}"):
-			values[i] = t.sharded(in, in.attr("sharding"))
+		case c == t.entry:
+			values[i] = t.input(in)
 		case int(in.parameter) < len(args):
 			values[i] = args[in.parameter]
 		}
 	}
 	t.depth--
 	return values[c.root]
+}
+
+// input returns the spread of a parameter of the entry.
+func (t *tracer) input(in *instruction) (s spread) {
+	if sharding := in.attr("sharding"); t.partitioned() || sharding == "{manual}" {
+		s = t.sharded(in, sharding)
+	}
+	// Each replica is fed by itself, unless the module says that all get one value.
+	if same := in.attr("parameter_replication"); t.replicas > 1 && (same == "" || strings.Contains(same, "false")) {
+		s = t.join(s, spread{classes: t.byReplica(), cause: in})
+	}
+	return s
+}
+
+func (t *tracer) byReplica() *classes {
+	if t.replicaClasses == nil {
+		t.replicaClasses = classifyBy(t, func(d int) int { return d / t.partitions })
+	}
+	return t.replicaClasses
 }
 
 func (t *tracer) step(c *computation, in *instruction, operands []spread) spread {
@@ -170,7 +190,7 @@ func (t *tracer) step(c *computation, in *instruction, operands []spread) spread
 	case action == "partition-id":
 		return spread{classes: classifyBy(t, func(d int) int { return d % t.partitions }), cause: in}
 	case action == "replica-id":
-		return spread{classes: classifyBy(t, func(d int) int { return d / t.partitions }), cause: in}
+		return spread{classes: t.byReplica(), cause: in}
 	case action == "tuple":
 		all.elements = slices.Clone(operands)
 	case len(operands) == 1 && action == "get-tuple-element":

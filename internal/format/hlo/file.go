@@ -88,7 +88,7 @@ func (r *fileReader) readComputations() {
 func (r *fileReader) link(d *draft) {
 	m, c := r.module, d.computation
 	c.module, c.index, m.computations = m, len(m.computations), append(m.computations, c)
-	m.elided, m.custom = m.elided || d.elided, m.custom || d.custom
+	m.elided, m.custom, m.suspect = m.elided || d.elided, m.custom || d.custom, m.suspect || d.suspect
 	for _, call := range d.calls {
 		if r.err == nil {
 			r.linkCall(c, call)

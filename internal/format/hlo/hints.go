@@ -37,6 +37,7 @@ type trace struct {
 	collectives []event
 	marks       [][]string
 	predicates  map[*instruction]uint64
+	feeds       []feed // once they are asked for
 }
 
 func newTrace(c compiled) *trace {
@@ -58,13 +59,14 @@ func (b *builder) noteHints(p program, ordered bool) {
 	lead := newTrace(p[0])
 	for _, c := range p[1:] {
 		other := newTrace(c)
-		if b.notePredicateChanges(lead, other); ordered {
-			b.noteSwap(lead, other)
+		if b.notePredicateChanges(lead, other); ordered && !b.noteSwap(lead, other) {
+			b.noteFeeds(lead, other)
 		}
 	}
 }
 
-func (b *builder) noteSwap(lead, other *trace) {
+// noteSwap reports whether it found one.
+func (b *builder) noteSwap(lead, other *trace) bool {
 	for i, mark := range marks {
 		x, y := lead.marks[i], other.marks[i]
 		if slices.Equal(x, y) || !slices.Equal(slices.Sorted(slices.Values(x)), slices.Sorted(slices.Values(y))) {
@@ -77,6 +79,7 @@ func (b *builder) noteSwap(lead, other *trace) {
 		b.note(mark.kind, "the processes launch collectives of equal size in different orders, to judge by their sources and operands; "+
 			"that corrupts data and does not hang\n  rank %d: %s\n  rank %d: %s",
 			lead.rank, lead.module.describeEvent(lead.collectives[at]), other.rank, other.module.describeEvent(other.collectives[at]))
-		return
+		return true
 	}
+	return false
 }

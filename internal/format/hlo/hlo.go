@@ -81,14 +81,14 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 			}
 			if i := slices.IndexFunc(added, m.builtLike); i >= 0 {
 				d.twins[m] = added[i]
-				b.addTwin(m)
+				traits.Repeats += m.countCollectives()
 			} else {
 				added, steps = append(added, m), append(steps, b.addModule(m)...)
 			}
 		}
 		b.noteProcesses(p, all)
 	}
-	b.noteExtent(d.programs)
+	b.noteExtent(d.programs, len(all))
 	if err := b.addSteps(steps, len(d.twins) > 0); err != nil {
 		return nil, err
 	}
@@ -145,7 +145,7 @@ func parseAll(all []*process, opts format.Options) (cut []error, err error) {
 func (b *builder) addSteps(steps []graph.Step, twins bool) error {
 	if len(b.opts.Targets) == 0 {
 		for _, s := range steps {
-			if len(steps) > 1 || twins {
+			if len(steps) > 1 {
 				b.AddStep(s.Name, s.Targets...)
 			}
 		}

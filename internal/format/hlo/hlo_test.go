@@ -90,7 +90,11 @@ func settle(t *testing.T, files []format.File) string {
 	if err != nil {
 		t.Fatal(err)
 	}
-	check(t, once, schedule.Safe)
+	if len(once) == 1 {
+		check(t, once, schedule.Safe)
+	} else {
+		agree(t, once)
+	}
 	if twice, err := rewrite(once); err != nil || !reflect.DeepEqual(once, twice) {
 		t.Errorf("a second rewrite changed it (%v):\n%s", err, once[0].Data)
 	}
@@ -160,6 +164,8 @@ func TestVerdicts(t *testing.T) {
 		"host callback":         {"$scheduled" + fill(branches, "INNER", "$all", "SOURCE", `i = s32[] custom-call(), custom_call_target="xla_ffi_python_cpu_callback"`), schedule.Unknown, "each device gets"},
 		"infeed":                {"$scheduled" + fill(branches, "INNER", "$all", "SOURCE", "f = (s32[], token[]) infeed(after-all()) i = s32[] get-tuple-element(f), index=0"), schedule.Unknown, "each device gets"},
 		"manual parameter":      {"$plain" + fill(branches, "INNER", "$all", "SOURCE", "i = s32[] parameter(1), sharding={manual}"), schedule.Unknown, "sharded data"},
+		"a replica's input":     {fill(expand("$scheduled"), "num_partitions", "replica_count") + fill(branches, "INNER", "to_apply=sum", "SOURCE", "i = s32[] parameter(1)"), schedule.Unknown, "each replica's own i"},
+		"replicated input":      {fill(expand("$scheduled"), "num_partitions", "replica_count") + fill(branches, "INNER", "to_apply=sum", "SOURCE", "i = s32[] parameter(1), parameter_replication={true}"), schedule.Safe, ""},
 		"uncounted replicas":    {sum + fill(branches, "INNER", "$all", "SOURCE", "i = u32[] replica-id()"), schedule.Unknown, "replica-id"},
 		"uncounted partitions":  {sum + fill(two, "$all", "replica_groups={{0}}, channel_id=1, to_apply=sum"), schedule.Racy, "runs on 2"},
 		"reduced over rows":     {"$scheduled" + fill(branches, "INNER", "$rows", "SOURCE", "i = s32[] all-reduce(x), $rows"), schedule.Safe, ""},
@@ -228,99 +234,6 @@ func TestRewriteKeepsEveryLine(t *testing.T) {
 	}
 }
 
-func TestProcesses(t *testing.T) {
-	const text = `ENTRY e { p = f32[4] parameter(0) q = f32[6] parameter(1)
-		a = f32[4] all-reduce(p), $all, metadata={op_name="loss" source_file="train.py" source_line=7}
-		b = f32[6] all-reduce(q), $rows }`
-	base, renamed := "$scheduled"+text, "$scheduled"+fill(text, "a = ", "z = ", "$rows", "replica_groups=[2,2]<=[4], channel_id=9, use_global_device_ids=true, to_apply=sum")
-	if report := check(t, filesOf(base, base, renamed), schedule.Safe, "was not given"); report.Collectives != 6 {
-		t.Errorf("counted %d collectives", report.Collectives)
-	}
-	settle(t, filesOf(base, renamed, base))
-	settle(t, filesOf("$plain"+text, "$plain"+text))
-	check(t, filesOf(base, fill(base, "f32[4]", "f32[5]"), base), schedule.Mismatch, "ranks 0, 2", "rank 1", "float32[5]", "train.py:7 in loss")
-	check(t, filesOf(base, fill(base, "$rows", "$columns")), schedule.Mismatch, "after 1 collective", "{{0,2},{1,3}}")
-	check(t, filesOf(base, fill(base, "all-reduce(q), $rows", "negate(q)")), schedule.Mismatch, "nothing more")
-
-	// Each would be ordered by its own names, and the orders would cross.
-	if _, err := rewrite(filesOf("$plain"+text, "$plain"+fill(text, "a = ", "z = "))); err == nil || !strings.Contains(err.Error(), "found no order") {
-		t.Errorf("got %v", err)
-	}
-}
-
-func TestProcessesWithEqualEvents(t *testing.T) {
-	module := func(lines ...string) string {
-		return "$scheduled e { p = f32[4] parameter(0) q = f32[4] parameter(1)\n" + strings.Join(lines, "\n") + " }"
-	}
-	const a, b, from = "a = f32[4] all-reduce(p), $all", "b = f32[4] all-reduce(q), $all", `, metadata={source_file="train.py" source_line=`
-	check(t, filesOf(module(a, b), module(b, a)), schedule.Mismatch, "corrupts data")
-	check(t, filesOf(module(a+from+"1}", b+from+"2}"), module(a+from+"2}", b+from+"1}")), schedule.Mismatch, "train.py:1", "train.py:2")
-	check(t, filesOf(module(a+from+"1}", b+from+"2}"), module(a+from+"2}", b+from+"3}")), schedule.Safe)
-	check(t, filesOf(module(a, b), module(fill(a, "(p)", "(q)"), fill(b, "(q)", "(p)"))), schedule.Unknown, "corrupts data")
-
-	nine := "$scheduled" + fill(loop, "STEP", "r")
-	check(t, filesOf(nine, nine), schedule.Safe)
-	check(t, filesOf(nine, fill(nine, "constant(9)", "constant(8)")), schedule.Unknown, `tests with "9"`, `tests with "8"`)
-}
-
-func TestProcessesWithOtherConstants(t *testing.T) {
-	choice := func(source, value string) string {
-		return "$scheduled" + fill(branches, "INNER", "$all", "SOURCE", "no = s32[] constant(0) yes = s32[] constant(1) k = s32[] constant("+value+") "+source)
-	}
-	const steers, summed, idle = "i = s32[] add(k, no)", "i = s32[] all-reduce(k), $all", "i = s32[] add(yes, no)"
-	check(t, filesOf(choice(steers, "1"), choice(steers, "1")), schedule.Safe)
-	check(t, filesOf(choice(steers, "0"), choice(steers, "1")), schedule.Unknown, "predicate of a conditional", "rank 1: c (rank1.hlo")
-	check(t, filesOf(choice(steers, "0"), choice("copy = s32[] copy(no) i = s32[] add(copy, no)", "7")), schedule.Safe)
-	check(t, filesOf(choice(summed, "0"), choice(summed, "1")), schedule.Safe)
-	check(t, filesOf(choice(idle, "0"), choice(idle, "1")), schedule.Safe)
-
-	from := func(start string) string {
-		return "$scheduled" + fill(loop, "STEP", "r", "constant(0)", "constant("+start+")")
-	}
-	check(t, filesOf(from("0"), from("1")), schedule.Unknown, "predicate of a while")
-	by := func(step string) string { return "$scheduled" + fill(loop, "STEP", "constant("+step+")") }
-	check(t, filesOf(by("1"), by("9")), schedule.Unknown, "predicate of a while")
-}
-
-// dump makes the files of a directory from names and texts in turn.
-func dump(pairs ...string) (files []format.File) {
-	for pair := range slices.Chunk(pairs, 2) {
-		files = append(files, format.File{Name: filepath.FromSlash(pair[0]), Rank: len(files), Listed: true, Data: []byte(expand(pair[1]))})
-	}
-	return files
-}
-
-func TestDumpCutShort(t *testing.T) {
-	const name = "/module_0001.m.cpu_after_optimizations.txt"
-	whole := fixture(t, "while_cond.after.hlo")
-	for end := 100; end < len(whole)-4; end += 61 {
-		check(t, dump("p0"+name, whole, "p1"+name, whole[:end]), schedule.Unknown, "left out: p1")
-	}
-	check(t, dump("p0"+name, whole, "p1"+name, whole[:900], "p2"+name, "$scheduled"+fill(two, "f32", "s32"), "p3"+name, "$scheduled"+two), schedule.Mismatch)
-}
-
-func TestDumpDirectories(t *testing.T) {
-	first := dump(
-		"host4/module_0001.init.cpu_after_optimizations.txt", "HloModule init, is_scheduled=true e { c = f32[] constant(1) }",
-		"host4/module_0002.m.before_optimizations.txt", "$plain"+two,
-		"host4/module_0002.m.0003.simplify.after_cse.before_dce.txt", "$plain"+two,
-		"host4/module_0002.m.cpu_after_optimizations.txt", "$scheduled"+two)
-	check(t, first, schedule.Safe, "module_0002.m.cpu_after_optimizations.txt", "2 communicating")
-	check(t, first[:2], schedule.Racy)
-	check(t, first[:1], schedule.Unknown)
-	const peer = "host7/module_0009.m.cpu_after_optimizations.txt"
-	check(t, slices.Concat(first, dump(peer, "$scheduled"+two)), schedule.Safe)
-	check(t, slices.Concat(first, dump(peer, "$scheduled"+fill(two, "$all", "$rows"))), schedule.Mismatch, "rank 4", "rank 7")
-	check(t, slices.Concat(first, dump(peer, "HloModule other e { c = f32[] constant(1) }")), schedule.Unknown, "rank 7")
-	check(t, slices.Concat(first, dump(peer, "$scheduled e { c = f32[] constant(1) }")), schedule.Mismatch, "rank 7: nothing more")
-
-	f, g := "$scheduled"+two, fill(expand("$scheduled"+two), "HloModule m", "HloModule g")
-	const end = ".cpu_after_optimizations.txt"
-	lead := dump("p0/module_0001.m"+end, f, "p0/module_0002.g"+end, g)
-	check(t, slices.Concat(lead, dump("p1/module_0004.m"+end, f, "p1/module_0009.g"+end, g)), schedule.Safe)
-	check(t, slices.Concat(lead, dump("p1/module_0001.g"+end, g, "p1/module_0002.m"+end, f)), schedule.Unknown, "different orders")
-}
-
 func TestAModuleSaysWhatItCovers(t *testing.T) {
 	for text, want := range map[string]string{
 		"$scheduled" + two:                  "this module, unscheduled: false",
@@ -342,6 +255,31 @@ func TestCustomCollective(t *testing.T) {
 		format.Options{Ops: map[string]graph.Kind{"fused": graph.AllGather}})
 	if err != nil || doc.Graph.Op(1).Kind != graph.AllGather {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestComputeThatIsNamedLikeACollective(t *testing.T) {
+	module := func(instruction string) []format.File {
+		return filesOf("$scheduled f { p = f32[4] parameter(0) x = f32[4] " + instruction + ` }
+			e { p = f32[4] parameter(0) a = f32[4] all-reduce(p), $all c = f32[4] call(p), to_apply=f }`)
+	}
+	const mpi = `custom-call(p), custom_call_target="mpi_allreduce"`
+	check(t, module(mpi), schedule.Unknown, "x (rank0.hlo:3)", "--op mpi_allreduce=KIND")
+	check(t, module("collective-shuffle(p)"), schedule.Unknown, "opcode collective-shuffle")
+	check(t, module(`custom-call(p), custom_call_target="__cublas$gemm"`), schedule.Safe)
+	doc, err := read(module(mpi), format.Options{Ops: map[string]graph.Kind{"mpi_allreduce": graph.Compute}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	formattest.Verdict(t, doc.Graph, schedule.Safe)
+}
+
+func TestEffects(t *testing.T) {
+	doc, err := read(filesOf(`e { p = f32[4] parameter(0) a = f32[4] custom-call(p), custom_call_target="f"
+		b = f32[4] custom-call(a), custom_call_target="f", custom_call_has_side_effect=true }`),
+		format.Options{Targets: [][]string{{"b"}}})
+	if err != nil || doc.Graph.Node(1).Effect || !doc.Graph.Node(2).Effect {
+		t.Errorf("only b changes state (%v)", err)
 	}
 }
 

@@ -18,6 +18,7 @@ type module struct {
 	scheduled bool
 	elided    bool // a constant was printed as {...}
 	custom    bool // it has a custom call that may do anything
+	suspect   bool // some instruction is
 
 	computations []*computation // callees first
 	entry        *computation
@@ -52,6 +53,7 @@ type instruction struct {
 	nested     bool   // it is written as an operand, without a name
 	percent    bool   // its name is written with a "%"
 	calls      bool   // a callee talks
+	suspect    bool   // it is read as compute, but is named like a collective
 }
 
 // links are what few instructions have. The others share noLinks, since a large
@@ -146,6 +148,19 @@ func (in *instruction) starts() bool {
 func (in *instruction) finishes() bool { return strings.HasSuffix(in.opcode, "-done") }
 
 func (in *instruction) updates() bool { return strings.HasSuffix(in.opcode, "-update") }
+
+// changesState reports whether running an instruction does more than give a value.
+func (in *instruction) changesState() bool {
+	switch in.opcode {
+	case "infeed", "outfeed", "rng", "rng-get-and-update-state":
+		return true
+	case "send", "recv":
+		return in.comm == nil // a transfer with the host
+	case "custom-call":
+		return in.attr("custom_call_has_side_effect") == "true"
+	}
+	return false
+}
 
 // inputs returns what must run before the instruction. The result is read-only.
 func (in *instruction) inputs() []int32 {

@@ -14,6 +14,7 @@ const passOptimized = "run with XLA_FLAGS=--xla_dump_to=DIR and pass DIR, or its
 // note adds a note once, and only the first few that share a pattern.
 func (b *builder) note(kind graph.NoteKind, pattern string, args ...any) {
 	const most = 8
+	b.mismatched = b.mismatched || kind == graph.Mismatch
 	if b.notes[pattern] == nil {
 		b.notes[pattern] = map[string]bool{}
 	}
@@ -50,7 +51,14 @@ func (b *builder) noteChoice(programs []program, files int) {
 }
 
 // noteExtent says what a proof covers, which is never how the modules are called.
-func (b *builder) noteExtent(programs []program) {
+func (b *builder) noteExtent(programs []program, processes int) {
+	talks := slices.ContainsFunc(slices.Concat(programs...), func(c compiled) bool { return c.module.entry.talks })
+	if processes > 1 && talks && !b.mismatched {
+		b.note(graph.Doubt, "the modules of %d processes were compared, but they show what was compiled, "+
+			"and not what was called. The job still hangs or mixes data if the processes call them in different orders, "+
+			"a different number of times, or on different arrays. To check a module by itself, pass one process's files",
+			processes)
+	}
 	if len(programs) > 1 {
 		b.note(graph.Extent, "each of these %d modules", len(programs))
 	} else {
@@ -95,6 +103,9 @@ func (b *builder) notePredicates(m *module) {
 			cause = "what each device gets from"
 		} else if cause != "partition-id" && cause != "replica-id" {
 			cause = "the sharded data of"
+			if m.replicas > 1 && d.cause.attr("sharding") == "" && d.cause.opcode == "parameter" {
+				cause = "each replica's own"
+			}
 		}
 		b.note(graph.Doubt, "devices may disagree on whether to run a collective, and would then hang\n  collective: %s\n  is under the %s %s\n  whose predicate derives from %s %s",
 			m.describe(d.op), d.caller.opcode, m.describe(d.caller), cause, m.describe(d.cause))

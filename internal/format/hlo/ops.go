@@ -131,6 +131,13 @@ func (c *computation) collectives() (sites []site) {
 	return sites
 }
 
+func (m *module) countCollectives() (n int) {
+	for _, c := range m.computations {
+		n += len(c.collectives())
+	}
+	return n
+}
+
 // batchOf returns the collectives that a wrapper launches together, or nil if
 // it runs them as any call would.
 func batchOf(at site) []site {

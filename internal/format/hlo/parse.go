@@ -11,9 +11,10 @@ import (
 // A parser reads the structure of computations, and leaves attributes as text.
 type parser struct {
 	scanner
-	custom map[string]graph.Kind
-	drafts []draft // an inline computation comes before the one that holds it
-	depth  int
+	custom     map[string]graph.Kind
+	drafts     []draft // an inline computation comes before the one that holds it
+	depth      int
+	lookalikes format.Lookalikes // among the targets of custom calls
 
 	// The computations being read keep their instructions and operands on
 	// stacks, so that few of them need memory of their own.
@@ -26,11 +27,11 @@ type parser struct {
 // A draft is a computation whose callees are only names as yet.
 type draft struct {
 	*computation
-	start          int
-	calls          []call
-	choices        []int32 // its loops and conditionals
-	entry, inline  bool
-	elided, custom bool // as of a module
+	start                   int
+	calls                   []call
+	choices                 []int32 // its loops and conditionals
+	entry, inline           bool
+	elided, custom, suspect bool // as of a module
 }
 
 // A call is an instruction's use of a computation.
@@ -119,9 +120,17 @@ func (p *parser) add(in *instruction, f *frame) int32 {
 	kind := kindOf(action)
 	if action == "custom-call" {
 		target := in.target()
-		kind = p.custom[target]
-		f.custom = f.custom || kind == graph.Compute && !annotates(target)
+		var listed bool
+		if kind, listed = p.custom[target]; !listed && !annotates(target) {
+			if p.lookalikes == nil {
+				p.lookalikes = format.Lookalikes{}
+			}
+			f.custom, in.suspect = true, p.lookalikes.Has(target)
+		}
+	} else if kind == graph.Compute {
+		in.suspect = unknownCollective(in)
 	}
+	f.suspect = f.suspect || in.suspect
 	id := int32(len(p.body) - f.base)
 	switch {
 	case kind != graph.Compute && in.attr("is_host_transfer") != "true":

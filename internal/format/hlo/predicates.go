@@ -43,6 +43,7 @@ func (b *builder) notePredicateChanges(lead, other *trace) {
 // tuples, and the ops of one operand, among which are those of layout.
 type formula struct {
 	hash     uint64
+	layout   uint64    // also tells the order in which the parts are packed
 	elements []formula // of a tuple
 }
 
@@ -50,28 +51,35 @@ func (f formula) element(i int) formula {
 	if i < len(f.elements) {
 		return f.elements[i]
 	}
-	return formula{hash: f.hash}
+	return formula{hash: f.hash, layout: f.layout}
 }
 
 // derive ignores the order of the operands, which XLA may swap.
 func derive(op string, operands ...formula) formula {
 	hash := maphash.String(seed, op)
+	layout := hash
 	for _, f := range operands {
-		hash += maphash.Comparable(seed, f.hash)
+		hash, layout = hash+maphash.Comparable(seed, f.hash), layout+maphash.Comparable(seed, f.layout)
 	}
-	return formula{hash: hash}
+	return formula{hash: hash, layout: layout}
 }
 
 // A deriver follows formulas through a module.
 type deriver struct {
 	predicates map[*instruction]uint64
 	budget     int
+	feeding    bool // it records feeds, and so follows more than a predicate needs
+	feeds      []feed
+}
+
+func newDeriver(m *module) *deriver {
+	return &deriver{predicates: map[*instruction]uint64{}, budget: 1<<22 + 4*len(m.file.Data)}
 }
 
 // predicates hashes the predicate of each loop and conditional that communicates.
 // It returns nil if the module is too intricate.
 func (m *module) predicates() map[*instruction]uint64 {
-	d := &deriver{predicates: map[*instruction]uint64{}, budget: 1<<22 + 4*len(m.file.Data)}
+	d := newDeriver(m)
 	if !m.chooses() {
 		return d.predicates
 	}
@@ -110,10 +118,12 @@ func (d *deriver) run(c *computation, args []formula, depth int) formula {
 
 func (d *deriver) step(in *instruction, operands []formula, depth int) formula {
 	switch action := in.action(); {
-	case in.comm != nil && in.comm.shares():
+	case in.comm != nil && in.comm.shares() && !d.feeding:
 		return formula{} // its members get one value, whatever each gave
 	case action == "tuple":
-		return formula{derive(action, operands...).hash, slices.Clone(operands)}
+		tuple := derive(action, operands...)
+		tuple.elements = slices.Clone(operands)
+		return tuple
 	case action == "while":
 		return d.loop(in, operands[0], depth)
 	case action == "conditional":
@@ -128,6 +138,8 @@ func (d *deriver) step(in *instruction, operands []formula, depth int) formula {
 	case len(operands) == 1 && action == "get-tuple-element":
 		index := scanner{src: in.attr("index")}
 		return operands[0].element(index.number(1 << 30))
+	case d.feeding:
+		return d.feedStep(in, operands)
 	case len(operands) == 1:
 		return operands[0]
 	case action == "compare":
