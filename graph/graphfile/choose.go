@@ -44,12 +44,13 @@ func (s *Set) choose() error {
 		}
 		// A salvaged file takes a rank, which it must not take from another.
 		if why != "" && (!s.format.Salvages || !in.broken() && !family.patterns[pattern(in.plainName())]) {
-			return fmt.Errorf("%w\n%s. If it is no part of the job, move it away or name the other files", in.fault(), why)
+			return fmt.Errorf("%w\n%s. If it is no part of the job, move it away or name the other files",
+				in.fault(), why)
 		}
 		kept = append(kept, in)
 	}
 	if in := family.graphless(skipped); in != nil {
-		return fmt.Errorf("%s: the directory is named like a rank's, but holds no graph; move it away or name the others",
+		return fmt.Errorf("%s: the directory is named like a rank's, but holds no graph; fill it or move it away",
 			text.Name(filepath.Dir(in.path)))
 	}
 	s.noteSkipped(skipped)

@@ -70,10 +70,12 @@ func TestARanksFileIsNeverSkipped(t *testing.T) {
 
 func TestHarmlessStraysAreSkippedAndNamed(t *testing.T) {
 	anywhere := tree{
-		"README.md": "```\n" + plain + sketch + module + "\n```", "LICENSE": "MIT", "notes.txt": "Ask about lockstep: 1 day",
-		"plot.png": pointer, "weights.bin": pointer, "logs.tar.xz": xz, "backup.zip": zipMagic, "make.py": "g = " + plain,
-		"config.json": `{"nodes": 4, "loss": NaN}`, "report.json": `{"version": 1, "findings": [{"nodes": [{"rank": 0}]}]}`,
-		"rank0.log": "", "rank7.png": "\x89PNG", ".DS_Store": "",
+		"README.md": "```\n" + plain + sketch + module + "\n```", "LICENSE": "MIT",
+		"notes.txt": "Ask about lockstep: 1 day", "plot.png": pointer,
+		"weights.bin": pointer, "logs.tar.xz": xz, "backup.zip": zipMagic, "make.py": "g = " + plain,
+		"config.json": `{"nodes": 4, "loss": NaN}`,
+		"report.json": `{"version": 1, "findings": [{"nodes": [{"rank": 0}]}]}`,
+		"rank0.log":   "", "rank7.png": "\x89PNG", ".DS_Store": "",
 	}
 	for name, c := range map[string]struct{ graphs, strays tree }{
 		"JSON": {
@@ -96,7 +98,8 @@ func TestHarmlessStraysAreSkippedAndNamed(t *testing.T) {
 				want = append(want, filepath.Join("job", entry))
 			}
 			slices.Sort(want)
-			if got := slices.Sorted(slices.Values(s.Skipped())); len(s.Files()) != len(c.graphs) || !slices.Equal(got, want) {
+			got := slices.Sorted(slices.Values(s.Skipped()))
+			if len(s.Files()) != len(c.graphs) || !slices.Equal(got, want) {
 				t.Errorf("read %v and skipped %v", s.Files(), got)
 			}
 		})

@@ -22,7 +22,8 @@ var (
 	// computeWords are near a field or stand for one, but on a compute node say what it computes.
 	computeWords = strings.Fields("groups keys roots shapes dtypes sync reduced reducer dim dims ranks")
 	// kindWords are what people write in place of "op".
-	kindWords = strings.Fields("op ops opp po kind type operation optype opcode opname collective comm commtype primitive")
+	kindWords = strings.Fields(`op ops opp po kind type operation optype opcode opname
+		collective comm commtype primitive`)
 )
 
 // synonyms holds, for each field, what else people call it.
@@ -108,6 +109,5 @@ func (x *Extra) Doubt(value string, n Holder) string {
 
 // Ignored words the doubt about a field that may stand for another.
 func Ignored(key, meant string) string {
-	return fmt.Sprintf("%q was ignored, but may stand for %q; write that, or else give it a name that cannot be mistaken",
-		key, meant)
+	return fmt.Sprintf("%q was ignored, but may stand for %q; write that, or else a name unlike it", key, meant)
 }

@@ -63,9 +63,10 @@ func Misspells(s string, words []string) string {
 // further off.
 func Resembles(s string, kinds []string) string {
 	switch s = letters(s); s {
-	case "end", "seed", "sent", "rec", "rev", "reduced", "reducer":
+	case "end", "seed", "sent", "rec", "rev", "reduced", "reducer", "received", "receiver":
 		return ""
-	case "receive", "recieve":
+	}
+	if Misspells(s, []string{"receive"}) != "" {
 		s = "recv"
 	}
 	if i := text.Nearest(s, kinds); i >= 0 && len(s)-len(kinds[i]) <= 1 && len(kinds[i])-len(s) <= 1 {
@@ -75,8 +76,8 @@ func Resembles(s string, kinds []string) string {
 }
 
 // LibraryName matches what communication libraries call their ops.
-var LibraryName = regexp.MustCompile(`(?i)all[-_ ]?(reduce|gather|to[-_ ]?all)|reduce[-_ ]?scatter|cross[-_ ]?replica|send_?recv|` +
-	`collective|nccl|horovod|c10d|bcast|^(mpi|byteps|kungfu)|^(xla|_|_host)?(send|recv)$|` +
+var LibraryName = regexp.MustCompile(`(?i)all[-_ ]?(reduce|gather|to[-_ ]?all)|reduce[-_ ]?scatter|` +
+	`cross[-_ ]?replica|send_?recv|collective|nccl|horovod|c10d|bcast|^(mpi|byteps|kungfu)|^(xla|_|_host)?(send|recv)$|` +
 	`(^|[^a-z])((mpi|hvd|gloo|dist|distributed)[-_.:]|(p(sum|mean|max|min|permute|broadcast)|i(send|recv))([^a-z]|$))`)
 
 var completion = regexp.MustCompile(`(?i)(^|[.:])wait|done$`)
@@ -118,7 +119,7 @@ func NamesKind(value, op string) bool {
 // has a field that is a sign of communication, or else is named like a collective.
 func MayCommunicate(op, sign string) string {
 	if op == "" || op == graph.Compute.String() {
-		return fmt.Sprintf("it was read as compute, but has a %q; give it the op that communicates, or remove that", sign)
+		return fmt.Sprintf("it was read as compute, but has a %q; give it its real op, or remove that", sign)
 	}
 	name := text.Name(op)
 	why := fmt.Sprintf("has a %q: if it communicates, pass --op %s=KIND", sign, name)

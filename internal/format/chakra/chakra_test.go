@@ -88,7 +88,7 @@ func TestVerdicts(t *testing.T) {
 		"unknown type":        {beside(nodeOf(2, "new", 12)), schedule.Unknown, "node new"},
 		"plain compute":       {beside(nodeOf(2, "aten::mm", 4, attrOf("is_cpu_op", 0))), schedule.Safe, ""},
 		"inferred groups":     {[]nodes{in("x"), in("x"), in("y"), in("y")}, schedule.Safe, "the ranks that use it"},
-		"unseen member":       {[]nodes{in("x"), in("x"), {nodeOf(1, "idle", 4)}}, schedule.Unknown, "rank 2 uses fewer"},
+		"unseen member":       {[]nodes{in("x"), in("x"), {nodeOf(1, "x", 4)}}, schedule.Unknown, "rank 2 uses few"},
 		"only user":           {[]nodes{in("x"), in("y")}, schedule.Unknown, `only rank 0 uses group "x"`},
 		"lone rank of a mesh": {[]nodes{append(in("tp"), mesh)}, schedule.Unknown, `outside group "tp"`},
 		"fixed-width size":    {[]nodes{{nodeOf(1, "a", 7, attrOf("comm_type", 0), fixedSize(8))}, {nodeOf(1, "a", 7, attrOf("comm_type", 0), fixedSize(4))}}, schedule.Mismatch, "size"},

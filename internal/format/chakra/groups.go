@@ -88,7 +88,8 @@ func (j *job) addGroups() {
 		case len(ranks) > 0:
 		case j.alone() && (!known || size == 0):
 			ranks = everyone
-			j.note(graph.Assumption, "each group whose members the trace does not list is %s; "+howToList, text.Ranks(ranks))
+			j.note(graph.Assumption, "each group whose members the trace does not list is %s; "+howToList,
+				text.Ranks(ranks))
 		case known:
 			if ranks = everyone; size == 0 {
 				j.note(graph.Assumption, "the job has no rank past %d; the traces do not list group %q, "+
@@ -129,8 +130,8 @@ func (j *job) doubtOutsiders(listed map[string][]int, size int) {
 	}
 	for _, name := range slices.SortedFunc(maps.Keys(j.groups), text.Compare) {
 		if n := len(listed[name]); n > 0 && n < size {
-			j.note(graph.Doubt, "one trace does not show what ranks outside group %q run in place of that group's ops; "+
-				"pass every rank's trace", name)
+			j.note(graph.Doubt, "one trace does not show what ranks outside group %q run in place of "+
+				"that group's ops; pass every rank's trace", name)
 		}
 	}
 }
@@ -144,7 +145,8 @@ func (j *job) doubtInferred(names []string, given []int) {
 	for _, name := range names {
 		ranks := j.groups[name].ranks
 		if len(ranks) == 1 {
-			j.note(graph.Doubt, "only rank %d uses group %q, so any other member never joins it; "+advice, ranks[0], name)
+			j.note(graph.Doubt, "only rank %d uses group %q, so any other member never joins it; "+advice,
+				ranks[0], name)
 		}
 		for _, rank := range ranks {
 			uses[rank]++
@@ -152,8 +154,8 @@ func (j *job) doubtInferred(names []string, given []int) {
 		}
 	}
 	if i := slices.IndexFunc(given, func(rank int) bool { return uses[rank] < most }); i >= 0 {
-		j.note(graph.Doubt, "rank %d uses fewer groups than others do, so it may be a member that never joins one; "+advice,
-			given[i])
+		j.note(graph.Doubt, "rank %d uses fewer groups than others do, so it may be a member that never joins one; "+
+			advice, given[i])
 	}
 }
 

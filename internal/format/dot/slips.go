@@ -67,7 +67,7 @@ var separators = strings.NewReplacer("_", "", "-", "", " ", "")
 
 // spellsCollective reports whether a name is a collective's and nothing else, but for a number.
 func spellsCollective(name string) bool {
-	if len(name) < len("barrier") || !strings.Contains("aAbBrR", name[:1]) {
+	if len(name) < len("barrier") || strings.IndexAny(name, "aAbBrR") != 0 {
 		return false
 	}
 	name = strings.ToLower(separators.Replace(strings.TrimRight(name, "0123456789")))
@@ -94,6 +94,8 @@ func (r *reader) sign(a attrs) string {
 	return ""
 }
 
+var onlyOnNodes = strings.Fields("op group key peer pairs reduce dtype dims batch async")
+
 var sizeOfWorld = regexp.MustCompile(`(?i)^(world([-_. ]?size)?|(n|num)?[-_. ]?(ranks|procs)|groups|members)$`)
 
 // doubtGraphAttr says why an attribute of a graph or a subgraph cannot be ignored.
@@ -107,9 +109,8 @@ func doubtGraphAttr(key, value string) string {
 		return fmt.Sprintf(`%q was ignored; list a group's members as in "group.world"="0,1,2"`, key)
 	case listsRanks && cut && format.Misspells(head, []string{"group"}) != "":
 		return format.Ignored(key, groupPrefix+name)
-	case slices.Contains([]string{"op", "group", "key", "peer", "pairs", "reduce", "dtype", "dims", "batch", "async"}, key),
-		key == "root" && numeric:
-		return fmt.Sprintf("%q was ignored, since it is set on a graph; to set it on the nodes, write node [%[1]s=...]", key)
+	case slices.Contains(onlyOnNodes, key), key == "root" && numeric:
+		return fmt.Sprintf("%q was ignored on a graph; to set it on the nodes, write node [%[1]s=...]", key)
 	case numeric && format.Misspells(key, []string{"rank"}) != "":
 		return format.Ignored(key, "rank")
 	}
@@ -167,7 +168,7 @@ func doubtGroup(name string, parts [][]int) string {
 	case len(parts) == 1 && format.MayBeSize(parts[0]):
 		return format.SizeForMembers(name, parts[0][0])
 	case len(parts) > 1 && !slices.ContainsFunc(parts, func(part []int) bool { return len(part) > 1 }):
-		return fmt.Sprintf("each rank of group %q is alone in it; semicolons part communicators, and commas members", name)
+		return fmt.Sprintf("each rank of group %q is alone in it; put commas between members, not semicolons", name)
 	}
 	return ""
 }

@@ -100,8 +100,9 @@ func (b *builder) noteFeeds(lead, other *trace) {
 			return
 		case x.value.hash != y.value.hash && !doubted:
 			doubted = true
-			b.note(graph.Doubt, "the processes' modules differ in what feeds a collective: in its inputs, its constants "+
-				"or its arithmetic. Unless that is meant, or is a compiler's choice, it corrupts data"+places, args...)
+			b.note(graph.Doubt, "the processes' modules differ in what feeds a collective: in its inputs, "+
+				"its constants or its arithmetic. Unless that is meant, or is a compiler's choice, "+
+				"it corrupts data"+places, args...)
 		}
 	}
 }

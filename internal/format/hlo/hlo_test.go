@@ -164,8 +164,6 @@ func TestVerdicts(t *testing.T) {
 		"host callback":         {"$scheduled" + fill(branches, "INNER", "$all", "SOURCE", `i = s32[] custom-call(), custom_call_target="xla_ffi_python_cpu_callback"`), schedule.Unknown, "each device gets"},
 		"infeed":                {"$scheduled" + fill(branches, "INNER", "$all", "SOURCE", "f = (s32[], token[]) infeed(after-all()) i = s32[] get-tuple-element(f), index=0"), schedule.Unknown, "each device gets"},
 		"manual parameter":      {"$plain" + fill(branches, "INNER", "$all", "SOURCE", "i = s32[] parameter(1), sharding={manual}"), schedule.Unknown, "sharded data"},
-		"a replica's input":     {fill(expand("$scheduled"), "num_partitions", "replica_count") + fill(branches, "INNER", "to_apply=sum", "SOURCE", "i = s32[] parameter(1)"), schedule.Unknown, "each replica's own i"},
-		"replicated input":      {fill(expand("$scheduled"), "num_partitions", "replica_count") + fill(branches, "INNER", "to_apply=sum", "SOURCE", "i = s32[] parameter(1), parameter_replication={true}"), schedule.Safe, ""},
 		"uncounted replicas":    {sum + fill(branches, "INNER", "$all", "SOURCE", "i = u32[] replica-id()"), schedule.Unknown, "replica-id"},
 		"uncounted partitions":  {sum + fill(two, "$all", "replica_groups={{0}}, channel_id=1, to_apply=sum"), schedule.Racy, "runs on 2"},
 		"reduced over rows":     {"$scheduled" + fill(branches, "INNER", "$rows", "SOURCE", "i = s32[] all-reduce(x), $rows"), schedule.Safe, ""},
@@ -244,7 +242,8 @@ func TestAModuleSaysWhatItCovers(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got := fmt.Sprint(formattest.Extent(doc.Graph), ", unscheduled: ", doc.Graph.Traits().Unscheduled); got != want {
+		got := fmt.Sprint(formattest.Extent(doc.Graph), ", unscheduled: ", doc.Graph.Traits().Unscheduled)
+		if got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}
@@ -272,6 +271,13 @@ func TestComputeThatIsNamedLikeACollective(t *testing.T) {
 		t.Fatal(err)
 	}
 	formattest.Verdict(t, doc.Graph, schedule.Safe)
+}
+
+func TestEachReplicaHasItsOwnInputs(t *testing.T) {
+	text := fill(expand("$scheduled"), "num_partitions", "replica_count") +
+		fill(branches, "INNER", "to_apply=sum", "SOURCE", "i = s32[] parameter(1)")
+	check(t, filesOf(text), schedule.Unknown, "each replica's own i")
+	check(t, filesOf(fill(text, "parameter(1)", "parameter(1), parameter_replication={true}")), schedule.Safe)
 }
 
 func TestEffects(t *testing.T) {

@@ -54,10 +54,10 @@ func (b *builder) noteChoice(programs []program, files int) {
 func (b *builder) noteExtent(programs []program, processes int) {
 	talks := slices.ContainsFunc(slices.Concat(programs...), func(c compiled) bool { return c.module.entry.talks })
 	if processes > 1 && talks && !b.mismatched {
-		b.note(graph.Doubt, "the modules of %d processes were compared, but they show what was compiled, "+
-			"and not what was called. The job still hangs or mixes data if the processes call them in different orders, "+
-			"a different number of times, or on different arrays. To check a module by itself, pass one process's files",
-			processes)
+		b.note(graph.Doubt, "the modules of %d processes show what was compiled, and not what was called\n"+
+			"  Even with equal modules, a job hangs or mixes data if its processes call them in different orders,\n"+
+			"  a different number of times, or on different arrays.\n"+
+			"To check a module by itself, pass one process's files.", processes)
 	}
 	if len(programs) > 1 {
 		b.note(graph.Extent, "each of these %d modules", len(programs))

@@ -64,7 +64,7 @@ func TestProcessesWithOtherConstants(t *testing.T) {
 	agree(t, filesOf(choice(steers, "1"), choice(steers, "1")))
 	check(t, filesOf(choice(steers, "0"), choice(steers, "1")), schedule.Unknown, "predicate of a conditional", "rank 1: c (rank1.hlo")
 	agree(t, filesOf(choice(steers, "0"), choice("copy = s32[] copy(no) i = s32[] add(copy, no)", "7")))
-	report := check(t, filesOf(choice(summed, "0"), choice(summed, "1")), schedule.Unknown, "what feeds a collective")
+	report := check(t, filesOf(choice(summed, "0"), choice(summed, "1")), schedule.Unknown, "what feeds")
 	if strings.Contains(report.String(), "predicate") {
 		t.Errorf("a sum is the same for all its members: %v", report)
 	}
@@ -123,19 +123,23 @@ func TestWhatFeedsACollective(t *testing.T) {
 	}
 	swapped := func(lines string) []format.File { return filesOf(module(lines), module(fill(lines, "p, q", "q, p"))) }
 	const packed = "c = f32[8] concatenate(p, q), dimensions={0} "
-	check(t, swapped(packed+"r = f32[8] all-reduce(c)"), schedule.Mismatch, "pack the same operands", "rank 1: r (rank1.hlo:4")
+	check(t, swapped(packed+"r = f32[8] all-reduce(c)"), schedule.Mismatch,
+		"pack the same operands", "rank 1: r (rank1.hlo:4")
 	check(t, swapped(packed+"h = f32[8] multiply(c, constant(2)) r = f32[8] all-reduce(copy(h))"), schedule.Mismatch)
 	check(t, swapped("r = (f32[4], f32[4]) all-reduce(p, q)"), schedule.Mismatch)
-	check(t, swapped(packed+"s = f32[] reduce(c, constant(0)), to_apply=sum r = f32[] all-reduce(s)"), schedule.Unknown, "what feeds")
+	check(t, swapped(packed+"s = f32[] reduce(c, constant(0)), to_apply=sum r = f32[] all-reduce(s)"),
+		schedule.Unknown, "what feeds")
 	check(t, swapped("s = f32[4] subtract(p, q) r = f32[4] all-reduce(s)"), schedule.Unknown, "what feeds")
-	check(t, filesOf(module("r = f32[4] all-reduce(p)"), module("r = f32[4] all-reduce(q)")), schedule.Unknown, "what feeds")
+	check(t, filesOf(module("r = f32[4] all-reduce(p)"), module("r = f32[4] all-reduce(q)")),
+		schedule.Unknown, "what feeds")
 	agree(t, swapped("s = f32[4] add(p, q) r = f32[4] all-reduce(s)"))
 	agree(t, swapped(packed+"r = f32[4] all-reduce(p)"))
 
 	// Arguments are known by their paths, in whichever order they are passed.
 	named := func(lines, first, second string) string {
 		const path = `), metadata={op_name="`
-		return fill(module(lines), "parameter(0)", "parameter(0"+path+first+`"}`, "parameter(1)", "parameter(1"+path+second+`"}`)
+		return fill(module(lines), "parameter(0)", "parameter(0"+path+first+`"}`,
+			"parameter(1)", "parameter(1"+path+second+`"}`)
 	}
 	const sum = packed + "r = f32[8] all-reduce(c)"
 	agree(t, filesOf(named(sum, "loss", "norm"), named(fill(sum, "p, q", "q, p"), "norm", "loss")))

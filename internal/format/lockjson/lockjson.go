@@ -123,8 +123,8 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 
 func parse(files []format.File, opts format.Options, spmd bool) (*reader, error) {
 	r := &reader{
-		opts: opts, alone: len(files) == 1, spmd: spmd, ranks: map[int]graph.Pos{}, targets: map[string][]graph.NodeID{},
-		known: format.Extras{}, lookalikes: format.Lookalikes{},
+		opts: opts, alone: len(files) == 1, spmd: spmd, ranks: map[int]graph.Pos{},
+		targets: map[string][]graph.NodeID{}, known: format.Extras{}, lookalikes: format.Lookalikes{},
 	}
 	for _, step := range opts.Targets {
 		for _, name := range step {

@@ -62,7 +62,7 @@ func TestFieldsOfAnOp(t *testing.T) {
 	for field, meant := range map[string]string{
 		"shpae": "shape", "Shape": "shape", "shapes": "shape", "dims": "shape", "count": "shape", "d_type": "dtype",
 		"dytpe": "dtype", "type": "dtype", "redcue": "reduce", "reduce_op": "reduce", "kye": "key", "aftr": "after",
-		"asnyc": "async", "async_op": "async", "bacth": "batch", "depends_on": "after", "inputs ": "inputs",
+		"asnyc": "async", "async_op": "async", "bacth": "batch", "depends_on": "after", "INPUTS": "inputs",
 	} {
 		wantDoubt(t, `"`+field+`" was ignored, but may stand for "`+meant+`"`, with(`"`+field+`": "float32"`))
 	}
@@ -102,5 +102,6 @@ func TestSpellingsAgree(t *testing.T) {
 		return spmd(strings.Replace(sum, "}", `, "dtype": "`+dtype+`", "reduce": "`+reduce+`"}`, 1))
 	}
 	wantDoubt(t, "", rank("float32", "sum"), rank("torch.float32", "SUM"))
-	formattest.Verdict(t, mustRead(t, format.Options{}, rank("fp16", "sum"), rank("bf16", "SUM")), schedule.Mismatch, "type")
+	g := mustRead(t, format.Options{}, rank("fp16", "sum"), rank("bf16", "SUM"))
+	formattest.Verdict(t, g, schedule.Mismatch, "type")
 }
