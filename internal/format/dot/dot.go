@@ -60,13 +60,13 @@ type reader struct {
 	batches    map[string]int
 	named      map[string][]graph.NodeID
 	slips      format.Slips
-	lookalikes format.Lookalikes
+	lookalikes map[string]bool // by op
 }
 
 func read(files []format.File, opts format.Options) (*format.Document, error) {
 	r := &reader{
 		opts: opts, owners: map[int]*sketch{}, groups: map[string]graph.GroupID{}, batches: map[string]int{},
-		named: map[string][]graph.NodeID{}, lookalikes: format.Lookalikes{}, mentioned: map[string]bool{},
+		named: map[string][]graph.NodeID{}, lookalikes: map[string]bool{}, mentioned: map[string]bool{},
 	}
 	known := format.Extras{}
 	for i := range files {

@@ -36,8 +36,7 @@ func (r *reader) doubtNode(s *sketch, id graph.NodeID, n *graph.Node, a attrs, k
 	if kind == graph.Compute && !declared {
 		sign := r.sign(a)
 		switch {
-		// The group may be left out, so even Reduce and Broadcast may communicate.
-		case sign != "", op != "" && (r.lookalikes.Has(op) || format.Resembles(op, format.Collectives) != ""):
+		case sign != "", op != "" && r.namedLikeCollective(op):
 			r.slips.OnNode(id, n, format.MayCommunicate(op, sign))
 		case op == "" && !drawn && spellsCollective(n.Name):
 			r.slips.OnNode(id, n, "it is named like a collective, but has no op; give it one, which may be compute")
@@ -61,6 +60,16 @@ func (r *reader) doubtNode(s *sketch, id graph.NodeID, n *graph.Node, a attrs, k
 			r.slips.OnNode(id, n, fmt.Sprintf("it has %s %q, but no op; give it one, which may be compute", key, value))
 		}
 	}
+}
+
+// namedLikeCollective takes in Reduce and Broadcast too, since an op needs no group.
+func (r *reader) namedLikeCollective(op string) bool {
+	like, known := r.lookalikes[op]
+	if !known {
+		like = format.NamedLikeCollective(op) || format.Resembles(op, format.Collectives) != ""
+		r.lookalikes[op] = like
+	}
+	return like
 }
 
 var separators = strings.NewReplacer("_", "", "-", "", " ", "")
