@@ -148,7 +148,9 @@ func (j *job) ranksOf(files []format.File, dumps []*dump) []int {
 			continue
 		}
 		// A file for each rank, but other numbers: they count from 1, or are pids.
-		if world, _ := parseRanks(cmp.Or(d.config["0"], d.config[""])); len(world) == len(files) && slices.Max(world) == len(world)-1 && slices.Max(ranks) >= len(world) {
+		// Numbers that start at 0 are ranks, among which one is missing.
+		world, _ := parseRanks(cmp.Or(d.config["0"], d.config[""]))
+		if len(world) == len(files) && slices.Max(world) == len(world)-1 && slices.Min(ranks) > 0 {
 			j.AddNote(graph.Assumption, fmt.Sprintf("the files, whose numbers are no ranks, are in order of rank, from %s", files[0].Name))
 			return slices.Sorted(slices.Values(world))
 		}

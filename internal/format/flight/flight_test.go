@@ -185,6 +185,9 @@ func TestNumbersThatAreNoRanks(t *testing.T) {
 	files := scripted(map[string]string{"0": "[0, 1]"}, "0 1 barrier", "0 1 barrier")
 	files[0].Rank, files[1].Rank = 4711, 4712
 	check(t, files, schedule.Safe, "in order of rank")
+	files = scripted(map[string]string{"0": "[0, 1]"}, "0 1 barrier", "0 1 barrier")
+	files[1].Rank = 2
+	check(t, files, schedule.Unknown, "no dump from rank 1")
 }
 
 func TestPickle(t *testing.T) {
