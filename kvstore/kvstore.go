@@ -30,6 +30,11 @@ type entry struct {
 	policy *Policy
 	push   PushHandler
 	pull   PullHandler
+	// needsHandler marks a tensor that was saved with a push handler, and has been
+	// given none since it was loaded.
+	needsHandler bool
+	// stateOf names the tensor whose optimizer keeps its state in this one.
+	stateOf string
 }
 
 // Meta describes a tensor.
@@ -149,7 +154,7 @@ func (s *Store) Policies() map[string]*Policy {
 // SetPushHandler makes h apply the pushes to a tensor. Nil restores [Overwrite].
 func (s *Store) SetPushHandler(name string, h PushHandler) error {
 	return s.with(&s.mu, "set the push handler of", name, func(e entry) error {
-		e.push = h
+		e.push, e.needsHandler = h, false
 		s.entries[name] = e
 		return nil
 	})
@@ -168,6 +173,13 @@ func (s *Store) SetPullHandler(name string, h PullHandler) error {
 // overwrites, and the last of a repeated ID wins.
 func (s *Store) Push(name string, ids []int64, rows *tensor.Tensor) error {
 	return s.with(&s.mu, "push to", name, func(e entry) error {
+		if e.needsHandler {
+			return errors.New("it was saved with a push handler, which a file cannot hold: " +
+				"call SetPushHandler again, with nil if pushes should now overwrite")
+		}
+		if overlap(e.data, rows) {
+			rows = rows.Clone() // or a row could be read after it was written
+		}
 		if e.push == nil {
 			return scatter(e.data, ids, rows)
 		}
@@ -195,6 +207,9 @@ func (s *Store) Pull(name string, ids []int64) (rows *tensor.Tensor, err error) 
 // PullInto is Pull into a tensor that the caller already has.
 func (s *Store) PullInto(name string, ids []int64, rows *tensor.Tensor) error {
 	return s.with(s.mu.RLocker(), "pull from", name, func(e entry) error {
+		if overlap(e.data, rows) {
+			return errors.New("the rows would be written over the tensor itself")
+		}
 		if e.pull == nil {
 			return gather(e.data, ids, rows)
 		}

@@ -102,7 +102,7 @@ func TestAgainstModel(t *testing.T) {
 				delete(models, name)
 			case op < 4:
 				kind := []string{"", "add", "sgd", "adagrad"}[rng.IntN(4)]
-				handlers := map[string]PushHandler{"add": Accumulate, "sgd": SGD(0.25), "adagrad": Adagrad("state", 0.5, 1e-8)}
+				handlers := map[string]PushHandler{"add": Accumulate, "sgd": SGD(0.25), "adagrad": Adagrad(name+"/state", 0.5, 1e-8)}
 				if err = s.SetPushHandler(name, handlers[kind]); valid {
 					m.handler = kind
 				}
@@ -124,11 +124,11 @@ func TestAgainstModel(t *testing.T) {
 				if err = s.Push(name, ids, rows); !valid {
 					break
 				}
-				state := models["state"]
+				state := models[name+"/state"]
 				if state == nil {
 					_, zeros := matrix(height, width, func() float64 { return 0 })
 					if state = (&model{rows: zeros}); m.handler == "adagrad" {
-						models["state"] = state
+						models[name+"/state"] = state
 					}
 				}
 				m.push(ids, plain, state.rows)
@@ -216,6 +216,51 @@ func TestPolicy(t *testing.T) {
 	if got := must(loaded.Meta("a")).Policy; got != loaded.Policies()[p.Name()] || !slices.Equal(got.Sizes(), p.Sizes()) {
 		t.Errorf("loaded the policy %v", got)
 	}
+}
+
+func TestSlipsGiveNoWrongRows(t *testing.T) {
+	column := func(values ...float32) *tensor.Tensor {
+		return must(tensor.FromSlice(tensor.Shape{int64(len(values))}, values))
+	}
+	refused := func(err error, want string) {
+		t.Helper()
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+	holds := func(s *Store, name string, want ...float32) {
+		t.Helper()
+		if got := must(tensor.View[float32](must(s.Pull(name, []int64{0, 1})))); !slices.Equal(got, want) {
+			t.Errorf("%s holds %v, want %v", name, got, want)
+		}
+	}
+	s, a, swapped := New(), column(1, 2), []int64{1, 0}
+	ok(t, errors.Join(s.Add("a", a, nil), s.Add("b", column(3, 4), nil)))
+
+	ok(t, s.Push("a", swapped, a))
+	refused(s.PullInto("a", swapped, a), "over the tensor itself")
+	holds(s, "a", 2, 1)
+
+	ok(t, errors.Join(s.SetPushHandler("a", Adagrad("state", 0, 1)), s.Push("a", swapped, column(1, 1))))
+	for state, want := range map[string]string{"state": `already that of "a"`, "a": "it is a variable"} {
+		ok(t, s.SetPushHandler("b", Adagrad(state, 1, 1)))
+		refused(s.Push("b", swapped, column(1, 1)), want)
+	}
+	holds(s, "a", 2, 1)
+	holds(s, "state", 1, 1)
+
+	// A checkpoint that is only passed on still remembers the optimizer.
+	path := filepath.Join(t.TempDir(), "m.safetensors")
+	for range 2 {
+		ok(t, s.Save(path))
+		s = New()
+		ok(t, s.Load(path))
+		refused(s.Push("a", swapped, column(5, 5)), "SetPushHandler")
+	}
+	ok(t, errors.Join(s.SetPushHandler("a", SGD(1)), s.SetPushHandler("b", nil)))
+	ok(t, errors.Join(s.Push("a", swapped, column(1, 1)), s.Push("b", swapped, column(1, 1))))
+	holds(s, "a", 1, 0)
+	holds(s, "b", 1, 1)
 }
 
 func file(header, data string) []byte {

@@ -61,11 +61,29 @@ func Adagrad(state string, rate, epsilon float64) PushHandler {
 		if squares == table || !alike(squares, table) {
 			return fmt.Errorf("the state %q must be another tensor of %s", state, table)
 		}
+		if err := data.claim(state, name); err != nil {
+			return err
+		}
 		if table.DType() == tensor.Float32 {
 			return adagrad(table, squares, ids, rows, float32(rate), float32(epsilon))
 		}
 		return adagrad(table, squares, ids, rows, rate, epsilon)
 	}
+}
+
+// claim makes a tensor the state of one other's optimizer, and of no second.
+func (d Data) claim(state, name string) error {
+	e := d.store.entries[state]
+	_, taken := d.store.entries[e.stateOf]
+	switch {
+	case e.push != nil || e.needsHandler:
+		return fmt.Errorf("the state %q has a push handler of its own, so it is a variable: choose another name", state)
+	case taken && e.stateOf != name:
+		return fmt.Errorf("the state %q is already that of %q: give each tensor its own", state, e.stateOf)
+	}
+	e.stateOf = name
+	d.store.entries[state] = e
+	return nil
 }
 
 func adagrad[T float32 | float64](table, state *tensor.Tensor, ids []int64, rows *tensor.Tensor, rate, epsilon T) error {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/lockstep-sched/lockstep/tensor"
 )
@@ -43,6 +44,16 @@ func rowsShape(table *tensor.Tensor, n int) tensor.Shape {
 
 func alike(a, b *tensor.Tensor) bool {
 	return a.DType() == b.DType() && slices.Equal(a.Shape(), b.Shape())
+}
+
+// overlap reports whether rows, which may be nil, share memory with a table.
+func overlap(table, rows *tensor.Tensor) bool {
+	if rows == nil {
+		return false
+	}
+	a, b := table.Bytes(), rows.Bytes()
+	start := func(data []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(data))) }
+	return start(a) < start(b)+uintptr(len(b)) && start(b) < start(a)+uintptr(len(a))
 }
 
 // spread calls work(0, n) to work(n-1, n) together, with n to suit the bytes.

@@ -24,6 +24,7 @@ import (
 const (
 	metadataKey = "__metadata__"
 	policiesKey = "lockstep.policies"
+	handledKey  = "lockstep.handled" // the tensors that had a push handler
 	maxHeader   = 100_000_000
 )
 
@@ -60,7 +61,7 @@ func (s *Store) encode(w io.Writer) error {
 		return cmp.Or(s.entries[b].data.DType().Size()-s.entries[a].data.DType().Size(), cmp.Compare(a, b))
 	})
 	header, policies := map[string]any{}, map[string]policyHeader{}
-	offset := int64(0)
+	offset, handled := int64(0), []string(nil)
 	for _, name := range names {
 		e := s.entries[name]
 		code, ok := dtypeCodes[e.data.DType()]
@@ -72,13 +73,19 @@ func (s *Store) encode(w io.Writer) error {
 		if p := e.policy; p != nil {
 			policies[p.name] = policyHeader{p.Sizes(), append(policies[p.name].Tensors, name)}
 		}
-	}
-	if len(policies) > 0 {
-		text, err := json.Marshal(policies)
-		if err != nil {
-			return err
+		if e.push != nil || e.needsHandler {
+			handled = append(handled, name)
 		}
-		header[metadataKey] = map[string]string{policiesKey: string(text)}
+	}
+	metadata := map[string]string{}
+	if len(policies) > 0 {
+		metadata[policiesKey] = asJSON(policies)
+	}
+	if len(handled) > 0 {
+		metadata[handledKey] = asJSON(handled)
+	}
+	if len(metadata) > 0 {
+		header[metadataKey] = metadata
 	}
 	text, err := json.Marshal(header)
 	if err != nil {
@@ -94,7 +101,15 @@ func (s *Store) encode(w io.Writer) error {
 	return err
 }
 
-// Load adds every tensor of a safetensors file, as Add would, or adds none.
+// asJSON is for values of strings and integers, which always have an encoding.
+func asJSON(v any) string {
+	text, _ := json.Marshal(v)
+	return string(text)
+}
+
+// Load adds every tensor of a safetensors file, as Add would, or adds none. One that
+// was saved with a push handler takes no push until it has been given one again, since
+// the default would overwrite its weights with gradients.
 func (s *Store) Load(path string) error {
 	info, err := os.Stat(path)
 	if err != nil {
@@ -120,7 +135,7 @@ func (s *Store) decode(r io.Reader, size int64) error {
 	if err != nil {
 		return err
 	}
-	policies, err := parsePolicies(fields[metadataKey])
+	policies, handled, err := parseMetadata(fields[metadataKey])
 	if err != nil {
 		return fmt.Errorf("metadata: %w", err)
 	}
@@ -157,6 +172,12 @@ func (s *Store) decode(r io.Reader, size int64) error {
 	for i, name := range names {
 		s.put(name, tensors[i], policies[name])
 	}
+	for _, name := range handled {
+		if e, ok := s.entries[name]; ok && e.push == nil {
+			e.needsHandler = true
+			s.entries[name] = e
+		}
+	}
 	return nil
 }
 
@@ -181,14 +202,23 @@ func readHeader(r io.Reader, size int64) (map[string]json.RawMessage, int64, err
 	return fields, size - 8 - int64(length), nil
 }
 
-// parsePolicies returns each partitioned tensor's policy.
-func parsePolicies(raw json.RawMessage) (map[string]*Policy, error) {
+// parseMetadata returns each partitioned tensor's policy, and the names of the
+// tensors that had a push handler.
+func parseMetadata(raw json.RawMessage) (policies map[string]*Policy, handled []string, err error) {
 	var metadata map[string]string
 	if raw != nil {
 		if err := json.Unmarshal(raw, &metadata); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 	}
+	if err := json.Unmarshal([]byte(cmp.Or(metadata[handledKey], "[]")), &handled); err != nil {
+		return nil, nil, err
+	}
+	policies, err = parsePolicies(metadata)
+	return policies, handled, err
+}
+
+func parsePolicies(metadata map[string]string) (map[string]*Policy, error) {
 	var headers map[string]policyHeader
 	if err := json.Unmarshal([]byte(cmp.Or(metadata[policiesKey], "{}")), &headers); err != nil {
 		return nil, err
