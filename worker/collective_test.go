@@ -3,6 +3,7 @@ package worker
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
 	"strings"
 	"testing"
@@ -154,6 +155,58 @@ func TestSplitCallsThatCrossBothFail(t *testing.T) {
 			fails(t, errs[2], codes.FailedPrecondition, "crossed")
 		})
 	}
+}
+
+func TestSplitCallsThatCrossMoveNoData(t *testing.T) {
+	const name = "step_partitioned_7_"
+	begin := func(r *rig, step int64, device int) func() outcome {
+		x := vector(float32(step))
+		return r.part(r.t.Context(), step, fmt.Sprint(name, device), device, x, x)
+	}
+	withClock(t, Options{}, func(t *testing.T, r *rig) {
+		for device := range 2 {
+			r.do(define(fmt.Sprint(name, device), "sum:data:0", node("sum", "CollectiveReduce", device, sum(1, 1), "x"))).is(t, "[]")
+		}
+		// Calls that overlap are fine while their parts come in one order.
+		parts := []func() outcome{begin(r, 1, 0), begin(r, 2, 0), begin(r, 1, 1), begin(r, 2, 1)}
+		for i, part := range parts {
+			part().is(t, []string{"[[2]]", "[[4]]"}[i%2])
+		}
+		for _, part := range []func() outcome{begin(r, 3, 0), begin(r, 4, 1)} {
+			fails(t, part().err, codes.FailedPrecondition, "crossed", "No data has moved")
+		}
+	})
+}
+
+func TestTwoCallsForOneDeviceAtOnceFail(t *testing.T) {
+	withClock(t, Options{}, func(t *testing.T, r *rig) {
+		r.do(define("f", "sum:data:0", node("sum", "CollectiveReduce", -1, sum(1, 1), "x"))).is(t, "[]")
+		x := vector(1)
+		for _, part := range []func() outcome{r.part(t.Context(), 1, "f", 0, x, x), r.part(t.Context(), 2, "f", 0, x, x)} {
+			fails(t, part().err, codes.FailedPrecondition, "twice at once")
+		}
+	})
+}
+
+func TestAKeyUsedTwiceInAFunctionNeedsAnOrder(t *testing.T) {
+	twice := func(chained bool) *wire.Item {
+		var nodes []*wire.Node
+		for device, names := range [][2]string{{"a", "b"}, {"c", "d"}} {
+			second := node(names[1], "CollectiveReduce", device, sum(1, 1), "y")
+			if chained {
+				second.Inputs = append(second.Inputs, "^"+names[0])
+			}
+			nodes = append(nodes, node(names[0], "CollectiveReduce", device, sum(1, 1), "x"), second)
+		}
+		return define("f", "a:data:0 d:data:0", nodes...)
+	}
+	withClock(t, Options{}, func(t *testing.T, r *rig) {
+		call := op(inline, "f", 0, nil, vector(1), vector(10))
+		for _, item := range []*wire.Item{twice(false), call} {
+			fails(t, r.do(item).err, codes.FailedPrecondition, "f is refused", "instance key 1")
+		}
+		r.do(twice(true), call).is(t, "[[2] [20]]")
+	})
 }
 
 func TestCallsOfOnePartEachMeet(t *testing.T) {

@@ -221,7 +221,7 @@ def test_threads_that_share_a_key_get_no_mixed_sum(how):
     with ThreadPoolExecutor(2) as threads:
         for future in [threads.submit(run, x, 100) for x in (1.0, 10.0)]:
             if error := future.exception():
-                assert how == "split" and "crossed" in str(error), error
+                assert how == "split" and "crossed" in str(error) and "No data has moved" in str(error), error
 
 
 @in_client(*HOW)

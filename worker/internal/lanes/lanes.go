@@ -40,6 +40,8 @@ type Op struct {
 	Call any
 	// Step, unless 0, is shared by the parts of one call that a client has split.
 	Step int64
+	// Own means that those parts hold all the op's peers, so it meets no other step's.
+	Own bool
 	// Timeout, unless 0, replaces the Engine's.
 	Timeout time.Duration
 }
@@ -149,7 +151,11 @@ func (s *Set) issue(ctx context.Context, e *entry) error {
 		g.members = append(g.members, e.Rank)
 		slices.Sort(g.members)
 	}
+	twin := s.twin(e)
 	s.lanes[e.Rank] = append(s.lanes[e.Rank], e)
+	if twin != nil {
+		s.fail(e.Group, crossed("one device issues an instance key twice at once", twin, e), true)
+	}
 	s.advance()
 	return nil
 }

@@ -1,15 +1,18 @@
 package lanes
 
 import (
+	"slices"
+
 	"google.golang.org/grpc/codes"
 
 	"github.com/lockstep-sched/lockstep/worker/internal/quota"
 )
 
 // A step is a call that arrives in parts, one for each device, and nothing says
-// how many. A part may rightly meet another call, if that is where its peer is.
-// But if the step then brings a peer of its own, the wrong two have met. Failing
-// that late part fails the whole call, so its client never sees the result.
+// how many, unless their names show it (see Op.Own). A part may rightly meet
+// another call, if that is where its peer is. But if the step then brings a peer of
+// its own, the wrong two have met. Failing that late part fails the whole call, so
+// its client never sees the result.
 type step struct {
 	taken   map[seat]bool // by other calls, in the instances that the step has joined
 	account *quota.Account
@@ -23,14 +26,34 @@ type seat struct {
 
 func (e *entry) seat() seat { return seat{e.Group, e.Key, e.Rank} }
 
-// checkSteps refuses an op whose seat another call has taken. If the members have
-// all met, it records which seats they take from each other's steps.
+// twin returns a waiting op that e's peers could not tell from e, if there is one.
+// Which of the two they met would depend only on which had arrived first.
+func (s *Set) twin(e *entry) *entry {
+	for _, other := range s.lanes[e.Rank] {
+		if other.seat() == e.seat() && other.Call == e.Call && (!e.Own || !other.Own || other.Step == e.Step) {
+			return other
+		}
+	}
+	return nil
+}
+
+const oneAtATime = "Make such calls one at a time, or under the worker's device scope, or give each its own key."
+
+func crossed(how string, ops ...*entry) error {
+	return report(codes.FailedPrecondition, "crossed: "+how, ops, "No data has moved. "+oneAtATime)
+}
+
+// checkSteps refuses an op that faces another call's, though its own holds its
+// peers, and one whose seat another call has taken. If the members have all met,
+// it records which seats they take from each other's steps.
 func (s *Set) checkSteps(members []*entry, met bool) error {
 	for _, e := range members {
+		if i := slices.IndexFunc(members, func(other *entry) bool { return e.Own && other.Step != e.Step }); i >= 0 {
+			return crossed("two calls run at once with one instance key, and their parts face each other", e, members[i])
+		}
 		if st := s.steps[e.Step]; st != nil && st.taken[e.seat()] {
 			return report(codes.FailedPrecondition, "crossed: two calls ran at once with one instance key, and their parts met each other", []*entry{e},
-				"Its peers have met another call's op, and may have updated variables with the result. "+
-					"Make such calls one at a time, or under the worker's device scope.")
+				"Its peers have met another call's op, and may have updated variables with the result. "+oneAtATime)
 		}
 	}
 	if !met {

@@ -3,7 +3,6 @@ package ops
 import (
 	"cmp"
 	"math"
-	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -78,7 +77,7 @@ func (c collective) run(in *invocation) (Value, error) {
 		return Value{}, invalid("%v has too many rows to gather", op.Input)
 	}
 	if in.part {
-		op.Step = in.step
+		op.Step, op.Own = in.step, in.env.partsHold(in.program, op.Group, op.Size)
 	}
 	if in.closed {
 		op.Call = in.Call
@@ -145,7 +144,7 @@ func timeout(n *node) (time.Duration, error) {
 func (p *program) findGroups(e *Env) error {
 	scratch := e.Account.Open()
 	defer scratch.Close()
-	members, sizes := map[int64][]int{}, map[*node]int64{}
+	held, sizes := members{}, map[*node]int64{}
 	for _, n := range p.collectives {
 		constants := func(i int) *tensor.Tensor {
 			source := p.source(n, i)
@@ -161,14 +160,16 @@ func (p *program) findGroups(e *Env) error {
 			}
 			sizes[n] = size
 		}
+		if key, err := n.kernel.form.number(n, instanceKey, constants); err == nil {
+			n.instance = &key
+		}
 		if key, err := n.kernel.form.number(n, groupKey, constants); err == nil {
-			if n.group = &key; !slices.Contains(members[key], n.device) {
-				members[key] = append(members[key], n.device)
-			}
+			n.group = &key
 		}
 	}
+	held.add(p)
 	for _, n := range p.collectives {
-		n.closed = n.group != nil && int64(len(members[*n.group])) == sizes[n]
+		n.closed = n.group != nil && int64(len(held[*n.group])) == sizes[n]
 	}
 	return nil
 }

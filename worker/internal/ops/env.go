@@ -77,6 +77,7 @@ type Env struct {
 
 	functionsMu sync.Mutex
 	functions   map[string]*function
+	split       map[string]members // by the function that a client has split
 
 	variablesMu sync.Mutex
 	variables   map[string]*Variable

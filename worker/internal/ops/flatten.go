@@ -38,6 +38,7 @@ type program struct {
 	collectives []*node
 	waits       bool
 	stateful    []int
+	siblings    members // in all the parts, if it is one of a split function; guarded by functionsMu
 }
 
 type node struct {
@@ -47,8 +48,9 @@ type node struct {
 	place
 	inputs, after, next []int
 
-	group  *int64 // of a collective, if it is a constant
-	closed bool   // whether the program holds all the members of that group
+	group    *int64 // of a collective, if it is a constant
+	instance *int64 // likewise
+	closed   bool   // whether the program holds all the members of that group
 }
 
 type place struct {

@@ -82,6 +82,7 @@ func (e *Env) Remove(name string) error {
 	}
 	f.account.Close()
 	delete(e.functions, name)
+	delete(e.split, splitFrom(name))
 	return nil
 }
 
@@ -113,6 +114,9 @@ func (e *Env) install(f *function, device int, p *program) error {
 	if err := p.findGroups(e); err != nil {
 		return err
 	}
+	if err := p.checkKeys(); err != nil {
+		return refusal{err}
+	}
 	if err := e.serialize(p); err != nil {
 		return err
 	}
@@ -125,6 +129,7 @@ func (e *Env) install(f *function, device int, p *program) error {
 	e.functionsMu.Lock()
 	defer e.functionsMu.Unlock()
 	f.programs[device] = p
+	e.notePart(p)
 	return nil
 }
 
@@ -191,6 +196,9 @@ func (p *program) graphDef(task Task) *wire.Graph {
 	g := &wire.Graph{Nodes: []*wire.Node{{Name: startNode, Op: "NoOp"}}} // by which the format is told
 	for _, n := range p.nodes {
 		def := &wire.Node{Name: n.name, Op: n.op, Device: task.Name(n.device), Attrs: n.attrs}
+		if n.kernel == kernels["_Send"] || n.kernel == kernels["_Recv"] {
+			def.Op = "NoOp" // a _Send or a _Recv takes no lane, but the reader would doubt its name
+		}
 		for _, id := range n.inputs {
 			def.Inputs = append(def.Inputs, p.nodes[id].name)
 		}
