@@ -106,6 +106,9 @@ func (s *graphStage) place(g *graph.Graph, gpus []int, hostOnly bool) (err error
 			return fmt.Errorf("a graph runs rank i on GPU i, or all its ranks on %d, the host; not on %v", Host, gpus)
 		}
 	}
+	if n := s.options.Ranks; n != 0 && len(gpus) > 0 && n != len(gpus) {
+		return fmt.Errorf("they place %s, but the graph's options ask for %d", text.Count(len(gpus), "rank"), n)
+	}
 	switch {
 	case onHost || hostOnly:
 		s.options.Backend = "host"

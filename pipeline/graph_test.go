@@ -166,3 +166,23 @@ func TestGPUMemoryIsFreed(t *testing.T) {
 		t.Error("the slot is still allocated")
 	}
 }
+
+func TestSlipsStopTheRun(t *testing.T) {
+	const sum = `{"model": "sum.json", "gpus": [-1, -1], "feed": ["x"]}`
+	for want, slip := range map[string]func(c *Config){
+		"must be filled": func(c *Config) {
+			c.Stages[0].Do = func(_ context.Context, c *Call) error { return c.Out[0].Write(make([]byte, 8)) }
+		},
+		"options ask for 4": func(c *Config) { c.Stages[1].Graph.Options.Ranks = 4 },
+		`did you mean "Look"`: func(c *Config) {
+			c.Stages[1].Graph.Options.Kernels = map[string]run.Kernel{"Lok": run.PassOn}
+		},
+	} {
+		c := load(t, `{"requests": 1, "mean_interval_ms": 0, "pipeline": [
+			{"model": "sleep", "ms": 0, "gpus": [-1], "output": [{"shape": [4]}]}, `+sum+`]}`)
+		slip(&c)
+		if _, err := Run(t.Context(), c); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}

@@ -66,25 +66,26 @@ func (b Buffer) Len() int {
 
 // Read fills p from the start of the buffer, wherever that lies.
 func (b Buffer) Read(p []byte) error {
-	if b.Host == nil {
+	switch {
+	case b.Host == nil:
 		return b.Device.Read(p)
+	case len(p) > b.Len():
+		return fmt.Errorf("cannot read %d bytes: the buffer holds %d", len(p), b.Len())
 	}
-	return b.move(p, b.Host.Bytes(), len(p))
+	copy(p, b.Host.Bytes())
+	return nil
 }
 
-// Write copies p to the start of the buffer, wherever that lies.
+// Write fills the buffer from p, wherever it lies. Their lengths must be equal, or
+// the next stage would take the rest of an earlier request for part of this one.
 func (b Buffer) Write(p []byte) error {
-	if b.Host == nil {
+	switch {
+	case len(p) != b.Len():
+		return fmt.Errorf("cannot write %d bytes: the buffer holds %d, and must be filled", len(p), b.Len())
+	case b.Host == nil:
 		return b.Device.Write(p)
 	}
-	return b.move(b.Host.Bytes(), p, len(p))
-}
-
-func (b Buffer) move(dst, src []byte, n int) error {
-	if n > b.Len() {
-		return fmt.Errorf("cannot copy %d bytes: the buffer holds %d", n, b.Len())
-	}
-	copy(dst, src)
+	copy(b.Host.Bytes(), p)
 	return nil
 }
 

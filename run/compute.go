@@ -44,7 +44,11 @@ func (l *loop) begin(n *node) {
 		return
 	}
 	for i := range n.call.Inputs {
-		n.call.Inputs[i] = l.step.input(n, i)
+		var err error
+		if n.call.Inputs[i], err = l.step.use(n, i); err != nil {
+			l.err = l.job.errorAt(n, err)
+			return
+		}
 	}
 	l.busy++
 	n.stream.kernels <- n
@@ -62,15 +66,8 @@ func (l *loop) computed(n *node) {
 
 // pass gives a node its value, and releases those that follow it.
 func (l *loop) pass(n *node) {
-	switch v := n.value; {
-	case v.fed:
-	case n.kernel != nil:
-		v.tensor = n.call.Output
-	default:
-		v.tensor = nil
-		for i := 0; i < len(n.Inputs) && v.tensor == nil; i++ {
-			v.tensor = l.step.input(n, i)
-		}
+	if !n.value.fed {
+		n.value.content = l.step.output(n)
 	}
 	l.left--
 	l.release(n.Next)

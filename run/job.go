@@ -36,25 +36,18 @@ type Job struct {
 	loop    loop
 	steps   []*step
 	values  map[valueID]*value
+	lent    map[*tensor.Tensor]bool // holds each value's lent
+	balance balance
 	seats   map[seat]*int // how many ops have headed a lane on each
 	report  Report
 	failure error
 }
 
-type valueID struct {
-	rank int
-	node graph.NodeID
-}
-
-// A value is a node's output on one rank, shared by all the steps that run it.
-type value struct {
-	tensor *tensor.Tensor
-	fed    bool
-	op     bool
-}
-
 // Prepare opens a backend and makes all that the graph's steps need. The context
 // bounds only this call. The caller must close the job.
+//
+// It adds no edge. A graph that could hang or mix data is refused with [ErrUnsafe],
+// unless [Options.Replay] asks to run it as it is.
 //
 // With Options.Peers, every process calls Prepare, each with its own rank's
 // graph or all with the same one; or rank 0 with the whole job's, and the others
@@ -64,7 +57,7 @@ func Prepare(ctx context.Context, g *graph.Graph, opts Options) (*Job, error) {
 		return nil, err
 	}
 	opts.Timeout = cmp.Or(opts.Timeout, defaultTimeout)
-	j := &Job{opts: opts, values: map[valueID]*value{}, seats: map[seat]*int{}}
+	j := &Job{opts: opts, values: map[valueID]*value{}, lent: map[*tensor.Tensor]bool{}, seats: map[seat]*int{}}
 	j.life, j.end = context.WithCancelCause(context.WithoutCancel(ctx))
 	j.close = sync.OnceValue(j.shutDown)
 	j.mu.Lock()
@@ -78,9 +71,9 @@ func Prepare(ctx context.Context, g *graph.Graph, opts Options) (*Job, error) {
 }
 
 func (j *Job) open(ctx context.Context, g *graph.Graph) error {
-	shape := runplan.Options{Model: j.opts.Model, Ranks: j.opts.Ranks, Replay: j.opts.Replay, Take: j.opts.Take}
-	if !j.opts.Tensors {
-		shape.Memory = cmp.Or(j.opts.Memory, defaultMemory)
+	shape := runplan.Options{
+		Model: j.opts.Model, Ranks: j.opts.Ranks, Replay: j.opts.Replay, Take: j.opts.Take,
+		Tensors: j.opts.Tensors, Computes: j.opts.computes(), Memory: cmp.Or(j.opts.Memory, defaultMemory),
 	}
 	var config backend.Config
 	if g == nil && (j.opts.Peers == nil || j.opts.Peers.Rank == 0) {
@@ -93,6 +86,12 @@ func (j *Job) open(ctx context.Context, g *graph.Graph) error {
 		}
 		j.plan = plans[0]
 	} else if err := j.join(ctx, g, shape, &config); err != nil {
+		return err
+	}
+	if j.plan.Tensors != j.opts.Tensors {
+		return fmt.Errorf("Options.Tensors is %t here, and %t on rank 0", j.opts.Tensors, j.plan.Tensors)
+	}
+	if err := checkKernels(j.opts.Kernels, j.plan.Types); err != nil {
 		return err
 	}
 	config.World, config.Local, config.LanePerGroup = len(j.plan.Ranks), j.plan.Local, j.plan.LanePerGroup
@@ -184,31 +183,6 @@ func (j *Job) Step(ctx context.Context, names ...string) error {
 func (j *Job) find(name string) *step {
 	if i := slices.IndexFunc(j.steps, func(s *step) bool { return s.Name == name }); i >= 0 {
 		return j.steps[i]
-	}
-	return nil
-}
-
-// Feed makes t the value of a compute node on a local rank, in place of running
-// the node, until it is fed again. A nil t ends that. The job reads t during
-// steps and never writes to it.
-func (j *Job) Feed(rank int, node graph.NodeID, t *tensor.Tensor) error {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	v := j.values[valueID{rank, node}]
-	if v == nil || v.op {
-		return fmt.Errorf("node %d is no compute node that this process runs for rank %d", node, rank)
-	}
-	v.tensor, v.fed = t, t != nil
-	return nil
-}
-
-// Value returns a node's output on a local rank, or nil if it has none. The next
-// step may overwrite it. A job that has failed or been closed has no values.
-func (j *Job) Value(rank int, node graph.NodeID) *tensor.Tensor {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	if v := j.values[valueID{rank, node}]; v != nil && j.failure == nil {
-		return v.tensor
 	}
 	return nil
 }

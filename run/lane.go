@@ -1,6 +1,11 @@
 package run
 
-import "fmt"
+import (
+	"errors"
+	"fmt"
+
+	"github.com/lockstep-sched/lockstep/graph"
+)
 
 // issue appends a launch to its lane.
 func (l *loop) issue(launch *launch) {
@@ -45,10 +50,8 @@ func (l *loop) launch(launch *launch) (err error) {
 	}
 	for i := range launch.ops {
 		o := &launch.ops[i]
-		if j.opts.Tensors {
-			if err := o.stage(j.engine, l.step.input(o.node, 0)); err != nil {
-				return j.errorAt(o.node, err)
-			}
+		if err := l.stage(o); err != nil {
+			return err
 		}
 		launch.parts[o.part].batch = o.appendTo(launch.parts[o.part].batch)
 	}
@@ -60,6 +63,24 @@ func (l *loop) launch(launch *launch) (err error) {
 		}
 	}
 	return nil
+}
+
+// stage gives an op the caller's tensor, unless the job moves test data.
+func (l *loop) stage(o *op) error {
+	j := l.job
+	input, err := l.step.use(o.node, 0)
+	switch moved := o.contributes() && o.Kind != graph.Barrier; {
+	case moved && input != nil && !j.opts.Tensors:
+		err = errors.New("a kernel has computed its input, but it would move test data: set Options.Tensors")
+	case !j.opts.Tensors:
+		return nil
+	case err == nil || !moved:
+		err = o.stage(j.engine, input)
+	}
+	if err != nil {
+		return j.errorAt(o.node, err)
+	}
+	return j.checkMembers(o)
 }
 
 // await waits for a lane's launches in turn, and collects their results.
@@ -115,7 +136,10 @@ func (l *loop) finished(launch *launch) {
 	}
 	for i := range launch.ops {
 		o := &launch.ops[i]
-		o.node.value.tensor = o.result
+		o.node.value.content = content{tensor: o.result, reused: true}
+		if l.job.link != nil {
+			l.job.balance.add(o)
+		}
 		l.record(o.node, lane.number, launch.headed)
 	}
 	l.left--
@@ -136,7 +160,7 @@ func (l *loop) hold(launch *launch) bool {
 	end := now
 	for i := range launch.ops {
 		o := &launch.ops[i]
-		met, members := launch.headed, l.step.members[o.Instance]
+		met, members := launch.headed, o.instance.launches
 		if len(members) < o.Members {
 			met = now // only the other processes know
 		}

@@ -64,6 +64,12 @@ func (l *loop) run(ctx context.Context, s *step) error {
 	}
 	for i := range s.launches {
 		s.launches[i].ready, s.launches[i].finished = false, false
+		for k := range s.launches[i].ops {
+			o := &s.launches[i].ops[k]
+			if o.instance.first = nil; l.job.opts.Tensors {
+				o.node.value.content = content{lacking: o.node} // and not the last step's result
+			}
+		}
 	}
 	copy(s.pending, s.needs)
 	for id, needs := range s.needs {

@@ -15,11 +15,12 @@ import (
 // An op is one rank's part in an instance, with its buffers.
 type op struct {
 	*runplan.Op
-	node  *node
-	group []int
-	place int // in the group
-	part  int // of its launch
-	seats []taken
+	node     *node
+	instance *instance
+	group    []int
+	place    int // in the group
+	part     int // of its launch
+	seats    []taken
 
 	// What the backend is told.
 	dtype   tensor.DType
@@ -109,6 +110,9 @@ func (o *op) stage(engine backend.Job, input *tensor.Tensor) error {
 		return errors.New("its first input has no value: give that node a kernel, or feed it")
 	case !declared:
 		return errors.New("it only receives, so it needs a type and a shape, or an input that has them")
+	}
+	if dtype.Size() == 0 {
+		return errors.New("its first input is a tensor that package tensor did not make")
 	}
 	if err := o.shapeResult(dtype, shape); err != nil {
 		return err

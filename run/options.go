@@ -1,8 +1,8 @@
 // Package run executes a graph on GPUs or CPUs, in one process or in many.
 //
-// A run follows the graph's edges and nothing else, so it tests the plan: a
-// graph whose ranks can launch in different orders really hangs, or really mixes
-// data. Order the graph first, with [schedule.Serialize] or with [Agree].
+// A run follows the graph's edges and nothing else, so it tests the plan. Order the
+// graph first, with [schedule.Serialize] or with [Agree]: one whose ranks can launch
+// in different orders is refused, since it would really hang, or really mix data.
 //
 // [Prepare] makes the communicators and buffers once, and [Job.Step] then runs
 // the graph any number of times. By default ops move test data, and every result
@@ -17,6 +17,7 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/backend"
+	"github.com/lockstep-sched/lockstep/internal/runplan"
 	"github.com/lockstep-sched/lockstep/schedule"
 	"github.com/lockstep-sched/lockstep/tensor"
 )
@@ -27,6 +28,8 @@ var (
 	ErrHang = errors.New("hang")
 	// ErrWrong means that an op did not return what its members put in.
 	ErrWrong = errors.New("wrong")
+	// ErrUnsafe means that the graph was refused, since it could hang or mix data.
+	ErrUnsafe = runplan.ErrUnsafe
 	// ErrUnavailable means that this machine cannot run the backend.
 	ErrUnavailable = backend.ErrUnavailable
 )
@@ -47,8 +50,11 @@ type Options struct {
 	// Timeout is how long a job may make no progress. The default is 30 seconds.
 	Timeout time.Duration
 
-	// Kernels holds a kernel for each Type of compute node. A node without one
-	// waits out its cost, and its value is that of its first input that has one.
+	// Kernels holds a kernel for each Type of compute node, and for no other type.
+	// A node without one waits out its cost, and passes on its first input that has
+	// a value. But among nodes that do have kernels, that is more likely a slip: so
+	// with Tensors and any kernel, using such a node's value is an error, unless it
+	// only passes on or waits, as an Identity does. See [PassOn].
 	Kernels map[string]Kernel
 	// Tensors makes each op move the value of its first input, in place of test
 	// data, and makes the result its own value. Sizes are then those of the
@@ -62,8 +68,10 @@ type Options struct {
 
 	// Take gives, by name, the arm that a conditional takes or the trips that a
 	// loop makes. The default is arm 0, and as many trips as the graph spells out.
+	// With Tensors and any kernel there is no default, since it would be a guess.
 	Take map[string]int
-	// Replay verifies the graph and, if it is racy, plays the run that fails.
+	// Replay runs the graph as it is, whatever its verdict. If it is racy, that is
+	// the run that fails.
 	Replay bool
 	// Trace records an Event for every op, and every compute node that takes time.
 	Trace bool
@@ -71,6 +79,9 @@ type Options struct {
 	// Peers, if set, makes this process one rank of a job.
 	Peers *Peers
 }
+
+// computes reports whether the job's results are those of the caller's kernels.
+func (o *Options) computes() bool { return o.Tensors && len(o.Kernels) > 0 }
 
 func (o *Options) validate() error {
 	switch {

@@ -42,10 +42,18 @@ func (j *Job) join(ctx context.Context, g *graph.Graph, shape runplan.Options, c
 		summary, err = Summarize(g)
 	}
 	share, room, err := peers.party().Meet(ctx, "prepare", summary, err, func(summaries [][]byte) ([][]byte, error) {
-		return compileAll(g, summaries, shape)
+		shares, err := compileAll(g, summaries, shape)
+		if errors.Is(err, ErrUnsafe) { // as an error, it would reach the others as mere text
+			refusal, err := meet.Encode("notice", notice{Text: err.Error(), Unsafe: true})
+			return slices.Repeat([][]byte{refusal}, peers.Size), err
+		}
+		return shares, err
 	})
 	if err != nil {
 		return err
+	}
+	if refusal := (notice{}); meet.Decode("notice", share, &refusal) == nil {
+		return refusal
 	}
 	plan := new(runplan.Plan)
 	if err := meet.Decode("plan", share, plan); err != nil {
@@ -115,13 +123,10 @@ func (j *Job) finish() error {
 	l := j.link
 	ctx, cancel := context.WithTimeoutCause(j.life, j.opts.Timeout, errStalled)
 	defer cancel()
-	n, err := l.room.Add(ctx, "finishing", 1)
-	if err == nil && int(n) == l.Size {
-		err = l.room.Set(ctx, "finished", nil)
-	} else if err == nil {
-		err = l.room.Wait(ctx, "finished")
-	}
+	balanced, err := l.meetAtTheEnd(ctx, j.balance)
 	switch {
+	case err == nil && !balanced:
+		return errUnbalanced
 	case err == nil:
 		l.stopWatch()
 		return nil
@@ -131,27 +136,50 @@ func (j *Job) finish() error {
 	return fmt.Errorf("lost the store: %w", err)
 }
 
+// meetAtTheEnd waits for the other ranks. The last to come reports at once if the
+// balances do not cancel, and the others then hear of its failure.
+func (l *link) meetAtTheEnd(ctx context.Context, own balance) (balanced bool, err error) {
+	if _, err := l.room.Add(ctx, "balance", own.reduced()); err != nil {
+		return false, err
+	}
+	n, err := l.room.Add(ctx, "finishing", 1)
+	if err != nil {
+		return false, err
+	}
+	if int(n) < l.Size {
+		return true, l.room.Wait(ctx, "finished")
+	}
+	sum, err := l.room.Add(ctx, "balance", 0)
+	if err != nil || balance(sum).reduced() != 0 {
+		return false, err
+	}
+	return true, l.room.Set(ctx, "finished", nil)
+}
+
 // A notice is a failure on its way to the other ranks.
 type notice struct {
 	Rank                 int
 	Text                 string
 	Stalled, Hang, Wrong bool
-	Unavailable          bool
+	Unavailable, Unsafe  bool
 }
 
 func newNotice(rank int, err error) notice {
-	return notice{rank, err.Error(), errors.Is(err, errStalled), errors.Is(err, ErrHang), errors.Is(err, ErrWrong), errors.Is(err, ErrUnavailable)}
+	return notice{
+		Rank: rank, Text: err.Error(), Stalled: errors.Is(err, errStalled), Hang: errors.Is(err, ErrHang),
+		Wrong: errors.Is(err, ErrWrong), Unavailable: errors.Is(err, ErrUnavailable),
+	}
 }
 
 func (n notice) Error() string {
-	if n.Hang || n.Wrong {
+	if n.Hang || n.Wrong || n.Unsafe {
 		return n.Text // which names its ranks
 	}
 	return fmt.Sprintf("rank %d failed: %s", n.Rank, n.Text)
 }
 
 func (n notice) Is(target error) bool {
-	return n.Hang && target == ErrHang || n.Wrong && target == ErrWrong ||
+	return n.Hang && target == ErrHang || n.Wrong && target == ErrWrong || n.Unsafe && target == ErrUnsafe ||
 		n.Unavailable && target == ErrUnavailable || !n.Unavailable && target == meet.ErrPeer
 }
 

@@ -74,7 +74,7 @@ func TestEveryPeerHearsOfAFailure(t *testing.T) {
 	}
 	for want, opts := range map[string]run.Options{
 		"wrong: sum":             {Replay: true},
-		"on rank 1: out of data": {Kernels: map[string]run.Kernel{"Grad": fail}},
+		"on rank 1: out of data": {Replay: true, Kernels: map[string]run.Kernel{"Grad": fail}},
 	} {
 		for _, err := range each(store.NewMemory(), 2, func(peers run.Peers) error {
 			opts := opts
@@ -122,7 +122,8 @@ func TestAStallNamesARankThatHasFinished(t *testing.T) {
 	finished := make(chan struct{})
 	for _, err := range each(store.NewMemory(), 2, func(peers run.Peers) error {
 		// Only rank 0 has an op and loses patience, and it starts once rank 1 is done.
-		opts := run.Options{Backend: "nccl", Peers: &peers, Timeout: []time.Duration{short, time.Hour}[peers.Rank]}
+		timeout := []time.Duration{short, time.Hour}[peers.Rank]
+		opts := run.Options{Backend: "nccl", Peers: &peers, Replay: true, Timeout: timeout}
 		j, err := run.Prepare(t.Context(), trainer(peers.Rank, 2, 1-peers.Rank), opts)
 		if err != nil {
 			return err
@@ -175,7 +176,7 @@ func TestEdgesCannotCrossProcesses(t *testing.T) {
 	b.AddEdge(0, 3, graph.Control)
 	g := must(b.Build())
 	for _, err := range each(store.NewMemory(), 2, func(peers run.Peers) error {
-		_, err := steps(t.Context(), g, 1, run.Options{Peers: &peers})
+		_, err := steps(t.Context(), g, 1, run.Options{Peers: &peers, Replay: true})
 		return err
 	}) {
 		wantError(t, err, `node "b" of rank 1`, "no edge can cross processes")

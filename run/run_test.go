@@ -90,7 +90,7 @@ func TestHangSaysWhoWaits(t *testing.T) {
 			"rank 0 cannot start b before a":           job(sum("a", `,"after":["b"]`) + "," + sum("b", `,"after":["a"]`)),
 			"rank 0 is computing slow":                 job(`{"name":"slow","op":"MatMul","cost_us":1e12}`),
 		} {
-			_, err := steps(t.Context(), g, 1, run.Options{Backend: backend, Timeout: short})
+			_, err := steps(t.Context(), g, 1, run.Options{Backend: backend, Replay: true, Timeout: short})
 			if wantError(t, err, want); !errors.Is(err, run.ErrHang) {
 				t.Errorf("%v is no hang", err)
 			}
@@ -120,7 +120,7 @@ func TestCancelAndCloseAbortAStep(t *testing.T) {
 		for _, closing := range []bool{false, true} {
 			ctx, cancel := context.WithCancel(t.Context())
 			var j *run.Job
-			j = prepare(t, g, run.Options{Backend: backend, Timeout: time.Hour, Kernels: map[string]run.Kernel{
+			j = prepare(t, g, run.Options{Backend: backend, Replay: true, Timeout: time.Hour, Kernels: map[string]run.Kernel{
 				"Started": func(context.Context, *run.Call) error {
 					if closing {
 						time.AfterFunc(10*time.Millisecond, func() { _ = j.Close() })

@@ -17,12 +17,12 @@ import (
 // A step is a step of the plan, with its buffers and its state in a run.
 type step struct {
 	*runplan.Step
-	nodes    []node
-	launches []launch
-	lanes    []lane
-	members  map[int32][]*launch // by instance: the local ones
-	needs    []int32             // by node: how many releases it waits for
-	pending  []int32             // the part of needs that is still to come
+	nodes     []node
+	launches  []launch
+	lanes     []lane
+	instances map[int32]*instance
+	needs     []int32 // by node: how many releases it waits for
+	pending   []int32 // the part of needs that is still to come
 }
 
 type node struct {
@@ -32,6 +32,8 @@ type node struct {
 	kernel Kernel
 	call   Call
 	began  time.Duration
+	// lacksKernel marks a node that has none, in a job whose values kernels compute.
+	lacksKernel bool
 }
 
 type launch struct {
@@ -74,7 +76,7 @@ func (j *Job) load(ctx context.Context, index int) (*step, error) {
 	plan := &j.plan.Steps[index]
 	s := &step{
 		Step: plan, nodes: make([]node, len(plan.Nodes)), launches: make([]launch, len(plan.Launches)),
-		lanes: make([]lane, len(plan.Lanes)), members: map[int32][]*launch{},
+		lanes: make([]lane, len(plan.Lanes)), instances: map[int32]*instance{},
 		needs: make([]int32, len(plan.Nodes)), pending: make([]int32, len(plan.Nodes)),
 	}
 	for i := range plan.Nodes {
@@ -119,6 +121,7 @@ func (j *Job) loadNode(plan *runplan.Node) node {
 	if n.kernel = j.opts.Kernels[plan.Type]; n.kernel != nil {
 		n.call = Call{Node: plan.ID, Rank: id.rank, Inputs: make([]*tensor.Tensor, len(plan.Inputs))}
 	}
+	n.lacksKernel = n.kernel == nil && j.opts.computes() && !plan.Passes && !onlyPasses(plan.Type)
 	if n.kernel != nil || n.Cost > 0 {
 		n.stream = j.loop.stream(plan.Rank, n.kernel != nil)
 	}
@@ -144,7 +147,11 @@ func (j *Job) loadLaunch(s *step, l *launch, tests *testData) error {
 		}
 		l.lane.engine = cmp.Or(l.lane.engine, engine)
 		l.alone, l.lane.mixed = l.alone || o.node.Cost > 0, l.lane.mixed || engine != l.lane.engine
-		s.members[o.Instance] = append(s.members[o.Instance], l)
+		if o.instance = s.instances[o.Instance]; o.instance == nil {
+			o.instance = new(instance)
+			s.instances[o.Instance] = o.instance
+		}
+		o.instance.launches = append(o.instance.launches, l)
 		j.seat(o)
 		if !j.opts.Tensors {
 			if err := tests.fill(j.engine, o); err != nil {
@@ -182,14 +189,6 @@ func (j *Job) timeReleases(plan *runplan.Step, l *launch) {
 		}
 	}
 	l.onLeaving = append(l.onLeaving, l.Dones...)
-}
-
-// input returns the value of a node's i'th data input, or nil.
-func (s *step) input(n *node, i int) *tensor.Tensor {
-	if i >= len(n.Inputs) || n.Inputs[i] < 0 {
-		return nil
-	}
-	return s.nodes[n.Inputs[i]].value.tensor
 }
 
 // rank returns the user's number for one of the plan's ranks.

@@ -38,13 +38,18 @@ type sumID struct {
 
 func (o *op) reduces() bool { return runplan.Reduces(o.Kind) || o.Kind == graph.Barrier }
 
+// mix adds a number to a hash.
+func mix(x uint64, v int) uint64 {
+	x = (x + uint64(v) + 1) * 0x9e3779b97f4a7c15
+	x = (x ^ x>>32) * 0xd6e8feb86659fd93
+	return x ^ x>>32
+}
+
 // element returns what the member at a place puts at an index of a block.
 func (t *testData) element(o *op, place, block, i int) float64 {
 	x := uint64(t.step)
 	for _, v := range [...]int{int(o.Instance), place, block, i} {
-		x = (x + uint64(v) + 1) * 0x9e3779b97f4a7c15
-		x = (x ^ x>>32) * 0xd6e8feb86659fd93
-		x ^= x >> 32
+		x = mix(x, v)
 	}
 	n, largest := len(o.group), uint64(1<<24) // which float32 holds exactly
 	if o.dtype.Size() < 4 {

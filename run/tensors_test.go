@@ -76,6 +76,7 @@ func TestAnOpQueuesBehindOneWhoseResultItDoesNotNeed(t *testing.T) {
 		}
 		_ = j.Close()
 		// Op a never ends, so only a b that is issued behind it can lack its input.
+		opts.Replay = true
 		j = prepare(t, job(chain, `{"name":"x","op":"In"}`), opts)
 		wantError(t, errors.Join(j.Feed(0, 0, floats(1)), j.Step(t.Context())), "b on rank 0: its first input has no value")
 	})
@@ -96,7 +97,7 @@ func TestSizesMayChangeBetweenSteps(t *testing.T) {
 		}
 	}
 	wantError(t, j.Feed(0, 1, scalar), "no compute node")
-	wantError(t, step(floats(1), floats(1, 2)), "[allreduce of 1 float32, sum], which faces op [allreduce of 2 float32, sum]")
+	wantError(t, step(floats(1), floats(1, 2)), "[allreduce of 2 float32, sum] faces op on rank 0 [allreduce of 1")
 }
 
 func TestKernelFaultsFailTheJob(t *testing.T) {
@@ -115,9 +116,14 @@ func TestKernelFaultsFailTheJob(t *testing.T) {
 
 func TestStepDoesNotAllocate(t *testing.T) {
 	in := floats(1, 2)
-	kernels := map[string]run.Kernel{"In": func(_ context.Context, c *run.Call) error { c.Output = in; return nil }}
 	backends(t, func(t *testing.T, backend string) {
 		for _, tensors := range []bool{false, true} {
+			kernels := map[string]run.Kernel{"In": func(_ context.Context, c *run.Call) error {
+				if tensors {
+					c.Output = in
+				}
+				return nil
+			}}
 			j := prepare(t, fed(graph.Op{Kind: graph.AllReduce}), run.Options{Backend: backend, Tensors: tensors, Kernels: kernels})
 			if n := testing.AllocsPerRun(100, func() {
 				if err := j.Step(t.Context()); err != nil {

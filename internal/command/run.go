@@ -142,10 +142,16 @@ func order(c *cli.Context, g *graph.Graph, serialize func() (*schedule.Plan, err
 	if err != nil {
 		return nil, err
 	}
-	if !plan.Proved {
-		tell("warning", plan.Warnings...)
+	if g, err = g.Apply(plan.Patch); err != nil || plan.Proved {
+		return g, err
 	}
-	return g.Apply(plan.Patch)
+	// Prepare would refuse it too, but not in the words and the JSON of verify.
+	report, err := runplan.Unsafe(g, schedule.Model(c.String("model")), false)
+	if report != nil {
+		return nil, &schedule.Refusal{Report: report}
+	}
+	tell("warning", plan.Warnings...)
+	return g, err
 }
 
 // announce says what is about to happen, since a hang takes a while to show.

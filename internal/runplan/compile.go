@@ -1,6 +1,7 @@
 package runplan
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -24,7 +25,10 @@ type Options struct {
 	Ranks  int
 	Replay bool
 	Take   map[string]int
-	// Memory bounds a process's test data. It is 0 if ops carry the user's tensors.
+	// Tensors means that ops carry the caller's tensors, and Computes that the
+	// caller's kernels compute them.
+	Tensors, Computes bool
+	// Memory bounds a process's test data.
 	Memory int64
 	// Spread gives each rank a process, and so a plan, of its own.
 	Spread bool
@@ -73,8 +77,8 @@ func (s *step) copyOn(place int, id graph.NodeID) (graph.NodeID, bool) {
 	return graph.NodeID(place*len(s.outline.Nodes) + i), ok
 }
 
-// Compile returns a plan for each process. It does not ask whether the graph is
-// safe: a graph that hangs gives a plan that hangs.
+// Compile returns a plan for each process. It refuses a graph that is not safe,
+// unless that is to be replayed: then a graph that hangs gives a plan that hangs.
 func Compile(g *graph.Graph, opts Options) ([]*Plan, error) {
 	g, err := Resize(g, opts.Ranks)
 	if err != nil {
@@ -88,10 +92,15 @@ func Compile(g *graph.Graph, opts Options) ([]*Plan, error) {
 	}
 	c := &compiler{Options: opts, graph: g, dense: map[int]int{}, groups: map[groupID]int{}}
 	c.common.Ranks, c.common.LanePerGroup = g.Ranks(), c.Model == schedule.Group
+	c.common.Tensors, c.common.Types = c.Tensors, computeTypes(g)
 	for i, rank := range g.Ranks() {
 		c.dense[rank] = i
 	}
-	if err := errors.Join(c.checkTake(), c.findWitness()); err != nil {
+	judge := c.admit
+	if c.Replay {
+		judge = c.findWitness
+	}
+	if err := cmp.Or(c.checkTake(), judge()); err != nil {
 		return nil, err
 	}
 	for _, s := range program.Steps(g) {
@@ -100,7 +109,7 @@ func Compile(g *graph.Graph, opts Options) ([]*Plan, error) {
 		}
 	}
 	c.listPairs()
-	if err := c.size(); err != nil {
+	if err := cmp.Or(c.checkBranches(), c.size()); err != nil {
 		return nil, err
 	}
 	return c.share()
@@ -146,9 +155,6 @@ func Resize(g *graph.Graph, n int) (*graph.Graph, error) {
 }
 
 func (c *compiler) findWitness() error {
-	if !c.Replay {
-		return nil
-	}
 	report, err := schedule.Verify(c.graph, schedule.Options{Model: c.Model})
 	if err != nil {
 		return err
@@ -194,9 +200,8 @@ func (c *compiler) lower(from program.Step) error {
 	if replayed {
 		c.script(s)
 	}
-	c.resolve(s)
 	c.steps = append(c.steps, s)
-	return nil
+	return c.resolve(s)
 }
 
 // script sorts the witness's orders into the step's lanes.

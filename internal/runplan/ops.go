@@ -25,7 +25,7 @@ const (
 
 // resolve fills in the step's ops. What a member leaves open comes from another
 // that says it, so members differ only where the graph makes them.
-func (c *compiler) resolve(s *step) {
+func (c *compiler) resolve(s *step) error {
 	s.ops = make([]Op, len(s.Ops))
 	for instance := range int32(len(s.Instances)) {
 		members, said := s.Members(instance), Op{Root: -1, Count: -1}
@@ -45,11 +45,17 @@ func (c *compiler) resolve(s *step) {
 			}
 			s.ops[m] = op
 		}
-		if said.Root < 0 {
+		if said.Root < 0 && slices.ContainsFunc(members, func(m int32) bool { return s.ops[m].Kind.Rooted() }) {
 			said.Root = c.common.Groups[s.ops[members[0]].Group].Ranks[0]
 			// The root may be the one member that does not rule itself out.
-			if i := slices.IndexFunc(members, func(m int32) bool { return s.Graph.Op(s.Ops[m].Node).Root != graph.OtherRank }); i >= 0 {
-				said.Root = c.dense[s.RankOf(members[i])]
+			roots := slices.DeleteFunc(slices.Clone(members), func(m int32) bool {
+				return s.Graph.Op(s.Ops[m].Node).Root == graph.OtherRank
+			})
+			if len(roots) > 0 {
+				said.Root = c.dense[s.RankOf(roots[0])]
+			}
+			if node := s.Ops[members[0]].Node; c.Tensors && len(roots) != 1 && s.runs.Has(node) {
+				return &graph.NodeError{Node: s.Graph.Node(node), Cause: "the graph does not say which rank is its root"}
 			}
 		}
 		for _, m := range members {
@@ -66,6 +72,7 @@ func (c *compiler) resolve(s *step) {
 			op.Sized = op.Shape.Known()
 		}
 	}
+	return nil
 }
 
 // op returns what one member says. Root and Count are -1 if it does not.
@@ -124,7 +131,7 @@ func (c *compiler) listPairs() {
 
 // size gives every op that runs its test data, within the bound on memory.
 func (c *compiler) size() error {
-	if c.Memory == 0 {
+	if c.Tensors {
 		return nil
 	}
 	var (

@@ -20,6 +20,9 @@ type Plan struct {
 	LanePerGroup bool
 	Steps        []Step
 
+	Tensors bool     // as the options said
+	Types   []string // of the compute nodes of all ranks, sorted
+
 	Branches []Branch
 	Notes    []string // where the run departs from what the graph says
 	Replay   string   // the finding whose witness is played, if any
@@ -58,6 +61,9 @@ type Node struct {
 	Launch     int32   // that it is an op of, or -1
 	Inputs     []int32 // its data inputs, in order; -1 for one that does not run here
 	Next       []int32
+	// Passes marks a node that computes nothing, whatever its type: one that the user
+	// did not write, or an op of a group that this rank is not in.
+	Passes bool
 }
 
 // A Release says when a launch lets the nodes that follow it go.

@@ -7,6 +7,7 @@ import (
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/dag"
 	"github.com/lockstep-sched/lockstep/internal/program"
+	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
 // share deals the steps out to the processes.
@@ -70,6 +71,9 @@ func (d *dealer) checkEdges() error {
 		if !d.runs.Has(id) {
 			continue
 		}
+		if err := d.checkInputs(id); err != nil {
+			return err
+		}
 		if rank := int32(g.Rank(id)); rank != graph.NoRank && follows[v] != graph.NoRank && follows[v] != rank {
 			follows[v] = shared
 		}
@@ -87,6 +91,18 @@ func (d *dealer) checkEdges() error {
 			} else if follows[v] != graph.NoRank && follows[v] != follows[w] {
 				follows[w] = shared
 			}
+		}
+	}
+	return nil
+}
+
+// checkInputs refuses a node that would miss one of the caller's tensors.
+func (d *dealer) checkInputs(id graph.NodeID) error {
+	for from, kind := range d.Graph.Inputs(id) {
+		if rank := d.Graph.Rank(from); d.Tensors && kind == graph.Data && rank != graph.NoRank && rank != d.Graph.Rank(id) {
+			return &graph.NodeError{Node: d.Graph.Node(id), Cause: fmt.Sprintf("it takes the value of %s from rank %d, "+
+				"and no edge can cross processes. Send the value, or run this graph in one process.",
+				text.Name(d.Graph.Name(from)), rank)}
 		}
 	}
 	return nil
@@ -129,11 +145,12 @@ func (d *dealer) deal(nodes []int32) Step {
 func (d *dealer) node(id graph.NodeID) Node {
 	from, source := d.Graph.Node(id), d.source(id)
 	n := Node{ID: source, Rank: graph.NoRank, Name: from.Name, Type: from.Type, Cost: from.Cost, Launch: -1}
+	n.Passes = from.Implicit
 	if from.Rank != graph.NoRank {
 		n.Rank = d.dense[from.Rank]
 	}
 	if d.graph.Communicates(source) && !d.Graph.Communicates(id) {
-		n.Cost = 0 // an op of a group that this rank is not in
+		n.Cost, n.Passes = 0, true // an op of a group that this rank is not in
 	}
 	for input, kind := range d.graph.Inputs(source) {
 		if copied, ok := d.copyOn(n.Rank, input); ok && kind == graph.Data {
