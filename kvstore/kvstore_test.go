@@ -102,7 +102,9 @@ func TestAgainstModel(t *testing.T) {
 				delete(models, name)
 			case op < 4:
 				kind := []string{"", "add", "sgd", "adagrad"}[rng.IntN(4)]
-				handlers := map[string]PushHandler{"add": Accumulate, "sgd": SGD(0.25), "adagrad": Adagrad(name+"/state", 0.5, 1e-8)}
+				handlers := map[string]PushHandler{
+					"add": Accumulate, "sgd": SGD(0.25), "adagrad": Adagrad(name+"/state", 0.5, 1e-8),
+				}
 				if err = s.SetPushHandler(name, handlers[kind]); valid {
 					m.handler = kind
 				}

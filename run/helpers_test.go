@@ -41,8 +41,8 @@ func sum(name, more string) string {
 	return fmt.Sprintf(`{"name":%q,"op":"allreduce","group":"world","dtype":"float32","shape":[4]%s}`, name, more)
 }
 
-func serialized(g *graph.Graph, model schedule.Model) *graph.Graph {
-	return must(g.Apply(must(schedule.Serialize(g, schedule.Options{Model: model})).Patch))
+func serialized(g *graph.Graph) *graph.Graph {
+	return must(g.Apply(must(schedule.Serialize(g, schedule.Options{})).Patch))
 }
 
 func prepare(t testing.TB, g *graph.Graph, opts run.Options) *run.Job {

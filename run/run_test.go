@@ -56,7 +56,7 @@ func TestEveryOpIsChecked(t *testing.T) {
 	backends(t, func(t *testing.T, backend string) {
 		for _, op := range ops {
 			g, opts := twice(3, op), run.Options{Backend: backend, Replay: true}
-			if r, err := steps(t.Context(), serialized(g, ""), 2, opts); err != nil || r.Instances != 4 {
+			if r, err := steps(t.Context(), serialized(g), 2, opts); err != nil || r.Instances != 4 {
 				t.Errorf("%+v in order: %d instances, %v", op, r.Instances, err)
 			}
 			if _, err := steps(t.Context(), g, 1, opts); !errors.Is(err, run.ErrWrong) {
@@ -69,7 +69,7 @@ func TestEveryOpIsChecked(t *testing.T) {
 func TestSumsStayExactOnManyRanks(t *testing.T) {
 	for _, dtype := range []tensor.DType{tensor.Int8, tensor.BFloat16, tensor.Float32} {
 		for _, reduce := range kernel.Reductions {
-			g := serialized(twice(2, graph.Op{Kind: graph.AllReduce, DType: dtype, Reduce: reduce}), "")
+			g := serialized(twice(2, graph.Op{Kind: graph.AllReduce, DType: dtype, Reduce: reduce}))
 			if r, err := steps(t.Context(), g, 1, run.Options{Ranks: 300}); err != nil || r.Ranks != 300 {
 				t.Errorf("%s of %s: %d ranks, %v", reduce, dtype, r.Ranks, err)
 			}
@@ -120,7 +120,7 @@ func TestCancelAndCloseAbortAStep(t *testing.T) {
 		for _, closing := range []bool{false, true} {
 			ctx, cancel := context.WithCancel(t.Context())
 			var j *run.Job
-			j = prepare(t, g, run.Options{Backend: backend, Replay: true, Timeout: time.Hour, Kernels: map[string]run.Kernel{
+			kernels := map[string]run.Kernel{
 				"Started": func(context.Context, *run.Call) error {
 					if closing {
 						time.AfterFunc(10*time.Millisecond, func() { _ = j.Close() })
@@ -129,7 +129,8 @@ func TestCancelAndCloseAbortAStep(t *testing.T) {
 					}
 					return nil
 				},
-			}})
+			}
+			j = prepare(t, g, run.Options{Backend: backend, Replay: true, Timeout: time.Hour, Kernels: kernels})
 			err := j.Step(ctx)
 			if err == nil || errors.Is(err, context.Canceled) == closing || !errors.Is(j.Step(t.Context()), err) {
 				t.Errorf("closing %t: got %v, then %v", closing, err, j.Step(t.Context()))
@@ -183,7 +184,7 @@ func TestTraceShowsCosts(t *testing.T) {
 
 func TestBranchesAndTrips(t *testing.T) {
 	for _, name := range []string{"fn_if", "fn_while"} {
-		g := serialized(must(graphfile.Read("../testdata/tf/"+name+".rank0.pb", "../testdata/tf/"+name+".rank1.pb")).Graph(), "")
+		g := serialized(must(graphfile.Read("../testdata/tf/"+name+".rank0.pb", "../testdata/tf/"+name+".rank1.pb")).Graph())
 		first := must(steps(t.Context(), g, 1, run.Options{}))
 		if len(first.Branches) != 1 || first.Branches[0].Loop != (name == "fn_while") {
 			t.Fatalf("%s: got %+v", name, first.Branches)

@@ -158,17 +158,19 @@ func TestAResultCanBeFedBack(t *testing.T) {
 	err := feedAndStep(t, j)
 	err = errors.Join(err, j.Feed(0, 0, j.Value(0, 1)), j.Feed(1, 0, j.Value(0, 1)))
 	for range 2 {
-		if err = errors.Join(err, j.Step(t.Context())); err != nil || show(j.Value(0, 1))+show(j.Value(0, 2)) != "[6][6]" {
+		err = errors.Join(err, j.Step(t.Context()))
+		if err != nil || show(j.Value(0, 1))+show(j.Value(0, 2)) != "[6][6]" {
 			t.Errorf("got %s and %s, %v", show(j.Value(0, 1)), show(j.Value(0, 2)), err)
 		}
 	}
 }
 
 func TestNothingIsGuessedForTheCallersTensors(t *testing.T) {
-	_, err := steps(t.Context(), fed(graph.Op{Kind: graph.Broadcast, Root: graph.NoRank}), 0, run.Options{Tensors: true})
+	rootless := fed(graph.Op{Kind: graph.Broadcast, Root: graph.NoRank})
+	_, err := steps(t.Context(), rootless, 0, run.Options{Tensors: true})
 	wantError(t, err, "which rank is its root")
 
-	g := serialized(must(graphfile.Read("../testdata/tf/fn_if.rank0.pb", "../testdata/tf/fn_if.rank1.pb")).Graph(), "")
+	g := serialized(must(graphfile.Read("../testdata/tf/fn_if.rank0.pb", "../testdata/tf/fn_if.rank1.pb")).Graph())
 	branch := must(steps(t.Context(), g, 0, run.Options{})).Branches[0].Name
 	opts := run.Options{Tensors: true, Kernels: map[string]run.Kernel{"Const": run.PassOn}}
 	_, err = steps(t.Context(), g, 0, opts)
@@ -197,7 +199,8 @@ func TestPeersThatDisagree(t *testing.T) {
 		"takes the value of x from rank 0":                  {borrowed, [2]bool{true, true}},
 	} {
 		for _, err := range each(store.NewMemory(), 2, func(peers run.Peers) error {
-			j, err := run.Prepare(t.Context(), c.g, run.Options{Backend: "nccl", Peers: &peers, Tensors: c.tensors[peers.Rank]})
+			opts := run.Options{Backend: "nccl", Peers: &peers, Tensors: c.tensors[peers.Rank]}
+			j, err := run.Prepare(t.Context(), c.g, opts)
 			if err != nil {
 				return err
 			}
@@ -213,7 +216,7 @@ func TestPeersThatDisagree(t *testing.T) {
 func TestPeersThatAgree(t *testing.T) {
 	standin.Use(t, 4)
 	t.Setenv("LOCKSTEP_STANDIN_CONCURRENT", "1")
-	ring := serialized(twice(3, graph.Op{Kind: graph.Permute, Pairs: [][2]int{{0, 1}, {1, 2}}}), "")
+	ring := serialized(twice(3, graph.Op{Kind: graph.Permute, Pairs: [][2]int{{0, 1}, {1, 2}}}))
 	graphs := []*graph.Graph{ring}
 	for seed := range uint64(12) {
 		g, _ := randomJob(seed)

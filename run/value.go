@@ -90,7 +90,8 @@ func (s *step) use(n *node, i int) (*tensor.Tensor, error) {
 			"take the result from the node that waits for it", text.Name(in.lacking.Name))
 	default:
 		return nil, fmt.Errorf("it needs the value of %s, and Options.Kernels has no kernel for its type, %q: "+
-			"add one, or run.PassOn if that node should only pass on its input", text.Name(in.lacking.Name), in.lacking.Type)
+			"add one, or run.PassOn if that node should only pass on its input",
+			text.Name(in.lacking.Name), in.lacking.Type)
 	}
 }
 

@@ -20,11 +20,12 @@ import (
 //	server: replyReady and its proof, or replyMissing
 const (
 	opChallenge byte = 0x80 // far from PyTorch's requests
-	nonceSize        = 16
 
 	// secretWanted answers any other opening, where our client expects its ping.
 	secretWanted uint32 = 0x4C4B5353
 )
+
+const nonceSize = 16
 
 // ErrSecret is wrapped by the error of a client whose secret is not its server's.
 var ErrSecret = errors.New("the client and the server do not have the same secret")

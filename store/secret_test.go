@@ -50,7 +50,8 @@ func TestAClientWithASecretTrustsNoOtherServer(t *testing.T) {
 			_, _ = io.Copy(io.Discard, conn)
 		}
 	}()
-	if _, err := store.DialWithSecret(within(t, time.Minute), listener.Addr().String(), "ours"); !errors.Is(err, store.ErrSecret) {
+	_, err := store.DialWithSecret(within(t, time.Minute), listener.Addr().String(), "ours")
+	if !errors.Is(err, store.ErrSecret) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -165,7 +165,8 @@ func TestSplitCallsThatCrossMoveNoData(t *testing.T) {
 	}
 	withClock(t, Options{}, func(t *testing.T, r *rig) {
 		for device := range 2 {
-			r.do(define(fmt.Sprint(name, device), "sum:data:0", node("sum", "CollectiveReduce", device, sum(1, 1), "x"))).is(t, "[]")
+			part := node("sum", "CollectiveReduce", device, sum(1, 1), "x")
+			r.do(define(fmt.Sprint(name, device), "sum:data:0", part)).is(t, "[]")
 		}
 		// Calls that overlap are fine while their parts come in one order.
 		parts := []func() outcome{begin(r, 1, 0), begin(r, 2, 0), begin(r, 1, 1), begin(r, 2, 1)}
@@ -182,7 +183,8 @@ func TestTwoCallsForOneDeviceAtOnceFail(t *testing.T) {
 	withClock(t, Options{}, func(t *testing.T, r *rig) {
 		r.do(define("f", "sum:data:0", node("sum", "CollectiveReduce", -1, sum(1, 1), "x"))).is(t, "[]")
 		x := vector(1)
-		for _, part := range []func() outcome{r.part(t.Context(), 1, "f", 0, x, x), r.part(t.Context(), 2, "f", 0, x, x)} {
+		first, again := r.part(t.Context(), 1, "f", 0, x, x), r.part(t.Context(), 2, "f", 0, x, x)
+		for _, part := range []func() outcome{first, again} {
 			fails(t, part().err, codes.FailedPrecondition, "twice at once")
 		}
 	})

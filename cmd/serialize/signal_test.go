@@ -78,7 +78,8 @@ func TestSignalsLeaveAllOrNone(t *testing.T) {
 			status := signalWhileWriting(t, signal, c.watched, "serialize", "rewrite", in, c.flag)
 			n, litter := rewritten(c.out), hidden(c.watched)
 			if n != manyRanks && (n != 0 || status.Signal() != signal) || len(litter) > 0 {
-				t.Errorf("%v during %s: status %#x, %d files rewritten, %d left behind", signal, c.flag, status, n, len(litter))
+				t.Errorf("%v during %s: status %#x, %d files rewritten, %d left behind",
+					signal, c.flag, status, n, len(litter))
 			}
 		}
 	}
@@ -98,7 +99,8 @@ func TestSignalEndsAWriteThatIsStuck(t *testing.T) {
 
 func TestHangupUnderNohupChangesNothing(t *testing.T) {
 	in := racyFiles(t)
-	status := signalWhileWriting(t, syscall.SIGHUP, in, testenv.Tool(t, "nohup"), "serialize", "rewrite", in, "--in-place")
+	status := signalWhileWriting(t, syscall.SIGHUP, in,
+		testenv.Tool(t, "nohup"), "serialize", "rewrite", in, "--in-place")
 	if n := rewritten(in); status != 0 || n != manyRanks {
 		t.Errorf("status %#x, and %d files rewritten", status, n)
 	}

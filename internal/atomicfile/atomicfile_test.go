@@ -83,7 +83,8 @@ func TestSetRollsBack(t *testing.T) {
 	t.Chdir(t.TempDir())
 	ok(t, errors.Join(os.WriteFile("a", []byte("old"), 0o600), os.WriteFile("c", []byte("old"), 0o600)))
 	write := func(fault error) error {
-		return WriteFiles(t.Context(), []File{{"a", text("1", nil)}, {"b", text("2", nil)}, {"c", text("3", fault)}}, Options{})
+		return WriteFiles(t.Context(),
+			[]File{{"a", text("1", nil)}, {"b", text("2", nil)}, {"c", text("3", fault)}}, Options{})
 	}
 	for nth, fault := range []error{errFault, nil, nil, nil} {
 		if failRename(t, nth); !errors.Is(write(fault), errFault) {

@@ -61,7 +61,9 @@ func printable(s string) string {
 // if the path is empty or "-".
 func output(path string, write func(io.Writer) error) error {
 	if path != "" && path != "-" {
-		return shielded(func(ctx context.Context) error { return atomicfile.Write(ctx, path, atomicfile.Options{}, write) })
+		return shielded(func(ctx context.Context) error {
+			return atomicfile.Write(ctx, path, atomicfile.Options{}, write)
+		})
 	}
 	w := bufio.NewWriterSize(os.Stdout, 1<<16)
 	if err := write(w); err != nil {

@@ -135,8 +135,9 @@ func TestJobsThatOverlapNeverMix(t *testing.T) {
 			for _, rank := range ranks {
 				waits = append(waits, come(t.Context(), s, rank, 3, "the same", rotate))
 			}
+			doubled := slices.Sorted(slices.Values(ranks))[1]
 			for _, wait := range waits {
-				expect(t, wait(), fmt.Sprint("another process also calls itself rank ", slices.Sorted(slices.Values(ranks))[1]))
+				expect(t, wait(), fmt.Sprint("another process also calls itself rank ", doubled))
 			}
 			// The store is fit for one of them to try again.
 			third, second := come(t.Context(), s, 2, 3, "c", nil), come(t.Context(), s, 1, 3, "b", nil)

@@ -55,7 +55,7 @@ func (c *compiler) resolve(s *step) error {
 				said.Root = c.dense[s.RankOf(roots[0])]
 			}
 			if node := s.Ops[members[0]].Node; c.Tensors && len(roots) != 1 && s.runs.Has(node) {
-				return &graph.NodeError{Node: s.Graph.Node(node), Cause: "the graph does not say which rank is its root"}
+				return &graph.NodeError{Node: s.Graph.Node(node), Cause: "nothing says which rank is its root"}
 			}
 		}
 		for _, m := range members {

@@ -99,9 +99,11 @@ func (d *dealer) checkEdges() error {
 // checkInputs refuses a node that would miss one of the caller's tensors.
 func (d *dealer) checkInputs(id graph.NodeID) error {
 	for from, kind := range d.Graph.Inputs(id) {
-		if rank := d.Graph.Rank(from); d.Tensors && kind == graph.Data && rank != graph.NoRank && rank != d.Graph.Rank(id) {
-			return &graph.NodeError{Node: d.Graph.Node(id), Cause: fmt.Sprintf("it takes the value of %s from rank %d, "+
-				"and no edge can cross processes. Send the value, or run this graph in one process.",
+		rank := d.Graph.Rank(from)
+		if d.Tensors && kind == graph.Data && rank != graph.NoRank && rank != d.Graph.Rank(id) {
+			return &graph.NodeError{Node: d.Graph.Node(id), Cause: fmt.Sprintf(
+				"it takes the value of %s from rank %d, "+
+					"and no edge can cross processes. Send the value, or run this graph in one process.",
 				text.Name(d.Graph.Name(from)), rank)}
 		}
 	}

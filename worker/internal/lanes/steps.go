@@ -49,7 +49,7 @@ func crossed(how string, ops ...*entry) error {
 func (s *Set) checkSteps(members []*entry, met bool) error {
 	for _, e := range members {
 		if i := slices.IndexFunc(members, func(other *entry) bool { return e.Own && other.Step != e.Step }); i >= 0 {
-			return crossed("two calls run at once with one instance key, and their parts face each other", e, members[i])
+			return crossed("the parts of two calls with one instance key face each other", e, members[i])
 		}
 		if st := s.steps[e.Step]; st != nil && st.taken[e.seat()] {
 			return report(codes.FailedPrecondition, "crossed: two calls ran at once with one instance key, and their parts met each other", []*entry{e},

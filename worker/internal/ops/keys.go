@@ -38,8 +38,9 @@ func (p *program) checkKeys() error {
 		}
 		at := seat{*n.group, *n.instance, n.device}
 		if later, used := next[at]; used && !waitsFor(inputs, position, later, id) {
-			return status.Errorf(codes.FailedPrecondition, "%s is refused: %v and %v both have instance key %d of group %d, "+
-				"and either may run first, so their peers could meet the wrong one. Give each a key of its own.",
+			return status.Errorf(codes.FailedPrecondition,
+				"%s is refused: %v and %v both have instance key %d of group %d, "+
+					"and either may run first, so their peers could meet the wrong one. Give each a key of its own.",
 				text.Name(p.name), n, p.nodes[later], at.key, at.group)
 		}
 		next[at] = id
