@@ -26,7 +26,7 @@ func Verify(g *graph.Graph, opts Options) (*Report, error) {
 			return nil, err
 		}
 		if g.Traits().Unscheduled {
-			awaitCompiler(findings)
+			awaitCompiler(g, findings)
 		}
 		r.add(inStep(g, step, append(findings, prunedApart(p, step)...))...)
 		r.add(notedFindings(p)...)
@@ -46,7 +46,7 @@ func Verify(g *graph.Graph, opts Options) (*Report, error) {
 
 // awaitCompiler turns races into doubts. An order that is open before compilation
 // fails only if two compilations settle it differently.
-func awaitCompiler(findings []Finding) {
+func awaitCompiler(g *graph.Graph, findings []Finding) {
 	for i, f := range findings {
 		if f.verdict() != Racy {
 			continue
@@ -54,7 +54,7 @@ func awaitCompiler(findings []Finding) {
 		first, then := text.Name(f.Nodes[0].Name), text.Name(f.Nodes[1].Name)
 		findings[i] = newFinding(Unknown, f.Nodes[:2],
 			"the compiler has not chosen the order of the collectives yet",
-			"  "+first+" and "+then+" may still go in either order",
+			"  "+first+" and "+then+" may still go in either order"+at(g, f.Nodes[0].ID, f.Nodes[1].ID),
 			"That is usual, and harmless if every process compiles alike. Verify the compiled module to see its order.",
 			"Otherwise "+rewriteHint)
 		findings[i].Witness = f.Witness
