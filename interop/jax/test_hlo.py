@@ -71,7 +71,9 @@ def rewrite(text):
 @pytest.mark.parametrize("f", [two_axes, scanned, branching])
 def test_xla_parses_the_rewrite_of_an_unscheduled_module(f):
     text = sharded(f).lower(*inputs()).as_text("hlo", debug_info=True)
-    assert verify(text=text)[0] == "racy"
+    verdict, report = verify(text=text)
+    assert verdict == "unknown"
+    assert "has not chosen the order" in report
     reprinted = _hlo.hlo_module_from_text(rewrite(text)).to_string()
     assert verify(text=reprinted)[0] == "safe"
 

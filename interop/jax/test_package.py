@@ -89,8 +89,7 @@ def test_verify_and_rewrite(lockstep, tmp_path, monkeypatch):
     with pytest.raises(lockstep.UnsafeError, match=r"^racy"):
         report.check()
 
-    with pytest.warns(lockstep.LockstepWarning, match="--target"):
-        plan = lockstep.rewrite([str(racy)], "-")
+    plan = lockstep.rewrite([str(racy)], "-")
     assert plan.edges == (lockstep.Edge(0, "a", "b"), lockstep.Edge(1, "a", "b"))
     assert plan.order == ("a", "b")
     assert f"{plan}\n" == run(os.environ["SERIALIZE"], "rewrite", racy.absolute(), "-o", "other")

@@ -22,6 +22,7 @@ const (
 	groupPrefix  = "group."
 	reusesPrefix = "reuses_keys."
 	stepPrefix   = "step."
+	outputPrefix = "output."
 	notePrefix   = "note."
 )
 
@@ -196,17 +197,23 @@ func (r *reader) addSteps() error {
 	if len(r.opts.Targets) > 0 {
 		return nil
 	}
+	r.addFetches("steps", stepPrefix, r.b.AddStep)
+	r.addFetches("fetches", outputPrefix, r.b.AddOutput)
+	return nil
+}
+
+// addFetches adds the sets of nodes that share a tag in an attribute.
+func (r *reader) addFetches(attr, prefix string, add func(name string, targets ...graph.NodeID)) {
 	names, targets := attrs{}, map[string][]graph.NodeID{}
 	for _, s := range r.sketches {
-		for tag, ids := range s.tagged("steps") {
+		for tag, ids := range s.tagged(attr) {
 			targets[tag], names[tag] = append(targets[tag], ids...), tag
 		}
-		for _, tag := range s.attrs.with(stepPrefix) {
-			names[tag] = s.attrs[stepPrefix+tag]
+		for _, tag := range s.attrs.with(prefix) {
+			names[tag] = s.attrs[prefix+tag]
 		}
 	}
 	for _, tag := range names.with("") {
-		r.b.AddStep(names[tag], targets[tag]...)
+		add(names[tag], targets[tag]...)
 	}
-	return nil
 }

@@ -44,9 +44,9 @@ func draw(t *testing.T, g *graph.Graph, waves ...[]graph.NodeID) string {
 
 // describe lists all of a graph that bears on its verdict.
 func describe(g *graph.Graph) []string {
-	lines := []string{fmt.Sprint(g.Traits(), g.Steps(), g.Notes(), g.Ranks())}
+	lines := []string{fmt.Sprint(g.Traits(), g.Steps(), g.Outputs(), g.Notes(), g.Ranks())}
 	for id := range graph.NodeID(g.Len()) {
-		op, line := g.Op(id), fmt.Sprintf("%q %d %d %v", g.Name(id), g.Rank(id), g.Done(id), g.Node(id).Effect)
+		op, line := g.Op(id), fmt.Sprintf("%q %d %d %v %v", g.Name(id), g.Rank(id), g.Done(id), g.Effect(id), g.Feed(id))
 		if op.Kind != graph.Compute {
 			line += fmt.Sprint(g.Groups()[op.Group])
 			op.Group = 0
@@ -173,12 +173,13 @@ func TestWriteReadsBack(t *testing.T) {
 	b.SetTraits(graph.Traits{SPMD: true, Exclusive: true, Prefix: true, Lone: true, Unscheduled: true})
 	group := b.AddGroup(graph.Group{Name: hostile, Parts: [][]int{{0, 1}, {2, 3}}, ReusesKeys: true})
 	x := b.AddOp(graph.Node{Name: hostile}, graph.Op{Kind: graph.Gather, Group: group, Root: graph.OtherRank, Shape: tensor.Shape{}, Attrs: "x"})
-	y := b.AddOp(graph.Node{Name: "y"}, graph.Op{Kind: graph.Send, Group: group, Key: hostile, Pairs: [][2]int{{0, 1}, {1, 0}}, Shape: tensor.Shape{-1, 2}, Batch: 1})
+	y := b.AddOp(graph.Node{Name: "y", Feed: true}, graph.Op{Kind: graph.Send, Group: group, Key: hostile, Pairs: [][2]int{{0, 1}, {1, 0}}, Shape: tensor.Shape{-1, 2}, Batch: 1})
 	done := b.Add(graph.Node{Name: "y", Type: "allreduce", Implicit: true, Effect: true})
 	b.SetDone(x, done)
 	b.AddEdge(x, y, graph.Recorded)
 	b.AddEdge(y, done, graph.Control)
 	b.AddStep("train", y, done)
+	b.AddOutput("metric", x)
 	b.AddNote(graph.Extent, "this module")
 	b.AddNote(graph.Doubt, "who knows: not we", y)
 	g, err := b.Build()

@@ -119,7 +119,7 @@ func (r *reader) addNode(s *sketch, v vertex) error {
 	n := graph.Node{
 		Name: cmp.Or(v.attrs["name"], unquote(v.id)), Type: cmp.Or(v.attrs["type"], op), Rank: s.Rank,
 		DType: format.DType(v.attrs["dtype"]), Shape: d.dims(), Implicit: d.flag("implicit"),
-		Effect: d.flag("effect"), Source: v.attrs["source"],
+		Effect: v.attrs["effect"] == "true", Feed: v.attrs["feed"] == "true", Source: v.attrs["source"],
 		Pos: graph.Pos{File: s.Name, Line: s.lines[identity(v.id)]},
 	}
 	if n.HasCost = d.has("cost_us"); n.HasCost {

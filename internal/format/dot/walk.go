@@ -51,7 +51,7 @@ type defaults struct {
 var nodeAttrs = func() map[string]bool {
 	set := map[string]bool{}
 	for name := range strings.FieldsSeq(`name op type rank group key dtype dims shape reduce root peer pairs
-		batch async cost_us attrs source implicit effect steps notes`) {
+		batch async cost_us attrs source implicit effect feed steps fetches notes`) {
 		set[name] = true
 	}
 	return set

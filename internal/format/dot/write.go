@@ -18,7 +18,7 @@ const drawingID = "lockstep"
 // same program, but for scopes: DOT cannot hold them, so it carries a doubt in
 // their place.
 func Write(w io.Writer, g *graph.Graph, waves [][]graph.NodeID) error {
-	d := &drawing{Writer: bufio.NewWriter(w), g: g, steps: tags{}, notes: tags{}}
+	d := &drawing{Writer: bufio.NewWriter(w), g: g, steps: tags{}, outputs: tags{}, notes: tags{}}
 	d.printf("digraph %s {\n  node [shape=box];\n", drawingID)
 	d.header()
 	for id := range graph.NodeID(g.Len()) { // in order, on which batches depend
@@ -39,13 +39,13 @@ func Write(w io.Writer, g *graph.Graph, waves [][]graph.NodeID) error {
 }
 
 type drawing struct {
-	*bufio.Writer // keeps its first error for Flush
-	g             *graph.Graph
-	groups        []string
-	steps, notes  tags
+	*bufio.Writer         // keeps its first error for Flush
+	g                     *graph.Graph
+	groups                []string
+	steps, outputs, notes tags
 }
 
-// tags lists the steps or notes that name each node.
+// tags lists the steps, outputs or notes that name each node.
 type tags map[graph.NodeID][]int
 
 func (t tags) add(tag int, nodes []graph.NodeID) {
@@ -78,6 +78,10 @@ func (d *drawing) header() {
 	for i, step := range d.g.Steps() {
 		set(stepPrefix+strconv.Itoa(i), step.Name)
 		d.steps.add(i, step.Targets)
+	}
+	for i, output := range d.g.Outputs() {
+		set(outputPrefix+strconv.Itoa(i), output.Name)
+		d.outputs.add(i, output.Targets)
 	}
 	for i, note := range d.g.Notes() {
 		set(notePrefix+strconv.Itoa(i), noteKinds[note.Kind]+": "+note.Text)
@@ -148,9 +152,13 @@ func (d *drawing) node(id graph.NodeID) {
 	}
 	d.optional("source", n.Source)
 	d.optional("steps", joinLists(d.steps[id]))
+	d.optional("fetches", joinLists(d.outputs[id]))
 	d.optional("notes", joinLists(d.notes[id]))
 	if n.Effect {
 		d.set("effect", "true")
+	}
+	if n.Feed {
+		d.set("feed", "true")
 	}
 	if n.Implicit {
 		d.printf(", implicit=true, color=gray, fontcolor=gray")

@@ -49,13 +49,23 @@ func fixture(t testing.TB, name string) string {
 	return string(data)
 }
 
+// open is the unknown of a module that leaves its order to XLA.
+const open schedule.Verdict = "open"
+
 func check(t *testing.T, files []format.File, verdict schedule.Verdict, mentions ...string) *schedule.Report {
 	t.Helper()
 	doc, err := read(files, format.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
-	return formattest.Verdict(t, doc.Graph, verdict, mentions...)
+	if verdict != open {
+		return formattest.Verdict(t, doc.Graph, verdict, mentions...)
+	}
+	report := formattest.Verdict(t, doc.Graph, schedule.Unknown, append(mentions, "has not chosen the order")...)
+	if strings.Contains(report.String(), "corrupted") {
+		t.Errorf("a right module is said to fail: %v", report)
+	}
+	return report
 }
 
 func rewrite(files []format.File) ([]format.File, error) {
@@ -147,12 +157,12 @@ func TestVerdicts(t *testing.T) {
 		verdict schedule.Verdict
 		mention string
 	}{
-		"unordered":             {"$plain" + two, schedule.Racy, "rank0.hlo:5"},
-		"comment up to a CR":    {"$plain// note\r" + fill(two, "\n", "\r"), schedule.Racy, ""},
+		"unordered":             {"$plain" + two, open, "rank0.hlo:5"},
+		"comment up to a CR":    {"$plain// note\r" + fill(two, "\n", "\r"), open, ""},
 		"scheduled":             {"$scheduled" + two, schedule.Safe, ""},
-		"no device count":       {"e { p = f32[4] parameter(0) a = f32[8] all-gather(p), dimensions={0} b = f32[8] all-gather(p), dimensions={0} }", schedule.Racy, "runs on 2"},
-		"async pairs":           {fixture(t, "async_pairs.before.hlo"), schedule.Racy, "models.py:23"},
-		"conditionals":          {fixture(t, "conditional.before.hlo"), schedule.Racy, ""},
+		"no device count":       {"e { p = f32[4] parameter(0) a = f32[8] all-gather(p), dimensions={0} b = f32[8] all-gather(p), dimensions={0} }", open, "runs on 2"},
+		"async pairs":           {fixture(t, "async_pairs.before.hlo"), open, "models.py:23"},
+		"conditionals":          {fixture(t, "conditional.before.hlo"), open, ""},
 		"reduced loop test":     {fixture(t, "while_cond.after.hlo"), schedule.Safe, ""},
 		"axis index":            {fixture(t, "divergent.before.hlo"), schedule.Unknown, "partition-id"},
 		"sharded predicate":     {"$scheduled" + fill(branches, "INNER", "$all", "SOURCE", "i = s32[] convert(x)"), schedule.Unknown, "sharded data"},
@@ -165,7 +175,7 @@ func TestVerdicts(t *testing.T) {
 		"infeed":                {"$scheduled" + fill(branches, "INNER", "$all", "SOURCE", "f = (s32[], token[]) infeed(after-all()) i = s32[] get-tuple-element(f), index=0"), schedule.Unknown, "each device gets"},
 		"manual parameter":      {"$plain" + fill(branches, "INNER", "$all", "SOURCE", "i = s32[] parameter(1), sharding={manual}"), schedule.Unknown, "sharded data"},
 		"uncounted replicas":    {sum + fill(branches, "INNER", "$all", "SOURCE", "i = u32[] replica-id()"), schedule.Unknown, "replica-id"},
-		"uncounted partitions":  {sum + fill(two, "$all", "replica_groups={{0}}, channel_id=1, to_apply=sum"), schedule.Racy, "runs on 2"},
+		"uncounted partitions":  {sum + fill(two, "$all", "replica_groups={{0}}, channel_id=1, to_apply=sum"), open, "runs on 2"},
 		"reduced over rows":     {"$scheduled" + fill(branches, "INNER", "$rows", "SOURCE", "i = s32[] all-reduce(x), $rows"), schedule.Safe, ""},
 		"reduced over others":   {"$scheduled" + fill(branches, "INNER", "$rows", "SOURCE", "i = s32[] all-reduce(x), $columns"), schedule.Unknown, "sharded data"},
 		"reduced over both":     {"$scheduled" + fill(branches, "INNER", "$all", "SOURCE", "h = s32[] all-reduce(x), $rows i = s32[] all-reduce(h), $columns"), schedule.Safe, ""},
@@ -178,18 +188,18 @@ func TestVerdicts(t *testing.T) {
 		"start without done":    {"$scheduled e { p = f32[4] parameter(0) s = f32[4] all-reduce-start(p), $all }", schedule.Unknown, "nothing in computation e waits"},
 		"host transfer":         {"e { t = token[] after-all() r = () recv(t), channel_id=1, is_host_transfer=true }", schedule.Unknown, "0 communicating"},
 		"not yet partitioned":   {"e { p = f32[4] parameter(0), sharding={devices=[4]<=[4]} }", schedule.Unknown, "after_optimizations"},
-		"shared callee":         {"$plain f { p = f32[4] parameter(0) r = f32[4] all-reduce(p), $all } e { p = f32[4] parameter(0) a = f32[4] call(p), to_apply=f b = f32[4] call(p), to_apply=f }", schedule.Racy, "1 communicating"},
-		"inline callee":         {"$plain e { p = f32[4] parameter(0) c = call(p), to_apply={ q = f32[4] parameter(0) b = all-reduce(q), $all a = all-reduce(q), $all } }", schedule.Racy, ""},
+		"shared callee":         {"$plain f { p = f32[4] parameter(0) r = f32[4] all-reduce(p), $all } e { p = f32[4] parameter(0) a = f32[4] call(p), to_apply=f b = f32[4] call(p), to_apply=f }", open, "1 communicating"},
+		"inline callee":         {"$plain e { p = f32[4] parameter(0) c = call(p), to_apply={ q = f32[4] parameter(0) b = all-reduce(q), $all a = all-reduce(q), $all } }", open, ""},
 		"asynchronous call": {`$plain f { p = f32[4] parameter(0) a = f32[4] all-reduce(p), $all b = f32[4] all-reduce(a), $all }
-			e { p = f32[4] parameter(0) s = () call-start(p), to_apply=f x = f32[4] all-reduce(p), $rows d = f32[4] call-done(s) }`, schedule.Racy, ""},
-		"two modules": {"$scheduled" + two + "\n// -----\n" + sum + two, schedule.Racy, "4 communicating"},
+			e { p = f32[4] parameter(0) s = () call-start(p), to_apply=f x = f32[4] all-reduce(p), $rows d = f32[4] call-done(s) }`, open, ""},
+		"two modules": {"$scheduled" + two + "\n// -----\n" + sum + two, open, "4 communicating"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			files := filesOf(c.text)
 			if !sniff(files[0].Data) {
 				t.Error("not recognised")
 			}
-			if check(t, files, c.verdict, c.mention); c.verdict == schedule.Safe || c.verdict == schedule.Racy {
+			if check(t, files, c.verdict, c.mention); c.verdict == schedule.Safe || c.verdict == open {
 				settle(t, files)
 			}
 		})

@@ -102,7 +102,7 @@ func TestDumpDirectories(t *testing.T) {
 		"host4/module_0002.m.0003.simplify.after_cse.before_dce.txt", "$plain"+two,
 		"host4/module_0002.m.cpu_after_optimizations.txt", "$scheduled"+two)
 	check(t, first, schedule.Safe, "module_0002.m.cpu_after_optimizations.txt", "2 communicating")
-	check(t, first[:2], schedule.Racy)
+	check(t, first[:2], open)
 	check(t, first[:1], schedule.Unknown)
 	const peer = "host7/module_0009.m.cpu_after_optimizations.txt"
 	agree(t, slices.Concat(first, dump(peer, "$scheduled"+two)))
