@@ -83,7 +83,7 @@ func simulate(c *cli.Context) error {
 		policies = []schedule.Policy{opts.Policy}
 	}
 	g, result := set.Graph(), simulationJSON{Version: jsonVersion, notesJSON: notesOf(c)}
-	opts.Agreed = true // a prediction is for ranks that run what the graph says
+	opts.Agreed = true                // a prediction is for ranks that run what the graph says
 	var fastest []schedule.Prediction // by step
 	for _, opts.Policy = range policies {
 		predictions, err := schedule.Simulate(g, opts)
