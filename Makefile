@@ -65,9 +65,9 @@ bench-hlo: build
 bench-dumps: build
 	$(call python,torch) bench/dumps.py
 bench-scale:
-	$(GO_BENCH) 'Scale|SPMD' -benchtime 3x ./internal/jobgen
+	$(GO_BENCH) 'Scale|SPMD' -benchtime 3x ./internal/testing/jobgen
 bench-overlap:
-	$(GO_BENCH) 'Overlap|Prediction' -benchtime 4x ./schedule ./internal/timing
+	$(GO_BENCH) 'Overlap|Prediction' -benchtime 4x ./schedule ./internal/model/timing
 bench-allreduce: build
 	SERIALIZE=bin/serialize python3 bench/allreduce.py
 bench-nccl:

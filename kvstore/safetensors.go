@@ -15,7 +15,7 @@ import (
 	"slices"
 	"unicode/utf8"
 
-	"github.com/lockstep-sched/lockstep/internal/atomicfile"
+	"github.com/lockstep-sched/lockstep/internal/sys/atomicfile"
 	"github.com/lockstep-sched/lockstep/tensor"
 )
 

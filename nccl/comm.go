@@ -7,7 +7,7 @@ import (
 	"math"
 	"runtime"
 
-	"github.com/lockstep-sched/lockstep/internal/poll"
+	"github.com/lockstep-sched/lockstep/internal/sys/poll"
 	"github.com/lockstep-sched/lockstep/tensor"
 )
 

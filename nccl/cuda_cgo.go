@@ -61,7 +61,7 @@ import (
 	"fmt"
 	"unsafe"
 
-	"github.com/lockstep-sched/lockstep/internal/dl"
+	"github.com/lockstep-sched/lockstep/internal/sys/dl"
 )
 
 type driver struct{ c C.H }

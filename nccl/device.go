@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lockstep-sched/lockstep/internal/poll"
+	"github.com/lockstep-sched/lockstep/internal/sys/poll"
 )
 
 // DeviceCount returns the number of GPUs that CUDA lets this process use.

@@ -65,7 +65,7 @@ import (
 	"strings"
 	"unsafe"
 
-	"github.com/lockstep-sched/lockstep/internal/dl"
+	"github.com/lockstep-sched/lockstep/internal/sys/dl"
 	"github.com/lockstep-sched/lockstep/tensor"
 )
 

@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lockstep-sched/lockstep/internal/poll"
-	"github.com/lockstep-sched/lockstep/internal/standin"
+	"github.com/lockstep-sched/lockstep/internal/sys/poll"
+	"github.com/lockstep-sched/lockstep/internal/testing/standin"
 	"github.com/lockstep-sched/lockstep/nccl"
 	"github.com/lockstep-sched/lockstep/tensor"
 )

@@ -10,7 +10,7 @@ import (
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 
-	"github.com/lockstep-sched/lockstep/internal/dl"
+	"github.com/lockstep-sched/lockstep/internal/sys/dl"
 )
 
 var nvmlMu sync.Mutex // go-nvml sets package variables as it loads

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lockstep-sched/lockstep/internal/standin"
-	"github.com/lockstep-sched/lockstep/internal/testenv"
+	"github.com/lockstep-sched/lockstep/internal/testing/standin"
+	"github.com/lockstep-sched/lockstep/internal/testing/testenv"
 	"github.com/lockstep-sched/lockstep/nccl"
 )
 

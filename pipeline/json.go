@@ -15,7 +15,7 @@ import (
 	"strings"
 	"unicode/utf16"
 
-	"github.com/lockstep-sched/lockstep/internal/jsonscan"
+	"github.com/lockstep-sched/lockstep/internal/format/jsonscan"
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
 

@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/lockstep-sched/lockstep/internal/poll"
+	"github.com/lockstep-sched/lockstep/internal/sys/poll"
 	"github.com/lockstep-sched/lockstep/nccl"
 )
 

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/lockstep-sched/lockstep/internal/backend"
-	"github.com/lockstep-sched/lockstep/internal/dag"
-	"github.com/lockstep-sched/lockstep/internal/poll"
+	"github.com/lockstep-sched/lockstep/internal/model/dag"
+	"github.com/lockstep-sched/lockstep/internal/sys/poll"
 )
 
 // errStalled ends a step that makes no progress, until the stall is explained.

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/lockstep-sched/lockstep/graph"
-	"github.com/lockstep-sched/lockstep/internal/meet"
-	"github.com/lockstep-sched/lockstep/internal/standin"
+	"github.com/lockstep-sched/lockstep/internal/job/meet"
+	"github.com/lockstep-sched/lockstep/internal/testing/standin"
 	"github.com/lockstep-sched/lockstep/run"
 	"github.com/lockstep-sched/lockstep/schedule"
 	"github.com/lockstep-sched/lockstep/store"

@@ -11,8 +11,8 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/graph/graphfile"
-	"github.com/lockstep-sched/lockstep/internal/kernel"
-	"github.com/lockstep-sched/lockstep/internal/standin"
+	"github.com/lockstep-sched/lockstep/internal/backend/kernel"
+	"github.com/lockstep-sched/lockstep/internal/testing/standin"
 	"github.com/lockstep-sched/lockstep/run"
 	"github.com/lockstep-sched/lockstep/tensor"
 )

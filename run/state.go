@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/lockstep-sched/lockstep/graph"
-	"github.com/lockstep-sched/lockstep/internal/runplan"
+	"github.com/lockstep-sched/lockstep/internal/job/runplan"
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
 

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"math"
 
-	"github.com/lockstep-sched/lockstep/internal/program"
+	"github.com/lockstep-sched/lockstep/internal/model/program"
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
 

@@ -3,7 +3,7 @@ package schedule
 import (
 	"strings"
 
-	"github.com/lockstep-sched/lockstep/internal/program"
+	"github.com/lockstep-sched/lockstep/internal/model/program"
 )
 
 // demand knows which steps need which nodes. An edge from a to b makes fetching

@@ -6,8 +6,8 @@ import (
 	"math"
 	"time"
 
+	"github.com/lockstep-sched/lockstep/internal/model/timing"
 	"github.com/lockstep-sched/lockstep/internal/text"
-	"github.com/lockstep-sched/lockstep/internal/timing"
 )
 
 // Hardware holds the figures from which Overlap and Simulate estimate the costs

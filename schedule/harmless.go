@@ -3,7 +3,7 @@ package schedule
 import (
 	"slices"
 
-	"github.com/lockstep-sched/lockstep/internal/dag"
+	"github.com/lockstep-sched/lockstep/internal/model/dag"
 )
 
 // gapsAreHarmless reports whether no choice of orders can close a cycle of waits,

@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
-	"github.com/lockstep-sched/lockstep/internal/program"
+	"github.com/lockstep-sched/lockstep/internal/model/program"
 )
 
 // Options adjust Verify, Serialize and Waves. The zero value is the default.

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/lockstep-sched/lockstep/graph"
-	"github.com/lockstep-sched/lockstep/internal/dag"
+	"github.com/lockstep-sched/lockstep/internal/model/dag"
 )
 
 // sortScopes sorts a contraction so that each scope's vertices stay together,

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/lockstep-sched/lockstep/graph"
-	"github.com/lockstep-sched/lockstep/internal/dag"
-	"github.com/lockstep-sched/lockstep/internal/timing"
+	"github.com/lockstep-sched/lockstep/internal/model/dag"
+	"github.com/lockstep-sched/lockstep/internal/model/timing"
 )
 
 // The search for a fast order is bounded by work and not by the clock, so that

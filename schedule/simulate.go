@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/lockstep-sched/lockstep/graph"
-	"github.com/lockstep-sched/lockstep/internal/program"
-	"github.com/lockstep-sched/lockstep/internal/timing"
+	"github.com/lockstep-sched/lockstep/internal/model/program"
+	"github.com/lockstep-sched/lockstep/internal/model/timing"
 )
 
 // A Prediction is how one step would run in a model with one compute stream for

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/lockstep-sched/lockstep/graph"
-	"github.com/lockstep-sched/lockstep/internal/program"
+	"github.com/lockstep-sched/lockstep/internal/model/program"
 )
 
 // A tier places an instance so that it burdens no fetch: first among the calls,

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
-	"github.com/lockstep-sched/lockstep/internal/program"
+	"github.com/lockstep-sched/lockstep/internal/model/program"
 )
 
 // Waves layers the nodes that the graph's steps run, by the length of the

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lockstep-sched/lockstep/internal/testenv"
+	"github.com/lockstep-sched/lockstep/internal/testing/testenv"
 	"github.com/lockstep-sched/lockstep/store"
 	"github.com/lockstep-sched/lockstep/store/storeurl"
 )

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"unsafe"
 
-	"github.com/lockstep-sched/lockstep/internal/pages"
+	"github.com/lockstep-sched/lockstep/internal/sys/pages"
 )
 
 // A Tensor is a dense, row-major array in host memory. Its type and shape never

@@ -3,7 +3,7 @@ package worker
 import (
 	"testing"
 
-	"github.com/lockstep-sched/lockstep/internal/standin"
+	"github.com/lockstep-sched/lockstep/internal/testing/standin"
 )
 
 func TestCollectivesOnStandInNCCL(t *testing.T) {

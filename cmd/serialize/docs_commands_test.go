@@ -16,8 +16,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lockstep-sched/lockstep/internal/standin"
-	"github.com/lockstep-sched/lockstep/internal/testenv"
+	"github.com/lockstep-sched/lockstep/internal/testing/standin"
+	"github.com/lockstep-sched/lockstep/internal/testing/testenv"
 )
 
 // TestDocsCommands runs a page's blocks in order, in a copy of the repository.

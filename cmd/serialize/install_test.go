@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lockstep-sched/lockstep/internal/testenv"
+	"github.com/lockstep-sched/lockstep/internal/testing/testenv"
 )
 
 // TestInstall runs the README's command against a proxy on disk, which holds the

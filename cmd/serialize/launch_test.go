@@ -18,8 +18,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lockstep-sched/lockstep/internal/standin"
-	"github.com/lockstep-sched/lockstep/internal/testenv"
+	"github.com/lockstep-sched/lockstep/internal/testing/standin"
+	"github.com/lockstep-sched/lockstep/internal/testing/testenv"
 )
 
 // These tests run jobs as real processes, and break them.

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lockstep-sched/lockstep/internal/testenv"
+	"github.com/lockstep-sched/lockstep/internal/testing/testenv"
 )
 
 const manyRanks = 200

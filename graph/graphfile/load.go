@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/lockstep-sched/lockstep/internal/pages"
+	"github.com/lockstep-sched/lockstep/internal/sys/pages"
 )
 
 // maxSize bounds a file, before and after gunzip. Only tests change it.

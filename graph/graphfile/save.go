@@ -12,8 +12,8 @@ import (
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
-	"github.com/lockstep-sched/lockstep/internal/atomicfile"
 	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/sys/atomicfile"
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
 

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/lockstep-sched/lockstep/internal/kernel"
+	"github.com/lockstep-sched/lockstep/internal/backend/kernel"
 	"github.com/lockstep-sched/lockstep/tensor"
 )
 

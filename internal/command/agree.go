@@ -9,7 +9,7 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/graph/graphfile"
-	"github.com/lockstep-sched/lockstep/internal/agree"
+	"github.com/lockstep-sched/lockstep/internal/job/agree"
 )
 
 func agreeCommand() *cli.Command {

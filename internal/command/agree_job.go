@@ -10,9 +10,9 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/graph/graphfile"
-	"github.com/lockstep-sched/lockstep/internal/agree"
-	"github.com/lockstep-sched/lockstep/internal/launch"
-	"github.com/lockstep-sched/lockstep/internal/runplan"
+	"github.com/lockstep-sched/lockstep/internal/job/agree"
+	"github.com/lockstep-sched/lockstep/internal/job/launch"
+	"github.com/lockstep-sched/lockstep/internal/job/runplan"
 	"github.com/lockstep-sched/lockstep/schedule"
 )
 

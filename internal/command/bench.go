@@ -15,7 +15,7 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/backend"
 	"github.com/lockstep-sched/lockstep/internal/backend/auto"
 	"github.com/lockstep-sched/lockstep/internal/backend/bench"
-	"github.com/lockstep-sched/lockstep/internal/launch"
+	"github.com/lockstep-sched/lockstep/internal/job/launch"
 	"github.com/lockstep-sched/lockstep/run"
 )
 

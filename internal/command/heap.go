@@ -5,7 +5,7 @@ import (
 	"runtime"
 	"runtime/debug"
 
-	"github.com/lockstep-sched/lockstep/internal/pages"
+	"github.com/lockstep-sched/lockstep/internal/sys/pages"
 )
 
 // prepareHeap fits the heap to reading these inputs, unless GOGC is set. Left

@@ -8,8 +8,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/lockstep-sched/lockstep/internal/agree"
-	"github.com/lockstep-sched/lockstep/internal/launch"
+	"github.com/lockstep-sched/lockstep/internal/job/agree"
+	"github.com/lockstep-sched/lockstep/internal/job/launch"
 )
 
 // noStore, as --store, keeps a rank from looking for its peers.

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/lockstep-sched/lockstep/internal/atomicfile"
+	"github.com/lockstep-sched/lockstep/internal/sys/atomicfile"
 )
 
 // jsonVersion is the "version" of every JSON result. Fields may be added under

@@ -11,10 +11,10 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/lockstep-sched/lockstep/internal/launch"
-	"github.com/lockstep-sched/lockstep/internal/meet"
-	"github.com/lockstep-sched/lockstep/internal/mpi"
-	"github.com/lockstep-sched/lockstep/internal/runplan"
+	"github.com/lockstep-sched/lockstep/internal/job/launch"
+	"github.com/lockstep-sched/lockstep/internal/job/meet"
+	"github.com/lockstep-sched/lockstep/internal/job/runplan"
+	"github.com/lockstep-sched/lockstep/internal/sys/mpi"
 )
 
 // peerFlags returns a command's own flags, then those that place it in a job of

@@ -12,7 +12,7 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph/graphfile"
 	"github.com/lockstep-sched/lockstep/internal/format"
-	"github.com/lockstep-sched/lockstep/internal/meet"
+	"github.com/lockstep-sched/lockstep/internal/job/meet"
 )
 
 const rankMark = "{rank}"

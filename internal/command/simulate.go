@@ -12,8 +12,8 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/report/view"
 	"github.com/lockstep-sched/lockstep/internal/text"
-	"github.com/lockstep-sched/lockstep/internal/view"
 	"github.com/lockstep-sched/lockstep/schedule"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/lockstep-sched/lockstep/internal/view"
+	"github.com/lockstep-sched/lockstep/internal/report/view"
 	"github.com/lockstep-sched/lockstep/run"
 )
 

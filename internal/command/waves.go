@@ -14,8 +14,8 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format/dot"
+	"github.com/lockstep-sched/lockstep/internal/report/view"
 	"github.com/lockstep-sched/lockstep/internal/text"
-	"github.com/lockstep-sched/lockstep/internal/view"
 	"github.com/lockstep-sched/lockstep/schedule"
 	"github.com/lockstep-sched/lockstep/tensor"
 )

@@ -16,7 +16,7 @@ CROSSED = str(ROOT / "testdata/tf/pair_crossed.rank{rank}.pbtxt")
 
 @pytest.fixture(scope="module")
 def torchrun(tmp_path_factory):
-    build = ["go", "run", "./internal/standin/build", str(tmp_path_factory.mktemp("standin"))]
+    build = ["go", "run", "./internal/testing/standin/build", str(tmp_path_factory.mktemp("standin"))]
     settings = subprocess.run(build, cwd=ROOT, check=True, capture_output=True, text=True).stdout
     env = os.environ | dict(line.split("=", 1) for line in settings.splitlines())
 

@@ -9,7 +9,7 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/backend/cluster"
 	"github.com/lockstep-sched/lockstep/internal/backend/gpu"
 	"github.com/lockstep-sched/lockstep/internal/backend/host"
-	"github.com/lockstep-sched/lockstep/internal/mpi"
+	"github.com/lockstep-sched/lockstep/internal/sys/mpi"
 )
 
 // A Choice is the backend that Open used.

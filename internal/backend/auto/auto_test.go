@@ -10,8 +10,8 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/backend"
 	"github.com/lockstep-sched/lockstep/internal/backend/auto"
 	"github.com/lockstep-sched/lockstep/internal/backend/bench"
-	"github.com/lockstep-sched/lockstep/internal/poll"
-	"github.com/lockstep-sched/lockstep/internal/standin"
+	"github.com/lockstep-sched/lockstep/internal/sys/poll"
+	"github.com/lockstep-sched/lockstep/internal/testing/standin"
 )
 
 func TestChoiceRunsTheBenchmark(t *testing.T) {

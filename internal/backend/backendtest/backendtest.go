@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sched/lockstep/internal/backend"
-	"github.com/lockstep-sched/lockstep/internal/kernel"
+	"github.com/lockstep-sched/lockstep/internal/backend/kernel"
 	"github.com/lockstep-sched/lockstep/tensor"
 )
 

@@ -12,7 +12,7 @@ import (
 	"sync"
 
 	"github.com/lockstep-sched/lockstep/internal/backend"
-	"github.com/lockstep-sched/lockstep/internal/mpi"
+	"github.com/lockstep-sched/lockstep/internal/sys/mpi"
 )
 
 type job struct {

@@ -19,8 +19,8 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/backend/backendtest"
 	"github.com/lockstep-sched/lockstep/internal/backend/bench"
 	"github.com/lockstep-sched/lockstep/internal/backend/cluster"
-	"github.com/lockstep-sched/lockstep/internal/mpi"
-	"github.com/lockstep-sched/lockstep/internal/testenv"
+	"github.com/lockstep-sched/lockstep/internal/sys/mpi"
+	"github.com/lockstep-sched/lockstep/internal/testing/testenv"
 )
 
 const world = 3

@@ -7,9 +7,9 @@ import (
 	"slices"
 
 	"github.com/lockstep-sched/lockstep/internal/backend"
-	"github.com/lockstep-sched/lockstep/internal/kernel"
-	"github.com/lockstep-sched/lockstep/internal/mpi"
-	"github.com/lockstep-sched/lockstep/internal/poll"
+	"github.com/lockstep-sched/lockstep/internal/backend/kernel"
+	"github.com/lockstep-sched/lockstep/internal/sys/mpi"
+	"github.com/lockstep-sched/lockstep/internal/sys/poll"
 	"github.com/lockstep-sched/lockstep/tensor"
 )
 

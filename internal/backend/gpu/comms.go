@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sched/lockstep/internal/backend"
-	"github.com/lockstep-sched/lockstep/internal/poll"
+	"github.com/lockstep-sched/lockstep/internal/sys/poll"
 	"github.com/lockstep-sched/lockstep/nccl"
 	"github.com/lockstep-sched/lockstep/tensor"
 )

@@ -19,8 +19,8 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/backend"
 	"github.com/lockstep-sched/lockstep/internal/backend/backendtest"
 	"github.com/lockstep-sched/lockstep/internal/backend/gpu"
-	"github.com/lockstep-sched/lockstep/internal/poll"
-	"github.com/lockstep-sched/lockstep/internal/standin"
+	"github.com/lockstep-sched/lockstep/internal/sys/poll"
+	"github.com/lockstep-sched/lockstep/internal/testing/standin"
 	"github.com/lockstep-sched/lockstep/nccl"
 )
 

@@ -17,7 +17,7 @@ import (
 	"sync/atomic"
 
 	"github.com/lockstep-sched/lockstep/internal/backend"
-	"github.com/lockstep-sched/lockstep/internal/kernel"
+	"github.com/lockstep-sched/lockstep/internal/backend/kernel"
 )
 
 type job struct {

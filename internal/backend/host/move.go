@@ -4,7 +4,7 @@ import (
 	"sync"
 
 	"github.com/lockstep-sched/lockstep/internal/backend"
-	"github.com/lockstep-sched/lockstep/internal/kernel"
+	"github.com/lockstep-sched/lockstep/internal/backend/kernel"
 )
 
 // An instance is one collective or transfer: a member for each position.

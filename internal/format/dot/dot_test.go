@@ -12,7 +12,7 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
-	"github.com/lockstep-sched/lockstep/internal/testenv"
+	"github.com/lockstep-sched/lockstep/internal/testing/testenv"
 	"github.com/lockstep-sched/lockstep/tensor"
 )
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/lockstep-sched/lockstep/internal/format"
-	"github.com/lockstep-sched/lockstep/internal/jsonscan"
+	"github.com/lockstep-sched/lockstep/internal/format/jsonscan"
 )
 
 // A tree holds the plain data of one dump. It has no pointers for the collector

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/internal/format"
-	"github.com/lockstep-sched/lockstep/internal/pages"
+	"github.com/lockstep-sched/lockstep/internal/sys/pages"
 )
 
 // pieceSize is the least text that is worth a processor of its own.

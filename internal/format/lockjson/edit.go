@@ -8,7 +8,7 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
-	"github.com/lockstep-sched/lockstep/internal/jsonscan"
+	"github.com/lockstep-sched/lockstep/internal/format/jsonscan"
 )
 
 // layout is the way back from a graph to its files.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
-	"github.com/lockstep-sched/lockstep/internal/jsonscan"
+	"github.com/lockstep-sched/lockstep/internal/format/jsonscan"
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
 

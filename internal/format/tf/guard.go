@@ -2,8 +2,8 @@ package tf
 
 import (
 	"github.com/lockstep-sched/lockstep/graph"
-	"github.com/lockstep-sched/lockstep/internal/dag"
 	"github.com/lockstep-sched/lockstep/internal/format/tf/pb"
+	"github.com/lockstep-sched/lockstep/internal/model/dag"
 )
 
 // atRisk reports, for each edge of a patch, whether it needs a guard.

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/lockstep-sched/lockstep/graph"
-	"github.com/lockstep-sched/lockstep/internal/dag"
+	"github.com/lockstep-sched/lockstep/internal/model/dag"
 )
 
 // Grappler removes each control edge that a longer path implies, and only then

@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/lockstep-sched/lockstep/graph"
-	simd "github.com/lockstep-sched/lockstep/internal/kernel"
+	simd "github.com/lockstep-sched/lockstep/internal/backend/kernel"
 	"github.com/lockstep-sched/lockstep/tensor"
 	"github.com/lockstep-sched/lockstep/worker/internal/wire"
 )

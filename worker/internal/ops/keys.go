@@ -7,7 +7,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/lockstep-sched/lockstep/internal/dag"
+	"github.com/lockstep-sched/lockstep/internal/model/dag"
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
 

@@ -1,0 +1,78 @@
+package launch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/lockstep-sched/lockstep/internal/job/meet"
+	"github.com/lockstep-sched/lockstep/internal/sys/mpi"
+	"github.com/lockstep-sched/lockstep/store"
+	"github.com/lockstep-sched/lockstep/store/storeurl"
+)
+
+// A Session is a process's connection to the others of its job.
+type Session struct {
+	// Party's store holds the keys of this attempt alone.
+	meet.Party
+	LocalRank int
+
+	server *store.Server // if this rank hosts the store
+}
+
+// Connect opens the store at url; without one, the store at p.Master, which rank 0
+// serves unless something else does; and failing that, one that it finds by MPI.
+// A store that rank 0 serves beyond loopback admits only the job's ranks.
+func Connect(ctx context.Context, p Place, url string, timeout time.Duration) (*Session, error) {
+	s := &Session{Party: meet.Party{Rank: p.Rank, Size: p.Size, Timeout: timeout}, LocalRank: p.LocalRank}
+	ctx, cancel := context.WithTimeout(ctx, s.Patience())
+	defer cancel()
+	var (
+		client store.Store
+		err    error
+	)
+	switch {
+	case url != "":
+		client, err = storeurl.Open(ctx, url)
+		p.Run += p.apart
+	case p.Master != "":
+		client, err = s.openMaster(ctx, p)
+	case p.Launcher == "mpirun" || p.Launcher == "srun":
+		if client, err = s.findByMPI(ctx); err != nil {
+			err = fmt.Errorf("finding the other ranks through MPI: %w\nGive --store URL, or set MASTER_ADDR and MASTER_PORT", err)
+		}
+	default:
+		err = fmt.Errorf("this is rank %d of %d, and nothing says where the others are: give --store URL, or set MASTER_ADDR and MASTER_PORT", p.Rank, p.Size)
+	}
+	if err != nil {
+		if s.server != nil {
+			_ = s.server.Close()
+		}
+		if errors.Is(err, context.DeadlineExceeded) {
+			err = fmt.Errorf("%w within %v: %w", meet.ErrPeer, s.Patience(), err)
+		}
+		return nil, err
+	}
+	s.Store = store.WithPrefix(client, "run/"+p.Run)
+	return s, nil
+}
+
+// Close leaves the job. A rank that hosts the store stays until the others have
+// left, and MPI ends on all ranks together; after a failure neither waits long.
+func (s *Session) Close(failed bool) error {
+	patience := s.Patience()
+	if failed {
+		patience = meet.LeastPatience // for the others to read why
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	err := s.Store.Close()
+	if s.server != nil {
+		// Clients that linger are no fault of this run's.
+		lingering, cancel := context.WithTimeout(ctx, patience/2)
+		_ = s.server.Shutdown(lingering)
+		cancel()
+	}
+	return errors.Join(err, mpi.Shutdown(ctx))
+}

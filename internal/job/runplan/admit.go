@@ -1,0 +1,91 @@
+package runplan
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/model/flat"
+	"github.com/lockstep-sched/lockstep/internal/model/program"
+	"github.com/lockstep-sched/lockstep/internal/text"
+	"github.com/lockstep-sched/lockstep/schedule"
+)
+
+// ErrUnsafe is wrapped by the error for a graph whose run could hang or mix data.
+var ErrUnsafe = errors.New("the graph is not safe to run")
+
+// Unsafe returns the report on a graph whose run could hang or mix data, or nil.
+// With tensors, a node that may be a collective counts too, since the run would
+// leave it out of the caller's results.
+func Unsafe(g *graph.Graph, model schedule.Model, tensors bool) (*schedule.Report, error) {
+	opts, doubt := schedule.Options{Model: model}, func(n graph.Note) bool { return n.Kind == graph.Doubt }
+	report, err := schedule.Verify(g, opts)
+	if err == nil && report.Verdict == schedule.Unknown {
+		// What the graph does not show of a framework's job is no part of this run,
+		// and no compiler will order it.
+		f := flat.From(g)
+		if f.Traits.Unscheduled, f.Traits.Lone = false, false; !tensors {
+			f.Notes = slices.DeleteFunc(slices.Clone(f.Notes), doubt)
+		}
+		if g, err = f.Build(); err != nil {
+			return nil, err
+		}
+		if !communicates(g) && !slices.ContainsFunc(f.Notes, doubt) {
+			return nil, nil
+		}
+		report, err = schedule.Verify(g, opts)
+	}
+	if err != nil || report.Verdict == schedule.Safe {
+		return nil, err
+	}
+	return report, nil
+}
+
+// communicates reports whether any step runs an op.
+func communicates(g *graph.Graph) bool {
+	for _, step := range program.Steps(g) {
+		for id := range graph.NodeID(g.Len()) {
+			if g.Communicates(id) && step.Live.Has(id) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (c *compiler) admit() error {
+	report, err := Unsafe(c.graph, c.Model, c.Tensors)
+	if report == nil {
+		return err
+	}
+	fix := "To run it as it is, set Options.Replay."
+	if report.Verdict == schedule.Racy {
+		fix = "In Go, schedule.Serialize or run.Agree finds those edges, and Graph.Apply adds them. " + fix
+	}
+	return fmt.Errorf("%w. It is %v\n%s", ErrUnsafe, report.Findings[0], fix)
+}
+
+// checkBranches refuses a loop or a conditional whose way the caller has left open.
+// A run evaluates no predicate, so the caller's results would be those of a guess.
+func (c *compiler) checkBranches() error {
+	for _, b := range c.common.Branches {
+		if _, given := c.Take[b.Name]; c.Computes && !given {
+			return fmt.Errorf("a run evaluates no predicate, so with kernels Options.Take must say which way %s goes",
+				text.Name(b.Name))
+		}
+	}
+	return nil
+}
+
+// computeTypes returns the types of the graph's compute nodes, sorted.
+func computeTypes(g *graph.Graph) []string {
+	types := map[string]bool{}
+	for id := range graph.NodeID(g.Len()) {
+		if !g.Communicates(id) {
+			types[g.Node(id).Type] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(types))
+}

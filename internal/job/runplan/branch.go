@@ -1,0 +1,127 @@
+package runplan
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/model/program"
+	"github.com/lockstep-sched/lockstep/internal/text"
+)
+
+// tripTest returns the loop for which a Cond chooses between another trip and
+// the end, and how many trips come before it. It returns 0 for any other Cond.
+func tripTest(scopes []graph.Scope, cond graph.ScopeID) (loop graph.ScopeID, before int) {
+	for s := scopes[cond].Parent; ; s = scopes[s].Parent {
+		switch scopes[s].Kind {
+		case graph.Loop:
+			return s, before
+		case graph.Arm:
+			before++
+		case graph.Call:
+			return 0, 0
+		}
+	}
+}
+
+// ways returns, by scope, the arms of each conditional and the trips to which
+// each loop is unrolled. It is 0 for other scopes.
+func ways(scopes []graph.Scope) []int {
+	n := make([]int, len(scopes))
+	for _, s := range scopes {
+		if s.Kind != graph.Arm {
+			continue
+		}
+		if loop, before := tripTest(scopes, s.Parent); loop != 0 {
+			n[loop] = max(n[loop], before+1)
+		} else {
+			n[s.Parent]++
+		}
+	}
+	return n
+}
+
+func (c *compiler) checkTake() error {
+	if len(c.Take) == 0 {
+		return nil
+	}
+	scopes, found := c.graph.Scopes(), map[string]bool{}
+	for id, n := range ways(scopes) {
+		s := scopes[id]
+		if n == 0 {
+			continue
+		}
+		found[s.Name] = true
+		switch want := c.Take[s.Name]; {
+		case s.Kind == graph.Loop && (want < 0 || want > n):
+			return fmt.Errorf("loop %s can make from 0 to %d trips, not %d: its last stands for all later ones", text.Name(s.Name), n, want)
+		case s.Kind == graph.Cond && (want < 0 || want >= n):
+			return fmt.Errorf("conditional %s has branches 0 to %d, and no branch %d", text.Name(s.Name), n-1, want)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.Take)) {
+		if found[name] {
+			continue
+		}
+		known := []string{}
+		for _, name := range slices.SortedFunc(maps.Keys(found), text.Compare) {
+			known = append(known, text.Name(name))
+		}
+		if len(known) == 0 {
+			known = append(known, "none")
+		}
+		return fmt.Errorf("no conditional or loop is called %q; the graph has %s", name, text.List(known, 6))
+	}
+	return nil
+}
+
+func (c *compiler) choice(p *program.Program) program.Choice {
+	scopes, choice := c.graph.Scopes(), program.Choice{}
+	for id, s := range scopes {
+		cond := graph.ScopeID(id)
+		if s.Kind != graph.Cond {
+			continue
+		}
+		loop, before := tripTest(scopes, cond)
+		if arm, ok := c.Take[s.Name]; ok && loop == 0 {
+			choice[p.Class(cond)] = int32(arm)
+		} else if trips, ok := c.Take[scopes[loop].Name]; ok && loop != 0 && before >= trips {
+			choice[p.Class(cond)] = 1
+		}
+	}
+	return choice
+}
+
+// describe lists the branches that a step takes, once for all ranks.
+func (c *compiler) describe(p *program.Program, arms []graph.ScopeID) {
+	if !p.Branches {
+		return
+	}
+	scopes := c.graph.Scopes()
+	used := make([]bool, len(scopes))
+	for _, op := range p.Ops {
+		for s := c.graph.ScopeOf(op.Node); s != 0 && !used[s]; s = scopes[s].Parent {
+			used[s] = true
+		}
+	}
+	taken := map[graph.ScopeID]int{}
+	for _, arm := range arms {
+		cond, number := scopes[arm].Parent, int(p.ArmNumber(arm))
+		if loop, before := tripTest(scopes, cond); loop != 0 {
+			taken[loop] = max(taken[loop], before+1-number)
+		} else {
+			taken[cond] = number
+		}
+	}
+	of, listed := ways(scopes), map[Branch]bool{}
+	for _, b := range c.common.Branches {
+		listed[b] = true
+	}
+	for _, id := range slices.Sorted(maps.Keys(taken)) {
+		b := Branch{scopes[id].Name, scopes[id].Kind == graph.Loop, taken[id], of[id]}
+		if used[id] && p.Class(id) == id && !listed[b] {
+			listed[b], c.common.Branches = true, append(c.common.Branches, b)
+		}
+	}
+}
