@@ -4,5 +4,8 @@ linters:
   enable: [errorlint, gocritic, misspell, revive, unconvert, unparam, usestdlibvars]
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # The interfaces that these methods implement say it all.
+      - {path: internal/model/finding/, linters: [revive], text: 'exported method \w+\.(Class|Suspects) should have comment'}
 formatters:
   enable: [gofmt, goimports]

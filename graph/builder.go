@@ -205,7 +205,13 @@ func (b *Builder) AddOutput(name string, targets ...NodeID) {
 
 // AddNote adds a note.
 func (b *Builder) AddNote(kind NoteKind, text string, nodes ...NodeID) {
-	b.g.notes = append(b.g.notes, Note{kind, text, slices.Clone(nodes)})
+	b.Annotate(Note{Kind: kind, Text: text, Nodes: nodes})
+}
+
+// Annotate is AddNote for a whole Note.
+func (b *Builder) Annotate(n Note) {
+	n.Nodes = slices.Clone(n.Nodes)
+	b.g.notes = append(b.g.notes, n)
 }
 
 // Build checks and returns the graph, and leaves the Builder empty.

@@ -92,6 +92,8 @@ const (
 	// Extent says how much of a job the graph shows, as in "this module". A
 	// verdict of "safe" names it.
 	Extent
+	// Remark is something worth knowing that is no fault. Every report lists it.
+	Remark
 )
 
 // A Note is a fact about a program that only its maker can know. If it lists
@@ -100,4 +102,9 @@ type Note struct {
 	Kind  NoteKind
 	Text  string
 	Nodes []NodeID
+	// Code, if not empty, is the code of the finding that the text puts into words.
+	Code string
+	// Cause takes the place of Text and Code in the notes of lockstep's own readers.
+	// It is the finding as data, which a report words for its reader.
+	Cause any
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/job/agree"
 	"github.com/lockstep-sched/lockstep/internal/job/meet"
+	"github.com/lockstep-sched/lockstep/internal/report"
 	"github.com/lockstep-sched/lockstep/schedule"
 	"github.com/lockstep-sched/lockstep/store"
 )
@@ -49,7 +50,7 @@ func Agree(ctx context.Context, g *graph.Graph, peers Peers, opts schedule.Optio
 
 // Summarize returns what the planner must know of a rank's graph. With [Decide]
 // and [Accept] it makes up [Agree], for callers that carry the bytes themselves.
-func Summarize(g *graph.Graph) ([]byte, error) { return agree.SummarizeGraph(g) }
+func Summarize(g *graph.Graph) ([]byte, error) { return agree.SummarizeGraph(g, report.Library) }
 
 // Decide plans from the summaries of ranks 0, 1, 2 and so on, and returns an
 // answer for each. See [Summarize].

@@ -58,7 +58,7 @@ func assumptions(p *program.Program) []string {
 	assume(p.Branches, "all ranks take the same branches, and the same number of trips through each loop")
 	assume(len(g.Steps()) > 1, "steps do not overlap, and all ranks run them in the same order")
 	for _, n := range notes(p, graph.Assumption) {
-		list = append(list, n.Text)
+		list = append(list, noteText(n))
 	}
 	return list
 }

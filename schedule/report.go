@@ -141,7 +141,7 @@ func covering(extent string) string {
 // extent says how much of a job a graph's steps are, unless they are all of it.
 func extent(g *graph.Graph, unfetched []string) string {
 	if i := slices.IndexFunc(g.Notes(), func(n graph.Note) bool { return n.Kind == graph.Extent }); i >= 0 {
-		return g.Notes()[i].Text
+		return noteText(g.Notes()[i])
 	}
 	if unfetched != nil {
 		return "the targets that were named"

@@ -123,7 +123,7 @@ func (s *serializer) visit(step program.Step, do func(*analysis, program.Step) (
 	s.communicates = s.communicates || len(p.Ops) > 0
 	s.plan.Assumptions = appendNew(s.plan.Assumptions, assumptions(p)...)
 	for _, n := range notes(p, graph.Warning) {
-		s.warn(n.Text)
+		s.warn(noteText(n))
 	}
 	if unorderable {
 		return true, nil

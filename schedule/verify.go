@@ -190,7 +190,7 @@ func notedFindings(p *program.Program) []Finding {
 			continue
 		}
 		for _, n := range notes(p, graph.NoteKind(kind)) {
-			findings = append(findings, newFinding(verdict, refs(p.Graph, n.Nodes...), n.Text))
+			findings = append(findings, newFinding(verdict, refs(p.Graph, n.Nodes...), noteText(n)))
 		}
 	}
 	return findings

@@ -6,8 +6,12 @@ import (
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
+	"github.com/lockstep-sched/lockstep/internal/report"
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
+
+func noteText(n graph.Note) string { return report.Command.Line(finding.FromNote(n)) }
 
 // maxLines bounds the evidence that one message lists.
 const maxLines = 12

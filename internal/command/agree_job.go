@@ -13,6 +13,7 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/job/agree"
 	"github.com/lockstep-sched/lockstep/internal/job/launch"
 	"github.com/lockstep-sched/lockstep/internal/job/runplan"
+	"github.com/lockstep-sched/lockstep/internal/report"
 	"github.com/lockstep-sched/lockstep/schedule"
 )
 
@@ -113,5 +114,5 @@ func summarizeAny(c *cli.Context, rank int) ([]byte, error) {
 		return nil, err
 	}
 	noteSkipped(c, set)
-	return agree.SummarizeGraph(set.Graph())
+	return agree.SummarizeGraph(set.Graph(), report.Command)
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/report"
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
@@ -84,7 +85,7 @@ func (d *drawing) header() {
 		d.outputs.add(i, output.Targets)
 	}
 	for i, note := range d.g.Notes() {
-		set(notePrefix+strconv.Itoa(i), noteKinds[note.Kind]+": "+note.Text)
+		set(notePrefix+strconv.Itoa(i), noteKinds[note.Kind]+": "+report.Command.Freeze(note).Text)
 		d.notes.add(i, note.Nodes)
 	}
 	if len(d.g.Scopes()) > 1 {

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/report"
 	"github.com/lockstep-sched/lockstep/schedule"
 )
 
@@ -31,7 +32,7 @@ func Verdict(t testing.TB, g *graph.Graph, want schedule.Verdict, mentions ...st
 func Extent(g *graph.Graph) string {
 	for _, n := range g.Notes() {
 		if n.Kind == graph.Extent {
-			return n.Text
+			return report.Command.Freeze(n).Text
 		}
 	}
 	return ""

@@ -11,6 +11,7 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph/graphfile"
 	"github.com/lockstep-sched/lockstep/internal/job/agree"
+	"github.com/lockstep-sched/lockstep/internal/report"
 	"github.com/lockstep-sched/lockstep/schedule"
 )
 
@@ -84,7 +85,7 @@ func TestGraphsWithScopesJoin(t *testing.T) {
 		want := must(schedule.Serialize(must(graphfile.Read(paths...)).Graph(), schedule.Options{}))
 		var summaries [][]byte
 		for _, path := range paths {
-			summaries = append(summaries, must(agree.SummarizeGraph(must(graphfile.Read(path)).Graph())))
+			summaries = append(summaries, must(agree.SummarizeGraph(must(graphfile.Read(path)).Graph(), report.Library)))
 		}
 		for rank, data := range must(agree.Plan(summaries, schedule.Options{})) {
 			if got := must(agree.Open(data)).Plan; got.Digest != want.Digest || 2*len(got.Patch) != len(want.Patch) {

@@ -18,6 +18,7 @@ import (
 	"github.com/lockstep-sched/lockstep/graph/graphfile"
 	"github.com/lockstep-sched/lockstep/internal/job/meet"
 	"github.com/lockstep-sched/lockstep/internal/model/flat"
+	"github.com/lockstep-sched/lockstep/internal/report"
 	"github.com/lockstep-sched/lockstep/internal/text"
 	"github.com/lockstep-sched/lockstep/schedule"
 )
@@ -38,8 +39,13 @@ type reading struct {
 }
 
 // SummarizeGraph returns the summary of a rank's graph.
-func SummarizeGraph(g *graph.Graph) ([]byte, error) {
-	return meet.Encode("summary", Summary{Graph: flat.From(g)})
+func SummarizeGraph(g *graph.Graph, audience report.Audience) ([]byte, error) {
+	f := flat.From(g)
+	f.Notes = nil
+	for _, n := range g.Notes() {
+		f.Notes = append(f.Notes, audience.Freeze(n))
+	}
+	return meet.Encode("summary", Summary{Graph: f})
 }
 
 // SummarizeFile returns the summary of a rank's file.

@@ -117,7 +117,7 @@ func (f *Graph) Build() (*graph.Graph, error) {
 		b.AddOutput(o.Name, o.Targets...)
 	}
 	for _, n := range f.Notes {
-		b.AddNote(n.Kind, n.Text, n.Nodes...)
+		b.Annotate(n)
 	}
 	return b.Build()
 }

@@ -1,0 +1,87 @@
+package finding
+
+import (
+	"strings"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/tensor"
+)
+
+// A Node holds all that a message may say of a node, so that evidence outlives
+// its graph. A reader, which has no graph yet, fills in what it knows.
+type Node struct {
+	ID   graph.NodeID `evidence:"-"`
+	Rank int
+	Name string
+	// Key is set only if it says more than the name.
+	Key string
+	// Scope is the nearest function, branch or loop around it that has a name.
+	Scope string
+	// NextIteration marks the copy of a node that stands for a loop's later iterations.
+	NextIteration bool
+	Place         graph.Pos
+	Source        string // the line of the user's program
+}
+
+// NodeOf describes a node of a graph.
+func NodeOf(g *graph.Graph, id graph.NodeID) Node {
+	from := g.Node(id)
+	n := Node{ID: id, Rank: from.Rank, Name: from.Name, Place: from.Pos, Source: from.Source}
+	if key := g.Op(id).Key; key != n.Name && !strings.HasSuffix(n.Name, "#"+key) {
+		n.Key = key
+	}
+	for s := from.Scope; s != 0; s = g.Scopes()[s].Parent {
+		scope := g.Scopes()[s]
+		if n.Scope == "" {
+			n.Scope = scope.Name
+		}
+		n.NextIteration = n.NextIteration || scope.Repeat
+	}
+	return n
+}
+
+// NodesOf describes several nodes.
+func NodesOf(g *graph.Graph, ids ...graph.NodeID) []Node {
+	nodes := make([]Node, len(ids))
+	for i, id := range ids {
+		nodes[i] = NodeOf(g, id)
+	}
+	return nodes
+}
+
+// Values are what the members of a collective must agree on. A field that does not
+// apply to the kind, or is not known, is empty.
+type Values struct {
+	Kind       graph.Kind
+	Reduce     tensor.Reduction
+	DType      tensor.DType `evidence:"dtype"`
+	Shape      tensor.Shape
+	Peer, Root *int
+	OtherRoot  bool // it knows only that it is not the root
+	Pairs      [][2]int
+	Attrs      string
+}
+
+// ValuesOf returns the values of an op.
+func ValuesOf(op graph.Op) Values {
+	v := Values{Kind: op.Kind, Reduce: op.Reduce, DType: op.DType, Shape: op.Shape, Attrs: op.Attrs}
+	switch {
+	case op.Kind.PointToPoint():
+		v.Peer = &op.Peer
+	case op.Kind.Rooted() && op.Root >= 0:
+		v.Root = &op.Root
+	case op.Kind.Rooted():
+		v.OtherRoot = op.Root == graph.OtherRank
+	default:
+		v.Pairs = op.Pairs
+	}
+	return v
+}
+
+// A Side is the ranks that pass the same values to a collective, and the op of one of them.
+type Side struct {
+	Ranks  []int
+	Op     Node
+	Group  string
+	Values Values
+}

@@ -1,0 +1,127 @@
+package report
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
+	"github.com/lockstep-sched/lockstep/internal/text"
+)
+
+// These lay out whole results. They take findings that are already in words, since
+// a result may have come from another process.
+
+// An Item is one finding of a report.
+type Item struct {
+	Verdict string
+	Words
+	Secondary bool
+}
+
+func (i Item) String() string { return i.Verdict + ": " + paragraph(i.Message, i.Advice) }
+
+func paragraph(lines ...string) string {
+	return strings.Join(strings.FieldsFunc(strings.Join(lines, "\n"), func(r rune) bool { return r == '\n' }), "\n")
+}
+
+// A Verdict is the result of verifying a job.
+type Verdict struct {
+	Items                     []Item // none if the job is safe
+	Condition, Extent         string
+	Ranks, Nodes, Collectives int
+	Notes, Assumptions        []string
+}
+
+func (v Verdict) String() string {
+	var b strings.Builder
+	if len(v.Items) == 0 {
+		b.WriteString("safe")
+		if v.Condition != "" {
+			b.WriteString(" if " + v.Condition)
+		}
+		b.WriteString(": every run completes, with like paired with like" + covering(v.Extent) + "\n")
+	}
+	for i, item := range v.Items {
+		if !item.Secondary {
+			b.WriteString(Lead(v.Items[i:]).String() + "\n")
+		}
+	}
+	for _, note := range v.Notes {
+		b.WriteString("note: " + note + "\n")
+	}
+	fmt.Fprintf(&b, "\nRead %s among %s, for %s.",
+		text.Count(v.Collectives, "communicating op"), text.Count(v.Nodes, "node"), text.Count(v.Ranks, "rank"))
+	if len(v.Assumptions) > 0 {
+		b.WriteString(" Assumed:\n  - " + strings.Join(v.Assumptions, "\n  - "))
+	}
+	return b.String()
+}
+
+// Lead returns the first of some items, with a count of those that follow from it.
+func Lead(items []Item) Item {
+	lead, n := items[0], 1
+	for n < len(items) && items[n].Secondary {
+		n++
+	}
+	if n > 1 {
+		lead.Message += fmt.Sprintf("\nThis is the first of %d faults; the others may follow from it.", n)
+	}
+	return lead
+}
+
+func covering(extent string) string {
+	if extent == "" {
+		return ""
+	}
+	return ". This covers only " + extent + "."
+}
+
+// A Rewrite is the result of planning edges.
+type Rewrite struct {
+	Edges, Instances          int
+	Proved                    bool
+	Digest, Condition, Extent string
+}
+
+func (r Rewrite) String() string {
+	s := "added " + text.Count(r.Edges, "control edge") + " to order " + text.Count(r.Instances, "instance")
+	if r.Edges == 0 {
+		s = "added no edge"
+	}
+	switch {
+	case r.Proved:
+		return s + "; the result is safe (digest " + r.Digest + ")" + covering(r.Extent)
+	case r.Condition != "":
+		return s + "; the ranks agree only if " + r.Condition + " (digest " + r.Digest + ")"
+	}
+	return s + "; the result is not proved safe"
+}
+
+// Warning words a finding about a plan.
+func (a Audience) Warning(f finding.Finding) string {
+	if f.Kind() == finding.Doubt {
+		return "the result is not proved safe: " + a.WordFinding(f).String()
+	}
+	return a.WordFinding(f).String()
+}
+
+// Refusal says why no order was found, and what is wrong with the graph as it
+// stands. The advice for that is left out, since it is to add edges.
+func Refusal(obstacle Words, items []Item) string {
+	if len(items) == 0 {
+		return obstacle.String()
+	}
+	lead := Lead(items)
+	return paragraph(obstacle.Message, "As it stands, the graph is "+lead.Verdict+": "+lead.Message, obstacle.Advice)
+}
+
+var reasons = map[finding.Reason]string{
+	finding.OnCycle:    "it is on a cycle of ranks that wait for each other",
+	finding.Absent:     "others wait for it in a collective that it never joins",
+	finding.InMinority: "it passes other values than most ranks do",
+	finding.Disputed:   "it disagrees with other ranks, and no side is in the majority",
+	finding.Misplaced:  "it runs an op where it should not",
+}
+
+// Reason says why a rank is a suspect.
+func Reason(r finding.Reason) string { return reasons[r] }
