@@ -1,9 +1,11 @@
 """A pytest plugin that runs fx graphs as real gloo jobs. Tests import it too, so PYTEST_DONT_REWRITE."""
 
+import contextlib
 import multiprocessing
 import os
 import traceback
-from collections.abc import Callable, Iterable
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -21,45 +23,102 @@ CAPTURES = ["make_fx", "make_fx real", "export", "compile"]
 Function = Callable[..., Any]
 
 
-@pytest.fixture
-def job(lockstep: ModuleType, tmp_path: Path) -> Function:
-    """Runs main(rank) in a forked process for each rank, and returns what each returns or lockstep raises."""
-    context = multiprocessing.get_context("fork")
+class Ranks:
+    """Forked processes that form one gloo job, and each run the functions that they are sent."""
 
-    def file_store() -> dist.Store:
-        return dist.FileStore(str(tmp_path / "store"), -1)
+    def __init__(self, lockstep: ModuleType, size: int, store: Function, run: Function) -> None:
+        context = multiprocessing.get_context("fork")
+        self._results = context.Queue()
+        self._tasks = [context.SimpleQueue() for _ in range(size)]
+        self._processes = [
+            context.Process(target=self._serve, args=(lockstep, rank, store, run)) for rank in range(size)
+        ]
+        for process in self._processes:
+            process.start()
 
-    def rank_main(main: Function, rank: int, size: int, store: Function, results: Any) -> None:
+    def _serve(self, lockstep: ModuleType, rank: int, store: Function, run: Function) -> None:
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"
         torch.set_num_threads(1)
         torch._inductor.config.compile_threads = 1
-        dist.init_process_group("gloo", store=store(), rank=rank, world_size=size)
-        try:
-            result = main(rank)
-        except (Exception, pytest.fail.Exception) as error:
-            result = getattr(error, "inner_exception", error)
-            if not isinstance(result, lockstep.Error):
-                result = AssertionError(traceback.format_exc())
-        results.put((rank, result))
-        context.Event().wait()  # a peer may still be using the connection
+        dist.init_process_group("gloo", store=store(), rank=rank, world_size=len(self._tasks))
+        while True:  # until it is killed, since a peer may still be using the connection
+            task = self._tasks[rank].get()
+            try:
+                result = run(rank, *task)
+            except (Exception, pytest.fail.Exception) as error:
+                result = getattr(error, "inner_exception", error)
+                if not isinstance(result, lockstep.Error):
+                    result = AssertionError(traceback.format_exc())
+            self._results.put((rank, result))
 
-    def run(main: Function, size: int = 2, store: Function = file_store) -> list[Any]:
-        results, found = context.Queue(), {}
-        ranks = [context.Process(target=rank_main, args=(main, rank, size, store, results)) for rank in range(size)]
-        for process in ranks:
-            process.start()
-        try:
-            while len(found) < size:
-                rank, found[rank] = results.get(timeout=90)
-                if isinstance(found[rank], AssertionError):
-                    raise found[rank]
-        finally:
-            for process in ranks:
-                process.kill()
-                process.join()
-        return [found[rank] for rank in range(size)]
+    def ask(self, *task: Any) -> list[Any]:
+        """Returns what each rank returns or lockstep raises."""
+        for tasks in self._tasks:
+            tasks.put(task)
+        found = {}
+        while len(found) < len(self._tasks):
+            rank, found[rank] = self._results.get(timeout=90)
+            if isinstance(found[rank], AssertionError):
+                raise found[rank]
+        return [found[rank] for rank in sorted(found)]
+
+    def close(self) -> None:
+        for process in self._processes:
+            process.kill()
+            process.join()
+
+
+def file_store(folder: Path) -> Function:
+    return lambda: dist.FileStore(str(folder / "store"), -1)
+
+
+@pytest.fixture
+def job(lockstep: ModuleType, tmp_path: Path) -> Function:
+    """Runs main(rank) in a new process for each rank."""
+
+    def run(main: Function, size: int = 2, store: Function | None = None) -> list[Any]:
+        with contextlib.closing(Ranks(lockstep, size, store or file_store(tmp_path), main)) as ranks:
+            return ranks.ask()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def pair(lockstep: ModuleType, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Function]:
+    """Runs main(Rank, *args), which must be a module's own function, on two processes that tests share."""
+    running: list[Ranks] = []
+
+    def in_new_group(rank: int, main: Function, *args: Any) -> Any:
+        torch.compiler.reset()
+        return main(Rank(rank, dist.new_group()), *args)
+
+    def run(main: Function, *args: Any) -> list[Any]:
+        store = file_store(tmp_path_factory.mktemp("pair"))
+        ranks = running.pop() if running else Ranks(lockstep, 2, store, in_new_group)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(ranks.close)
+            results = ranks.ask(main, *args)
+            on_failure.pop_all()
+        running.append(ranks)
+        return results
+
+    yield run
+    for ranks in running:
+        ranks.close()
+
+
+class Rank:
+    """One side of a pair, with a group that no other test has used."""
+
+    def __init__(self, rank: int, group: dist.ProcessGroup) -> None:
+        self.rank, self.group, self.name = rank, group, group.group_name
+        self.a, self.b = inputs(rank)
+
+    def options(self, **options: Any) -> dict[str, Any]:
+        return {"backend": "eager", "group": self.group, "timeout": 30} | options
+
+    def compile(self, step: Function, **options: Any) -> Function:
+        return torch.compile(step, backend="lockstep", options=self.options(**options))
 
 
 @pytest.fixture
@@ -97,3 +156,27 @@ def swapped(rank: int, groups: tuple[str, str] = ("0", "0")) -> Function:
 
 def firsts(tensors: Iterable[torch.Tensor]) -> list[float]:
     return [t.flatten()[0].item() for t in tensors]
+
+
+def sums(a: torch.Tensor, b: torch.Tensor, flip: bool, group: str) -> tuple[torch.Tensor, torch.Tensor]:
+    return in_turn(flip, lambda: total(a, group), lambda: total(b, group))
+
+
+def refusal(call: Function, *args: Any) -> str:
+    """Returns the text of the error that lockstep must raise."""
+    with pytest.raises(Exception) as raised:  # Dynamo wraps what a backend raises
+        call(*args)
+    error = getattr(raised.value, "inner_exception", raised.value)
+    if not type(error).__module__.startswith("lockstep"):
+        raise raised.value
+    return str(error)
+
+
+@contextlib.contextmanager
+def warned() -> Iterator[list[str]]:
+    """Gives a list, which holds lockstep's warnings once the block has ended."""
+    found: list[str] = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        yield found
+    found += [str(w.message) for w in caught if w.category.__name__ == "LockstepWarning"]

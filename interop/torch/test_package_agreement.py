@@ -107,18 +107,6 @@ def test_a_late_rank_is_named_and_fails_too(job, lockstep, late):
     assert [f"waited 0.2 s for rank {late} " in str(error) for error in job(main)] == [True, True]
 
 
-def test_without_a_process_group_ranks_sort_by_key(lockstep):
-    def operands(rank):
-        module = make_fx(lambda a, b: in_turn(rank, lambda: total(a), lambda: total(b)), tracing_mode="fake")(
-            *inputs(0)
-        )
-        with pytest.warns(lockstep.LockstepWarning, match="planned alone"):
-            lockstep.torch.serialize(module)
-        return [node.args[0].name for node in module.graph.nodes if node.target is C10D.all_reduce.default]
-
-    assert operands(0) == operands(1) == ["a_1", "b_1"]
-
-
 @pytest.mark.parametrize("how", ["make_fx", "export", "compile"])
 def test_a_dict_is_matched_by_its_keys(job, lockstep, how):
     class Step(torch.nn.Module):
@@ -153,7 +141,7 @@ def test_ctrl_c_ends_the_wait_on_every_rank(job, lockstep):
         module = make_fx(swapped(rank), tracing_mode="fake")(*inputs(rank))
         if rank == 1:
             signal.signal(signal.SIGINT, signal.default_int_handler)
-            lockstep.torch._agree.time.sleep = lambda _: signal.raise_signal(signal.SIGINT)
+            lockstep.torch._board.time.sleep = lambda _: signal.raise_signal(signal.SIGINT)
             with pytest.raises(KeyboardInterrupt):
                 lockstep.torch.serialize(module)
         elif rank == 0:

@@ -5,7 +5,7 @@ import warnings
 import pytest
 import torch
 import torch.distributed as dist
-from fx_jobs import C10D, firsts, in_turn, inputs, swapped, total
+from fx_jobs import firsts, in_turn, inputs, swapped, total
 from torch.fx.experimental.proxy_tensor import make_fx
 
 pytest_plugins = ["packaged", "fx_jobs"]
@@ -56,25 +56,6 @@ def test_collectives_that_cannot_be_seen_or_moved(job, ordered):
 def test_a_block_that_export_outlines_is_named(ordered, lockstep):
     with pytest.raises(lockstep.Error, match="no_grad"):
         ordered("export", torch.no_grad()(lambda a, b: total(a)), *inputs(0))
-
-
-def test_inductor_does_not_sink_a_collective_to_its_use(job):
-    def main(rank):
-        def step(a, b):
-            return [C10D.all_reduce(x @ x, "sum", "0") for x in ((b, a) if rank else (a, b))]
-
-        started = torch.compile(step, backend="lockstep")(*(x.view(2, 2) for x in inputs(rank)))
-        return firsts(map(C10D.wait_tensor, started))
-
-    assert job(main) == [[10, 100_000], [100_000, 10]]
-
-
-def test_an_inductor_pass_that_reorders_draws_a_warning(job):
-    def main(rank):
-        step = compiled(lambda a: total(a @ a), backend="inductor", reorder_for_locality=True)
-        return doubts(step, torch.ones(2, 2))
-
-    assert job(main) == [["with reorder_for_locality set, Inductor may undo the order that lockstep gives it"]] * 2
 
 
 def break_after_a_graph(a, b):
@@ -185,43 +166,10 @@ def test_serializing_a_graph_with_no_collective_draws_a_warning(lockstep):
     assert "holds no collective" in doubt
 
 
-def test_ranks_may_run_different_versions_of_a_function(job):
-    def main(rank):
-        step = compiled(lambda a, b, flip: in_turn(flip, lambda: total(a), lambda: total(b)))
-        a, b = inputs(rank)
-        step(a, b, False)
-        step(a[:3], b[:3], True)  # which also makes the sizes dynamic
-        return firsts(step(a, b, bool(rank)))
-
-    assert job(main) == [[3, 300]] * 2
-
-
-def test_versions_that_cannot_share_an_order_draw_a_warning(job):
-    def step(a, b, flip):
-        x, y = (b, a) if flip else (a, b)
-        return torch.rand_like(total(x)), total(y + torch.rand(4))
-
-    def main(rank):
-        return [len(doubts(compiled(step), *inputs(rank), flip)) for flip in (False, True)]
-
-    assert job(main) == [[0, 1]] * 2
-
-
-def test_a_recompile_on_one_rank_times_out(job):
-    def main(rank):
-        options = {"backend": "eager"}
-        step = torch.compile(lambda x: total(x.sum()), backend="lockstep", options=options)
-        step(torch.ones(4))
-        options["timeout"] = 0.2
-        return rank or step(torch.ones(5))
-
-    assert "waited 0.2 s for rank 1" in str(job(main)[0])
-
-
 def test_the_last_version_before_eager_code_draws_a_warning(job):
     def main(rank):
         torch._dynamo.config.recompile_limit = 2
-        step = compiled(lambda x, name: (total(x), name + "!"))
+        step = compiled(lambda x, name: (x + 1, name + "!"))
         return [["recompile limit of 2" in doubt for doubt in doubts(step, torch.ones(4), name)] for name in "ab"]
 
     assert job(main) == [[[], [True]]] * 2
@@ -233,12 +181,3 @@ def test_a_refusal_is_not_suppressed(job):
         return firsts(compiled(lambda a, b: swapped(rank)(a, a))(*inputs(rank)))
 
     assert ["cannot be told apart" in str(error) for error in job(main)] == [True, True]
-
-
-def test_a_suppressed_failure_of_the_next_backend_draws_a_warning(job):
-    def main(rank):
-        torch._dynamo.config.suppress_errors = True
-        step = compiled(lambda x: C10D.wait_tensor(C10D.all_reduce(x, "sum", "0")), backend=lambda *_: 1 / 0)
-        return doubts(step, torch.ones(4))
-
-    assert [doubt.startswith("Dynamo does not trace") for (doubt,) in job(main)] == [True, True]

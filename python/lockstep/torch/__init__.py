@@ -5,18 +5,17 @@ order of graphs on either side of a graph break. `fullgraph=True` rules out brea
 """
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 import torch.distributed as dist
 import torch.fx.traceback
 from torch import fx
 
-from lockstep import _binary
 from lockstep._results import Error
-from lockstep.torch import _collectives, _compilers, _dynamo, _order, _summary, _unseen
+from lockstep.torch import _compile, _dynamo, _fallback, _nesting, _summary
+from lockstep.torch._compilers import Compiler
 
 __all__ = ["backend", "serialize", "tag"]
 
@@ -30,10 +29,15 @@ def serialize(
     this call. They meet in its store, and wait `timeout` seconds at most.
     Raises `UnsafeError` if no order is safe, and `Error` if collectives cannot
     be told apart or a rank does not turn up; the module is then as it was.
+
+    With no process group, the collectives are sorted by key. The condition that
+    this rests on is in a warning, and in `meta["lockstep_assumptions"]`.
     """
     if not isinstance(graph_module, fx.GraphModule):
         raise TypeError(f"expected a GraphModule, such as ExportedProgram.module(), not {type(graph_module).__name__}")
-    _order.order(graph_module, group, timeout)
+    moved, assumptions = _compile.order(graph_module, _compile.Peers(group, timeout))
+    graph_module.meta["lockstep_assumptions"] = assumptions
+    _nesting.mark_serialized(graph_module, moved=moved)
     return graph_module
 
 
@@ -54,26 +58,27 @@ def backend(
     if then in ("lockstep", backend):
         raise Error('options["backend"] names the backend that follows lockstep, so it cannot be lockstep')
     mode = rest.pop("mode", mode)  # torch.compile refuses a mode beside options
-    # Ranks are free to differ in graphs that do not communicate, so they do not meet over those.
-    communicates = _collectives.communicates(graph_module)
     try:
-        doubts = _dynamo.doubts()
-        if communicates:
-            _dynamo.remember(_order.order(graph_module, group, timeout, _dynamo.earlier_orders()))
-        else:
-            doubts += _unseen.doubts(graph_module)
-        _binary.warn(*doubts)
-        compiler = _compilers.compiler(then, mode, rest, ordered=communicates)
+        if _unhooked:
+            raise Error(f"the lockstep backend cannot follow what PyTorch {torch.__version__} compiles: {_unhooked}")
+        compiler = Compiler.named(then, mode, rest)
     except Exception as error:
-        if torch._dynamo.config.suppress_errors:  # Dynamo would run the function as it is written
-            return functools.partial(_raise, error)
-        raise
-    with _dynamo.handing_on():
-        compiled: Callable[..., Any] = compiler(graph_module, example_inputs)
-    return compiled
+        return _compile.refusal(error)
+    return _compile.compile_graph(graph_module, example_inputs, _compile.Peers(group, timeout), compiler)
 
 
-_dynamo.watch(backend)
+def _hook() -> str:
+    """Returns what this version of PyTorch lacks, if anything. `serialize` can do without it."""
+    try:
+        _nesting.install(backend)
+        _fallback.install()
+        _dynamo.warn_of_graphless(_nesting.is_ours)
+    except AttributeError as error:
+        return str(error)
+    return ""
+
+
+_unhooked = _hook()
 
 
 def tag(name: str) -> contextlib.AbstractContextManager[None]:
@@ -87,7 +92,3 @@ def _preserved(annotation: contextlib.AbstractContextManager[None]) -> Iterator[
     # Tracers other than Dynamo drop annotations unless they are told to keep them.
     with torch.fx.traceback.preserve_node_meta(), annotation:
         yield
-
-
-def _raise(error: Exception, *_: object) -> NoReturn:
-    raise error

@@ -1,148 +1,32 @@
-"""Carries the ranks' summaries through a process group's store, to one rank that has the binary plan."""
+"""Has the binary plan one order from the ranks' summaries."""
 
 import contextlib
-import dataclasses
 import itertools
 import json
-import time
-import zlib
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
-import torch.distributed as dist
-
 from lockstep import _binary
-from lockstep._results import Error, Plan, UnsafeError, parse_report
+from lockstep._results import Error, Plan, UnsafeError
+from lockstep.torch import _unseen
 from lockstep.torch._summary import HOW_TO_TAG, Summary, node_name
 
 Edges = list[tuple[str, str]]
 
-_LONGEST_DEFAULT_WAIT = 300.0
-_LISTED_RANKS = 8
 
-
-@contextlib.contextmanager
-def meeting(group: dist.ProcessGroup | None, timeout: float | None) -> Iterator[Callable[[Summary], Edges]]:
-    """Gives the call that agrees on edges. Whatever stops this rank reaches the others, who then need not wait."""
-    if timeout is not None and not timeout > 0:
-        raise ValueError(f"timeout must be a positive number of seconds, not {timeout}")
-    if not dist.is_initialized():
-        yield _plan_alone
-        return
-    try:
-        met = _Meeting(group, timeout)
-        try:
-            yield met.agree
-        except BaseException as error:
-            with contextlib.suppress(dist.DistError):
-                met.fail(error)
-            raise
-    except dist.DistError as error:
-        cause = str(error).partition("\n")[0]
-        raise Error(f"rank {dist.get_rank()} lost the process group's store while agreeing: {cause}") from error
-
-
-class _Meeting:
-    """One round of agreement. Each rank's n-th meeting is the same one.
-
-    Its outcome is written once, by compare-and-set, so that a rank which gives
-    up and a planner which finishes cannot disagree about how it ended.
-    """
-
-    def __init__(self, group: dist.ProcessGroup | None, timeout: float | None) -> None:
-        group = dist.group.WORLD if group is None else group
-        self._rank: int = dist.get_rank()
-        if not isinstance(group, dist.ProcessGroup):
-            raise Error(f"rank {self._rank} is not a member of the group that it was given")
-        self._ranks: list[int] = sorted(dist.get_process_group_ranks(group))
-        store = dist.distributed_c10d._get_process_group_store(group)
-        self._timeout = timeout or min(store.timeout.total_seconds() or _LONGEST_DEFAULT_WAIT, _LONGEST_DEFAULT_WAIT)
-        self._store = dist.PrefixStore(f"lockstep/{store.add(f'lockstep/meetings/{self._rank}', 1)}", store)
-
-    def agree(self, summary: Summary) -> Edges:
-        """Returns the edges that this rank must add."""
-        deadline = time.monotonic() + self._timeout
-        self._put(f"summary/{self._rank}", summary)
-        if self._rank == self._ranks[0] and self._await([f"summary/{r}" for r in self._ranks], deadline):
-            self._lead()
-        if not self._await(["outcome"], deadline):
-            self._give_up()
-        outcome = json.loads(self._store.get("outcome"))
-        if "report" in outcome:
-            raise UnsafeError(outcome["error"], parse_report(outcome["report"]))
-        if "error" in outcome:
-            raise Error(outcome["error"])
-        return [(source, target) for source, target in self._take(f"edges/{self._rank}")]
-
-    def fail(self, error: BaseException) -> None:
-        """Ends the meeting with an error on every rank, unless it has ended."""
-        if isinstance(error, UnsafeError):
-            self._conclude({"error": str(error), "report": dataclasses.asdict(error.report)})
-        else:
-            self._conclude({"error": f"rank {self._rank}: {str(error) or type(error).__name__}"})
-
-    def _lead(self) -> None:
-        edges = _plan({rank: self._get(f"summary/{rank}") for rank in self._ranks})
-        for rank, own in edges.items():
-            self._put(f"edges/{rank}", own)
-        self._conclude({})
-        for rank in self._ranks:
-            self._store.delete_key(f"summary/{rank}")
-
-    def _give_up(self) -> None:
-        absent = [str(r) for r in self._ranks if not self._store.check([f"summary/{r}"])]
-        if len(absent) > _LISTED_RANKS:
-            absent[_LISTED_RANKS:] = [f"and {len(absent) - _LISTED_RANKS} more"]
-        late = f"rank{'s' * (len(absent) > 1)} {', '.join(absent)}" if absent else f"the plan of rank {self._ranks[0]}"
-        message = (
-            f"rank {self._rank} waited {self._timeout:g} s for {late} to agree on an order. Every rank must "
-            "serialize, compile and recompile its graphs that communicate at the same points."
-        )
-        self._conclude({"error": message})
-
-    def _conclude(self, outcome: Mapping[str, Any]) -> None:
-        self._store.compare_set("outcome", "", json.dumps(outcome))
-
-    def _await(self, keys: list[str], deadline: float) -> bool:
-        """Waits for the keys, but not past the deadline or an outcome.
-
-        It polls, since a store's own wait holds the connection that NCCL's
-        watchdog shares, and cannot be interrupted.
-        """
-        pause = 0.002
-        while not self._store.check(keys):
-            if time.monotonic() >= deadline or (keys != ["outcome"] and self._store.check(["outcome"])):
-                return False
-            time.sleep(pause := min(2 * pause, 0.25))
-        return True
-
-    def _put(self, key: str, value: object) -> None:
-        self._store.set(key, zlib.compress(json.dumps(value).encode()))
-
-    def _get(self, key: str) -> Any:
-        return json.loads(zlib.decompress(self._store.get(key)))
-
-    def _take(self, key: str) -> Any:
-        value = self._get(key)
-        self._store.delete_key(key)
-        return value
-
-
-def _plan_alone(summary: Summary) -> Edges:
-    """Orders by key, which ranks that hold the same collectives and dependencies agree on without meeting."""
-    if not summary["nodes"]:
-        return []
+def plan_alone(summary: Summary) -> tuple[Edges, str]:
+    """Orders by key, which takes no meeting. Returns the edges, and the condition under which they are safe."""
     everyone = list(range(max(2, *(node.get("root", 0) + 1 for node in summary["nodes"]))))
     job = {"lockstep": 1, "groups": dict.fromkeys(summary["groups"], everyone), "nodes": summary["nodes"]}
-    plan = _proved(job, policy="key")
-    _binary.warn(
-        "no process group is up, so this rank planned alone. That is safe only if every rank has the same "
-        f"collectives, with the same dependencies among them, and so the same digest: {plan.digest}"
+    planned = _proved(job, policy="key")
+    condition = (
+        "no process group is up, so this rank planned alone. That is safe only if every rank does so, and has the "
+        f"same collectives, with the same dependencies among them, and so the same digest: {planned.digest}"
     )
-    return [(edge.source, edge.target) for edge in plan.edges]
+    return [(edge.source, edge.target) for edge in planned.edges], condition
 
 
-def _plan(summaries: Mapping[int, Summary]) -> dict[int, Edges]:
+def plan(summaries: Mapping[int, Summary]) -> dict[int, Edges]:
     """Keeps every rank's written order if that is safe, else the first rank's, else none."""
     groups = {name: sorted(members) for s in summaries.values() for name, members in s["groups"].items()}
     for name, members in groups.items():
@@ -151,10 +35,38 @@ def _plan(summaries: Mapping[int, Summary]) -> dict[int, Edges]:
 
     if not groups:
         return {rank: [] for rank in summaries}
-    for kept in (summaries, [min(summaries)]):
-        with contextlib.suppress(UnsafeError):
-            return _plan_keeping(kept, summaries, groups)
-    return _plan_keeping([], summaries, groups)
+    with contextlib.suppress(UnsafeError):
+        return _plan_keeping(summaries, summaries, groups)
+    try:
+        edges = _plan_keeping([min(summaries)], summaries, groups)
+    except UnsafeError:
+        edges = _plan_keeping([], summaries, groups)
+    _refuse_stray_calls(summaries)
+    return edges
+
+
+def as_written(summary: Summary) -> Summary:
+    """Returns a summary whose collectives cannot move."""
+    fixed = summary.copy()
+    fixed["nodes"] = _chained(summary["nodes"])
+    return fixed
+
+
+def _refuse_stray_calls(summaries: Mapping[int, Summary]) -> None:
+    """Ranks that differ in the order of the collectives that show may well differ in that of the hidden ones."""
+    first: dict[tuple[str, str], tuple[int, _unseen.Place]] = {}
+    for rank, summary in summaries.items():
+        for node in summary["nodes"]:
+            if "peer" in node:  # a sender and its receiver do different work
+                continue
+            place = summary["places"][node_name(node["name"])]
+            other, expected = first.setdefault((node["group"], node["key"]), (rank, place))
+            if callee := _unseen.stray(place, expected):
+                raise Error(
+                    f"ranks {other} and {rank} launch their collectives in different orders, and also call {callee} "
+                    f'on different sides of "{node["key"]}". That call may hide a collective, and lockstep cannot '
+                    "move it. Make it at the same point on every rank."
+                )
 
 
 def _plan_keeping(

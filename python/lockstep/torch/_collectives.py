@@ -43,6 +43,7 @@ class Transfer(NamedTuple):
     members: list[int]
     signature: str  # equal on all the ranks that take part
     operands: list[fx.Node]  # those whose origin should be equal too
+    sized: list[fx.Node]  # those whose shapes are in the signature
 
 
 def is_collective(node: fx.Node) -> bool:
@@ -88,8 +89,9 @@ def transfers(node: fx.Node) -> list[Transfer]:
         if kind != "alltoall":
             fields["root"] = _global_rank(node, members, root)
     # The ranks of an all-to-all may each send a different amount.
-    words += [_tensor_type(n, shaped="alltoall" not in name.replace("_", "")) for n in operands]
-    return [Transfer(fields, members, " ".join(words), operands)]
+    shaped = "alltoall" not in name.replace("_", "")
+    words += [_tensor_type(n, shaped) for n in operands]
+    return [Transfer(fields, members, " ".join(words), operands, operands if shaped else [])]
 
 
 def _point_to_point(
@@ -99,8 +101,9 @@ def _point_to_point(
         raise Error(f"{_nodes.describe(node)}: sends and receives can be ordered only once the process group is up")
     peer = _global_rank(node, members, peer)
     ends = (dist.get_rank(), peer) if fields["op"] == "send" else (peer, dist.get_rank())
-    types = " ".join(map(_tensor_type, _nodes.nodes_in(operand)))
-    return Transfer(fields | {"peer": peer}, members, f"{types} {ends[0]}->{ends[1]} tag {tag}", [])
+    sized = _nodes.nodes_in(operand)
+    types = " ".join(map(_tensor_type, sized))
+    return Transfer(fields | {"peer": peer}, members, f"{types} {ends[0]}->{ends[1]} tag {tag}", [], sized)
 
 
 def _group(node: fx.Node, args: dict[str, Any]) -> tuple[str, list[int]]:

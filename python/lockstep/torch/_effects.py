@@ -78,8 +78,11 @@ class Effects:
                 else:
                     readers[place].append(node)
 
-    def reorder(self, edges: Iterable[tuple[str, str]]) -> None:
-        """Moves nodes to obey the edges too, delaying only those that must wait."""
+    def ordered(self, edges: Iterable[tuple[str, str]]) -> list[fx.Node]:
+        """Returns the nodes in an order that obeys the edges too, delaying only those that must wait.
+
+        Raises `graphlib.CycleError` if there is none.
+        """
         nodes = list(self._graph.nodes)
         place = {node.name: i for i, node in enumerate(nodes)}
         sorter = graphlib.TopologicalSorter({place[n.name]: [place[p.name] for p in self.after[n]] for n in nodes})
@@ -87,13 +90,13 @@ class Effects:
             sorter.add(place[target], place[source])
         sorter.prepare()
         ready: list[int] = []
+        order = []
         while sorter.is_active():
             for i in sorter.get_ready():
                 heapq.heappush(ready, i)
             sorter.done(i := heapq.heappop(ready))
-            if nodes[i].op != "output":
-                nodes[-1].prepend(nodes[i])
-        self._graph.lint()
+            order.append(nodes[i])
+        return order
 
 
 def _effect(node: fx.Node) -> _Effect:

@@ -1,56 +1,73 @@
-"""Orders one fx graph, in step with the other ranks and with the graph's earlier versions."""
+"""Orders one fx graph, in step with the other ranks."""
 
-import contextlib
-import graphlib
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch.distributed as dist
 from torch import fx
 
 from lockstep import _binary
-from lockstep.torch import _agree, _summary, _unseen
+from lockstep.torch import _agree, _meeting, _overlap, _summary, _unseen
 from lockstep.torch._effects import Effects
 
-Launches = list[str]  # collectives in order, named alike whatever their shapes
+
+class Outcome(NamedTuple):
+    moved: bool  # whether any rank may have moved a node
+    assumptions: list[str]  # what the order's safety rests on
 
 
-def order(
-    module: fx.GraphModule, group: dist.ProcessGroup | None, timeout: float | None, earlier: Sequence[Launches] = ()
-) -> Launches:
-    """Moves the module's nodes, and returns the order that it is left with.
+class Draft:
+    """A graph, and what lockstep has read from it."""
 
-    Each rank picks among the compiled versions of a function by its own guards,
-    so a new version keeps the order of the `earlier` ones where it can.
-    """
-    with _agree.meeting(group, timeout) as agree:
-        effects = Effects(module.graph)
-        summary = _summary.summarize(module, effects)
+    def __init__(self, module: fx.GraphModule) -> None:
+        self.module = module
+        self.effects = Effects(module.graph)
+        self.summary = _summary.summarize(module, self.effects)
         _binary.warn(*_unseen.doubts(module))
-        if not summary["nodes"]:
+        if not self.summary["nodes"]:
             _binary.warn("this graph holds no collective, so lockstep has ordered nothing in it")
-        nodes = _summary.launches(summary)
-        if kept := list(_edges(earlier, nodes)):
-            with contextlib.suppress(graphlib.CycleError):
-                effects.reorder(kept)
-                effects = Effects(module.graph)
-                summary = _summary.summarize(module, effects)
-        edges = agree(summary)
-    if edges:
-        effects.reorder(edges)
-    if edges or kept:
-        module.recompile()
 
-    place = {node.name: i for i, node in enumerate(module.graph.nodes)}
-    if any(place[source] > place[target] for source, target in kept):
-        _binary.warn(
-            "this graph cannot launch its collectives in the order of an earlier version of the same function. "
-            "Ranks that run different versions in one step will hang or mix data."
-        )
-    return sorted(nodes, key=lambda launch: place[nodes[launch]])
+    def obey(self, edges: _agree.Edges) -> None:
+        if edges:
+            self.arrange(self.effects.ordered(edges))
+
+    def arrange(self, order: Sequence[fx.Node]) -> None:
+        """Moves the nodes into an order that the effects allow."""
+        graph = self.module.graph
+        before, output = list(graph.nodes), graph.output_node()
+        for node in order:
+            if node is not output:
+                output.prepend(node)
+        _overlap.guard(graph, self.effects, before)
+        graph.lint()
+        self.module.recompile()
+        place = {node.name: i for i, node in enumerate(order)}
+        self.summary["nodes"].sort(key=lambda node: place[_summary.node_name(node["name"])])
 
 
-def _edges(orders: Sequence[Launches], nodes: dict[str, str]) -> Iterator[tuple[str, str]]:
-    for launches in orders:
-        chain = itertools.pairwise(nodes[launch] for launch in launches if launch in nodes)
-        yield from ((source, target) for source, target in chain if source != target)
+def has_peers() -> bool:
+    return bool(dist.is_initialized() and dist.get_world_size() > 1)
+
+
+def is_whole_job() -> bool:
+    """A job of one process is safe in any order."""
+    return bool(dist.is_initialized() and dist.get_world_size() == 1)
+
+
+def order(module: fx.GraphModule, group: dist.ProcessGroup | None, timeout: float | None) -> Outcome:
+    """Moves the module's nodes."""
+    if has_peers():
+        with _meeting.meeting(group, timeout) as meeting:
+            draft = Draft(module)
+            agreement = meeting.agree(draft.summary)
+        draft.obey(agreement.edges)
+        return Outcome(agreement.moved, [])
+    if is_whole_job():
+        return Outcome(False, [])
+    draft = Draft(module)
+    if not draft.summary["nodes"]:
+        return Outcome(False, [])
+    edges, condition = _agree.plan_alone(draft.summary)
+    _binary.warn(condition)
+    draft.obey(edges)
+    return Outcome(True, [condition])

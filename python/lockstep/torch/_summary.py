@@ -4,7 +4,6 @@ Node names cannot be keys: they count up in each rank's own order.
 """
 
 import hashlib
-import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from functools import reduce
@@ -14,19 +13,24 @@ from typing import Any, TypedDict
 from torch import fx
 
 from lockstep._results import Error
-from lockstep.torch import _collectives, _inputs, _nodes
+from lockstep.torch import _collectives, _inputs, _nodes, _unseen
 from lockstep.torch._effects import Effects
 
 TAG = "lockstep"
 HOW_TO_TAG = 'To name a collective alike on all ranks, trace it inside `with lockstep.torch.tag("name"):`.'
 
 _LISTED_INPUTS = 3
-_SHAPE = re.compile(r"(?<=\w)\[[\d?,]*\]")
+_JOINS = ("cat", "concat", "concatenate", "stack", "hstack", "vstack", "flatten_dense_tensors")
+_KEEP_LAYOUT = (
+    *("mul", "imul", "div", "truediv", "itruediv", "clone", "detach", "contiguous"),
+    *("view", "reshape", "flatten", "to", "to_copy", "float", "double", "half", "bfloat16"),
+)
 
 
 class Summary(TypedDict):
     groups: dict[str, list[int]]
     nodes: list[dict[str, Any]]  # in the order that they are written
+    places: dict[str, _unseen.Place]  # by fx node
 
 
 def summarize(module: fx.GraphModule, effects: Effects) -> Summary:
@@ -41,7 +45,7 @@ def summarize(module: fx.GraphModule, effects: Effects) -> Summary:
     ops = {n: _collectives.transfers(n) for n in module.graph.nodes if _collectives.is_collective(n)}
     names = {n: [n.name + (f"[{i}]" if i else "") for i in range(len(ts))] for n, ts in ops.items()}
     keys, forced = _keys(module.graph, effects, ops), _forced(effects, list(ops))
-    summary = Summary(groups={}, nodes=[])
+    summary = Summary(groups={}, nodes=[], places=_unseen.places(module.graph))
     for node, transfers in ops.items():
         after = [name for earlier in forced[node] for name in names[earlier]]
         for name, key, transfer in zip(names[node], keys[node], transfers, strict=True):
@@ -53,16 +57,6 @@ def summarize(module: fx.GraphModule, effects: Effects) -> Summary:
 def node_name(name: str) -> str:
     """Returns the fx node of a summary's node, several of which stand for one batch."""
     return name.partition("[")[0]
-
-
-def launches(summary: Summary) -> dict[str, str]:
-    """Returns the fx nodes by their groups and keys, less the shapes, which change when a function is recompiled."""
-    found = {}
-    for node in summary["nodes"]:
-        signature, *origin = re.split(" (?=of |tagged )", node["key"], maxsplit=1)
-        launch = " ".join([node["group"], _SHAPE.sub("", signature), *origin])
-        found[node["key"] + launch if launch in found else launch] = node_name(node["name"])
-    return found
 
 
 def _keys(
@@ -108,10 +102,16 @@ def _origins(graph: fx.Graph, effects: Effects, ops: dict[fx.Node, list[_collect
     def sources(node: fx.Node) -> int:
         return derived[node] | written[effects.memory(node)]
 
+    def listed(operand: fx.Node, elementwise: bool) -> list[str]:
+        parts = _parts(operand) if elementwise else [operand]
+        return list(dict.fromkeys(names[i] for part in (*parts, operand) for i in _bits(sources(part))))
+
     origins = {}
     for node in graph.nodes:
         if ops.get(node):
-            origins[node] = _spell([[names[i] for i in _bits(sources(n))] for n in ops[node][0].operands])
+            # A gather or an all-to-all passes data on as it is, so each rank may lay it out in its own way.
+            elementwise = ops[node][0].fields["op"] not in ("allgather", "alltoall")
+            origins[node] = _spell([listed(n, elementwise) for n in ops[node][0].operands])
         if node in named:
             derived[node] = bit[named[node]]
         else:
@@ -119,6 +119,21 @@ def _origins(graph: fx.Graph, effects: Effects, ops: dict[fx.Node, list[_collect
         for target in effects.writes[node]:
             written[effects.memory(target)] |= derived[node]
     return origins
+
+
+def _parts(operand: fx.Node) -> Iterator[fx.Node]:
+    """Yields the tensors that were joined to make a bucket, in order, or else the operand alone."""
+    pending, seen = [operand], set()
+    while pending:
+        if (node := pending.pop()) in seen:
+            continue
+        seen.add(node)
+        name = _nodes.target_name(node).strip("_") if node.op.startswith("call_") else ""
+        first = _nodes.nodes_in(node.args[:1] or node.kwargs.get("tensors"))
+        if first and (name in _JOINS or name in _KEEP_LAYOUT):
+            pending += reversed(first)
+        else:
+            yield node
 
 
 def _spell(operands: list[list[str]]) -> str:

@@ -1,6 +1,7 @@
 """Finds the places in an fx graph that may communicate without showing it."""
 
 import inspect
+from collections import Counter
 
 import torch
 from torch import fx
@@ -8,9 +9,12 @@ from torch import fx
 from lockstep.torch import _collectives, _nodes
 
 _LOCAL_NAMESPACES = ("aten", "prims", "profiler", "quantized", "quantized_decomposed", *_collectives.NAMESPACES)
-_LOCAL_PACKAGES = ("torch", "builtins", "operator", "_operator", "math", "numpy")
+_LOCAL_PACKAGES = ("torch", "builtins", "operator", "_operator", "math", "numpy", "lockstep")
 # Dynamo's own functions that call the user's: for an autograd.Function under allow_in_graph, and for nonstrict_trace.
 _STAND_INS = ("trampoline", "flat_apply")
+
+# Where a collective stands among such calls: for each callee, how many come before it, and how many in all.
+Place = dict[str, list[int]]
 
 
 def doubts(module: fx.GraphModule) -> list[str]:
@@ -22,6 +26,30 @@ def doubts(module: fx.GraphModule) -> list[str]:
     if opaque:
         found.append(f"any collectives inside {', '.join(sorted(opaque))} are not in the graph")
     return [f"{what}, so lockstep cannot order or check them" for what in found]
+
+
+def places(graph: fx.Graph) -> dict[str, Place]:
+    """Returns the place of each collective, which no move changes: nothing crosses these calls."""
+    seen = Counter[str]()
+    before = {}
+    for node in graph.nodes:
+        if _collectives.is_collective(node):
+            before[node.name] = seen.copy()
+        seen.update(_hiders(node))
+    return {name: {callee: [counts[callee], seen[callee]] for callee in seen} for name, counts in before.items()}
+
+
+def stray(one: Place, other: Place) -> str | None:
+    """Returns a callee that two graphs call equally often, but on different sides of a collective."""
+    return next((c for c in one if c in other and one[c] != other[c] and one[c][1] == other[c][1]), None)
+
+
+def _hiders(node: fx.Node) -> list[str]:
+    if node.op == "get_attr" and isinstance(body := _nodes.example(node), fx.GraphModule):
+        return [callee for inner in body.graph.nodes for callee in _hiders(inner)]
+    if _is_opaque(node):
+        return [_callee(node)]
+    return [f"DTensor's {_callee(node)}"] if node.op.startswith("call_") and _nodes.is_distributed(node) else []
 
 
 def _is_opaque(node: fx.Node) -> bool:
