@@ -50,7 +50,7 @@ dist:
 	scripts/dist
 
 # Each figure of docs/performance.md, beside its peer. Use an idle machine with Open MPI's mpicc.
-BENCHMARKS = graphdef hlo dumps scale overlap allreduce nccl store agree kvstore pipeline package worker
+BENCHMARKS = graphdef hlo dumps scale overlap allreduce nccl store agree kvstore pipeline package torch-calls worker
 GO_BENCH = go test -run '^$$' -bench
 python = SERIALIZE=$(CURDIR)/bin/serialize TF_CPP_MIN_LOG_LEVEL=3 NO_GCE_CHECK=true $$(scripts/conda-env $(1))/bin/python
 .PHONY: $(BENCHMARKS:%=bench-%)
@@ -84,6 +84,8 @@ bench-pipeline:
 	$(GO_BENCH) HandOff ./pipeline
 bench-package: build
 	PYTHONPATH=python PATH=$(CURDIR)/bin:$$PATH $(call python,tensorflow) bench/package.py
+bench-torch-calls: build
+	PYTHONPATH=python PATH=$(CURDIR)/bin:$$PATH $(call python,torch) -m torch.distributed.run --nproc-per-node 2 bench/torch_calls.py
 bench-worker: build
 	$(call python,tensorflow) bench/worker.py
 
