@@ -10,6 +10,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/lockstep-sched/lockstep/internal/report"
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
@@ -61,7 +62,7 @@ func Main(args []string) int {
 	var code exitCode
 	if err != nil && !errors.As(err, &code) {
 		code = exitUsage
-		fmt.Fprintln(os.Stderr, "serialize:", printable(err.Error()))
+		fmt.Fprintln(os.Stderr, "serialize:", printable(report.Command.Explain(err)))
 	}
 	if i, ok := errors.AsType[interruption](err); ok {
 		return i.exit()

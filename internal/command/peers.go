@@ -14,6 +14,7 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/job/launch"
 	"github.com/lockstep-sched/lockstep/internal/job/meet"
 	"github.com/lockstep-sched/lockstep/internal/job/runplan"
+	"github.com/lockstep-sched/lockstep/internal/report"
 	"github.com/lockstep-sched/lockstep/internal/sys/mpi"
 )
 
@@ -75,7 +76,7 @@ func inJob(ctx context.Context, c *cli.Context, place launch.Place, work func(*l
 	}
 	// Speak before leaving: once one rank has gone, a launcher ends the rest.
 	if _, reported := errors.AsType[exitCode](err); err != nil && !reported {
-		tell("serialize", fmt.Sprintf("rank %d: %v", place.Rank, err))
+		tell("serialize", fmt.Sprintf("rank %d: %s", place.Rank, report.Command.Explain(err)))
 		if c.Command.Name == "rewrite" && !c.IsSet("store") && (session == nil || errors.Is(err, meet.ErrPeer)) {
 			tell("note", "the ranks agree through the launcher's store, so each must make this call. "+
 				"To order this rank's file alone, pass --store none.")

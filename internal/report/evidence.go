@@ -3,6 +3,7 @@ package report
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"reflect"
 	"regexp"
 	"strings"
@@ -30,6 +31,8 @@ func addFields(fields map[string]any, v reflect.Value) {
 		case name == "-" || !field.IsExported():
 		case field.Anonymous && value.Kind() == reflect.Struct:
 			addFields(fields, value)
+		case field.Anonymous && value.Kind() == reflect.Interface: // a cause that another wraps
+			maps.Copy(fields, Evidence(value.Interface().(finding.Cause)))
 		case !value.IsZero() || value.CanInt(): // rank 0 is a rank
 			fields[cmp.Or(name, strings.ToLower(wordBreak.ReplaceAllString(field.Name, "${1}_$2")))] = plain(value)
 		}
@@ -49,7 +52,7 @@ func plain(v reflect.Value) any {
 		addFields(fields, v)
 		return fields
 	case reflect.Slice, reflect.Array:
-		if v.Type().Elem().Kind() != reflect.Struct {
+		if kind := v.Type().Elem().Kind(); kind != reflect.Struct && kind != reflect.Interface {
 			break
 		}
 		items := make([]any, v.Len())

@@ -15,6 +15,17 @@ func (a Audience) opOption(opType string, kind phrase) phrase {
 	return a.pick(sprintf("--op %v=%v", opType, kind), sprintf("%v as %v in graphfile.Options.Ops", opType, kind))
 }
 
+// opsOption is where op types are named.
+func (a Audience) opsOption() phrase { return a.pick("--op", "graphfile.Options.Ops") }
+
+// groupOption gives a group its members, which are written as "0-7" or "RANKS".
+func (a Audience) groupOption(group string, ranks phrase) phrase {
+	return a.pick(sprintf("--group %v=%v", group, ranks), sprintf("graphfile.Options.Groups[%v]", quoted(group)))
+}
+
+// groupsOption is where groups are given their members.
+func (a Audience) groupsOption() phrase { return a.pick("--group", "graphfile.Options.Groups") }
+
 // targetOption names what one step fetches.
 func (a Audience) targetOption() phrase { return a.pick("--target", "graphfile.Options.Targets") }
 

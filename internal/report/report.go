@@ -37,12 +37,16 @@ var topics = []func(*writer, finding.Cause) bool{
 	(*writer).match,
 	(*writer).order,
 	(*writer).plan,
+	(*writer).input,
 }
 
 // Word puts a cause into words.
 func (a Audience) Word(c finding.Cause) Words {
 	if v, ok := c.(finding.Verbatim); ok {
 		return Words{Message: v.Text}
+	}
+	if words, ok := a.repeats(c); ok {
+		return words
 	}
 	w := &writer{Audience: a}
 	for _, topic := range topics {

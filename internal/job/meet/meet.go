@@ -42,8 +42,8 @@ type Decider func(messages [][]byte) ([][]byte, error)
 // Every message and answer starts with one of these.
 const (
 	content byte = iota
-	failure      // the text of an error
-	absence      // the same, for one that wraps ErrPeer
+	failure      // an error, from encodeFailure
+	absence      // the text of an error that wraps ErrPeer
 	moved        // the meeting's leader has been replaced
 )
 
@@ -60,7 +60,7 @@ func (p Party) Meet(ctx context.Context, topic string, message []byte, own error
 	m := &meeting{Party: p, topic: store.WithPrefix(p.Store, "lockstep/"+topic)}
 	header := binary.BigEndian.AppendUint32([]byte{content}, uint32(p.Size))
 	if own != nil {
-		header[0], message = failure, []byte(own.Error())
+		header[0], message = failure, encodeFailure(own)
 	}
 	var answer []byte
 	var err error
@@ -140,7 +140,7 @@ func (m *meeting) lead(ctx context.Context, own []byte, decide Decider) ([]byte,
 		case errors.Is(verdict, ErrPeer):
 			answer = append([]byte{absence}, verdict.Error()[len(ErrPeer.Error()+": "):]...)
 		case verdict != nil:
-			answer = append([]byte{failure}, verdict.Error()...)
+			answer = append([]byte{failure}, encodeFailure(verdict)...)
 		default:
 			answer = append(append([]byte{content}, receipts[rank][:]...), answers[rank]...)
 		}
@@ -211,7 +211,7 @@ func (m *meeting) unwrap(rank int, message []byte) ([]byte, error) {
 		return nil, fmt.Errorf("rank %d is in a job of %d ranks, and rank 0 in one of %d", rank, size, m.Size)
 	}
 	if message[0] != content {
-		return nil, fmt.Errorf("rank %d failed: %s", rank, message[header:])
+		return nil, fmt.Errorf("rank %d failed: %w", rank, decodeFailure(message[header:]))
 	}
 	return message[header:], nil
 }
@@ -256,7 +256,7 @@ func (m *meeting) follow(ctx context.Context, message []byte) ([]byte, error) {
 		case len(answer) == 0:
 			return nil, peerError("the answer of rank 0 is damaged")
 		case answer[0] == failure:
-			return nil, errors.New(string(answer[1:]))
+			return nil, decodeFailure(answer[1:])
 		case answer[0] == absence:
 			return nil, peerError("%s", answer[1:])
 		case answer[0] == moved:
