@@ -81,7 +81,7 @@ func compileAll(own *graph.Graph, summaries [][]byte, shape runplan.Options) (sh
 	if err != nil {
 		return nil, err
 	}
-	if err := agree.CheckRanks(g, len(summaries)); err != nil {
+	if err := agree.CheckRanksToRun(g, len(summaries)); err != nil {
 		return nil, err
 	}
 	shape.Spread = true

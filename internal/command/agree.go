@@ -2,13 +2,12 @@ package command
 
 import (
 	"errors"
+	"fmt"
 	"io"
-	"os"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/lockstep-sched/lockstep/graph"
-	"github.com/lockstep-sched/lockstep/graph/graphfile"
 	"github.com/lockstep-sched/lockstep/internal/job/agree"
 )
 
@@ -43,30 +42,21 @@ Examples:
 	}
 }
 
-// summarize returns the summary of this rank's one file, and that file.
-func summarize(c *cli.Context, paths []string) ([]byte, graphfile.File, error) {
+// ownInput returns what this process was given to read.
+func ownInput(c *cli.Context) (agree.Input, error) {
+	if !c.Args().Present() {
+		return agree.Input{}, usageError(c, errors.New("give this rank's graph file"), false)
+	}
 	read, err := readOptions(c)
-	if err != nil {
-		return nil, graphfile.File{}, err
-	}
-	file, ok, err := ownFile(c, paths[0])
-	if err == nil && (!ok || len(paths) > 1) {
-		err = errNotOneFile
-	}
-	if err != nil {
-		return nil, file, err
-	}
-	summary, err := agree.SummarizeFile(file, read)
-	return summary, file, err
+	return agree.Input{Paths: c.Args().Slice(), Options: read}, err
 }
 
-var errNotOneFile = errors.New("each rank agrees on one file or SavedModel; whoever holds all the files can pass them to one command")
-
 func summarizeAction(c *cli.Context) error {
-	if !c.Args().Present() {
-		return usageError(c, errors.New("give this rank's graph file"), false)
+	in, err := ownInput(c)
+	if err != nil {
+		return err
 	}
-	summary, file, err := summarize(c, c.Args().Slice())
+	summary, file, err := in.Summarize()
 	if err == nil {
 		err = spareInputs(c, "output", file.Name)
 	}
@@ -86,10 +76,13 @@ func planAction(c *cli.Context) error {
 	}
 	summaries := make([][]byte, c.NArg())
 	for rank := range summaries {
-		file, _, err := ownFile(c, c.Args().Get(rank))
-		if summaries[rank] = file.Data; err != nil {
+		file, err := agree.ReadFile(c.Args().Get(rank), c.App.Reader)
+		if errors.Is(err, agree.ErrNotOneFile) {
+			return fmt.Errorf("%s is a directory, not a summary", c.Args().Get(rank))
+		} else if err != nil {
 			return err
 		}
+		summaries[rank] = file.Data
 	}
 	answers, err := agree.Plan(summaries, opts)
 	if err != nil {
@@ -106,7 +99,7 @@ func planAction(c *cli.Context) error {
 		}
 		result.Ranks = append(result.Ranks, answerJSON(rank, a))
 	}
-	return writeJSON(os.Stdout, result)
+	return printJSON(c, result)
 }
 
 func answerJSON(rank int, a *agree.Answer) planJSON {

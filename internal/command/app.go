@@ -4,13 +4,13 @@ package command
 import (
 	"errors"
 	"fmt"
-	"os"
 	"runtime/debug"
 	"strings"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/lockstep-sched/lockstep/internal/report"
+	"github.com/lockstep-sched/lockstep/internal/sys/interrupt"
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
@@ -32,17 +32,6 @@ func commands() []*cli.Command {
 	}
 }
 
-// An exitCode is an error that has been reported already.
-type exitCode int
-
-const (
-	exitFault   exitCode = 1 // the job is at fault
-	exitUsage   exitCode = 2 // the command line, an input or the machine is
-	exitUnknown exitCode = 3
-)
-
-func (c exitCode) Error() string { return fmt.Sprint("exit status ", int(c)) }
-
 // Main runs the command line and returns its exit code.
 func Main(args []string) int {
 	app := &cli.App{
@@ -62,10 +51,10 @@ func Main(args []string) int {
 	var code exitCode
 	if err != nil && !errors.As(err, &code) {
 		code = exitUsage
-		fmt.Fprintln(os.Stderr, "serialize:", printable(report.Command.Explain(err)))
+		tell("serialize", report.Command.Explain(err)) // the flags could not be parsed
 	}
-	if i, ok := errors.AsType[interruption](err); ok {
-		return i.exit()
+	if i, ok := errors.AsType[interrupt.Error](err); ok {
+		return i.Exit()
 	}
 	return int(code)
 }
@@ -77,6 +66,7 @@ func prepare(commands []*cli.Command) {
 		if c.Action == nil {
 			c.Action = noSuchCommand
 		}
+		c.Action = complaining(c.Action)
 		prepare(c.Subcommands)
 	}
 }

@@ -3,19 +3,17 @@ package command
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/lockstep-sched/lockstep/internal/backend"
-	"github.com/lockstep-sched/lockstep/internal/backend/auto"
 	"github.com/lockstep-sched/lockstep/internal/backend/bench"
 	"github.com/lockstep-sched/lockstep/internal/job/launch"
+	"github.com/lockstep-sched/lockstep/internal/sys/interrupt"
 	"github.com/lockstep-sched/lockstep/run"
 )
 
@@ -79,61 +77,39 @@ func benchAllReduce(c *cli.Context) (err error) {
 	if need := (bench.Memory(config, sizes)-1)>>20 + 1; need > int64(c.Int("memory")) {
 		return fmt.Errorf("the buffers would take %d MiB; raise --memory to allow that", need)
 	}
-	ctx, stop := interruptible(c)
+	ctx, stop := interrupt.Context(c.Context)
 	defer stop()
 	return inJob(ctx, c, place, func(s *launch.Session) error {
 		if s != nil {
-			_, room, err := s.Meet(ctx, "bench", fmt.Append(nil, sizes), nil, sameSizes)
+			private, err := s.CheckSame(ctx, "bench", "sizes", sizes)
 			if err != nil {
 				return err
 			}
-			config.Exchange, config.FirstGPU = room, s.LocalRank
+			config.Exchange, config.FirstGPU = private, s.LocalRank
 		}
-		return measure(ctx, c, config, sizes)
+		return measure(ctx, c, bench.Sweep{Config: config, Sizes: sizes, Timeout: c.Duration("timeout")})
 	})
 }
 
-func sameSizes(lists [][]byte) ([][]byte, error) {
-	if rank := slices.IndexFunc(lists, func(list []byte) bool { return !slices.Equal(list, lists[0]) }); rank >= 0 {
-		return nil, fmt.Errorf("ranks 0 and %d were given different sizes", rank)
-	}
-	return make([][]byte, len(lists)), nil
-}
-
-func measure(ctx context.Context, c *cli.Context, config backend.Config, sizes []int) error {
-	within := func(what string) (context.Context, context.CancelFunc) {
-		return context.WithTimeoutCause(ctx, c.Duration("timeout"), fmt.Errorf("%s took longer than --timeout", what))
-	}
-	opening, cancel := within("starting the backend")
-	job, choice, err := auto.Open(opening, c.String("backend"), config)
-	if cancel(); err != nil {
+func measure(ctx context.Context, c *cli.Context, sweep bench.Sweep) error {
+	job, choice, err := sweep.Open(ctx, c.String("backend"))
+	if err != nil {
 		return err
 	}
-	speaks := config.Ranks()[0] == 0
-	if speaks {
+	prints := sweep.Config.Ranks()[0] == 0
+	if prints {
 		announce(run.Report{Backend: choice.Name, Reason: choice.Reason})
 	}
-	var results []bench.Result
-	for i := 0; i < len(sizes) && err == nil; i++ {
-		timing, cancel := within(fmt.Sprintf("timing %d bytes", sizes[i]))
-		var result []bench.Result
-		result, err = bench.AllReduce(timing, job, config, sizes[i:i+1])
-		results = append(results, result...)
-		cancel()
-	}
-	err = cmp.Or(err, job.Close())
+	results, err := sweep.Run(ctx, job)
 	switch {
-	case !speaks || len(results) == 0:
+	case !prints || len(results) == 0:
 	case c.Bool("json"):
-		err = cmp.Or(err, writeJSON(os.Stdout, benchJSON{jsonVersion, choice.Name, config.World, results}))
+		err = cmp.Or(err, printJSON(c, benchJSON{jsonVersion, choice.Name, sweep.Config.World, results}))
 	default:
 		err = cmp.Or(err, bench.WriteTable(os.Stdout, results))
 	}
-	if slices.ContainsFunc(results, func(r bench.Result) bool { return r.Wrong > 0 }) {
-		err = cmp.Or(err, errors.New("some sums were wrong"))
-	}
 	if err != nil {
-		tell("serialize", err.Error())
+		complain(c, err)
 		return exitFault
 	}
 	return nil

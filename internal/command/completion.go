@@ -53,7 +53,7 @@ func bashCompletion(commands []*cli.Command) string {
 				continue
 			}
 			var flags []string
-			for _, f := range c.Flags {
+			for _, f := range c.VisibleFlags() {
 				flags = append(flags, "--"+f.Names()[0])
 			}
 			fmt.Fprintf(&cases, "    %q*) [[ $word == -* ]] && words=%q ;;\n", path+c.Name+" ", strings.Join(flags, " "))

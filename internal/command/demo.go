@@ -13,6 +13,7 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/graph/graphfile"
+	"github.com/lockstep-sched/lockstep/internal/sys/interrupt"
 	"github.com/lockstep-sched/lockstep/run"
 	"github.com/lockstep-sched/lockstep/schedule"
 )
@@ -38,7 +39,7 @@ func demo(c *cli.Context) error {
 	if err := noArguments(c); err != nil {
 		return err
 	}
-	ctx, stop := interruptible(c)
+	ctx, stop := interrupt.Context(c.Context)
 	defer stop()
 	set, err := graphfile.Parse("demo.json", demoGraph)
 	if err != nil {

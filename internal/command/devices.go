@@ -64,7 +64,7 @@ func devices(c *cli.Context) error {
 		} else {
 			tell("note", "no NCCL: "+noNCCL.Error())
 		}
-		return writeJSON(os.Stdout, result)
+		return printJSON(c, result)
 	}
 
 	var b strings.Builder

@@ -1,15 +1,16 @@
 package command
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/lockstep-sched/lockstep/internal/backend/gpu"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
+	"github.com/lockstep-sched/lockstep/internal/report"
 	"github.com/lockstep-sched/lockstep/nccl"
 	"github.com/lockstep-sched/lockstep/schedule"
 )
@@ -45,11 +46,11 @@ func hardware(c *cli.Context) (h schedule.Hardware, err error) {
 	if err != nil {
 		return h, fmt.Errorf("--bandwidth nvml: %w", err)
 	}
-	link, gbs, err := slowestLink(gpus)
+	link, gbs, err := gpu.SlowestLink(gpus)
 	if err != nil {
 		return h, fmt.Errorf("--bandwidth nvml: %w; give a number of GB/s", err)
 	}
-	note(c, fmt.Sprintf("this machine's slowest link is %s. For the same plan on another machine, pass --bandwidth %d", link, gbs))
+	note(c, report.Command.Line(finding.BandwidthOfMachine{Link: link, GBs: gbs}))
 	h.Bandwidth = float64(gbs) * 1e9
 	return h, nil
 }
@@ -63,31 +64,4 @@ func rateFlag(c *cli.Context, name, unit string, scale float64) (float64, error)
 		return 0, fmt.Errorf("--%s %q: give a positive, finite number of %s", name, c.String(name), unit)
 	}
 	return v, nil
-}
-
-// slowestLink returns the link that would bound a ring through all the GPUs,
-// with a round figure for it in GB/s.
-func slowestLink(gpus []nccl.GPU) (slowest string, least int, err error) {
-	const perNVLink = 20
-	paths := map[string]int{"PIX": 12, "PXB": 12, "PHB": 10, "NODE": 10, "SYS": 6}
-	for i, gpu := range gpus {
-		for j, link := range gpu.Links {
-			gbs := paths[link]
-			if count, ok := strings.CutPrefix(link, "NV"); ok {
-				n, _ := strconv.Atoi(count)
-				gbs = n * perNVLink
-			}
-			switch {
-			case i == j:
-			case gbs == 0:
-				return "", 0, fmt.Errorf("the link between GPUs %d and %d is not known", i, j)
-			case slowest == "" || gbs < least:
-				slowest, least = link, gbs
-			}
-		}
-	}
-	if slowest == "" {
-		return "", 0, errors.New("this machine has fewer than two GPUs")
-	}
-	return slowest, least, nil
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/graph/graphfile"
+	"github.com/lockstep-sched/lockstep/internal/sys/heap"
 	"github.com/lockstep-sched/lockstep/schedule"
 )
 
@@ -81,7 +82,7 @@ func load(c *cli.Context, want shapes) (*graphfile.Set, schedule.Options, error)
 	if err != nil {
 		return nil, opts, err
 	}
-	prepareHeap(c.Args().Slice())
+	heap.PrepareToRead(c.Args().Slice())
 	meter := newProgress("reading")
 	read.SkipShapes, read.Progress = want == opShapes && opts.Policy != schedule.Overlap, meter.update
 	set, err := read.Read(c.Args().Slice()...)

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/lockstep-sched/lockstep/internal/sys/atomicfile"
+	"github.com/lockstep-sched/lockstep/internal/sys/interrupt"
 )
 
 // jsonVersion is the "version" of every JSON result. Fields may be added under
@@ -61,7 +62,7 @@ func printable(s string) string {
 // if the path is empty or "-".
 func output(path string, write func(io.Writer) error) error {
 	if path != "" && path != "-" {
-		return shielded(func(ctx context.Context) error {
+		return interrupt.Shield(func(ctx context.Context) error {
 			return atomicfile.Write(ctx, path, atomicfile.Options{}, write)
 		})
 	}

@@ -1,12 +1,10 @@
 package command
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
-	"strconv"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -14,9 +12,12 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/job/launch"
 	"github.com/lockstep-sched/lockstep/internal/job/meet"
 	"github.com/lockstep-sched/lockstep/internal/job/runplan"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/internal/report"
-	"github.com/lockstep-sched/lockstep/internal/sys/mpi"
 )
+
+// noStore, as --store, keeps a rank from looking for its peers.
+const noStore = "none"
 
 // peerFlags returns a command's own flags, then those that place it in a job of
 // several processes. Such a command also has --ranks.
@@ -34,7 +35,6 @@ func findPlace(c *cli.Context) (launch.Place, error) {
 	if err != nil {
 		return place, err
 	}
-	launched := place.Size > 1 || place.Launcher != ""
 	switch rank, size := c.Int("rank"), c.Int("ranks"); {
 	case c.Duration("timeout") <= 0:
 		err = errors.New("--timeout must be more than 0")
@@ -43,13 +43,8 @@ func findPlace(c *cli.Context) (launch.Place, error) {
 	case c.IsSet("rank") && (rank < 0 || rank >= size):
 		err = errors.New("--rank R needs --ranks N, and R from 0 to N-1")
 	case c.IsSet("rank"):
-		if local, err := strconv.Atoi(os.Getenv("LOCAL_RANK")); err == nil {
-			place.LocalRank = local
-		} else if !launched {
-			place.LocalRank = rank // as if on one machine
-		}
-		place.Rank, place.Size = rank, size
-	case c.IsSet("store") && !launched:
+		place = place.As(rank, size, os.Getenv)
+	case c.IsSet("store") && !place.IsLaunched():
 		err = errors.New("no launcher started this process, so --store needs --rank and --ranks")
 	case c.IsSet("ranks") && place.Size > 1 && size != place.Size:
 		err = fmt.Errorf("--ranks is %d, but the launcher started %d", size, place.Size)
@@ -60,35 +55,36 @@ func findPlace(c *cli.Context) (launch.Place, error) {
 	return place, nil
 }
 
+// launchedPeers is [agree.Input.LaunchedPeers] for the command's inputs.
+func launchedPeers(c *cli.Context) (launch.Place, bool, error) {
+	in, err := ownInput(c)
+	if err != nil {
+		return launch.Place{}, false, nil // loading them will say why
+	}
+	place, ok, err := in.LaunchedPeers(os.Getenv)
+	c.App.Reader = in.Options.Stdin
+	if ok {
+		_, err = findPlace(c) // for its check of the flags
+	}
+	return place, ok, err
+}
+
 // inJob calls work with a connection to the job's other processes, or with nil
 // if there are none.
 func inJob(ctx context.Context, c *cli.Context, place launch.Place, work func(*launch.Session) error) error {
-	timeout := c.Duration("timeout")
-	if place.Size == 1 {
-		err := work(nil)
-		ctx, cancel := context.WithTimeout(ctx, timeout)
-		defer cancel()
-		return cmp.Or(err, mpi.Shutdown(ctx))
-	}
-	session, err := launch.Connect(ctx, place, c.String("store"), timeout)
-	if err == nil {
-		err = work(session)
-	}
-	// Speak before leaving: once one rank has gone, a launcher ends the rest.
-	if _, reported := errors.AsType[exitCode](err); err != nil && !reported {
-		tell("serialize", fmt.Sprintf("rank %d: %s", place.Rank, report.Command.Explain(err)))
-		if c.Command.Name == "rewrite" && !c.IsSet("store") && (session == nil || errors.Is(err, meet.ErrPeer)) {
-			tell("note", "the ranks agree through the launcher's store, so each must make this call. "+
-				"To order this rank's file alone, pass --store none.")
+	return launch.Run(ctx, place, c.String("store"), c.Duration("timeout"), work, func(err error, connected bool) error {
+		if isReported(err) {
+			return err
 		}
-		if errors.Is(err, meet.ErrPeer) || ctx.Err() != nil {
-			err = exitFault
-		} else {
-			err = exitUsage
+		peersFault := errors.Is(err, meet.ErrPeer)
+		var notes []string
+		if c.Command.Name == "rewrite" && !c.IsSet("store") && (peersFault || !connected) {
+			notes = append(notes, report.Command.Line(finding.LauncherStoreUsed{}))
 		}
-	}
-	if session == nil {
-		return err
-	}
-	return cmp.Or(err, session.Close(err != nil))
+		complain(c, fmt.Errorf("rank %d: %w", place.Rank, err), notes...)
+		if peersFault || ctx.Err() != nil {
+			return exitFault
+		}
+		return exitUsage
+	})
 }

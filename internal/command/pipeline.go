@@ -10,8 +10,9 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/lockstep-sched/lockstep/internal/text"
-	"github.com/lockstep-sched/lockstep/nccl"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
+	"github.com/lockstep-sched/lockstep/internal/report"
+	"github.com/lockstep-sched/lockstep/internal/sys/interrupt"
 	"github.com/lockstep-sched/lockstep/pipeline"
 )
 
@@ -51,22 +52,22 @@ func pipelineAction(c *cli.Context) error {
 		return err
 	}
 	if length := float64(config.Requests) * config.MeanInterval.Seconds(); length > 10 {
-		tell("note", fmt.Sprintf("sending %d requests will take about %.0f s; Ctrl-C reports on those so far", config.Requests, length))
+		tell("note", report.Command.Line(finding.LongPipeline{Requests: config.Requests, Seconds: length}))
 	}
-	ctx, stop := interruptible(c)
+	ctx, stop := interrupt.Context(c.Context)
 	defer stop()
-	report, failure := pipeline.Run(ctx, config)
-	if report == nil {
+	result, failure := pipeline.Run(ctx, config)
+	if result == nil {
 		return refused(c, fmt.Errorf("%s: %w", c.Args().First(), failure))
 	}
-	outcome, summary := pipelineOutcome(ctx, failure)
-	if summary += "\n" + report.String(); c.Bool("json") {
-		err = writeJSON(os.Stdout, struct {
+	summary := report.PipelineOutcome(failure) + "\n" + result.String()
+	if c.Bool("json") {
+		err = printJSON(c, struct {
 			Version int    `json:"version"`
 			Outcome string `json:"outcome"`
 			*pipeline.Report
 			Text string `json:"text"`
-		}{jsonVersion, outcome, report, summary})
+		}{jsonVersion, pipelineOutcome(ctx, failure), result, summary})
 	} else {
 		err = say(os.Stdout, summary)
 	}
@@ -76,20 +77,18 @@ func pipelineAction(c *cli.Context) error {
 	return err
 }
 
-func pipelineOutcome(ctx context.Context, failure error) (outcome, summary string) {
+func pipelineOutcome(ctx context.Context, failure error) string {
 	switch {
 	case failure == nil:
-		return "ok", "ok: target reached"
+		return "ok"
 	case errors.Is(failure, pipeline.ErrInputFull):
-		outcome = "input_full"
+		return "input_full"
 	case errors.Is(failure, pipeline.ErrQueueFull):
-		outcome = "queue_full"
+		return "queue_full"
 	case errors.Is(failure, context.Cause(ctx)):
-		outcome = "interrupted"
-	default:
-		outcome = "failed"
+		return "interrupted"
 	}
-	return outcome, "stopped: " + failure.Error()
+	return "failed"
 }
 
 // pipelineConfig reads the config, and lets the flags override it.
@@ -112,10 +111,11 @@ func pipelineConfig(c *cli.Context) (config pipeline.Config, err error) {
 			s.Graph.Options.Timeout = c.Duration("timeout")
 		}
 	}
-	if config.HostOnly = c.String("backend") == "host"; c.String("backend") == "auto" {
-		if lack := lacksGPUs(config.Stages); lack != nil {
+	config.HostOnly = c.String("backend") == "host"
+	if c.String("backend") == "auto" {
+		if lack := config.CheckGPUs(); lack != nil {
 			config.HostOnly = true
-			tell("note", "using the host in place of the GPUs: "+lack.Error())
+			tell("note", report.Command.Line(finding.HostForGPUs{Reason: lack}))
 		}
 	}
 	return config, nil
@@ -144,25 +144,4 @@ func override[T any](c *cli.Context, flag string, get func(string) T, field *T) 
 	if c.IsSet(flag) {
 		*field = get(flag)
 	}
-}
-
-// lacksGPUs says why this machine cannot put the stages where they ask to be.
-func lacksGPUs(stages []pipeline.Stage) error {
-	for _, s := range stages {
-		last := slices.Max(s.GPUs)
-		if last <= pipeline.Host {
-			continue
-		}
-		n, err := nccl.DeviceCount()
-		if err == nil && last >= n {
-			err = fmt.Errorf("the config names GPU %d, and CUDA sees %s", last, text.Count(n, "GPU"))
-		}
-		if err == nil && s.Graph != nil {
-			_, err = nccl.Version()
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }

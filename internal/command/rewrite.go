@@ -11,7 +11,10 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/graph/graphfile"
+	"github.com/lockstep-sched/lockstep/internal/job/agree"
+	"github.com/lockstep-sched/lockstep/internal/job/launch"
 	"github.com/lockstep-sched/lockstep/internal/model/program"
+	"github.com/lockstep-sched/lockstep/internal/sys/interrupt"
 	"github.com/lockstep-sched/lockstep/schedule"
 )
 
@@ -68,8 +71,10 @@ func rewrite(c *cli.Context) error {
 	case c.IsSet("ranks"):
 		return usageError(c, errors.New("--ranks goes with --store"), false)
 	default:
-		if agreed, err := rewriteWithLaunchedPeers(c, out); agreed || err != nil {
+		if place, ok, err := launchedPeers(c); err != nil {
 			return err
+		} else if ok {
+			return rewriteAgreed(c, place, out)
 		}
 	}
 	set, opts, err := load(c, opShapes)
@@ -86,6 +91,32 @@ func rewrite(c *cli.Context) error {
 	return deliver(c, set, out, plan, func() planJSON { return newPlanJSON(set.Graph(), plan) })
 }
 
+// rewriteAgreed is rewrite for one rank of several.
+func rewriteAgreed(c *cli.Context, place launch.Place, out string) error {
+	opts, err := scheduleOptions(c)
+	if err != nil {
+		return err
+	}
+	in, err := ownInput(c)
+	if err != nil {
+		return err
+	}
+	ctx, stop := interrupt.Context(c.Context)
+	defer stop()
+	return inJob(ctx, c, place, func(s *launch.Session) error {
+		set, a, err := agree.OnFile(ctx, s, in.ForRank(place.Rank), opts)
+		if err != nil {
+			return refused(c, err)
+		}
+		plan, err := a.Bind(set)
+		if err != nil {
+			return err
+		}
+		asJSON := func() planJSON { return answerJSON(place.Rank, a) }
+		return deliver(c, set, launch.ForRank(out, place.Rank), plan, asJSON)
+	})
+}
+
 // deliver writes the patched files, and then says what was done.
 func deliver(c *cli.Context, set *graphfile.Set, out string, plan *schedule.Plan, asJSON func() planJSON) error {
 	notes, err := save(set, out, plan.Patch)
@@ -96,7 +127,7 @@ func deliver(c *cli.Context, set *graphfile.Set, out string, plan *schedule.Plan
 	tell("warning", plan.Warnings...)
 	switch {
 	case c.Bool("json"):
-		return writeJSON(os.Stdout, struct {
+		return printJSON(c, struct {
 			planJSON
 			*notesJSON
 		}{asJSON(), notesOf(c)})
@@ -110,7 +141,7 @@ func save(set *graphfile.Set, out string, patch graph.Patch) (notes []string, er
 	if out == "-" {
 		return nil, output(out, func(w io.Writer) error { return set.Rewrite(w, 0, patch) })
 	}
-	err = shielded(func(ctx context.Context) (err error) {
+	err = interrupt.Shield(func(ctx context.Context) (err error) {
 		if out == "" {
 			notes, err = set.SaveInPlace(ctx, patch)
 		} else {

@@ -12,8 +12,10 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/graph/graphfile"
 	"github.com/lockstep-sched/lockstep/internal/job/launch"
-	"github.com/lockstep-sched/lockstep/internal/job/runplan"
+	"github.com/lockstep-sched/lockstep/internal/job/runorder"
+	"github.com/lockstep-sched/lockstep/internal/sys/interrupt"
 	"github.com/lockstep-sched/lockstep/internal/text"
 	"github.com/lockstep-sched/lockstep/run"
 	"github.com/lockstep-sched/lockstep/schedule"
@@ -97,11 +99,11 @@ func runAction(c *cli.Context) error {
 			return refused(c, err)
 		}
 	}
-	ctx, stop := interruptible(c)
+	ctx, stop := interrupt.Context(c.Context)
 	defer stop()
 	return inJob(ctx, c, place, func(s *launch.Session) error {
 		if s != nil {
-			if g, err = agreeToRun(ctx, c, s); err != nil {
+			if g, err = agreedGraphToRun(ctx, c, s); err != nil {
 				return refused(c, err)
 			}
 			opts.Peers = &run.Peers{Store: s.Store, Rank: s.Rank, Size: s.Size, LocalRank: s.LocalRank, Timeout: s.Timeout}
@@ -116,8 +118,16 @@ func runAction(c *cli.Context) error {
 			announce(job.Report())
 		}
 		err = play(ctx, job, c.Int("steps"))
-		return traceRun(c, place.Rank, place.Size, job.Report(), reportRun(c, place.Rank, job.Report(), err))
+		return traceRun(c, place, job.Report(), reportRun(c, place.Rank, job.Report(), err))
 	})
+}
+
+func orderOptions(c *cli.Context, opts schedule.Options) runorder.Options {
+	return runorder.Options{
+		Options: opts, Ranks: c.Int("ranks"), AsIs: c.Bool("as-is"),
+		Warn:   func(warnings []string) { tell("warning", warnings...) },
+		Listed: func(set *graphfile.Set) { noteSkipped(c, set) },
+	}
 }
 
 func graphToRun(c *cli.Context) (*graph.Graph, error) {
@@ -125,33 +135,19 @@ func graphToRun(c *cli.Context) (*graph.Graph, error) {
 	if err != nil {
 		return nil, err
 	}
-	g, err := runplan.Resize(set.Graph(), c.Int("ranks"))
-	if err != nil {
-		return nil, err
-	}
-	opts.Agreed, opts.Whole = true, true // this process runs all of it, for every rank
-	return order(c, g, func() (*schedule.Plan, error) { return schedule.Serialize(g, opts) })
+	return runorder.Alone(set.Graph(), orderOptions(c, opts))
 }
 
-// order returns g with the edges of its plan, unless the user wants it as it is.
-func order(c *cli.Context, g *graph.Graph, serialize func() (*schedule.Plan, error)) (*graph.Graph, error) {
-	if c.Bool("as-is") {
-		return g, nil
-	}
-	plan, err := serialize()
+func agreedGraphToRun(ctx context.Context, c *cli.Context, s *launch.Session) (*graph.Graph, error) {
+	opts, err := scheduleOptions(c)
 	if err != nil {
 		return nil, err
 	}
-	if g, err = g.Apply(plan.Patch); err != nil || plan.Proved {
-		return g, err
+	in, err := ownInput(c)
+	if err != nil {
+		return nil, runorder.Decline(ctx, s, err)
 	}
-	// Prepare would refuse it too, but not in the words and the JSON of verify.
-	report, err := runplan.Unsafe(g, schedule.Model(c.String("model")), false)
-	if report != nil {
-		return nil, &schedule.Refusal{Report: report}
-	}
-	tell("warning", plan.Warnings...)
-	return g, err
+	return runorder.Agreed(ctx, s, in.ForRank(s.Rank), orderOptions(c, opts))
 }
 
 // announce says what is about to happen, since a hang takes a while to show.
@@ -193,7 +189,7 @@ func reportRun(c *cli.Context, rank int, r run.Report, failure error) error {
 	case errors.Is(failure, run.ErrWrong):
 		result.Outcome = "wrong"
 	case failure != nil:
-		tell("serialize", "the run was aborted: "+failure.Error())
+		complain(c, fmt.Errorf("the run was aborted: %w", failure))
 		return exitFault
 	}
 	var err error
@@ -202,7 +198,7 @@ func reportRun(c *cli.Context, rank int, r run.Report, failure error) error {
 		tell(fmt.Sprint("rank ", rank), failure.Error())
 	case rank > 0:
 	case c.Bool("json"):
-		err = writeJSON(os.Stdout, result)
+		err = printJSON(c, result)
 	default:
 		err = say(os.Stdout, result.Text)
 	}

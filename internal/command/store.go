@@ -9,6 +9,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/lockstep-sched/lockstep/internal/sys/interrupt"
 	"github.com/lockstep-sched/lockstep/store"
 )
 
@@ -43,7 +44,7 @@ func serveStore(c *cli.Context) error {
 	if mib := c.Int("max-memory"); mib > 1<<30 || min(mib, c.Int("max-keys"), c.Int("max-clients")) < 1 {
 		return usageError(c, errors.New("each limit must be at least 1, and --max-memory at most 1073741824"), false)
 	}
-	ctx, stop := interruptible(c)
+	ctx, stop := interrupt.Context(c.Context)
 	defer stop()
 	server, err := store.Listen(c.String("listen"), store.ServerOptions{
 		MaxBytes: int64(c.Int("max-memory")) << 20, MaxKeys: c.Int("max-keys"), MaxClients: c.Int("max-clients"),

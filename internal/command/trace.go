@@ -4,12 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"io"
-	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/lockstep-sched/lockstep/internal/job/launch"
 	"github.com/lockstep-sched/lockstep/internal/report/view"
 	"github.com/lockstep-sched/lockstep/run"
 )
@@ -33,18 +32,15 @@ func saveTrace(path string, events []view.Event) error {
 // traceRun writes the trace of a run, if one is wanted, and passes on the run's
 // error. After a hang it shows what did finish. Where each rank is a process,
 // each writes its own file.
-func traceRun(c *cli.Context, rank, processes int, r run.Report, outcome error) error {
+func traceRun(c *cli.Context, place launch.Place, r run.Report, outcome error) error {
 	path := c.String("trace")
 	if path == "" {
 		return outcome
-	}
-	if ext := filepath.Ext(path); processes > 1 && !strings.Contains(path, "{rank}") {
-		path = strings.TrimSuffix(path, ext) + ".rank{rank}" + ext
 	}
 	events := make([]view.Event, len(r.Events))
 	for i, e := range r.Events {
 		events[i] = view.Event{Name: e.Name, Rank: e.Rank, Lane: e.Lane, Start: e.Start, End: e.End, Args: map[string]any{"step": e.Step}}
 	}
 	slices.SortStableFunc(events, func(a, b view.Event) int { return cmp.Compare(a.Start, b.Start) })
-	return cmp.Or(saveTrace(forRank(path, rank), events), outcome)
+	return cmp.Or(saveTrace(place.OwnPath(path), events), outcome)
 }

@@ -39,7 +39,7 @@ func verify(c *cli.Context) error {
 		return err
 	}
 	if c.Bool("json") {
-		err = writeJSON(os.Stdout, newReportJSON(c, report))
+		err = printJSON(c, newReportJSON(c, report))
 	} else {
 		err = say(os.Stdout, report.String())
 	}
@@ -74,7 +74,7 @@ func refused(c *cli.Context, err error) error {
 	if c.Bool("json") {
 		result := newReportJSON(c, refusal.Report)
 		result.Text = refusal.Error()
-		if err := writeJSON(os.Stdout, result); err != nil {
+		if err := printJSON(c, result); err != nil {
 			return err
 		}
 	}

@@ -101,10 +101,10 @@ func waves(c *cli.Context) error {
 		return refused(c, err)
 	}
 	if c.Bool("collectives") {
-		waves = keepNodes(waves, g.Communicates)
+		waves = view.KeepNodes(waves, g.Communicates)
 	}
 	if c.IsSet("rank") {
-		waves = keepNodes(waves, runsOn(g, c.Int("rank")))
+		waves = view.KeepNodes(waves, view.RunsOn(g, c.Int("rank")))
 	}
 	return output(path, func(w io.Writer) error {
 		switch format {
@@ -127,26 +127,6 @@ func pageTitle(c *cli.Context) string {
 
 func wantsColour(path string, terminal bool) bool {
 	return terminal && (path == "" || path == "-") && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
-}
-
-// keepNodes drops the other nodes, and the waves that this empties.
-func keepNodes(waves [][]graph.NodeID, keep func(graph.NodeID) bool) [][]graph.NodeID {
-	for i := range waves {
-		waves[i] = slices.DeleteFunc(waves[i], func(id graph.NodeID) bool { return !keep(id) })
-	}
-	return slices.DeleteFunc(waves, func(wave []graph.NodeID) bool { return len(wave) == 0 })
-}
-
-// runsOn tells a rank's nodes. Of an SPMD graph it runs all but the ops of other groups.
-func runsOn(g *graph.Graph, rank int) func(graph.NodeID) bool {
-	if !g.Traits().SPMD {
-		return func(id graph.NodeID) bool { return g.Rank(id) == rank }
-	}
-	member := make([]bool, len(g.Groups()))
-	for i, group := range g.Groups() {
-		member[i] = slices.ContainsFunc(group.Communicators(), func(ranks []int) bool { return slices.Contains(ranks, rank) })
-	}
-	return func(id graph.NodeID) bool { return !g.Communicates(id) || member[g.Op(id).Group] }
 }
 
 type waveNodeJSON struct {

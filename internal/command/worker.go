@@ -3,17 +3,18 @@ package command
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"os"
-	"runtime"
 	"time"
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/lockstep-sched/lockstep/internal/sys/heap"
+	"github.com/lockstep-sched/lockstep/internal/sys/interrupt"
+	"github.com/lockstep-sched/lockstep/internal/sys/mtls"
 	"github.com/lockstep-sched/lockstep/internal/text"
 	"github.com/lockstep-sched/lockstep/worker"
 )
@@ -64,10 +65,8 @@ func serveWorker(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	// With little else live, each large tensor would start a collection, and have its
-	// pages given back and faulted in again. This is never touched, so it takes no memory.
-	defer runtime.KeepAlive(make([]byte, 64<<20))
-	ctx, stop := interruptible(c)
+	defer heap.Ballast()()
+	ctx, stop := interrupt.Context(c.Context)
 	defer stop()
 	server, err := worker.Listen(c.String("listen"), worker.Options{
 		Job: c.String("job"), Task: c.Int("task"), CPUs: c.Int("cpus"), Backend: c.String("backend"), Timeout: c.Duration("timeout"),
@@ -104,20 +103,5 @@ func mutualTLS(certFile, keyFile, caFile string) (*tls.Config, error) {
 	case certFile == "" || keyFile == "" || caFile == "":
 		return nil, errors.New("mutual TLS needs all of --tls-cert, --tls-key and --tls-ca")
 	}
-	cert, err := tls.LoadX509KeyPair(certFile, keyFile)
-	if err != nil {
-		return nil, fmt.Errorf("%s and %s: %w", certFile, keyFile, err)
-	}
-	pem, err := os.ReadFile(caFile)
-	if err != nil {
-		return nil, err
-	}
-	authorities := x509.NewCertPool()
-	if !authorities.AppendCertsFromPEM(pem) {
-		return nil, fmt.Errorf("%s holds no PEM certificate", caFile)
-	}
-	return &tls.Config{
-		Certificates: []tls.Certificate{cert}, ClientAuth: tls.RequireAndVerifyClientCert,
-		ClientCAs: authorities, RootCAs: authorities,
-	}, nil
+	return mtls.Load(certFile, keyFile, caFile)
 }

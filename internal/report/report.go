@@ -36,6 +36,8 @@ var topics = []func(*writer, finding.Cause) bool{
 	(*writer).assume,
 	(*writer).match,
 	(*writer).order,
+	(*writer).job,
+	(*writer).pipeline,
 	(*writer).plan,
 	(*writer).input,
 }

@@ -17,9 +17,9 @@ import (
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/graph/graphfile"
 	"github.com/lockstep-sched/lockstep/internal/job/meet"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/internal/model/flat"
 	"github.com/lockstep-sched/lockstep/internal/report"
-	"github.com/lockstep-sched/lockstep/internal/text"
 	"github.com/lockstep-sched/lockstep/schedule"
 )
 
@@ -156,14 +156,15 @@ func IsPart(g *graph.Graph) bool {
 }
 
 // CheckRanks refuses a graph that is not for exactly ranks 0 to size-1.
-func CheckRanks(g *graph.Graph, size int) error {
+func CheckRanks(g *graph.Graph, size int) error { return checkRanks(g, size, false) }
+
+// CheckRanksToRun is CheckRanks for a caller that could resize an SPMD graph.
+func CheckRanksToRun(g *graph.Graph, size int) error { return checkRanks(g, size, g.Traits().SPMD) }
+
+func checkRanks(g *graph.Graph, size int, resizable bool) error {
 	ranks := g.Ranks()
 	if len(ranks) == size && slices.Max(ranks) == size-1 {
 		return nil
 	}
-	have := "no rank"
-	if len(ranks) > 0 {
-		have = text.Ranks(ranks)
-	}
-	return fmt.Errorf("the graph is for %s, but the job has %s, one in each process", have, text.Count(size, "rank"))
+	return report.Error{Cause: finding.RanksDiffer{Ranks: ranks, Processes: size, Resizable: resizable}}
 }

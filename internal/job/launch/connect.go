@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -56,6 +57,30 @@ func Connect(ctx context.Context, p Place, url string, timeout time.Duration) (*
 	}
 	s.Store = store.WithPrefix(client, "run/"+p.Run)
 	return s, nil
+}
+
+// Run calls work with a session, or with nil if the job has no other process.
+//
+// With other processes, any error goes to onFailure, whose result takes its place.
+// That is called before the session closes: once one rank has gone, a launcher ends
+// the rest, so whatever is to be said must be said first.
+func Run(ctx context.Context, p Place, url string, timeout time.Duration,
+	work func(*Session) error, onFailure func(err error, connected bool) error,
+) error {
+	if p.Size == 1 {
+		err := work(nil)
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		return cmp.Or(err, mpi.Shutdown(ctx))
+	}
+	s, err := Connect(ctx, p, url, timeout)
+	if err != nil {
+		return onFailure(err, false)
+	}
+	if err := work(s); err != nil {
+		return cmp.Or(onFailure(err, true), s.Close(true))
+	}
+	return s.Close(false)
 }
 
 // Close leaves the job. A rank that hosts the store stays until the others have

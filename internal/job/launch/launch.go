@@ -33,6 +33,20 @@ func (p Place) WithoutMPI() Place {
 	return p
 }
 
+// IsLaunched reports whether a launcher, or the environment, has placed the process.
+func (p Place) IsLaunched() bool { return p.Size > 1 || p.Launcher != "" }
+
+// As returns the place of a process that was told its rank, whatever its launcher says.
+func (p Place) As(rank, size int, getenv func(string) string) Place {
+	if local, err := strconv.Atoi(getenv("LOCAL_RANK")); err == nil {
+		p.LocalRank = local
+	} else if !p.IsLaunched() {
+		p.LocalRank = rank // as if on one machine
+	}
+	p.Rank, p.Size = rank, size
+	return p
+}
+
 // The variables of each launcher. One that may be started by another comes first.
 var launchers = []struct{ name, sign, rank, size, local string }{
 	{"torchrun", "TORCHELASTIC_RUN_ID", "RANK", "WORLD_SIZE", "LOCAL_RANK"},

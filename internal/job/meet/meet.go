@@ -78,6 +78,20 @@ func (p Party) Meet(ctx context.Context, topic string, message []byte, own error
 	return answer, m.room, err
 }
 
+// CheckSame is a meeting that fails unless all the ranks bring the same value. It
+// returns the part of the store that only they know of.
+func (p Party) CheckSame(ctx context.Context, topic, what string, value any) (store.Store, error) {
+	_, private, err := p.Meet(ctx, topic, fmt.Append(nil, value), nil, func(values [][]byte) ([][]byte, error) {
+		for rank, v := range values {
+			if !bytes.Equal(v, values[0]) {
+				return nil, fmt.Errorf("ranks 0 and %d were given different %s", rank, what)
+			}
+		}
+		return make([][]byte, len(values)), nil
+	})
+	return private, err
+}
+
 type meeting struct {
 	Party
 	topic, room store.Store

@@ -1,4 +1,5 @@
-package command
+// Package heap tunes the garbage collector to what a command is about to do.
+package heap
 
 import (
 	"os"
@@ -8,9 +9,9 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/sys/pages"
 )
 
-// prepareHeap fits the heap to reading these inputs, unless GOGC is set. Left
+// PrepareToRead fits the heap to reading these inputs, unless GOGC is set. Left
 // alone, a large rewrite spends a third of its time on page faults.
-func prepareHeap(paths []string) {
+func PrepareToRead(paths []string) {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
@@ -27,6 +28,13 @@ func prepareHeap(paths []string) {
 		debug.SetGCPercent(untilFirst)
 	}
 	runtime.AddCleanup(new([32]byte), func(percent int) { debug.SetGCPercent(percent) }, afterFirst)
+}
+
+// Ballast keeps a server with a small heap from collecting after each large message,
+// and faulting its pages in again. It is never touched, so it takes no memory.
+func Ballast() (release func()) {
+	ballast := make([]byte, 64<<20)
+	return func() { runtime.KeepAlive(ballast) }
 }
 
 // inputSize adds up the files named, and those directly in the directories named.

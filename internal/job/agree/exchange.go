@@ -1,0 +1,34 @@
+package agree
+
+import (
+	"bytes"
+	"context"
+
+	"github.com/lockstep-sched/lockstep/graph/graphfile"
+	"github.com/lockstep-sched/lockstep/internal/job/launch"
+	"github.com/lockstep-sched/lockstep/schedule"
+)
+
+// OnFile agrees with the job's other ranks on the edges for this rank's one file, and
+// returns that file, read alone. The session is nil if there is no other rank.
+func OnFile(ctx context.Context, s *launch.Session, in Input, opts schedule.Options) (*graphfile.Set, *Answer, error) {
+	var set *graphfile.Set
+	summary, file, err := in.Summarize()
+	if err == nil {
+		in.Options.Stdin = bytes.NewReader(file.Data)
+		set, err = in.readAlone()
+	}
+	decide := func(summaries [][]byte) ([][]byte, error) { return Plan(summaries, opts) }
+	answers := make([][]byte, 1)
+	if s != nil {
+		// A rank that has failed still comes, so that the others hear why.
+		answers[0], _, err = s.Meet(ctx, "agree", summary, err, decide)
+	} else if err == nil {
+		answers, err = decide([][]byte{summary})
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	answer, err := Open(answers[0])
+	return set, answer, err
+}

@@ -1,0 +1,26 @@
+package finding
+
+// These are found when a job's processes and devices are set up.
+
+// RanksDiffer is a graph whose ranks are not those of the job's processes.
+type RanksDiffer struct {
+	Ranks     []int
+	Processes int
+	// Resizable is set if the graph is about to run, and may do so on other ranks.
+	Resizable bool
+}
+
+func (RanksDiffer) Class() Class { return Class{"ranks-differ", Obstacle} }
+
+// LauncherStoreUsed is a rewrite that looked for its peers without being asked to.
+type LauncherStoreUsed struct{}
+
+func (LauncherStoreUsed) Class() Class { return Class{"launcher-store-used", Note} }
+
+// BandwidthOfMachine is a bandwidth that was taken from this machine's slowest link.
+type BandwidthOfMachine struct {
+	Link string
+	GBs  int `evidence:"gb_per_s"`
+}
+
+func (BandwidthOfMachine) Class() Class { return Class{"bandwidth-of-machine", Note} }
