@@ -105,7 +105,7 @@ func Includes() (sources, bindings string) {
 			here = strings.TrimSpace(string(dir))
 		}
 	}
-	return filepath.Join(here, "c"), filepath.Join(here, "..", "..", "nccl")
+	return filepath.Join(here, "c"), filepath.Join(here, "..", "..", "..", "nccl")
 }
 
 func digestSources() (string, error) {
