@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
@@ -75,10 +76,10 @@ func (s *Set) keep(inputs []*input) error {
 func (s *Set) noteSkipped(skipped []*input) {
 	var names []string
 	for _, in := range skipped {
-		names, s.skipped = append(names, text.Name(in.rel)), append(s.skipped, in.path)
+		names, s.skipped = append(names, in.rel), append(s.skipped, in.path)
 	}
 	if names != nil {
-		s.notes = append(s.notes, fmt.Sprintf("skipped what is not %s: %s", s.format.Name, text.List(names, 5)))
+		s.notes = append(s.notes, finding.FilesSkipped{Format: s.format.Name, Files: names})
 	}
 }
 

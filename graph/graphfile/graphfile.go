@@ -13,6 +13,8 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
+	"github.com/lockstep-sched/lockstep/internal/report"
 )
 
 // Options say what the files do not. The zero Options is the default.
@@ -45,7 +47,7 @@ type Set struct {
 	format  *format.Format
 	inputs  []*input
 	tree    bool // it is saved as a directory
-	notes   []string
+	notes   []finding.Cause
 	skipped []string
 }
 
@@ -106,7 +108,8 @@ func (s *Set) parse(o Options) (*Set, error) {
 	number(s.inputs)
 	files := make([]format.File, len(s.inputs))
 	for i, in := range s.inputs {
-		if files[i] = in.File; s.format.Consumes {
+		files[i] = in.File
+		if s.format.Consumes {
 			in.Data, in.gzipped = nil, nil
 		}
 	}
@@ -145,8 +148,16 @@ func (s *Set) Files() []string {
 }
 
 // Notes says what Read passed over in directories. Show them to the user.
-func (s *Set) Notes() []string { return s.notes }
+func (s *Set) Notes() []string { return word(s.notes) }
 
 // Skipped returns the path of everything in a directory that Read passed over.
 // That includes hidden files, which [Set.Notes] leaves out.
 func (s *Set) Skipped() []string { return s.skipped }
+
+// word puts notes into words. It returns nil if there are none.
+func word(notes []finding.Cause) (lines []string) {
+	for _, cause := range notes {
+		lines = append(lines, report.Library.Line(cause))
+	}
+	return lines
+}

@@ -1,12 +1,13 @@
 package graphfile
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
+	"github.com/lockstep-sched/lockstep/internal/report"
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
@@ -20,12 +21,9 @@ func (o Options) checkUse(s *Set) error {
 		return err
 	}
 	for _, name := range slices.Sorted(maps.Keys(o.Groups)) {
-		switch {
-		case slices.Contains(s.doc.Groups, name):
-		case len(s.doc.Groups) == 0:
-			return fmt.Errorf("--group: there is no group %q: the input names none", name)
-		default:
-			return fmt.Errorf("--group: there is no group %q: the graph has %s", name, listNames(s.doc.Groups))
+		if !slices.Contains(s.doc.Groups, name) {
+			known := slices.Compact(slices.SortedFunc(slices.Values(s.doc.Groups), text.Compare))
+			return report.Error{Cause: finding.UnknownGroup{Group: name, Known: known}}
 		}
 	}
 	return checkSizes(o.Groups, s.Graph())
@@ -36,8 +34,8 @@ func checkOps(ops map[string]graph.Kind, s *Set) error {
 		return nil
 	}
 	if s.doc.OpTypes == nil {
-		return fmt.Errorf("--op %s: the files are %s, whose ops cannot be renamed",
-			text.Name(slices.Min(slices.Collect(maps.Keys(ops)))), s.format.Name)
+		first := slices.Min(slices.Collect(maps.Keys(ops)))
+		return report.Error{Cause: finding.OpsFixed{Type: first, Format: s.format.Name}}
 	}
 	types := map[string]bool{}
 	for name := range s.doc.OpTypes {
@@ -45,8 +43,8 @@ func checkOps(ops map[string]graph.Kind, s *Set) error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(ops)) {
 		if !types[name] {
-			return fmt.Errorf("--op: the input has no %s %q%s",
-				s.format.OpType(), name, format.Suggest(name, slices.Collect(maps.Keys(types))))
+			nearest := format.Nearest(name, slices.Collect(maps.Keys(types)))
+			return report.Error{Cause: finding.UnknownOpType{Type: name, Nearest: nearest, Term: s.format.OpType()}}
 		}
 	}
 	return nil
@@ -58,7 +56,8 @@ func checkSizes(given map[string][]int, g *graph.Graph) error {
 	for _, name := range slices.Sorted(maps.Keys(given)) {
 		ranks := given[name]
 		if format.MayBeSize(ranks) && (g.Traits().SPMD || usedByOthers(g, name, ranks[0])) {
-			return fmt.Errorf("--group: %s", format.SizeForMembers(name, ranks[0]))
+			size := finding.SizeForMembers{Group: name, Size: ranks[0]}
+			return report.Error{Cause: finding.SizeInOptions{SizeForMembers: size}}
 		}
 	}
 	return nil
@@ -71,12 +70,4 @@ func usedByOthers(g *graph.Graph, group string, rank int) bool {
 		}
 	}
 	return false
-}
-
-func listNames(names []string) string {
-	names = slices.Compact(slices.SortedFunc(slices.Values(names), text.Compare))
-	for i := range names {
-		names[i] = text.Name(names[i])
-	}
-	return text.List(names, 8)
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/internal/sys/atomicfile"
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
@@ -200,17 +201,22 @@ func (o *output) commit(ctx context.Context, sync bool) (notes []string, err err
 		}
 		return nil, err
 	}
+	return word(o.removeStale()), nil
+}
+
+// removeStale removes the fingerprints of the graphs that were replaced.
+func (o *output) removeStale() (notes []finding.Cause) {
 	for _, path := range o.stale {
 		if err := os.Remove(path); err == nil {
 			o.dropped = true
 		} else if !errors.Is(err, fs.ErrNotExist) {
-			notes = append(notes, fmt.Sprintf("a stale fingerprint could not be removed: %v", named(path, err)))
+			notes = append(notes, finding.FingerprintStale{Err: named(path, err)})
 		}
 	}
 	if o.dropped {
-		notes = append(notes, "dropped "+fingerprint+", which describes the graph as it was; a SavedModel loads without one")
+		notes = append(notes, finding.FingerprintDropped{File: fingerprint})
 	}
-	return notes, nil
+	return notes
 }
 
 // makeDir is os.MkdirAll, but adds the directories that it makes to a list.

@@ -1,12 +1,12 @@
 package format
 
 import (
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 )
 
 // A hand-written file may hold fields of its author's own. This file tells them
@@ -62,7 +62,8 @@ func (e Extras) Of(key string) *Extra {
 	if !seen {
 		word := letters(key)
 		x = &Extra{key: key, word: word, namesKind: slices.Contains(kindWords, word)}
-		if x.meant, x.synonym = synonyms[word]; !x.synonym && !slices.Contains(ordinary, word) {
+		x.meant, x.synonym = synonyms[word]
+		if !x.synonym && !slices.Contains(ordinary, word) {
 			x.meant = Misspells(key, NodeFields)
 		}
 		if x.meant == "" && !x.namesKind {
@@ -77,37 +78,31 @@ func (e Extras) Of(key string) *Extra {
 type Holder struct {
 	Op   string // as written
 	Kind graph.Kind
-	// Settled means that the user has said that the node is compute.
-	Settled bool
+	// KnownCompute means that the user has said that the node is compute.
+	KnownCompute bool
 	// Has reports whether the node has one of the NodeFields.
 	Has func(field string) bool
 }
 
-// Doubt says why the field cannot be ignored, given its value. It is empty if it can.
-func (x *Extra) Doubt(value string, n Holder) string {
+// Doubt says why the field cannot be ignored, given its value. It is nil if it can.
+func (x *Extra) Doubt(value string, n Holder) finding.Cause {
 	compute, namesRank := n.Kind == graph.Compute, x.meant == "peer" || x.meant == "root"
 	switch {
-	case x.namesKind && compute && !n.Settled && NamesKind(value, n.Op):
-		return fmt.Sprintf("it has %s %q, but was read as compute; say what it does in its op, which may be compute",
-			x.key, value)
+	case x.namesKind && compute && !n.KnownCompute && NamesKind(value, n.Op):
+		return finding.KindOutsideOp{Field: x.key, Value: value}
 	case x.word == "type" && !compute && !n.Has("dtype") && DType(value).Size() > 0:
-		return Ignored(x.key, "dtype")
+		return finding.FieldMisspelt{Field: x.key, Meant: "dtype"}
 	case x.meant == "", compute && slices.Contains(computeWords, x.word):
 	case !x.synonym, x.meant == "after", x.meant == "wait":
-		return Ignored(x.key, x.meant)
+		return finding.FieldMisspelt{Field: x.key, Meant: x.meant}
 	case compute:
 		_, err := strconv.Atoi(value)
-		if !n.Settled && (namesRank && err == nil || x.meant == "group" && value != "false") {
+		if !n.KnownCompute && (namesRank && err == nil || x.meant == "group" && value != "false") {
 			return MayCommunicate(n.Op, x.key)
 		}
 	case n.Has(x.meant), namesRank, x.word == "tag" && !n.Kind.PointToPoint():
 	default:
-		return Ignored(x.key, x.meant)
+		return finding.FieldMisspelt{Field: x.key, Meant: x.meant}
 	}
-	return ""
-}
-
-// Ignored words the doubt about a field that may stand for another.
-func Ignored(key, meant string) string {
-	return fmt.Sprintf("%q was ignored, but may stand for %q; write that, or else a name unlike it", key, meant)
+	return nil
 }

@@ -17,9 +17,9 @@ type Members struct {
 }
 
 type memberList struct {
-	parts [][]int // one for each communicator
-	known bool
-	place graph.Pos // of the declaration, if there is one
+	parts           [][]int // one for each communicator
+	known, declared bool
+	place           graph.Pos // of the declaration
 }
 
 // NewMembers starts from the groups that the options list.
@@ -39,18 +39,19 @@ func (m *Members) list(name string) *memberList {
 // group's communicators. It fails if another declaration or the options differ.
 func (m *Members) Declare(name string, place graph.Pos, parts ...[]int) error {
 	l, other := m.list(name), memberList{}
-	if l.place != (graph.Pos{}) {
+	if l.declared {
 		other = *l
 	} else if ranks, ok := m.given[name]; ok {
 		other = memberList{parts: [][]int{ranks}, known: true}
 	}
 	if other.known && !slices.EqualFunc(parts, other.parts, SameRanks) {
 		return report.Error{Cause: finding.MembersConflict{
-			Group: name, Place: place, Members: parts, OtherPlace: other.place, OtherMembers: other.parts,
+			Group: name, Place: place, Members: parts,
+			OtherMembers: other.parts, OtherPlace: other.place, InOptions: !other.declared,
 		}}
 	}
-	if l.place == (graph.Pos{}) {
-		*l = memberList{parts, true, place}
+	if !l.declared {
+		*l = memberList{parts: parts, known: true, declared: true, place: place}
 	}
 	return nil
 }
@@ -65,7 +66,7 @@ func (m *Members) Record(name string, ranks []int) {
 }
 
 // Of returns the ranks of a group that the files use, if they or the options list them.
-// The caller must not change the result.
+// Asking counts as a mention. The caller must not change the result.
 func (m *Members) Of(name string) (ranks []int, known bool) {
 	l := m.list(name)
 	if ranks, ok := m.given[name]; ok && !l.known {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
@@ -16,8 +17,8 @@ var Collectives = strings.Fields("allreduce allgather reducescatter alltoall bar
 // Unmistakable are those of the Collectives whose names no compute op has.
 var Unmistakable = Collectives[:4]
 
-// Signs are the fields that only an op that communicates should have.
-var Signs = []string{"peer", "pairs", "root", "group", "reduce"}
+// OpOnlyFields are the fields that only an op that communicates should have.
+var OpOnlyFields = []string{"peer", "pairs", "root", "group", "reduce"}
 
 var grouped = regexp.MustCompile(`(?i)conv|norm|shuffle`)
 
@@ -115,26 +116,16 @@ func NamesKind(value, op string) bool {
 	return NamedLikeCollective(value)
 }
 
-// MayCommunicate words the doubt about an op that was read as compute, though it
-// has a field that is a sign of communication, or else is named like a collective.
-func MayCommunicate(op, sign string) string {
-	if op == "" || op == graph.Compute.String() {
-		return fmt.Sprintf("it was read as compute, but has a %q; give it its real op, or remove that", sign)
-	}
-	name := text.Name(op)
-	why := fmt.Sprintf("has a %q: if it communicates, pass --op %s=KIND", sign, name)
-	if kind := Resembles(op, Collectives); kind != "" {
-		why = fmt.Sprintf("looks like %q: spell it so, or pass --op %s=%s", kind, name, kind)
-	} else if sign == "" {
-		why = fmt.Sprintf("is named like a collective: if it is one, pass --op %s=KIND", name)
-	}
-	return fmt.Sprintf("op %q was read as compute, but %s; if it is compute, pass --op %s=compute", op, why, name)
+// MayCommunicate returns the doubt about an op that was read as compute, though it has
+// one of the [OpOnlyFields] or, if field is empty, is named like a collective.
+func MayCommunicate(op, field string) finding.Cause {
+	return finding.OpMayCommunicate{Type: op, Field: field, Resembles: Resembles(op, Collectives)}
 }
 
-// Suggest returns the end of a message that offers a near match, if there is one.
+// Suggest returns the end of a parse error that offers a near match, if there is one.
 func Suggest(name string, candidates []string) string {
-	if i := text.Nearest(name, candidates); i >= 0 {
-		return fmt.Sprintf("; did you mean %q?", candidates[i])
+	if near := Nearest(name, candidates); near != "" {
+		return fmt.Sprintf("; did you mean %q?", near)
 	}
 	return ""
 }

@@ -2,7 +2,6 @@ package format
 
 import (
 	"errors"
-	"fmt"
 
 	"github.com/lockstep-sched/lockstep/internal/report"
 )
@@ -13,10 +12,4 @@ func Gap(given []int, listed [][]int) error {
 		return errors.New(report.Command.Line(gap))
 	}
 	return nil
-}
-
-// SizeForMembers words the fault of a group that was given its size.
-func SizeForMembers(group string, size int) string {
-	return fmt.Sprintf("group %q has rank %d as its only member; if %[2]d is its size, list the ranks from 0 to %d",
-		group, size, size-1)
 }

@@ -16,7 +16,7 @@ func (w *writer) input(c finding.Cause) bool {
 		}
 		w.say("unknown target %v: no node of %v has that name%v", quoted(c.Target), where, didYouMean(c.Nearest))
 	case finding.UnknownOpType:
-		w.say("the input has no %v %v%v", c.Term, quoted(c.Type), didYouMean(c.Nearest))
+		w.say("the input has no %v %v%v", phrase(c.Term), quoted(c.Type), didYouMean(c.Nearest))
 		w.advise("Correct it in %v, or leave it out.", w.opsOption())
 	case finding.OpsFixed:
 		w.say("the files are %v, whose ops cannot be renamed", c.Format)
@@ -44,7 +44,7 @@ func (w *writer) input(c finding.Cause) bool {
 		if c.FromUse {
 			who = sprintf("just the ranks that use it (%v)", c.Members)
 		}
-		w.say("group %v is %v, since the input does not list its members", c.Group, who)
+		w.say("group %v has %v, since the input does not list its members", c.Group, who)
 		w.advise("If it has others, list them %v.", w.whereToList(c.Group, c.Field))
 	case finding.RanksMissing:
 		missing := sprintf("rank %d", c.First)
@@ -94,7 +94,7 @@ func (w *writer) whereToList(group, field string) phrase {
 
 func (w *writer) membersConflict(c finding.MembersConflict) {
 	here := sprintf("%v: group %v has %v", c.Place, quoted(c.Group), communicators(c.Members))
-	if c.OtherPlace == (graph.Pos{}) {
+	if c.InOptions {
 		w.say("%v, but the options give it %v", here, communicators(c.OtherMembers))
 		w.advise("Correct the file, or leave the group out of %v.", w.groupsOption())
 	} else {
@@ -125,6 +125,11 @@ func (w *writer) sizeForMembers(c finding.SizeForMembers) {
 }
 
 func (w *writer) opMayCommunicate(c finding.OpMayCommunicate) {
+	if c.Type == "" || c.Type == graph.Compute.String() {
+		w.say("it was read as compute, but has a %v", quoted(c.Field))
+		w.advise("Give it its real op, or remove that.")
+		return
+	}
 	read := sprintf("op %v was read as compute", quoted(c.Type))
 	switch {
 	case c.Resembles != "":

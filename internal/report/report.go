@@ -39,7 +39,10 @@ var topics = []func(*writer, finding.Cause) bool{
 	(*writer).job,
 	(*writer).pipeline,
 	(*writer).plan,
+	(*writer).files,
 	(*writer).input,
+	(*writer).slips,
+	(*writer).tensorFlow,
 }
 
 // Word puts a cause into words.

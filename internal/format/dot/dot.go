@@ -24,13 +24,14 @@ const (
 	stepPrefix   = "step."
 	outputPrefix = "output."
 	notePrefix   = "note."
+	codePrefix   = "note_code."
 )
 
 var (
 	edgeKinds = []string{graph.Data: "data", graph.Control: "control", graph.Recorded: "recorded", graph.Weak: "weak"}
 	noteKinds = []string{
 		graph.Assumption: "assumption", graph.Warning: "warning", graph.Doubt: "doubt",
-		graph.Mismatch: "mismatch", graph.Deadlock: "deadlock", graph.Extent: "extent",
+		graph.Mismatch: "mismatch", graph.Deadlock: "deadlock", graph.Extent: "extent", graph.Remark: "remark",
 	}
 )
 
@@ -55,23 +56,23 @@ type reader struct {
 	spmd       bool
 	owners     map[int]*sketch // by rank
 	groups     map[string]graph.GroupID
-	listed     [][]int         // the communicators whose members are given
-	guessed    bool            // the world's members are not
-	mentioned  map[string]bool // the groups that the files declare or use
+	members    *format.Members
+	listed     [][]int // the communicators whose members are given
+	guessed    bool    // the world's members are not
 	batches    map[string]int
 	named      map[string][]graph.NodeID
-	slips      format.Slips
+	notes      format.Notes
 	lookalikes map[string]bool // by op
 }
 
 func read(files []format.File, opts format.Options) (*format.Document, error) {
 	r := &reader{
 		opts: opts, owners: map[int]*sketch{}, groups: map[string]graph.GroupID{}, batches: map[string]int{},
-		named: map[string][]graph.NodeID{}, lookalikes: map[string]bool{}, mentioned: map[string]bool{},
+		named: map[string][]graph.NodeID{}, lookalikes: map[string]bool{}, members: format.NewMembers(opts),
 	}
 	known := format.Extras{}
 	for i := range files {
-		s, err := parse(&files[i], &r.slips, known)
+		s, err := parse(&files[i], &r.notes, known)
 		if err != nil {
 			return nil, err
 		}
@@ -96,9 +97,9 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 	}
 	traits.Lone = traits.Lone && r.spmd // the drawings of several ranks are a job
 	r.b.SetTraits(traits)
-	r.slips.Note(&r.b)
 	gap := r.doubtGap()
-	if err := r.addSteps(); err != nil {
+	r.notes.Annotate(&r.b)
+	if err := r.addSteps(files); err != nil {
 		return nil, err
 	}
 	g, err := r.b.Build()
@@ -108,7 +109,7 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 		return nil, fmt.Errorf("%s: %w", files[0].Name, err)
 	}
 	return &format.Document{
-		Graph: g, Edits: r.edits, OpTypes: r.opTypes, Groups: slices.Collect(maps.Keys(r.mentioned)), Incomplete: gap,
+		Graph: g, Edits: r.edits, OpTypes: r.opTypes, Groups: r.members.Names(), Incomplete: gap,
 	}, nil
 }
 
@@ -148,16 +149,23 @@ func (r *reader) addSketch(s *sketch) error {
 		case kind >= 0 || e.kind == "":
 			r.b.AddEdge(from, to, graph.EdgeKind(max(kind, 0)))
 		default:
-			return fmt.Errorf("%s: the edge from %q to %q has kind %q, which is none of data, control, recorded, weak and wait",
+			return fmt.Errorf("%s: the edge from %q to %q has kind %q, "+
+				"which is none of data, control, recorded, weak and wait",
 				s.Name, unquote(s.nodes[e.from].id), unquote(s.nodes[e.to].id), e.kind)
 		}
 	}
+	return r.addStoredNotes(s)
+}
+
+// addStoredNotes adds the notes that a drawing keeps of its source.
+func (r *reader) addStoredNotes(s *sketch) error {
 	concerned := s.tagged("notes")
 	for _, tag := range s.attrs.with(notePrefix) {
 		word, note, _ := strings.Cut(s.attrs[notePrefix+tag], ": ")
 		kind := slices.Index(noteKinds, word)
 		if kind < 0 {
-			return fmt.Errorf("%s: %q must start with one of %s, and a colon", s.Name, notePrefix+tag, text.List(noteKinds, len(noteKinds)))
+			return fmt.Errorf("%s: %q must start with one of %s, and a colon",
+				s.Name, notePrefix+tag, text.List(noteKinds, len(noteKinds)))
 		}
 		lines := strings.Split(note, "\n")
 		for i, line := range lines {
@@ -165,7 +173,10 @@ func (r *reader) addSketch(s *sketch) error {
 				lines[i] = text.Name(line)
 			}
 		}
-		r.b.AddNote(graph.NoteKind(kind), strings.Join(lines, "\n"), concerned[tag]...)
+		r.b.Annotate(graph.Note{
+			Kind: graph.NoteKind(kind), Text: strings.Join(lines, "\n"), Code: s.attrs[codePrefix+tag],
+			Nodes: concerned[tag],
+		})
 	}
 	return nil
 }
@@ -182,20 +193,10 @@ func (s *sketch) tagged(attr string) map[string][]graph.NodeID {
 }
 
 // addSteps adds the user's steps, or else the files'.
-func (r *reader) addSteps() error {
-	for _, names := range r.opts.Targets {
-		var ids []graph.NodeID
-		for _, name := range names {
-			if r.named[name] == nil {
-				return fmt.Errorf("unknown target %q: no node of %s has that name%s",
-					name, r.sketches[0].Name, format.Suggest(name, slices.Collect(maps.Keys(r.named))))
-			}
-			ids = append(ids, r.named[name]...)
-		}
-		r.b.AddStep(strings.Join(names, ","), ids...)
-	}
+func (r *reader) addSteps(files []format.File) error {
 	if len(r.opts.Targets) > 0 {
-		return nil
+		find := func(name string) []graph.NodeID { return r.named[name] }
+		return format.AddSteps(&r.b, files, r.opts, find, maps.Keys(r.named))
 	}
 	r.addFetches("steps", stepPrefix, r.b.AddStep)
 	r.addFetches("fetches", outputPrefix, r.b.AddOutput)

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/lockstep-sched/lockstep/graph"
-	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
@@ -27,18 +27,20 @@ func (r *reader) addGroups() error {
 			if !ok {
 				return fmt.Errorf(`%s: group %q must list ranks, as in "0,1,2", not %q`, s.Name, name, list)
 			}
-			if other, ok := declared[name]; ok && !slices.EqualFunc(other, parts, format.SameRanks) {
-				return fmt.Errorf("%s: group %q has other members in another file or in --group", s.Name, name)
+			place := graph.Pos{File: s.Name}
+			if err := r.members.Declare(name, place, parts...); err != nil {
+				return err
 			}
 			if r.spmd && !s.drawing {
-				r.slips.At(s.Name, doubtGroup(name, parts))
+				r.notes.AddAt(finding.Site{Place: place}, doubtGroup(name, parts))
 			}
-			declared[name], reuses[name], r.mentioned[name] = parts, s.attrs[reusesPrefix+name] == "true", true
+			declared[name], reuses[name] = parts, s.attrs[reusesPrefix+name] == "true"
 		}
 	}
 	for _, name := range slices.SortedFunc(maps.Keys(declared), text.Compare) {
 		g := graph.Group{Name: name, Parts: declared[name], ReusesKeys: reuses[name]}
-		if r.listed = append(r.listed, g.Parts...); len(g.Parts) == 1 {
+		r.listed = append(r.listed, g.Parts...)
+		if len(g.Parts) == 1 {
 			g.Ranks, g.Parts = g.Parts[0], nil
 		}
 		r.groups[name] = r.b.AddGroup(g)
@@ -48,16 +50,15 @@ func (r *reader) addGroups() error {
 
 // group finds an op's group. The world needs no declaring: it has every rank.
 func (r *reader) group(name string) (graph.GroupID, bool) {
-	r.mentioned[name] = true
+	r.members.Of(name)
 	if id, ok := r.groups[name]; ok || name != world {
 		return id, ok
 	}
 	ranks := append(r.ranks(), slices.Concat(r.listed...)...)
 	ranks = slices.Compact(slices.Sorted(slices.Values(ranks)))
 	if len(ranks) == 1 { // one rank could never race
-		r.b.AddNote(graph.Assumption,
-			`the graph does not say how many ranks there are, so there are two; set "group.world" to change that`)
 		ranks = []int{0, max(ranks[0], 1)}
+		r.notes.Add(finding.MembersGuessed{Group: world, Members: ranks, Field: groupPrefix + world})
 	}
 	r.groups[world], r.guessed = r.b.AddGroup(graph.Group{Name: world, Ranks: ranks}), true
 	return r.groups[world], true
@@ -85,9 +86,5 @@ func (r *reader) doubtGap() error {
 	if len(r.sketches) == 1 && !r.guessed { // one file that lists its groups lacks nothing that could meet them
 		return nil
 	}
-	gap := format.Gap(r.ranks(), r.listed)
-	if gap != nil {
-		r.b.AddNote(graph.Doubt, gap.Error())
-	}
-	return gap
+	return r.members.NoteGap(&r.notes, r.ranks())
 }

@@ -3,7 +3,6 @@ package dot
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 	"strconv"
@@ -61,8 +60,10 @@ func (d *decoder) dims() tensor.Shape {
 	for _, field := range fields(strings.ReplaceAll(strings.Trim(d.attrs[attr], "[]"), "x", ",")) {
 		dim, err := strconv.ParseUint(field, 10, 63)
 		d.require(err == nil || field == "?", attr, `a list of sizes, as in "8,1024"`)
-		if shape = append(shape, int64(dim)); field == "?" {
-			shape[len(shape)-1] = -1
+		if field == "?" {
+			shape = append(shape, -1)
+		} else {
+			shape = append(shape, int64(dim))
 		}
 	}
 	return shape
@@ -122,8 +123,8 @@ func (r *reader) addNode(s *sketch, v vertex) error {
 		Effect: v.attrs["effect"] == "true", Feed: v.attrs["feed"] == "true", Source: v.attrs["source"],
 		Pos: graph.Pos{File: s.Name, Line: s.lines[identity(v.id)]},
 	}
-	if n.HasCost = d.has("cost_us"); n.HasCost {
-		n.Cost = d.cost()
+	if d.has("cost_us") {
+		n.Cost, n.HasCost = d.cost(), true
 	}
 	if d.has("rank") {
 		n.Rank = d.rank("rank")
@@ -143,13 +144,17 @@ func (r *reader) addNode(s *sketch, v vertex) error {
 	}
 	switch {
 	case kind != graph.Compute:
-		r.b.SetOp(id, r.op(d, n, kind))
+		op, err := r.op(d, n, kind)
+		if err != nil {
+			return err
+		}
+		r.b.SetOp(id, op)
 	case d.has("batch"):
 		d.fail("only an op that communicates can be in a batch%s", format.Suggest(op, format.Collectives))
 	case op == "" && (d.has("key") || d.has("peer") || d.has("reduce")):
 		d.fail("it has a key, peer or reduce, but no op")
 	case d.has("group"):
-		r.mentioned[v.attrs["group"]] = true
+		r.members.Of(v.attrs["group"])
 	}
 	r.doubtNode(s, id, &n, v.attrs, kind)
 	if d.cause != "" {
@@ -158,7 +163,7 @@ func (r *reader) addNode(s *sketch, v vertex) error {
 	return nil
 }
 
-func (r *reader) op(d *decoder, n graph.Node, kind graph.Kind) graph.Op {
+func (r *reader) op(d *decoder, n graph.Node, kind graph.Kind) (graph.Op, error) {
 	op := graph.Op{
 		Kind: kind, Key: n.Name, DType: n.DType, Shape: n.Shape,
 		Reduce: format.Reduction(d.attrs["reduce"]), Attrs: d.attrs["attrs"], Async: d.flag("async"),
@@ -170,9 +175,8 @@ func (r *reader) op(d *decoder, n graph.Node, kind graph.Kind) graph.Op {
 	if !ok {
 		name = world
 	}
-	if op.Group, ok = r.group(name); !ok {
-		d.fail("group %q has no members: set the graph attribute %q, or pass --group%s",
-			name, groupPrefix+name, format.Suggest(name, slices.Collect(maps.Keys(r.groups))))
+	if op.Group, ok = r.group(name); !ok && d.cause == "" {
+		return op, r.members.Unknown(name, groupPrefix+name, &n)
 	}
 	if batch := d.attrs["batch"]; batch != "" {
 		if r.batches[batch] == 0 {
@@ -194,5 +198,5 @@ func (r *reader) op(d *decoder, n graph.Node, kind graph.Kind) graph.Op {
 	default:
 		op.Root = d.rank("root")
 	}
-	return op
+	return op, nil
 }

@@ -1,14 +1,13 @@
 package dot
 
 import (
-	"cmp"
-	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 )
 
 // Graphviz lets any attribute stand anywhere. This file looks for those that were
@@ -25,7 +24,7 @@ func (r *reader) doubtNode(s *sketch, id graph.NodeID, n *graph.Node, a attrs, k
 	op := a["op"]
 	_, declared := r.opts.Ops[op]
 	holder := format.Holder{
-		Op: op, Kind: kind, Settled: declared || op == graph.Compute.String(),
+		Op: op, Kind: kind, KnownCompute: declared || op == graph.Compute.String(),
 		Has: func(field string) bool {
 			return a[field] != "" && field != "shape" || field == "shape" && n.Shape != nil
 		},
@@ -34,30 +33,30 @@ func (r *reader) doubtNode(s *sketch, id graph.NodeID, n *graph.Node, a attrs, k
 	_, named := a["name"]
 	drawn := s.drawing && named
 	if kind == graph.Compute && !declared {
-		sign := r.sign(a)
+		field := r.opOnlyField(a)
 		switch {
-		case sign != "", op != "" && r.namedLikeCollective(op):
-			r.slips.OnNode(id, n, format.MayCommunicate(op, sign))
+		case field != "", op != "" && r.namedLikeCollective(op):
+			r.notes.AddOnNode(id, n, format.MayCommunicate(op, field))
 		case op == "" && !drawn && spellsCollective(n.Name):
-			r.slips.OnNode(id, n, "it is named like a collective, but has no op; give it one, which may be compute")
+			r.notes.AddOnNode(id, n, finding.KindOutsideOp{})
 		}
 	}
 	if a["type"] != "" && !drawn {
-		r.slips.OnNode(id, n, s.known.Of("type").Doubt(a["type"], holder))
+		r.notes.AddOnNode(id, n, s.known.Of("type").Doubt(a["type"], holder))
 	}
 	for _, key := range a.with(extra) {
 		value := a[extra+key]
 		switch x := s.known.Of(key); {
 		case strings.HasPrefix(key, groupPrefix):
-			r.slips.OnNode(id, n, fmt.Sprintf("%q was ignored on a node; set it on the graph", key))
+			r.notes.AddOnNode(id, n, finding.MembersIgnored{Field: key, Syntax: finding.DOT})
 		case slices.Contains([]string{"inputs", "after", "wait"}, key):
-			r.slips.OnNode(id, n, fmt.Sprintf("%q was ignored; in DOT, write an edge as a -> b", key))
+			r.notes.AddOnNode(id, n, finding.EdgesIgnored{Field: key, Syntax: finding.DOT})
 		case key == "ranks" && r.spmd:
-			r.slips.OnNode(id, n, `"ranks" was ignored, and every rank runs this node; give each node one rank`)
+			r.notes.AddOnNode(id, n, finding.NodeRanksIgnored{Field: key, Syntax: finding.DOT})
 		case x != nil:
-			r.slips.OnNode(id, n, x.Doubt(value, holder))
+			r.notes.AddOnNode(id, n, x.Doubt(value, holder))
 		case op == "" && !drawn:
-			r.slips.OnNode(id, n, fmt.Sprintf("it has %s %q, but no op; give it one, which may be compute", key, value))
+			r.notes.AddOnNode(id, n, finding.KindOutsideOp{Field: key, Value: value})
 		}
 	}
 }
@@ -83,12 +82,12 @@ func spellsCollective(name string) bool {
 	return name == "barrier" || slices.Contains(format.Unmistakable, name)
 }
 
-// sign returns an attribute that only an op that communicates should have. A group
-// or root may also be Graphviz's, or a default that is meant for the ops nearby.
-func (r *reader) sign(a attrs) string {
+// opOnlyField returns an attribute that only an op that communicates should have. A
+// group or root may also be Graphviz's, or a default that is meant for the ops nearby.
+func (r *reader) opOnlyField(a attrs) string {
 	op := a["op"]
 	plain := op == "" || op == graph.Compute.String()
-	for _, attr := range format.Signs {
+	for _, attr := range format.OpOnlyFields {
 		value := a[attr]
 		_, isOwn := a[own+attr]
 		switch _, declared := r.groups[value]; {
@@ -108,22 +107,22 @@ var onlyOnNodes = strings.Fields("op group key peer pairs reduce dtype dims batc
 var sizeOfWorld = regexp.MustCompile(`(?i)^(world([-_. ]?size)?|(n|num)?[-_. ]?(ranks|procs)|groups|members)$`)
 
 // doubtGraphAttr says why an attribute of a graph or a subgraph cannot be ignored.
-func doubtGraphAttr(key, value string) string {
+func doubtGraphAttr(key, value string) finding.Cause {
 	_, numeric := rankNumber(value)
 	head, name, cut := cutAny(key, "._-: ")
 	_, listsRanks := rankLists(value)
 	switch {
 	case strings.HasPrefix(key, groupPrefix):
 	case listsRanks && value != "" && (sizeOfWorld.MatchString(key) || key == "group"):
-		return fmt.Sprintf(`%q was ignored; list a group's members as in "group.world"="0,1,2"`, key)
+		return finding.MembersIgnored{Field: key, Syntax: finding.DOT}
 	case listsRanks && cut && format.Misspells(head, []string{"group"}) != "":
-		return format.Ignored(key, groupPrefix+name)
+		return finding.FieldMisspelt{Field: key, Meant: groupPrefix + name}
 	case slices.Contains(onlyOnNodes, key), key == "root" && numeric:
-		return fmt.Sprintf("%q was ignored on a graph; to set it on the nodes, write node [%[1]s=...]", key)
+		return finding.NodeFieldOnGraph{Field: key}
 	case numeric && format.Misspells(key, []string{"rank"}) != "":
-		return format.Ignored(key, "rank")
+		return finding.FieldMisspelt{Field: key, Meant: "rank"}
 	}
-	return ""
+	return nil
 }
 
 func cutAny(s, chars string) (before, after string, found bool) {
@@ -137,7 +136,7 @@ func cutAny(s, chars string) (before, after string, found bool) {
 type edgeStyle struct {
 	kind       string
 	style, dir string
-	slip       string
+	slip       finding.Cause
 }
 
 func (e *edgeStyle) set(key, value string) {
@@ -149,35 +148,35 @@ func (e *edgeStyle) set(key, value string) {
 	case key == "dir":
 		e.dir = value
 	case format.Misspells(key, []string{"kind"}) != "",
-		strings.EqualFold(key, "type") && slices.Contains([]string{"wait", "weak", "recorded"}, strings.ToLower(value)):
-		e.slip = format.Ignored(key, "kind")
+		strings.EqualFold(key, "type") &&
+			slices.Contains([]string{"wait", "weak", "recorded"}, strings.ToLower(value)):
+		e.slip = finding.FieldMisspelt{Field: key, Meant: "kind"}
 	case slices.Contains([]string{"op", "peer", "pairs"}, key),
 		slices.Contains([]string{"type", "label"}, key) && spellsCollective(value):
-		e.slip = fmt.Sprintf("it has %s %q, but only a node can communicate", key, value)
+		e.slip = finding.OpOnEdge{Field: key, Value: value}
 	}
 }
 
 // doubt says why an edge may not be the dependency that it is read as.
-func (e *edgeStyle) doubt() string {
-	const advice = "; give it a kind if it is a dependency as written, and else remove it"
+func (e *edgeStyle) doubt() finding.Cause {
 	switch {
-	case e.kind != "":
+	case e.kind != "" || e.slip != nil:
 	case strings.Contains(e.style, "invis"):
-		return cmp.Or(e.slip, "it is invisible, and may be there only for the layout"+advice)
+		return finding.EdgeForLayout{}
 	case e.dir != "" && e.dir != "forward":
-		return cmp.Or(e.slip, fmt.Sprintf("it is drawn with dir %q", e.dir)+advice)
+		return finding.EdgeForLayout{Dir: e.dir}
 	}
 	return e.slip
 }
 
 // doubtGroup says why a group's list may not be its members. If the nodes have
 // ranks, those that it leaves out already make a mismatch.
-func doubtGroup(name string, parts [][]int) string {
+func doubtGroup(name string, parts [][]int) finding.Cause {
 	switch {
 	case len(parts) == 1 && format.MayBeSize(parts[0]):
-		return format.SizeForMembers(name, parts[0][0])
+		return finding.SizeForMembers{Group: name, Size: parts[0][0]}
 	case len(parts) > 1 && !slices.ContainsFunc(parts, func(part []int) bool { return len(part) > 1 }):
-		return fmt.Sprintf("each rank of group %q is alone in it; put commas between members, not semicolons", name)
+		return finding.MembersApart{Group: name}
 	}
-	return ""
+	return nil
 }

@@ -36,7 +36,7 @@ func TestSlips(t *testing.T) {
 		`a [ranks="0"]`:              `"ranks" was ignored`,
 		"b [after=a]":                "write an edge",
 		"node [redcue=max]; b":       `"redcue"`,
-		`b ["group.world"="0,1,2"]`:  "set it on the graph",
+		`b ["group.world"="0,1,2"]`:  "members on the graph",
 		"subgraph { op=barrier; b }": "write node [op=...]",
 		`"groups.world"="0,1,2"`:     `may stand for "group.world"`,
 		"world_size=4":               `"world_size" was ignored`,

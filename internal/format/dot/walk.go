@@ -10,6 +10,7 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
@@ -24,7 +25,7 @@ type sketch struct {
 	ranked  bool         // the file speaks of ranks
 	first   graph.NodeID // the ID of nodes[0]
 	drawing bool         // Write drew it, to judge by its names
-	slips   *format.Slips
+	notes   *format.Notes
 	known   format.Extras
 	err     error
 }
@@ -57,7 +58,7 @@ var nodeAttrs = func() map[string]bool {
 	return set
 }()
 
-func parse(f *format.File, slips *format.Slips, known format.Extras) (*sketch, error) {
+func parse(f *format.File, notes *format.Notes, known format.Extras) (*sketch, error) {
 	o, err := scan(f)
 	if err != nil {
 		return nil, err
@@ -71,7 +72,7 @@ func parse(f *format.File, slips *format.Slips, known format.Extras) (*sketch, e
 	case !file.Graphs[0].Directed:
 		return nil, f.ErrorAt(o.open, "the graph is undirected; write digraph, and a -> b for b to follow a")
 	}
-	s := &sketch{File: f, outline: o, attrs: attrs{}, index: map[string]int{}, slips: slips, known: known}
+	s := &sketch{File: f, outline: o, attrs: attrs{}, index: map[string]int{}, notes: notes, known: known}
 	s.walk(file.Graphs[0].Stmts, defaults{node: attrs{}}, true)
 	s.drawing = file.Graphs[0].ID == drawingID && len(s.nodes) > 0 && s.nodes[0].id == "n0"
 	return s, s.err
@@ -98,7 +99,7 @@ func (s *sketch) walk(stmts []ast.Stmt, d defaults, top bool) (named []int) {
 			s.set(d.node, a)
 			return
 		}
-		s.slips.At(s.Name, doubtGraphAttr(key, value))
+		s.notes.AddAt(finding.Site{Place: graph.Pos{File: s.Name}}, doubtGraphAttr(key, value))
 		if top || strings.HasPrefix(key, groupPrefix) {
 			s.attrs[key] = value
 		}
@@ -143,7 +144,7 @@ func (s *sketch) set(to attrs, list ...*ast.Attr) {
 	}
 }
 
-// markOwn records which of the signs that others may use too are set on a node itself.
+// markOwn records whether a node has a group or a root of its own, and not from a default.
 func markOwn(node attrs, list []*ast.Attr) {
 	for _, a := range list {
 		if key := unquote(a.Key); key == "group" {
@@ -185,9 +186,9 @@ func (s *sketch) chain(stmt *ast.EdgeStmt, d defaults) (named []int) {
 			s.err = fmt.Errorf("%s: the graph has more than %d edges", s.Name, maxEdges)
 			return nil
 		}
-		if doubt != "" && len(sources) > 0 && len(targets) > 0 {
+		if doubt != nil && len(sources) > 0 && len(targets) > 0 {
 			from, to := unquote(s.nodes[sources[0]].id), unquote(s.nodes[targets[0]].id)
-			s.slips.At(fmt.Sprintf("%s: edge %s -> %s", s.Name, text.Name(from), text.Name(to)), doubt)
+			s.notes.AddAt(finding.Site{Place: graph.Pos{File: s.Name}, From: from, To: to}, doubt)
 		}
 		for _, to := range targets {
 			for _, from := range sources {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/internal/report"
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
@@ -84,12 +85,19 @@ func (d *drawing) header() {
 		set(outputPrefix+strconv.Itoa(i), output.Name)
 		d.outputs.add(i, output.Targets)
 	}
+	setNote := func(tag string, note graph.Note) {
+		frozen := report.Command.Freeze(note)
+		set(notePrefix+tag, noteKinds[note.Kind]+": "+frozen.Text)
+		if note.Cause != nil || note.Code != "" {
+			set(codePrefix+tag, frozen.Code)
+		}
+	}
 	for i, note := range d.g.Notes() {
-		set(notePrefix+strconv.Itoa(i), noteKinds[note.Kind]+": "+report.Command.Freeze(note).Text)
+		setNote(strconv.Itoa(i), note)
 		d.notes.add(i, note.Nodes)
 	}
 	if len(d.g.Scopes()) > 1 {
-		set(notePrefix+"scopes", "doubt: this drawing flattens the calls, loops and branches of its source; verify the source instead")
+		setNote("scopes", finding.AsNote(finding.DrawingIsFlat{}))
 	}
 }
 

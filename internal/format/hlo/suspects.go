@@ -6,6 +6,7 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/report"
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
@@ -48,7 +49,7 @@ func (b *builder) noteSuspects(m *module, first graph.NodeID) {
 	}
 	cause := "its opcode " + text.Name(found.opcode) + " is not known, and is named like a collective"
 	if found.action() == "custom-call" {
-		cause = format.MayCommunicate(found.target(), "")
+		cause = report.Command.Line(format.MayCommunicate(found.target(), ""))
 	}
 	if nodes != nil {
 		b.AddNote(graph.Doubt, m.describe(found).String()+": "+cause, nodes...)

@@ -3,27 +3,23 @@ package lockjson
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/lockstep-sched/lockstep/graph"
-	"github.com/lockstep-sched/lockstep/internal/format"
-	"github.com/lockstep-sched/lockstep/internal/text"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 )
 
 // groups numbers groups as they are first named, since an op may come before
 // its group's members, or lie in another file.
 type groups struct {
-	ids       map[string]graph.GroupID
-	list      []group
-	mentioned map[string]bool // by compute nodes
+	ids  map[string]graph.GroupID
+	list []group
 }
 
 type group struct {
 	graph.Group
-	declared bool
-	at       graph.Pos   // of the declaration
-	user     *graph.Node // the first op
+	at   graph.Pos   // of the first declaration, if there is one
+	user *graph.Node // the first op
 }
 
 func (gs *groups) id(name string) graph.GroupID {
@@ -46,13 +42,6 @@ func (gs *groups) use(name string, user *graph.Node) graph.GroupID {
 	return id
 }
 
-func (gs *groups) mention(name string) {
-	if gs.mentioned == nil {
-		gs.mentioned = map[string]bool{}
-	}
-	gs.mentioned[name] = true
-}
-
 func (r *reader) readGroups() {
 	if r.Null() || !r.opens('{', `"groups" must map names to lists of ranks`) {
 		return
@@ -70,41 +59,25 @@ func (r *reader) readGroups() {
 			}
 			ranks = append(ranks, rank)
 		}
-		id := r.groups.id(name)
-		if g := &r.groups.list[id]; !g.declared {
-			g.Ranks, g.declared, g.at = ranks, true, r.pos(start)
-		} else if !format.SameRanks(g.Ranks, ranks) {
-			r.failf(start, "group %q has %s here, but %s at %v; one name must mean one group", name, members(ranks), members(g.Ranks), g.at)
+		id, at := r.groups.id(name), r.pos(start)
+		if err := r.members.Declare(name, at, ranks); err != nil {
+			r.Fail(start, err)
+		}
+		if g := &r.groups.list[id]; g.at.Line == 0 {
+			g.at = at
 		}
 	}
 }
 
-func members(ranks []int) string {
-	if len(ranks) == 0 {
-		return "no ranks"
-	}
-	return text.Ranks(ranks)
-}
-
-// complete gives members to the groups that the files left without.
-func (gs *groups) complete(given map[string][]int) error {
-	for i := range gs.list {
-		g := &gs.list[i]
-		switch ranks, ok := given[g.Name]; {
-		case ok && !g.declared:
-			g.Ranks, g.declared = ranks, true
-		case ok && !format.SameRanks(ranks, g.Ranks):
-			return fmt.Errorf("%v: group %q has %s, but --group gives it %s", g.at, g.Name, members(g.Ranks), members(ranks))
-		case !g.declared:
-			known := slices.Collect(maps.Keys(given))
-			for _, other := range gs.list {
-				if other.declared {
-					known = append(known, other.Name)
-				}
-			}
-			cause := fmt.Sprintf(`group %q is not in "groups", nor given by --group%s`, g.Name, format.Suggest(g.Name, known))
-			return &graph.NodeError{Node: *g.user, Cause: cause}
+// completeGroups gives each group its members, once all files have had their say.
+func (r *reader) completeGroups() error {
+	for i := range r.groups.list {
+		g := &r.groups.list[i]
+		ranks, known := r.members.Of(g.Name)
+		if !known {
+			return r.members.Unknown(g.Name, "groups", g.user)
 		}
+		g.Ranks = ranks
 	}
 	return nil
 }
@@ -137,8 +110,7 @@ func (r *reader) loneRank() (rank int, ok bool) {
 		ok = ok || g.user != nil && len(g.Ranks) > 1
 	}
 	if ok && r.hasPeer {
-		r.b.AddNote(graph.Assumption, fmt.Sprintf(
-			"rank %d is the whole input: it names its peers, so it cannot stand for the other ranks; pass their files too", r.rank))
+		r.notes.Add(finding.OneRankNamesPeers{Rank: r.rank})
 		return 0, false
 	}
 	return r.rank, ok
@@ -147,7 +119,7 @@ func (r *reader) loneRank() (rank int, ok bool) {
 // assumeAllRun makes an SPMD graph of a lone rank.
 func (r *reader) assumeAllRun(rank int) {
 	r.spmd = true
-	r.b.AddNote(graph.Assumption, fmt.Sprintf("only rank %d was given, and every other rank runs the same graph", rank))
+	r.notes.Add(finding.OneRankForAll{File: r.file.Name, Rank: &rank})
 	var all []int
 	for _, g := range r.groups.list {
 		all = append(all, g.Ranks...)
@@ -156,8 +128,7 @@ func (r *reader) assumeAllRun(rank int) {
 	all = slices.Compact(all)
 	for _, g := range r.groups.list {
 		if g.user != nil && len(g.Ranks) < len(all) {
-			r.b.AddNote(graph.Doubt, fmt.Sprintf(
-				"only rank %d was given, and it does not show what ranks outside group %q run in place of that group's ops; pass every rank's file", rank, g.Name))
+			r.notes.Add(finding.OutsidersUnseen{Rank: rank, Group: g.Name})
 			return
 		}
 	}

@@ -4,7 +4,9 @@ package lockjson
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
+	"iter"
 	"maps"
 	"math"
 	"slices"
@@ -12,6 +14,8 @@ import (
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
 	"github.com/lockstep-sched/lockstep/internal/format/jsonscan"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
+	"github.com/lockstep-sched/lockstep/internal/report"
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
@@ -59,6 +63,7 @@ type reader struct {
 	unread int // bytes in the files after this one
 
 	groups  groups
+	members *format.Members
 	ranks   map[int]graph.Pos // where each is listed
 	targets map[string][]graph.NodeID
 	local   // of the current rank
@@ -66,7 +71,7 @@ type reader struct {
 	edges   int
 	hasPeer bool
 
-	slips      format.Slips
+	notes      format.Notes
 	known      format.Extras
 	lookalikes format.Lookalikes
 	extras     []extra // of the current node
@@ -89,41 +94,46 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 	}
 	r.b.SetTraits(graph.Traits{SPMD: r.spmd, Lone: lone})
 	r.doubtGroups()
-	r.slips.Note(&r.b)
-	doc := &format.Document{Groups: slices.Collect(maps.Keys(r.groups.mentioned))}
-	var members [][]int
 	for _, g := range r.groups.list {
 		r.b.AddGroup(g.Group)
-		doc.Groups, members = append(doc.Groups, g.Name), append(members, g.Ranks)
 	}
+	doc := &format.Document{Groups: r.members.Names()}
 	if !r.alone { // one file that lists its groups lacks nothing that could meet them
-		if doc.Incomplete = format.Gap(slices.Collect(maps.Keys(r.ranks)), members); doc.Incomplete != nil {
-			r.b.AddNote(graph.Doubt, doc.Incomplete.Error())
-		}
+		doc.Incomplete = r.members.NoteGap(&r.notes, slices.Collect(maps.Keys(r.ranks)))
+	}
+	r.notes.Annotate(&r.b)
+	targets := format.NewTargets(opts)
+	for _, step := range targets.Steps(func(name string) []graph.NodeID { return r.targets[name] }) {
+		r.b.AddStep(step.Name, step.Targets...)
 	}
 	g, err := r.b.Build()
 	if err != nil {
 		return nil, r.groups.place(err)
 	}
-	if err := r.checkTargets(g); err != nil {
+	if err := targets.Check(files, eachNode(g, g.Name)); err != nil {
 		return nil, err
 	}
 	l := r.layout
 	l.graph = g
 	doc.Graph, doc.Edits = g, l.edits
-	doc.OpTypes = func(yield func(string) bool) {
+	doc.OpTypes = eachNode(g, func(id graph.NodeID) string { return g.Node(id).Type })
+	return doc, nil
+}
+
+// eachNode yields one field of every node.
+func eachNode(g *graph.Graph, field func(graph.NodeID) string) iter.Seq[string] {
+	return func(yield func(string) bool) {
 		for id := range graph.NodeID(g.Len()) {
-			if !yield(g.Node(id).Type) {
+			if !yield(field(id)) {
 				return
 			}
 		}
 	}
-	return doc, nil
 }
 
 func parse(files []format.File, opts format.Options, spmd bool) (*reader, error) {
 	r := &reader{
-		opts: opts, alone: len(files) == 1, spmd: spmd, ranks: map[int]graph.Pos{},
+		opts: opts, alone: len(files) == 1, spmd: spmd, ranks: map[int]graph.Pos{}, members: format.NewMembers(opts),
 		targets: map[string][]graph.NodeID{}, known: format.Extras{}, lookalikes: format.Lookalikes{},
 	}
 	for _, step := range opts.Targets {
@@ -140,15 +150,17 @@ func parse(files []format.File, opts format.Options, spmd bool) (*reader, error)
 		r.unread -= len(f.Data)
 		r.layout.files = append(r.layout.files, fileLayout{data: f.Data, first: graph.NodeID(r.b.Len())})
 		r.readFile()
-		if offset, err := r.Err(); err != nil {
+		offset, err := r.Err()
+		if _, placed := errors.AsType[report.Error](err); placed {
+			return nil, err
+		} else if err != nil {
 			return nil, f.ErrorAt(offset, "%w", err)
 		}
 		if opts.Progress != nil {
 			opts.Progress(i+1, len(files))
 		}
 	}
-	r.addSteps()
-	return r, r.groups.complete(opts.Groups)
+	return r, r.completeGroups()
 }
 
 func (r *reader) failf(offset int, cause string, args ...any) {
@@ -210,7 +222,8 @@ func (r *reader) readFile() {
 		switch key {
 		case "lockstep":
 			if v, ok := r.Int(); !ok || v != 1 {
-				r.failf(at, `"lockstep" is %s, but the only version that this program reads is the number 1`, r.excerpt(at))
+				r.failf(at, `"lockstep" is %s, but the only version that this program reads is the number 1`,
+					r.excerpt(at))
 			}
 		case "groups":
 			r.readGroups()
@@ -225,9 +238,9 @@ func (r *reader) readFile() {
 		}
 		seen[key] = true
 	}
-	if r.End(); r.ownRank > 0 && seen["nodes"] {
-		r.slips.At(r.pos(r.ownRank).String(),
-			`"rank" was ignored here; to say whose nodes these are, put both in an entry of "ranks"`)
+	r.End()
+	if r.ownRank > 0 && seen["nodes"] {
+		r.notes.AddAt(finding.Site{Place: r.pos(r.ownRank)}, finding.FileRankIgnored{})
 	}
 	r.ownRank = 0
 	switch {

@@ -84,7 +84,7 @@ func TestOptions(t *testing.T) {
 		t.Errorf("got %+v in %+v", op, g.Groups())
 	}
 	for want, opts := range map[string]format.Options{
-		`--group gives it ranks 0, 2`: {Groups: map[string][]int{"w": {0, 2}}},
+		`the options give it ranks 0, 2`:                                           {Groups: map[string][]int{"w": {0, 2}}},
 		`unknown target "ss": no node of r0.json has that name; did you mean "s"?`: {Targets: [][]string{{"s", "ss"}}},
 	} {
 		if _, err := readTexts(opts, spmd(sum)); err == nil || !strings.Contains(err.Error(), want) {
@@ -144,7 +144,7 @@ func TestErrors(t *testing.T) {
 		{spmd(`{"name": "grad", "op": "x"}, {"name": "b", "op": "x", "inputs": ["grab"]}`), `node "b": "inputs" names "grab", but there is no such node; did you mean "grad"?`},
 		{spmd(`{"op": "x"}`), `a node: it has no "name"`},
 		{spmd(`{"name": "a", "op": "allreduce"}`), `allreduce needs a "group"`},
-		{spmd(`{"name": "a", "op": "barrier", "group": "ww"}`), `r0.json:2: node "a" of rank 0: group "ww" is not in "groups", nor given by --group; did you mean "w"?`},
+		{spmd(`{"name": "a", "op": "barrier", "group": "ww"}`), `r0.json:2: node "a" of rank 0: group "ww" has no members; did you mean "w"?`},
 		{op(`"op": "x", "after": "b"`), `r0.json:2:22: node "a": "after" must be a list of node names, not "b"`},
 		{op(`"op": "x", "after": [], "after": []`), `"after" is given twice`},
 		{op(`"op": "x", "cost_us": -1`), `"cost_us" must be`},

@@ -33,8 +33,8 @@ const (
 
 	// On a compute node these may mean anything, as a convolution's "group" does.
 	opFields = fGroup | fKey | fReduce | fRoot | fPeer | fPairs | fAsync
-	// These are the format.Signs.
-	signFields = fGroup | fReduce | fRoot | fPeer | fPairs
+	// These are the format.OpOnlyFields.
+	opOnlyFields = fGroup | fReduce | fRoot | fPeer | fPairs
 )
 
 func fieldOf(key string) fieldSet {
@@ -81,7 +81,7 @@ type node struct {
 	op           graph.Op
 	group, batch string
 	has          fieldSet // those that are not null
-	signs        fieldSet // the signFields that hold more than true or false
+	opOnly       fieldSet // the opOnlyFields that hold more than true or false
 	site         site
 	// Faults wait for the end of the object, since they cite its name.
 	fault, opFault fault
@@ -110,8 +110,8 @@ func (r *reader) readNode(n *node) {
 			r.skipExtra(key)
 		case !r.Null():
 			n.has |= field
-			if field&signFields != 0 && r.Peek() != 't' && r.Peek() != 'f' {
-				n.signs |= field
+			if field&opOnlyFields != 0 && r.Peek() != 't' && r.Peek() != 'f' {
+				n.opOnly |= field
 			}
 			if want := r.readField(n, field); want != "" {
 				f := &n.fault

@@ -4,11 +4,9 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
-	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
 // local is what the reader knows of the current rank. Its memory serves the next.
@@ -214,32 +212,4 @@ func (r *reader) link(ref reference) {
 	default:
 		r.b.SetDone(id, ref.to)
 	}
-}
-
-func (r *reader) addSteps() {
-	for _, names := range r.opts.Targets {
-		var ids []graph.NodeID
-		for _, name := range names {
-			ids = append(ids, r.targets[name]...)
-		}
-		r.b.AddStep(strings.Join(names, ","), ids...)
-	}
-}
-
-func (r *reader) checkTargets(g *graph.Graph) error {
-	for _, name := range slices.Concat(r.opts.Targets...) {
-		if r.targets[name] != nil {
-			continue
-		}
-		names := map[string]bool{}
-		for id := range graph.NodeID(g.Len()) {
-			names[g.Name(id)] = true
-		}
-		where := r.file.Name
-		if !r.alone {
-			where = text.Count(len(r.layout.files), "file")
-		}
-		return fmt.Errorf("unknown target %q: no node of %s has that name%s", name, where, format.Suggest(name, slices.Collect(maps.Keys(names))))
-	}
-	return nil
 }

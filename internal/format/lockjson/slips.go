@@ -2,7 +2,6 @@ package lockjson
 
 import (
 	"bytes"
-	"fmt"
 	"regexp"
 	"slices"
 	"strconv"
@@ -10,6 +9,7 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 )
 
 // An extra is an unknown field of the node at hand, which may be a slip.
@@ -24,10 +24,6 @@ var opInside = regexp.MustCompile(`"op"\s*:\s*"(` + strings.Join(format.Collecti
 func holdsOps(value []byte) bool {
 	return len(value) > 0 && (value[0] == '[' || value[0] == '{') &&
 		bytes.Contains(value, []byte(`"op"`)) && bytes.Contains(value, []byte(`"name"`)) && opInside.Match(value)
-}
-
-func opsIgnored(key string) string {
-	return fmt.Sprintf(`%q was ignored, but holds ops that communicate; list them in "nodes"`, key)
 }
 
 // skipExtra passes over an unknown field of a node, and keeps it if it may matter.
@@ -50,11 +46,11 @@ func (r *reader) doubtNode(id graph.NodeID, n *node) {
 	_, declared := r.opts.Ops[n.Type]
 	compute := n.op.Kind == graph.Compute
 	if compute && n.group != "" && len(r.opts.Groups) > 0 {
-		r.groups.mention(n.group)
+		r.members.Mention(n.group)
 	}
 	if compute && !declared {
-		if sign := n.sign(); sign != "" || r.lookalikes.Has(n.Type) {
-			r.slips.OnNode(id, &n.Node, format.MayCommunicate(n.Type, sign))
+		if field := n.opOnlyField(); field != "" || r.lookalikes.Has(n.Type) {
+			r.notes.AddOnNode(id, &n.Node, format.MayCommunicate(n.Type, field))
 		}
 	}
 	if len(r.extras) == 0 {
@@ -62,42 +58,41 @@ func (r *reader) doubtNode(id graph.NodeID, n *node) {
 	}
 	has := n.has // so that n stays off the heap
 	holder := format.Holder{
-		Op: n.Type, Kind: n.op.Kind, Settled: declared || n.Type == graph.Compute.String(),
+		Op: n.Type, Kind: n.op.Kind, KnownCompute: declared || n.Type == graph.Compute.String(),
 		Has: func(field string) bool { return has&fieldOf(field) != 0 },
 	}
 	for _, x := range r.extras {
 		switch {
 		case x.Extra == nil:
-			r.slips.OnNode(id, &n.Node, opsIgnored(x.key))
+			r.notes.AddOnNode(id, &n.Node, finding.OpsIgnored{Field: x.key})
 		case x.key == "rank" || x.key == "ranks":
-			r.slips.OnNode(id, &n.Node, r.doubtRank(x, compute))
+			r.notes.AddOnNode(id, &n.Node, r.doubtRank(x, compute))
 		default:
-			r.slips.OnNode(id, &n.Node, x.Doubt(x.value, holder))
+			r.notes.AddOnNode(id, &n.Node, x.Doubt(x.value, holder))
 		}
 	}
 	r.extras = r.extras[:0]
 }
 
 // doubtRank judges a node that says which ranks run it.
-func (r *reader) doubtRank(x extra, compute bool) string {
+func (r *reader) doubtRank(x extra, compute bool) finding.Cause {
 	switch {
 	case len(r.ranks) == 0:
-		return fmt.Sprintf(`%q was ignored, since every rank runs all of a top-level "nodes"; `+
-			`if the ranks differ, give each an entry in "ranks"`, x.key)
+		return finding.NodeRanksIgnored{Field: x.key, Syntax: finding.JSON}
 	// A compute node's rank may be a tensor's, and an op's ranks may repeat its group's.
 	case !compute && x.key == "rank" && x.value != strconv.Itoa(r.rank):
-		return `its "rank" was ignored, and is not the rank that it is listed under`
+		return finding.NodeRankDiffers{}
 	}
-	return ""
+	return nil
 }
 
-// sign returns a field that only an op that communicates should have.
-func (n *node) sign() string {
-	if n.signs == 0 {
+// opOnlyField returns a field of the node that only an op that communicates should have.
+func (n *node) opOnlyField() string {
+	if n.opOnly == 0 {
 		return ""
 	}
-	for _, field := range format.Signs {
-		if n.signs&fieldOf(field) != 0 && (field != "group" || !format.CountsGroups(n.Type, n.group)) {
+	for _, field := range format.OpOnlyFields {
+		if n.opOnly&fieldOf(field) != 0 && (field != "group" || !format.CountsGroups(n.Type, n.group)) {
 			return field
 		}
 	}
@@ -112,24 +107,25 @@ func (r *reader) skipOuter(key string, fields ...string) {
 	}
 	start := r.Pos
 	r.Skip()
-	value, cause := r.Data[start:r.Pos], ""
-	meant := format.Misspells(key, fields)
+	value, meant := r.Data[start:r.Pos], format.Misspells(key, fields)
+	var cause finding.Cause
 	switch {
 	case r.failed():
 	case holdsOps(value):
-		cause = opsIgnored(key)
+		cause = finding.OpsIgnored{Field: key}
 	case slices.Contains([]string{"edges", "links", "dependencies", "deps"}, strings.ToLower(key)) && len(value) > 2:
-		cause = fmt.Sprintf(`%q was ignored; a node lists what it follows in its own "inputs" and "after"`, key)
+		cause = finding.EdgesIgnored{Field: key, Syntax: finding.JSON}
 	case key == "groups":
-		cause = `"groups" was ignored here; it belongs at the top of the file`
+		cause = finding.MembersIgnored{Field: key, Syntax: finding.JSON}
 	case key == "rank" && !r.alone && string(value) == strconv.Itoa(r.file.Rank):
 	case key == "rank":
 		r.ownRank = keyAt
-	case meant != "" && (value[0] == '[' || value[0] == '{'): // a plain "node" or "group" may name a machine or a team
-		cause = format.Ignored(key, meant)
+	// A "node" or "group" with a plain value may name a machine or a team.
+	case meant != "" && (value[0] == '[' || value[0] == '{'):
+		cause = finding.FieldMisspelt{Field: key, Meant: meant}
 	}
-	if cause != "" {
-		r.slips.At(r.pos(keyAt).String(), cause)
+	if cause != nil {
+		r.notes.AddAt(finding.Site{Place: r.pos(keyAt)}, cause)
 	}
 }
 
@@ -138,7 +134,7 @@ func (r *reader) skipOuter(key string, fields ...string) {
 func (r *reader) doubtGroups() {
 	for _, g := range r.groups.list {
 		if r.spmd && g.user != nil && g.at.File != "" && format.MayBeSize(g.Ranks) {
-			r.slips.At(g.at.String(), format.SizeForMembers(g.Name, g.Ranks[0]))
+			r.notes.AddAt(finding.Site{Place: g.at}, finding.SizeForMembers{Group: g.Name, Size: g.Ranks[0]})
 		}
 	}
 }

@@ -5,18 +5,17 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format/tf/pb"
-	"github.com/lockstep-sched/lockstep/internal/text"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 )
 
 // addCall adds the nodes by which others refer to a call, beside its own.
 func (c *copier) addCall(v int32, call *call, scope graph.ScopeID) {
 	if _, copied := c.plan.copied[v]; !copied {
 		if slices.ContainsFunc(call.callees, func(fn *body) bool { return fn.ranked }) {
-			c.r.choices.sources = append(c.r.choices.sources, source{c.ids[v], "the rank, in " + text.Name(c.name(v))})
+			c.r.choices.sources = append(c.r.choices.sources, source{id: c.ids[v], call: c.name(v)})
 		}
 		if call.communicates {
-			c.r.note(graph.Doubt, c.whole(v), "%s carries a function that communicates, and it is not known when a %s runs it",
-				c.mention(v), text.Name(c.op(v).name))
+			c.r.notes.Add(finding.FunctionRunsUnseen{Node: c.describe(v), Type: c.op(v).name}, c.whole(v)...)
 		}
 		return
 	}
@@ -26,13 +25,10 @@ func (c *copier) addCall(v int32, call *call, scope graph.ScopeID) {
 		s.outputs = append(s.outputs, c.joint(v, scope))
 	}
 	c.setSpread(v, s)
-	if call.communicates && !call.callees[0].compiled && slices.ContainsFunc(compileAttrs, func(name string) bool { return c.attr(v, name).Bool() }) {
-		c.r.doubtXLA(c.mention(v), c.whole(v))
+	isSet := func(attr string) bool { return c.attr(v, attr).Bool() }
+	if call.communicates && !call.callees[0].compiled && slices.ContainsFunc(compileAttrs, isSet) {
+		c.r.notes.Add(finding.CompiledByXLA{Call: c.describe(v)}, c.whole(v)...)
 	}
-}
-
-func (r *reader) doubtXLA(what string, nodes []graph.NodeID) {
-	r.note(graph.Doubt, nodes, "XLA compiles %s and orders its collectives anew: check the HLO module that it makes", what)
 }
 
 // copyCall copies the functions that node v calls.

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 )
 
 // choices finds the predicates that may differ between ranks, because they
@@ -17,20 +18,22 @@ type choices struct {
 	made    []choice
 }
 
+// A source is a node whose value derives from the rank. That first came from an op of
+// some type, or out of a call that is not copied.
 type source struct {
-	id   graph.NodeID
-	what string
+	id           graph.NodeID
+	opType, call string
 }
 
 type choice struct {
 	predicate graph.NodeID
-	where     string
+	node      finding.Node // the branch or loop
 }
 
 // choice records a node whose value decides whether node v's collectives run.
 func (c *copier) choice(v int32, predicate graph.NodeID) {
 	if ch := &c.r.choices; ch.tracked && predicate != graph.None {
-		ch.made = append(ch.made, choice{predicate, c.mention(v)})
+		ch.made = append(ch.made, choice{predicate, c.describe(v)})
 	}
 }
 
@@ -50,22 +53,23 @@ func (r *reader) doubtChoices() {
 		return
 	}
 	slices.SortFunc(ch.flows, func(a, b graph.Edge) int { return cmp.Compare(a.From, b.From) })
-	from, queue := map[graph.NodeID]string{}, slices.Clone(ch.sources)
+	derived, queue := map[graph.NodeID]source{}, slices.Clone(ch.sources)
 	for ; len(queue) > 0; queue = queue[1:] {
 		s := queue[0]
-		if from[s.id] != "" || ch.uniform[s.id] {
+		if _, seen := derived[s.id]; seen || ch.uniform[s.id] {
 			continue
 		}
-		from[s.id] = s.what
-		i, _ := slices.BinarySearchFunc(ch.flows, s.id, func(e graph.Edge, id graph.NodeID) int { return cmp.Compare(e.From, id) })
+		derived[s.id] = s
+		i, _ := slices.BinarySearchFunc(ch.flows, s.id, func(e graph.Edge, id graph.NodeID) int {
+			return cmp.Compare(e.From, id)
+		})
 		for ; i < len(ch.flows) && ch.flows[i].From == s.id; i++ {
-			queue = append(queue, source{ch.flows[i].To, s.what})
+			queue = append(queue, source{ch.flows[i].To, s.opType, s.call})
 		}
 	}
 	for _, c := range ch.made {
-		if what := from[c.predicate]; what != "" {
-			r.note(graph.Doubt, []graph.NodeID{c.predicate},
-				"the predicate of %s derives from %s, so ranks may differ in the collectives that they run", c.where, what)
+		if s, ok := derived[c.predicate]; ok {
+			r.notes.Add(finding.PredicateFromRank{Node: c.node, Type: s.opType, Call: s.call}, c.predicate)
 		}
 	}
 }

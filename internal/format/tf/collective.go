@@ -7,7 +7,7 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format/tf/pb"
-	"github.com/lockstep-sched/lockstep/internal/text"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/tensor"
 )
 
@@ -26,8 +26,8 @@ func (c *copier) addCollective(v int32, scope graph.ScopeID) {
 	id := c.add(v, scope, seat.rank)
 	c.record(v, id)
 	if seat.choices > 1 {
-		c.r.note(graph.Doubt, []graph.NodeID{id}, "%s is placed on %s, which leaves open which of %d ranks runs it",
-			c.mention(v), text.Name(c.device(v).within(c.on).String()), seat.choices)
+		device := c.device(v).within(c.on).String()
+		c.r.notes.Add(finding.DeviceAmbiguous{Op: c.describe(v), Device: device, Candidates: seat.choices}, id)
 	}
 	if c.ahead != nil {
 		c.join(c.ahead.next())
@@ -77,13 +77,12 @@ func (c *copier) join(m *member) {
 	m.id, m.rank, m.group.module = c.ids[m.node], c.seat(m.node).rank, c.index
 	switch {
 	case t.family == customFamily:
-		r.assume("all ranks take part in each %s", text.Name(t.name))
+		r.notes.Add(finding.AllRanksTakePart{Type: t.name})
 	case t.family == v2Family && m.Key == "":
-		r.assume("instance keys that are fed or computed at run time are equal between the ops that are matched")
+		r.notes.Add(finding.KeysAtRunTime{})
 	}
 	if m.group.prefix == unknownGroup && r.opts.Groups[unknownGroup] == nil {
-		r.note(graph.Doubt, []graph.NodeID{m.id},
-			"some collectives learn their group only at run time: if they share one, list it as in --group %s=0,1", unknownGroup)
+		r.notes.Add(finding.GroupAtRunTime{Group: unknownGroup}, m.id)
 	}
 	if m.Root == ownRank {
 		m.Root = m.rank

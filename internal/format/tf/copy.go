@@ -3,6 +3,7 @@ package tf
 import (
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format/tf/pb"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
@@ -50,10 +51,11 @@ func (r *reader) copyModule(m *module) error {
 		c, first, scope := r.newCopier(b, false), graph.NodeID(r.Len()), graph.ScopeID(0)
 		if b != m.top {
 			scope = r.AddScope(graph.Scope{Name: functionStem(b.funcName), Whole: true})
-		} else if fetches, _ := m.fetches(); fetches == nil && r.opts.Targets == nil && b.communicates {
+		} else if m.fetches() == nil && r.opts.Targets == nil && b.communicates {
 			c.setUp = b.initialization()
 		}
-		if c.copyBody(scope); c.err != nil {
+		c.copyBody(scope)
+		if c.err != nil {
 			return c.err
 		}
 		if err := r.collectSteps(c, first); err != nil {
@@ -63,11 +65,11 @@ func (r *reader) copyModule(m *module) error {
 	var idle []string
 	for _, fn := range m.functions {
 		if fn.communicates && !fn.called && (!m.file.saved || r.opts.Targets != nil) {
-			idle = append(idle, text.Name(functionStem(fn.funcName)))
+			idle = append(idle, functionStem(fn.funcName))
 		}
 	}
 	if idle != nil {
-		r.assume("functions that the graph never calls do not run, though they communicate: %s", text.List(idle, 4))
+		r.notes.Add(finding.FunctionsUncalled{Functions: idle})
 	}
 	return nil
 }
@@ -83,9 +85,6 @@ func (c *copier) copyBody(scope graph.ScopeID) {
 	firstOp := len(c.r.groups.ops)
 	if c.flow != nil {
 		c.copyRegion(c.flow.root, scope)
-		for _, x := range c.flow.faults {
-			c.r.note(x.kind, []graph.NodeID{c.ids[x.to]}, "%s (%s)", c.flow.describe(x), c.pos(x.to))
-		}
 	} else {
 		c.ahead = c.readAhead()
 		for v := range c.len() {
@@ -99,15 +98,9 @@ func (c *copier) copyBody(scope graph.ScopeID) {
 		}
 	}
 	if ops := c.r.groups.ops[firstOp:]; c.compiled && len(ops) > 0 {
-		c.r.doubtXLA("the function "+text.Name(functionStem(c.funcName)), ops)
+		c.r.notes.Add(finding.CompiledByXLA{Function: functionStem(c.funcName)}, ops...)
 	}
-	if v := c.plan.cycle; v >= 0 {
-		c.r.note(graph.Deadlock, c.whole(v), "%s is on a cycle of edges", c.mention(v))
-	}
-}
-
-func (c *copier) mention(v int32) string {
-	return text.Name(c.name(v)) + " (" + c.pos(v).String() + ")"
+	c.noteFaults()
 }
 
 func (c *copier) seat(v int32) seat {
@@ -172,10 +165,14 @@ func (c *copier) addNode(v int32, scope graph.ScopeID) {
 	case t.role == forwardRole && len(c.operands(v)) > 1:
 		c.addForwarder(v, scope)
 	case t.role == rankRole:
-		c.r.choices.sources = append(c.r.choices.sources, source{id, t.name})
+		c.r.choices.sources = append(c.r.choices.sources, source{id: id, opType: t.name})
 	case t.role == suspectRole:
-		c.r.note(graph.Doubt, []graph.NodeID{id}, "the op %[1]s is named like a collective, but is not known: say what it is, as in --op %[1]s=allreduce or --op %[1]s=compute",
-			text.Name(t.name))
+		cause := finding.OpMayCommunicate{Type: t.name}
+		if c.origins != nil && c.origins[v] != id+1 { // a later copy is no new site
+			c.r.notes.Add(cause, id)
+		} else {
+			c.r.notes.AddAt(finding.Site{Place: c.pos(v), Node: c.name(v)}, cause, id)
+		}
 	}
 }
 
@@ -222,7 +219,8 @@ func (c *copier) addEdges(v int32, scope graph.ScopeID) {
 		return
 	}
 	if c.spread == nil && c.flow == nil {
-		if c.connectAll(in, id); len(in) == 0 {
+		c.connectAll(in, id)
+		if len(in) == 0 {
 			c.r.edge(c.pivot, id, graph.Control)
 		}
 		return

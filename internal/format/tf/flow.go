@@ -4,7 +4,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
@@ -68,14 +67,6 @@ type loop struct {
 	unsettled    []bool // by merge; see unsettled
 }
 
-// A fault is a note on an edge.
-type fault struct {
-	kind     graph.NoteKind
-	from, to int32
-	text     string // with verbs for the names of from and to
-	always   bool   // it counts even far from any collective
-}
-
 func (b *body) findFlow() error {
 	f := &flow{
 		body: b, root: &region{}, regions: make([]*region, b.len()),
@@ -111,14 +102,13 @@ func (f *flow) place(v int32) error {
 	case role == switchRole && (l == nil || f.op(f.operands(v)[1].node).role != loopCondRole):
 		return f.branch(v, at)
 	case l == nil && (role == exitRole || role == nextRole || role == loopCondRole):
-		f.faults = append(f.faults, fault{graph.Deadlock, f.operands(v)[0].node, v, "%s is in no loop, but feeds the loop node %s", true})
+		f.addFault(loopNodeOutsideLoop, f.operands(v)[0].node, v)
 	case role == exitRole:
 		f.regions[v], l.exits = l.test.parent, append(l.exits, v)
 	case role == loopCondRole:
 		l.predicate = v
 	case role == nextRole && at != l.body:
-		f.faults = append(f.faults, fault{kind: graph.Doubt, from: f.operands(v)[0].node, to: v,
-			text: "%s feeds %s, but does not run just when the loop goes on, so the loop's trips are not known"})
+		f.addFault(iterationsUnknown, f.operands(v)[0].node, v)
 	case role == mergeRole && l != nil && at == l.test && f.carried(v) >= 0:
 		l.merges = append(l.merges, v)
 	}
@@ -150,7 +140,7 @@ func (f *flow) enter(v int32, at *region) error {
 	f.loopOf[v] = l
 	// A constant may enter from further out than the variables do.
 	if at.frame() != l.test.parent.frame() {
-		f.faults = append(f.faults, fault{graph.Deadlock, f.operands(v)[0].node, v, "%s is not in the frame around the loop that %s enters", true})
+		f.addFault(enterFromOtherFrame, f.operands(v)[0].node, v)
 	} else if _, a, _ := diverge(l.test.parent, at); a == nil {
 		l.test.parent = at
 	}

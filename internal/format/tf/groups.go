@@ -7,7 +7,7 @@ import (
 	"strconv"
 
 	"github.com/lockstep-sched/lockstep/graph"
-	"github.com/lockstep-sched/lockstep/internal/text"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 )
 
 // The bounds on the size that files may declare for a group, and for all groups.
@@ -46,7 +46,9 @@ type group struct {
 
 type declaredSize struct {
 	size int64
-	rank int // the first that declares it
+	// ranks holds those that declare it. For a group's first size, which is nearly always
+	// its only one, it holds just the first of them.
+	ranks map[int]bool
 }
 
 type groups struct {
@@ -71,17 +73,45 @@ func (gs *groups) enrol(b *graph.Builder, m *member) {
 		}
 		gs.last = g
 	}
-	if g.ops = append(g.ops, m.id); m.rank != g.lastRank {
+	g.ops = append(g.ops, m.id)
+	if m.rank != g.lastRank {
 		g.ranks[m.rank], g.lastRank = true, m.rank
 	}
-	if m.size != 0 && !slices.ContainsFunc(g.sizes, func(d declaredSize) bool { return d.size == m.size }) {
-		g.sizes = append(g.sizes, declaredSize{m.size, m.rank})
+	if m.size != 0 {
+		g.declareSize(m.size, m.rank)
 	}
-	if m.Group = g.id; m.Kind.Rooted() {
+	m.Group = g.id
+	if m.Kind.Rooted() {
 		g.rooted = append(g.rooted, *m)
 	} else {
 		b.SetOp(m.id, m.Op)
 	}
+}
+
+func (g *group) declareSize(size int64, rank int) {
+	switch i := slices.IndexFunc(g.sizes, func(d declaredSize) bool { return d.size == size }); {
+	case i < 0:
+		g.sizes = append(g.sizes, declaredSize{size, map[int]bool{rank: true}})
+	case i > 0:
+		g.sizes[i].ranks[rank] = true
+	}
+}
+
+// sizesDiffer describes a group that has several sizes.
+func (g *group) sizesDiffer() finding.Cause {
+	first := maps.Clone(g.ranks) // a rank that declares no other size agrees with the first
+	for _, d := range g.sizes[1:] {
+		for rank := range d.ranks {
+			delete(first, rank)
+		}
+	}
+	maps.Copy(g.sizes[0].ranks, first)
+	cause := finding.GroupSizesDiffer{Group: g.String()}
+	for _, d := range g.sizes {
+		side := finding.DeclaredSize{Size: int(d.size), Ranks: slices.Sorted(maps.Keys(d.ranks))}
+		cause.Sides = append(cause.Sides, side)
+	}
+	return cause
 }
 
 // size returns the declared size, or 0.
@@ -107,20 +137,19 @@ func (r *reader) addGroups() error {
 	spmd := len(r.ranks) == 1 && slices.ContainsFunc(gs.list, func(g *group) bool { return g.size() != 1 })
 	if spmd {
 		r.SetTraits(graph.Traits{SPMD: true, Lone: true})
-		r.assume("every rank runs the graph in %s", text.Name(r.files[0].Name))
+		r.notes.Add(finding.OneRankForAll{File: r.files[0].Name})
 	}
 	for _, g := range gs.list {
-		ranks, partial := r.members(g, spmd)
+		ranks, partial := r.ranksOf(g, spmd)
 		r.AddGroup(graph.Group{Name: g.String(), Ranks: ranks, ReusesKeys: true})
 		if len(g.sizes) > 1 {
-			a, b := g.sizes[0], g.sizes[1]
-			r.note(graph.Mismatch, g.ops, "group %s has size %d on rank %d, and size %d on rank %d", g, a.size, a.rank, b.size, b.rank)
+			r.notes.Add(g.sizesDiffer(), g.ops...)
 		}
 		for _, m := range g.rooted {
 			// A broadcast that is sent or received here may be the other way round on a rank not given.
 			if partial && m.Attrs == "" {
 				m.Root = graph.NoRank
-				r.assume("each broadcast has one sender among the ranks of its group")
+				r.notes.Add(finding.OneSender{})
 			} else if m.Root >= 0 && !slices.Contains(ranks, m.Root) {
 				m.Root = graph.NoRank
 			}
@@ -130,42 +159,41 @@ func (r *reader) addGroups() error {
 	return nil
 }
 
-// members returns a group's ranks, and whether the files stand for others too.
-func (r *reader) members(g *group, spmd bool) (ranks []int, partial bool) {
-	ranks, told := r.opts.Groups[g.String()]
+// ranksOf returns a group's ranks, and whether the files stand for others too.
+func (r *reader) ranksOf(g *group, spmd bool) (ranks []int, partial bool) {
+	ranks, listed := r.members.Of(g.String())
 	size := g.size()
 	switch {
-	case told:
+	case listed:
 	case spmd:
 		if size == 0 {
 			size = 2
 			for _, m := range g.rooted {
 				size = max(size, m.Root+1)
 			}
-			r.assume("group %[1]s has %[2]d ranks, as the file does not say: if not, list them with --group %[1]s=...", g, size)
 		}
 		for rank := range size {
 			ranks = append(ranks, rank)
+		}
+		if g.size() == 0 {
+			r.notes.Add(finding.MembersGuessed{Group: g.String(), Members: ranks})
 		}
 	case g.everyone:
 		ranks = r.ranks
 	default:
 		ranks = slices.Sorted(maps.Keys(g.ranks))
 		if size == 0 {
-			r.assume("group %[1]s is just %[2]s, as the files do not give its size: if not, list it with --group %[1]s=...", g, text.Ranks(ranks))
+			r.notes.Add(finding.MembersGuessed{Group: g.String(), Members: ranks, FromUse: true})
 		}
 	}
 	switch f := r.files[0]; {
 	case size == 0 || size == len(ranks):
-	case len(r.files) == 1 && !told && !g.local && size%len(ranks) == 0 && f.oneWorker():
-		r.assume("%s holds one worker's part of its groups, and the other workers run the same graph", text.Name(f.Name))
+	case len(r.files) == 1 && !listed && !g.local && size%len(ranks) == 0 && f.oneWorker():
+		r.notes.Add(finding.OneWorkerForAll{File: f.Name})
 		r.SetTraits(graph.Traits{Partial: true})
 		return ranks, true
-	case size > len(ranks):
-		r.note(graph.Mismatch, g.ops, "group %s has size %d, but only %s joining it (%s), so its collectives wait for good. Give the files of all ranks, or of one.",
-			g, size, text.Count(len(ranks), "rank"), text.Ranks(ranks))
 	default:
-		r.note(graph.Mismatch, g.ops, "group %s has size %d, but %s joining it (%s)", g, size, text.Count(len(ranks), "rank"), text.Ranks(ranks))
+		r.notes.Add(finding.GroupSizeWrong{Group: g.String(), Size: size, Members: ranks}, g.ops...)
 	}
 	return ranks, spmd && !g.local
 }

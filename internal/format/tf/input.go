@@ -2,11 +2,7 @@ package tf
 
 import (
 	"iter"
-	"maps"
 	"slices"
-
-	"github.com/lockstep-sched/lockstep/graph"
-	"github.com/lockstep-sched/lockstep/internal/format"
 )
 
 // opTypes yields the op types of the files, with those in functions that nothing calls.
@@ -22,11 +18,19 @@ func opTypes(files []*file) iter.Seq[string] {
 	}
 }
 
-func groupNames(g *graph.Graph) (names []string) {
-	for _, group := range g.Groups() {
-		names = append(names, group.Name)
+// topNames yields the names of the nodes that a target may name.
+func topNames(files []*file) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for _, f := range files {
+			for _, m := range f.modules {
+				for v := range m.top.len() {
+					if !yield(m.top.name(v)) {
+						return
+					}
+				}
+			}
+		}
 	}
-	return names
 }
 
 // doubtGap notes and returns a gap in the numbers of the files.
@@ -40,9 +44,5 @@ func (r *reader) doubtGap() error {
 	if numbers[0] == 1 && numbers[len(numbers)-1] == len(numbers) && slices.ContainsFunc(r.groups.list, full) {
 		return nil
 	}
-	gap := format.Gap(numbers, slices.Collect(maps.Values(r.opts.Groups)))
-	if gap != nil {
-		r.note(graph.Doubt, nil, "%v", gap)
-	}
-	return gap
+	return r.members.NoteGap(&r.notes, numbers)
 }

@@ -1,12 +1,7 @@
 package tf
 
 import (
-	"fmt"
 	"slices"
-	"strings"
-
-	"github.com/lockstep-sched/lockstep/graph"
-	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
 // source returns the region in which an input is alive, or nil on a cycle.
@@ -46,7 +41,7 @@ func (f *flow) join(v int32, anyInput bool) *region {
 		case at == nil:
 			at, from = source, in.node
 		case source.frame() != at.frame():
-			f.faults = append(f.faults, fault{graph.Deadlock, in.node, v, "the edge from %s to %s crosses loop frames, which TensorFlow cannot run", true})
+			f.addFault(edgeCrossesFrames, in.node, v)
 		case anyInput:
 			if !in.isControl() || f.op(v).role == triggerRole {
 				at, _, _ = diverge(at, source)
@@ -72,16 +67,13 @@ func (f *flow) narrow(at, source *region, from int32, in ref, v int32) *region {
 		return at
 	case a == nil:
 		if in.isControl() && source.cond != nil && len(f.operands(v)) > 0 && !f.isPivot(in.node) {
-			f.faults = append(f.faults, fault{kind: graph.Deadlock, from: in.node, to: v,
-				text: "%s is in a branch, and when that is not taken, its control edge keeps %s from running"})
+			f.addFault(edgeLeavesBranch, in.node, v)
 		}
 		return source
 	case a.cond == nil || b.cond == nil || f.decider(a.cond) != f.decider(b.cond):
-		f.faults = append(f.faults, fault{kind: graph.Doubt, from: in.node, to: v,
-			text: "%s brings %s under a second predicate that is not nested in the first, so it is not known when it runs"})
+		f.addFault(predicatesNotNested, in.node, v)
 	case slices.Index(a.cond.arms, a) != slices.Index(b.cond.arms, b):
-		f.faults = append(f.faults, fault{kind: graph.Deadlock, from: in.node, to: v,
-			text: "%s is in the opposite branch to " + strings.ReplaceAll(text.Name(f.name(from)), "%", "%%") + ", so %s, which needs both, never runs"})
+		f.faults = append(f.faults, fault{kind: needsBothBranches, from: in.node, to: v, other: from})
 	case b.cond.gradient:
 		return source
 	}
@@ -111,21 +103,4 @@ func (f *flow) decider(c *cond) ref {
 		r = in[0]
 	}
 	return r
-}
-
-// dropHarmlessFaults leaves out the odd branching that no collective is near.
-func (f *flow) dropHarmlessFaults(next successors) {
-	if f.faults == nil {
-		return
-	}
-	talkers := f.talkers()
-	after, before := f.downstream(next, talkers), newSearch(f.body)
-	before.from(talkers, func(v int32) { before.pushInputs(f.body, v) })
-	f.faults = slices.DeleteFunc(f.faults, func(x fault) bool {
-		return !x.always && !before.reached(x.to) && (x.kind == graph.Doubt || !after.reached(x.from))
-	})
-}
-
-func (f *flow) describe(x fault) string {
-	return fmt.Sprintf(x.text, text.Name(f.name(x.from)), text.Name(f.name(x.to)))
 }

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
-	"github.com/lockstep-sched/lockstep/internal/text"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/tensor"
 )
 
@@ -67,7 +67,7 @@ func (c *copier) addNccl(v int32, scope graph.ScopeID, m member) {
 	for k, peer := range c.ncclPeers(v) {
 		seat := c.seat(peer)
 		if seat.choices != 1 {
-			c.r.note(graph.Doubt, []graph.NodeID{m.id}, "the devices of %s depend on where TensorFlow places %s", c.mention(v), text.Name(c.name(peer)))
+			c.r.notes.Add(finding.NcclPeerUnplaced{Op: c.describe(v), Peer: c.describe(peer)}, m.id)
 			seat.rank = m.Root
 		}
 		i := slices.IndexFunc(members, func(m member) bool { return m.rank == seat.rank })
@@ -96,8 +96,7 @@ func (r *reader) joinNccl(module *module, members []member) {
 	key := groupKey{module: module.index, local: true, prefix: "nccl." + strings.ReplaceAll(strings.Trim(fmt.Sprint(ranks), "[]"), " ", "+")}
 	for _, m := range members {
 		if m.size != 0 && m.size != int64(len(ranks)) {
-			r.note(graph.Mismatch, []graph.NodeID{m.id}, "the NcclAllReduce %s has num_devices %d, but is on %s (%s)",
-				text.Name(m.Key), m.size, text.Count(len(ranks), "device"), text.Ranks(ranks))
+			r.notes.Add(finding.NcclSizeWrong{Key: m.Key, Size: int(m.size), Members: ranks}, m.id)
 		}
 		m.group, m.size = key, int64(len(ranks))
 		r.groups.enrol(&r.Builder, &m)

@@ -71,11 +71,12 @@ func (b *body) sort(s successors) (sorted, stuck []int32) {
 	return sorted, stuck
 }
 
-// onCycle returns a node of a cycle, given the nodes that sort found stuck.
-func (b *body) onCycle(stuck []int32) int32 {
+// cycle returns nodes of which each waits for the next, and the last for the first.
+// It is given the nodes that sort found stuck.
+func (b *body) cycle(stuck []int32) (path []int32) {
 	v, seen := stuck[0], map[int32]bool{}
 	for !seen[v] {
-		seen[v] = true
+		seen[v], path = true, append(path, v)
 		for _, in := range b.inputs(v) {
 			if _, ok := slices.BinarySearch(stuck, in.node); ok && !b.isBackEdge(in.node, v) {
 				v = in.node
@@ -83,7 +84,7 @@ func (b *body) onCycle(stuck []int32) int32 {
 			}
 		}
 	}
-	return v
+	return path[slices.Index(path, v):]
 }
 
 // A search visits nodes once each. It is reused without clearing its marks.

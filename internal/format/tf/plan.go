@@ -18,7 +18,7 @@ const maxCopies = 1 << 23
 type plan struct {
 	copied map[int32]bool // the calls; true if a collective may precede the callee
 	size   size
-	cycle  int32 // a node on a cycle that the copies may not show, or -1
+	cycle  []int32 // a cycle of edges, which the copies may not show
 }
 
 // A size counts in floats, which nested loops cannot overflow.
@@ -41,7 +41,7 @@ func (b *body) plan(late bool) *plan {
 	if *cached != nil {
 		return *cached
 	}
-	p := &plan{cycle: -1}
+	p := new(plan)
 	*cached = p
 	if b.calls != nil && (late || b.communicates) {
 		b.chooseCalls(p, late)
@@ -74,7 +74,7 @@ func (b *body) chooseCalls(p *plan, late bool) {
 		}
 	}
 	if _, stuck := b.sort(next); stuck != nil {
-		p.cycle = b.onCycle(stuck)
+		p.cycle = b.cycle(stuck)
 	}
 }
 

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
@@ -14,7 +16,6 @@ import (
 type steps struct {
 	list  []graph.Step
 	index map[stepKey]int
-	found map[string]bool // the targets that some file has
 	// whole lists the nodes of the graphs that name no step. They are steps too,
 	// if anything else is.
 	whole []wholeGraph
@@ -63,15 +64,9 @@ func (r *reader) collectSteps(c *copier, first graph.NodeID) error {
 		}
 		s.add(m, "function "+stem, all.nodes())
 	case r.opts.Targets != nil:
-		for _, names := range r.opts.Targets {
-			for _, name := range names {
-				if targets := c.fetch(name); targets != nil {
-					if s.found == nil {
-						s.found = map[string]bool{}
-					}
-					s.found[name] = true
-					s.add(m, strings.Join(names, ","), targets)
-				}
+		for _, step := range r.targets.Steps(c.fetch) {
+			if step.Targets != nil {
+				s.add(m, step.Name, step.Targets)
 			}
 		}
 	default:
@@ -80,24 +75,24 @@ func (r *reader) collectSteps(c *copier, first graph.NodeID) error {
 	return nil
 }
 
-// fetches returns what a meta graph says is fetched, by step, and how it says so.
-func (m *module) fetches() (fetches map[string][]string, kind string) {
+// fetches returns what a meta graph says is fetched, by step.
+func (m *module) fetches() map[string][]string {
 	switch {
 	case len(m.liveSteps) > 0:
-		return m.liveSteps, "steps"
+		return m.liveSteps
 	case m.liveTargets != nil:
-		return map[string][]string{"graph_targets": m.liveTargets}, "targets"
+		return map[string][]string{"graph_targets": m.liveTargets}
 	case len(m.signatures) > 0:
-		return m.signatures, "signatures"
+		return m.signatures
 	case m.trainOps != nil:
-		return map[string][]string{"train_op": m.trainOps}, "train_op collection"
+		return map[string][]string{"train_op": m.trainOps}
 	}
-	return nil, ""
+	return nil
 }
 
 // defaultSteps finds the steps and outputs of a graph for which no target is given.
 func (c *copier) defaultSteps(all wholeGraph) error {
-	fetches, kind := c.fetches()
+	fetches := c.fetches()
 	var fetched []int32
 	for _, step := range slices.SortedFunc(maps.Keys(fetches), text.Compare) {
 		for _, name := range fetches[step] {
@@ -123,7 +118,7 @@ func (c *copier) defaultSteps(all wholeGraph) error {
 		}
 	}
 	if fetches != nil && c.liveTargets == nil {
-		c.r.assume("no other output is fetched together with the %s; if one is, name each step with --target", kind)
+		c.r.notes.Add(finding.OutputsFetchedApart{Signatures: len(c.signatures) > 0})
 		c.addOtherSteps(fetched, sinks)
 	}
 	return nil
@@ -145,13 +140,11 @@ func (w wholeGraph) nodes() []graph.NodeID {
 	return ids
 }
 
-func (r *reader) addSteps() error {
-	s := &r.steps
-	for _, name := range slices.Concat(r.opts.Targets...) {
-		if !s.found[name] {
-			return r.unknownTarget(name)
-		}
+func (r *reader) addSteps(inputs []format.File) error {
+	if err := r.targets.Check(inputs, topNames(r.files)); err != nil {
+		return err
 	}
+	s := &r.steps
 	if s.list != nil || slices.ContainsFunc(s.whole, func(w wholeGraph) bool { return w.module.index > 0 }) {
 		for _, w := range s.whole {
 			s.add(w.module, "the whole graph", w.nodes())
@@ -161,26 +154,6 @@ func (r *reader) addSteps() error {
 		r.AddStep(step.Name, step.Targets...)
 	}
 	return nil
-}
-
-func (r *reader) unknownTarget(name string) error {
-	where, m := "any file", r.files[0].modules[0]
-	if len(r.files) == 1 {
-		where = m.file.Name
-	}
-	names := make([]string, m.top.len())
-	for v := range m.top.len() {
-		names[v] = m.top.name(v)
-	}
-	node, _, _ := strings.Cut(name, ":")
-	i := text.Nearest(node, names)
-	if i < 0 {
-		i = slices.IndexFunc(names, func(n string) bool { return strings.HasSuffix(n, "/"+node) })
-	}
-	if i >= 0 {
-		return fmt.Errorf("the target %q is not in %s; did you mean %q?", name, where, names[i])
-	}
-	return fmt.Errorf("the target %q is not in %s", name, where)
 }
 
 // functionStem returns "step" for "__inference_step_389".

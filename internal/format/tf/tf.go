@@ -9,7 +9,6 @@
 package tf
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/lockstep-sched/lockstep/graph"
@@ -35,7 +34,9 @@ type reader struct {
 
 	sites   sites
 	groups  groups
+	members *format.Members
 	steps   steps
+	targets *format.Targets
 	values  []value
 	choices choices
 
@@ -44,12 +45,14 @@ type reader struct {
 	held    []edge
 	bypasses
 
-	notes  []graph.Note
-	noteAt map[string]int
+	notes format.Notes
 }
 
 func read(inputs []format.File, opts format.Options) (*format.Document, error) {
-	r := &reader{opts: opts, files: make([]*file, len(inputs)), noteAt: map[string]int{}, values: []value{{}, {}}}
+	r := &reader{
+		opts: opts, files: make([]*file, len(inputs)), values: []value{{}, {}},
+		members: format.NewMembers(opts), targets: format.NewTargets(opts),
+	}
 	err := format.InParts(len(inputs), 1, func(lo, hi int) (err error) {
 		for i := lo; i < hi && err == nil; i++ {
 			r.files[i], err = scanFile(inputs[i], i, opts.Ops)
@@ -77,34 +80,19 @@ func read(inputs []format.File, opts format.Options) (*format.Document, error) {
 	if err := r.addGroups(); err != nil {
 		return nil, err
 	}
-	if err := r.addSteps(); err != nil {
+	if err := r.addSteps(inputs); err != nil {
 		return nil, err
 	}
 	gap := r.doubtGap()
 	r.doubtChoices()
 	r.addHeldEdges()
-	for _, n := range r.notes {
-		r.AddNote(n.Kind, n.Text, n.Nodes...)
-	}
+	r.notes.Annotate(&r.Builder)
 	g, err := r.Build()
 	if err != nil {
 		return nil, err
 	}
 	w := &writer{files: r.files, sites: r.sites.runs, graph: g, bypasses: r.bypasses}
 	return &format.Document{
-		Graph: g, Edits: w.edits, OpTypes: opTypes(r.files), Groups: groupNames(g), Incomplete: gap,
+		Graph: g, Edits: w.edits, OpTypes: opTypes(r.files), Groups: r.members.Names(), Incomplete: gap,
 	}, nil
 }
-
-// note records a note. The copies of a node share one.
-func (r *reader) note(kind graph.NoteKind, nodes []graph.NodeID, text string, args ...any) {
-	text = fmt.Sprintf(text, args...)
-	i, ok := r.noteAt[text]
-	if !ok {
-		i, r.noteAt[text] = len(r.notes), len(r.notes)
-		r.notes = append(r.notes, graph.Note{Kind: kind, Text: text})
-	}
-	r.notes[i].Nodes = append(r.notes[i].Nodes, nodes...)
-}
-
-func (r *reader) assume(text string, args ...any) { r.note(graph.Assumption, nil, text, args...) }

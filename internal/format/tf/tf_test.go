@@ -47,7 +47,7 @@ func TestGraphsThatTensorFlowWrote(t *testing.T) {
 		{"pair_crossed.*", "", schedule.Deadlock, 4, "g0:46"},
 		{"nccl_ops.*", "out", schedule.Racy, 8, ""},
 		{"horovod.*", "train sync", schedule.Racy, 26, ""},
-		{"horovod.rank1.*", "train", schedule.Racy, 13, "group horovod has 2 ranks"},
+		{"horovod.rank1.*", "train", schedule.Racy, 13, "group horovod has ranks 0-1"},
 		{"blocksparse.*", "train", schedule.Racy, 30, ""},
 		{"mwms.*", "", schedule.Safe, 8, "fed or computed at run time"},
 		{"init_and_train.*", "init out metric", schedule.Racy, 14, ""},

@@ -53,8 +53,10 @@ type MembersConflict struct {
 	Group        string
 	Place        graph.Pos
 	Members      [][]int
-	OtherPlace   graph.Pos // empty if the other list is in the options
 	OtherMembers [][]int
+	// The other list is at OtherPlace, or else in the options.
+	OtherPlace graph.Pos
+	InOptions  bool
 }
 
 func (MembersConflict) Class() Class { return Class{"members-conflict", Obstacle} }
