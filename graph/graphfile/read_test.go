@@ -186,6 +186,9 @@ func TestOptionsMustNameSomething(t *testing.T) {
 	} {
 		_, err := o.Parse("g", []byte(plain))
 		wantError(t, err, want)
+		if strings.Contains(err.Error(), "--") {
+			t.Errorf("a Go program is told of a flag: %v", err)
+		}
 		o.Subset = true
 		_, err = o.Parse("g", []byte(plain))
 		check(t, err)

@@ -10,7 +10,7 @@ import (
 func (w *writer) input(c finding.Cause) bool {
 	switch c := c.(type) {
 	case finding.UnknownTarget:
-		where := count(len(c.Files), "file")
+		where := "the " + count(len(c.Files), "file")
 		if len(c.Files) == 1 {
 			where = sprintf("%v", c.Files[0])
 		}

@@ -1,9 +1,13 @@
 package dot
 
 import (
+	"fmt"
+	"slices"
 	"testing"
 
+	"github.com/lockstep-sched/lockstep/internal/format"
 	"github.com/lockstep-sched/lockstep/internal/format/formattest"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/schedule"
 )
 
@@ -74,4 +78,36 @@ func TestSpellingsAgree(t *testing.T) {
 	g := mustRead(t, "digraph { a [op=allreduce, reduce=avg, dtype=bfloat16] }",
 		"digraph { a [op=allreduce, reduce=MEAN, dtype=bf16] }")
 	formattest.Verdict(t, g, schedule.Safe)
+}
+
+func TestDrawingsKeepCodes(t *testing.T) {
+	g := mustRead(t, `digraph { "note.0"="remark: seen"; "note.1"="warning: old"; "note_code.0"="worth-knowing"
+		a [op=allreduce]; b [op=psum, notes=0] }`)
+	for range 2 {
+		var got []string
+		for _, note := range g.Notes() {
+			got = append(got, fmt.Sprint(noteKinds[note.Kind], " ", finding.FromNote(note).Class().Code, note.Nodes))
+		}
+		want := []string{"remark worth-knowing[1]", "warning note[]", "assumption members-guessed[]"}
+		if !slices.Equal(got[:3], want) || !slices.Contains(got, "doubt op-may-communicate[1]") {
+			t.Errorf("got %q", got)
+		}
+		g = mustRead(t, draw(t, g))
+	}
+}
+
+// A slip past the first few must still rule out safe in the step that runs it.
+func TestLateSlipsStillCount(t *testing.T) {
+	text := "digraph { a [op=allreduce]"
+	for i := range 50 {
+		text += fmt.Sprintf("; n%d [op=nccl%[1]d]", i)
+	}
+	files := []format.File{{Name: "g.dot", Data: []byte(text + "}")}}
+	for target, want := range map[string]schedule.Verdict{"a": schedule.Safe, "n49": schedule.Unknown} {
+		doc, err := read(files, format.Options{Targets: [][]string{{"a", target}}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		formattest.Verdict(t, doc.Graph, want)
+	}
 }

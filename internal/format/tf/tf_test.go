@@ -226,13 +226,13 @@ func TestDoubts(t *testing.T) {
 	start := nodes("x Placeholder; rank HorovodRank; first Equal rank x") +
 		library("f", "u", "a:sum:0", "a HorovodAllreduce u") + library("skip", "u", "u", "")
 	for words, graph := range map[string]string{
-		"--op MyAllGather=":        start + nodes("a HorovodAllreduce x; b MyAllGather a"),
-		"--op _Recv=":              start + nodes("r _Recv; a HorovodAllreduce r"),
-		"when a MapDataset runs":   start + nodes("a HorovodAllreduce x; b MapDataset a f=&f"),
-		"XLA compiles":             start + nodes("c PartitionedCall x f=&f _XlaMustCompile=true"),
-		"of c (g0:":                start + nodes("c If first x then_branch=&f else_branch=&skip"),
-		"derives from HorovodRank": start + nodes("s Switch x first; a HorovodAllreduce s:1"),
-		"only at run time":         nodes("x Placeholder; a CollectiveReduceV2 x x x x"),
+		`node b and 1 other: op "MyAllGather"`: start + nodes("a HorovodAllreduce x; b MyAllGather a"),
+		`node r and 1 other: op "_Recv"`:       start + nodes("r _Recv; a HorovodAllreduce r"),
+		"when a MapDataset runs":               start + nodes("a HorovodAllreduce x; b MapDataset a f=&f"),
+		"XLA compiles":                         start + nodes("c PartitionedCall x f=&f _XlaMustCompile=true"),
+		"of c (g0:":                            start + nodes("c If first x then_branch=&f else_branch=&skip"),
+		"derives from HorovodRank":             start + nodes("s Switch x first; a HorovodAllreduce s:1"),
+		"only at run time":                     nodes("x Placeholder; a CollectiveReduceV2 x x x x"),
 	} {
 		t.Run(words, func(t *testing.T) { expect(t, format.Options{}, []string{graph, graph}, schedule.Unknown, words) })
 	}
