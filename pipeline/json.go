@@ -3,7 +3,6 @@ package pipeline
 import (
 	"bytes"
 	"compress/gzip"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,8 +12,8 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-	"unicode/utf16"
 
+	"github.com/lockstep-sched/lockstep/internal/format"
 	"github.com/lockstep-sched/lockstep/internal/format/jsonscan"
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
@@ -40,14 +39,9 @@ func readJSON(path string) ([]byte, error) {
 	if len(data) > maxConfigBytes {
 		return nil, fmt.Errorf("%s: a config may hold %d MiB", path, maxConfigBytes>>20)
 	}
-	for _, order := range []binary.ByteOrder{binary.LittleEndian, binary.BigEndian} {
-		if len(data) >= 2 && order.Uint16(data) == '\ufeff' {
-			units := make([]uint16, len(data)/2)
-			_, _ = binary.Decode(data, order, units) // data is long enough
-			data = []byte(string(utf16.Decode(units)))
-		}
+	if data, _, err = format.Decode(data); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	data = bytes.TrimPrefix(data, []byte("\ufeff"))
 	var syntax *json.SyntaxError
 	if errors.As(json.Unmarshal(data, new(json.RawMessage)), &syntax) {
 		return nil, fmt.Errorf("%s:%d: %w", path, 1+bytes.Count(data[:max(syntax.Offset-1, 0)], []byte("\n")), syntax)

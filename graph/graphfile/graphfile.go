@@ -3,7 +3,8 @@
 //
 // An input is a file, a SavedModel, or a directory of per-rank files or
 // SavedModels. The format is told from the content, which may be gzipped and, if
-// it is text, in UTF-8 or UTF-16. A file may hold at most 2 GiB after gunzip.
+// it is text, in UTF-8 or in UTF-16 with a byte order mark. A file may hold at most
+// 2 GiB after gunzip.
 package graphfile
 
 import (

@@ -25,7 +25,7 @@ type input struct {
 
 	format   *format.Format
 	err      error // why it has no content
-	encoding encoding
+	encoding format.Encoding
 	gzipped  []byte // the file as it was, if it was compressed
 }
 

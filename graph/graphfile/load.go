@@ -2,14 +2,17 @@ package graphfile
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"os"
+	"regexp"
 	"runtime"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/lockstep-sched/lockstep/internal/format"
 	"github.com/lockstep-sched/lockstep/internal/sys/pages"
 )
 
@@ -116,8 +119,16 @@ func (in *input) decode(data []byte) {
 		}
 	}
 	var err error
-	if in.Data, in.encoding, err = toUTF8(data); in.Damage == nil {
-		in.Damage = err
+	in.Data, in.encoding, err = format.Decode(data)
+	in.Damage = cmp.Or(in.Damage, err)
+	if in.encoding == "" && unmarkedUTF16.Match(in.Data[:min(len(in.Data), 16)]) {
+		// The file is refused. Its ASCII shows whether it is a rank's, which must not be skipped.
+		in.Data, in.Damage = bytes.ReplaceAll(in.Data, []byte{0}, nil), errUnmarkedUTF16
 	}
 	in.format = detect(in.Data)
 }
+
+// unmarkedUTF16 matches the eight ASCII characters with which every text format starts.
+var unmarkedUTF16 = regexp.MustCompile(`^(\x00[\s -~]){8}|^([\s -~]\x00){8}`)
+
+var errUnmarkedUTF16 = errors.New("it is UTF-16 without a byte order mark; save it with one, or as UTF-8")

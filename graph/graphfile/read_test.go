@@ -24,13 +24,13 @@ func encodeUTF16(order binary.AppendByteOrder, s string) string {
 func TestEncodingsAreKept(t *testing.T) {
 	long := strings.Repeat(" ", 100_000)
 	for name, encode := range map[string]func(string) string{
-		"plain":           func(s string) string { return s },
-		"mark":            func(s string) string { return "\ufeff" + s },
-		"UTF-16LE":        func(s string) string { return encodeUTF16(binary.LittleEndian, "\ufeff"+s+long) },
-		"UTF-16BE":        func(s string) string { return encodeUTF16(binary.BigEndian, "\ufeff"+s) },
-		"unmarked UTF-16": func(s string) string { return encodeUTF16(binary.LittleEndian, s) },
-		"gzip":            gz,
-		"dense gzip":      func(s string) string { return gz("\ufeff" + s + long) },
+		"plain":          func(s string) string { return s },
+		"mark":           func(s string) string { return "\ufeff" + s },
+		"UTF-16LE":       func(s string) string { return encodeUTF16(binary.LittleEndian, "\ufeff"+s+long) },
+		"UTF-16BE":       func(s string) string { return encodeUTF16(binary.BigEndian, "\ufeff"+s) },
+		"gzipped UTF-16": func(s string) string { return gz(encodeUTF16(binary.BigEndian, "\ufeff"+s)) },
+		"gzip":           gz,
+		"dense gzip":     func(s string) string { return gz("\ufeff" + s + long) },
 	} {
 		s, err := Parse(name, []byte(encode(plain)))
 		check(t, err)
@@ -40,6 +40,22 @@ func TestEncodingsAreKept(t *testing.T) {
 				t.Errorf("%s: wrote %.200q", name, out.String())
 			}
 		}
+	}
+}
+
+// A rank's file must not be skipped for its encoding, whatever its name.
+func TestUTF16NeedsItsMark(t *testing.T) {
+	enter(t, tree{
+		"little": encodeUTF16(binary.LittleEndian, plain), "job/r0.json": plain, "job/r1.json": plain,
+		"job/last.md": encodeUTF16(binary.BigEndian, plain),
+		"ok/r0.json":  plain, "ok/notes.txt": encodeUTF16(binary.LittleEndian, "Dear all, it hangs."),
+	})
+	for path, file := range map[string]string{"little": "little", "job": "last.md"} {
+		_, err := Read(path)
+		wantError(t, err, file+": it is UTF-16 without a byte order mark")
+	}
+	if skipped := mustRead(t, "ok").Skipped(); len(skipped) != 1 {
+		t.Errorf("skipped %q", skipped)
 	}
 }
 

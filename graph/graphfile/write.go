@@ -2,6 +2,7 @@ package graphfile
 
 import (
 	"bufio"
+	"cmp"
 	"compress/gzip"
 	"fmt"
 	"io"
@@ -83,12 +84,11 @@ func (in *input) write(w io.Writer, edits []format.Edit, compress bool) error {
 
 func (in *input) splice(dst io.Writer, edits []format.Edit) error {
 	buffered := bufio.NewWriterSize(dst, min(len(in.Data), 256<<10))
-	var w io.Writer = buffered
-	if in.encoding.utf16 != nil {
-		w = utf16Writer{buffered, in.encoding.utf16}
+	w, err := in.encoding.Writer(buffered)
+	if err != nil {
+		return err
 	}
 	// A bufio.Writer keeps its first error for Flush.
-	_, _ = buffered.WriteString(in.encoding.mark)
 	done := 0
 	for _, e := range edits {
 		_, _ = w.Write(in.Data[done:e.Start])
@@ -96,5 +96,5 @@ func (in *input) splice(dst io.Writer, edits []format.Edit) error {
 		done = e.End
 	}
 	_, _ = w.Write(in.Data[done:])
-	return buffered.Flush()
+	return cmp.Or(w.Close(), buffered.Flush())
 }
