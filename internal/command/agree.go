@@ -9,6 +9,7 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/job/agree"
+	"github.com/lockstep-sched/lockstep/internal/job/rankfile"
 )
 
 func agreeCommand() *cli.Command {
@@ -43,12 +44,12 @@ Examples:
 }
 
 // ownInput returns what this process was given to read.
-func ownInput(c *cli.Context) (agree.Input, error) {
+func ownInput(c *cli.Context) (rankfile.Input, error) {
 	if !c.Args().Present() {
-		return agree.Input{}, usageError(c, errors.New("give this rank's graph file"), false)
+		return rankfile.Input{}, usageError(c, errors.New("give this rank's graph file"), false)
 	}
 	read, err := readOptions(c)
-	return agree.Input{Paths: c.Args().Slice(), Options: read}, err
+	return rankfile.Input{Paths: c.Args().Slice(), Options: read}, err
 }
 
 func summarizeAction(c *cli.Context) error {
@@ -76,8 +77,8 @@ func planAction(c *cli.Context) error {
 	}
 	summaries := make([][]byte, c.NArg())
 	for rank := range summaries {
-		file, err := agree.ReadFile(c.Args().Get(rank), c.App.Reader)
-		if errors.Is(err, agree.ErrNotOneFile) {
+		file, err := rankfile.Read(c.Args().Get(rank), c.App.Reader)
+		if errors.Is(err, rankfile.ErrNotOneFile) {
 			return fmt.Errorf("%s is a directory, not a summary", c.Args().Get(rank))
 		} else if err != nil {
 			return err

@@ -55,7 +55,7 @@ func findPlace(c *cli.Context) (launch.Place, error) {
 	return place, nil
 }
 
-// launchedPeers is [agree.Input.LaunchedPeers] for the command's inputs.
+// launchedPeers is [rankfile.Input.LaunchedPeers] for the command's inputs.
 func launchedPeers(c *cli.Context) (launch.Place, bool, error) {
 	in, err := ownInput(c)
 	if err != nil {

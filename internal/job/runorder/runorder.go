@@ -10,6 +10,7 @@ import (
 	"github.com/lockstep-sched/lockstep/graph/graphfile"
 	"github.com/lockstep-sched/lockstep/internal/job/agree"
 	"github.com/lockstep-sched/lockstep/internal/job/launch"
+	"github.com/lockstep-sched/lockstep/internal/job/rankfile"
 	"github.com/lockstep-sched/lockstep/internal/job/runplan"
 	"github.com/lockstep-sched/lockstep/internal/report"
 	"github.com/lockstep-sched/lockstep/schedule"
@@ -44,7 +45,7 @@ func Alone(g *graph.Graph, opts Options) (*graph.Graph, error) {
 
 // Agreed orders a job that has a process for each rank. It returns the whole job's
 // graph on rank 0, and nil on the others. If it is refused, every rank is told.
-func Agreed(ctx context.Context, s *launch.Session, in agree.Input, opts Options) (whole *graph.Graph, err error) {
+func Agreed(ctx context.Context, s *launch.Session, in rankfile.Input, opts Options) (whole *graph.Graph, err error) {
 	summary, err := opts.summarize(in)
 	answer, _, err := s.Meet(ctx, "agree", summary, err, func(summaries [][]byte) (answers [][]byte, err error) {
 		whole, err = opts.join(summaries)
@@ -67,9 +68,9 @@ func Decline(ctx context.Context, s *launch.Session, cause error) error {
 }
 
 // summarize takes a rank's own file, or all the job's files if every rank has them.
-func (o Options) summarize(in agree.Input) ([]byte, error) {
+func (o Options) summarize(in rankfile.Input) ([]byte, error) {
 	summary, _, err := in.Summarize()
-	if !errors.Is(err, agree.ErrNotOneFile) {
+	if !errors.Is(err, rankfile.ErrNotOneFile) {
 		return summary, err
 	}
 	in.Options.SkipShapes = o.Policy != schedule.Overlap

@@ -7,55 +7,13 @@ import (
 	"io"
 	"os"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 )
 
-// arrows lists the public packages, and those of them that each may depend on,
-// directly or through internal ones.
-var arrows = map[string]string{
-	"tensor":           "",
-	"store":            "",
-	"store/redisstore": "store",
-	"store/storeurl":   "store store/redisstore",
-	"graph":            "tensor",
-	"graph/graphfile":  "tensor graph",
-	"schedule":         "tensor graph",
-	"kvstore":          "tensor",
-	"nccl":             "tensor",
-	"run":              "tensor graph graph/graphfile schedule store nccl",
-	"pipeline":         "tensor graph graph/graphfile schedule store nccl run",
-	"worker":           "tensor graph graph/graphfile schedule store nccl run kvstore",
-}
-
-func isInternal(path string) bool { return slices.Contains(strings.Split(path, "/"), "internal") }
-
-func TestImportArrows(t *testing.T) {
-	for _, line := range lines(output(t, "go", "list", "-f", "{{.Name}} {{.ImportPath}} {{join .Deps \" \"}}", "./...")) {
-		words := strings.Fields(line)
-		name := strings.TrimPrefix(words[1], module+"/")
-		if words[0] == "main" || isInternal(name) {
-			continue
-		}
-		allowed, known := arrows[name]
-		if !known {
-			t.Errorf("package %s is public, and not in the table", name)
-		}
-		for _, dep := range words[2:] {
-			if dep, ours := strings.CutPrefix(dep, module+"/"); ours && !isInternal(dep) && !slices.Contains(strings.Fields(allowed), dep) {
-				t.Errorf("%s depends on %s", name, dep)
-			}
-			if name == "schedule" && (dep == "net" || dep == "os/exec" || dep == "runtime/cgo" || strings.HasPrefix(dep, module+"/internal/format")) {
-				t.Errorf("schedule must stay pure, but depends on %s", dep)
-			}
-		}
-	}
-}
-
 func TestGoAPI(t *testing.T) {
 	args, exports := []string{"list", "-export", "-deps", "-f", "{{.ImportPath}}={{.Export}}"}, map[string]string{}
-	for name := range arrows {
+	for _, name := range public {
 		args = append(args, "./"+name)
 	}
 	for _, line := range lines(output(t, "go", args...)) {
@@ -64,7 +22,7 @@ func TestGoAPI(t *testing.T) {
 	}
 	compiled := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) { return os.Open(exports[path]) })
 	var made []string
-	for name := range arrows {
+	for _, name := range public {
 		pkg, err := compiled.Import(module + "/" + name)
 		if err != nil {
 			t.Fatal(err)

@@ -1,24 +1,27 @@
-package agree
+package rankfile
 
 import (
 	"bytes"
 	"context"
 
 	"github.com/lockstep-sched/lockstep/graph/graphfile"
+	"github.com/lockstep-sched/lockstep/internal/job/agree"
 	"github.com/lockstep-sched/lockstep/internal/job/launch"
 	"github.com/lockstep-sched/lockstep/schedule"
 )
 
-// OnFile agrees with the job's other ranks on the edges for this rank's one file, and
-// returns that file, read alone. The session is nil if there is no other rank.
-func OnFile(ctx context.Context, s *launch.Session, in Input, opts schedule.Options) (*graphfile.Set, *Answer, error) {
+// Agree returns this rank's one file, read alone, and the edges for it on which all
+// the ranks have agreed. The session is nil if there is no other rank.
+func (in Input) Agree(
+	ctx context.Context, s *launch.Session, opts schedule.Options,
+) (*graphfile.Set, *agree.Answer, error) {
 	var set *graphfile.Set
 	summary, file, err := in.Summarize()
 	if err == nil {
 		in.Options.Stdin = bytes.NewReader(file.Data)
 		set, err = in.readAlone()
 	}
-	decide := func(summaries [][]byte) ([][]byte, error) { return Plan(summaries, opts) }
+	decide := func(summaries [][]byte) ([][]byte, error) { return agree.Plan(summaries, opts) }
 	answers := make([][]byte, 1)
 	if s != nil {
 		// A rank that has failed still comes, so that the others hear why.
@@ -29,6 +32,6 @@ func OnFile(ctx context.Context, s *launch.Session, in Input, opts schedule.Opti
 	if err != nil {
 		return nil, nil, err
 	}
-	answer, err := Open(answers[0])
+	answer, err := agree.Open(answers[0])
 	return set, answer, err
 }

@@ -1,4 +1,6 @@
-package agree
+// Package rankfile reads the file of one rank in a job of several processes, and
+// agrees with the other ranks on its edges.
+package rankfile
 
 import (
 	"bytes"
@@ -9,6 +11,7 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph/graphfile"
 	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/job/agree"
 	"github.com/lockstep-sched/lockstep/internal/job/launch"
 	"github.com/lockstep-sched/lockstep/internal/job/meet"
 )
@@ -35,14 +38,14 @@ func (in Input) ForRank(rank int) Input {
 
 // Summarize returns the summary of the input's one file, and that file.
 func (in Input) Summarize() ([]byte, graphfile.File, error) {
-	file, err := ReadFile(in.Paths[0], in.Options.Stdin)
+	file, err := Read(in.Paths[0], in.Options.Stdin)
 	if err == nil && len(in.Paths) > 1 {
 		err = ErrNotOneFile
 	}
 	if err != nil {
 		return nil, file, err
 	}
-	summary, err := SummarizeFile(file, in.Options)
+	summary, err := agree.SummarizeFile(file, in.Options)
 	return summary, file, err
 }
 
@@ -84,7 +87,7 @@ func (in *Input) isPart() (bool, error) {
 		return false, nil
 	}
 	set, err := trial.readAlone()
-	return err == nil && IsPart(set.Graph()), nil
+	return err == nil && agree.IsPart(set.Graph()), nil
 }
 
 // isRegular is false for a pipe, which cannot be read twice.
@@ -93,9 +96,9 @@ func isRegular(path string) bool {
 	return err == nil && info.Mode().IsRegular()
 }
 
-// ReadFile returns the content of a file, of standard input, or of a SavedModel's
+// Read returns the content of a file, of standard input, or of a SavedModel's
 // graph. For any other directory the error is [ErrNotOneFile].
-func ReadFile(path string, stdin io.Reader) (f graphfile.File, err error) {
+func Read(path string, stdin io.Reader) (f graphfile.File, err error) {
 	from := stdin
 	f.Name = "<stdin>"
 	if path != "-" {
