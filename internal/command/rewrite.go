@@ -2,6 +2,7 @@ package command
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -11,7 +12,6 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/graph/graphfile"
-	"github.com/lockstep-sched/lockstep/internal/job/agree"
 	"github.com/lockstep-sched/lockstep/internal/job/launch"
 	"github.com/lockstep-sched/lockstep/internal/model/program"
 	"github.com/lockstep-sched/lockstep/internal/sys/interrupt"
@@ -41,6 +41,8 @@ Examples:
 		Flags: graphFlags(peerFlags(append(planFlags(),
 			&cli.StringFlag{Name: "output", Aliases: []string{"o"}, Usage: "write to `OUT`, or to standard output if it is -"},
 			&cli.BoolFlag{Name: "in-place", Usage: "replace the inputs", DisableDefaultText: true},
+			// The Python package passes this, with --json, in place of an output.
+			&cli.BoolFlag{Name: "additions", Usage: "write nothing, and list what a live graph must gain", Hidden: true},
 			chainFlag(),
 			&cli.IntFlag{Name: "ranks", Usage: "agree with the others of `N` ranks", DefaultText: "as the launcher says"},
 		)...)...),
@@ -55,7 +57,9 @@ func chainFlag() cli.Flag {
 func rewrite(c *cli.Context) error {
 	out := c.String("output")
 	switch {
-	case (out != "") == c.Bool("in-place"):
+	case c.Bool("additions") && (out != "" || c.Bool("in-place") || !c.Bool("json")):
+		return usageError(c, errors.New("--additions goes with --json, and with no output"), false)
+	case (out != "") == c.Bool("in-place") && !c.Bool("additions"):
 		return usageError(c, errors.New("give either -o OUT or --in-place"), false)
 	case out == "-" && c.Bool("json"):
 		return usageError(c, errors.New("the graph and --json cannot both go to standard output"), false)
@@ -104,7 +108,7 @@ func rewriteAgreed(c *cli.Context, place launch.Place, out string) error {
 	ctx, stop := interrupt.Context(c.Context)
 	defer stop()
 	return inJob(ctx, c, place, func(s *launch.Session) error {
-		set, a, err := agree.OnFile(ctx, s, in.ForRank(place.Rank), opts)
+		set, a, err := in.ForRank(place.Rank).Agree(ctx, s, opts)
 		if err != nil {
 			return refused(c, err)
 		}
@@ -119,7 +123,14 @@ func rewriteAgreed(c *cli.Context, place launch.Place, out string) error {
 
 // deliver writes the patched files, and then says what was done.
 func deliver(c *cli.Context, set *graphfile.Set, out string, plan *schedule.Plan, asJSON func() planJSON) error {
-	notes, err := save(set, out, plan.Patch)
+	var notes []string
+	var additions json.RawMessage
+	var err error
+	if c.Bool("additions") {
+		additions, err = set.Additions(plan.Patch)
+	} else {
+		notes, err = save(set, out, plan.Patch)
+	}
 	if err != nil {
 		return err
 	}
@@ -130,7 +141,8 @@ func deliver(c *cli.Context, set *graphfile.Set, out string, plan *schedule.Plan
 		return printJSON(c, struct {
 			planJSON
 			*notesJSON
-		}{asJSON(), notesOf(c)})
+			Additions json.RawMessage `json:"additions,omitempty"`
+		}{asJSON(), notesOf(c), additions})
 	case out == "-":
 		return say(os.Stderr, plan.String())
 	}

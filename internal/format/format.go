@@ -72,6 +72,9 @@ type Document struct {
 	// Edits returns, for each file, the changes that write a patch into it.
 	// It is nil for a format that cannot hold edges.
 	Edits func(p graph.Patch) ([][]Edit, error)
+	// Additions lists the same changes in JSON, for a graph that is live in its
+	// framework. It is nil for a format that has no such graphs.
+	Additions func(p graph.Patch) ([]byte, error)
 	// OpTypes yields, with any repeats, what Options.Ops may name. It is nil for a
 	// format that has no custom ops.
 	OpTypes iter.Seq[string]

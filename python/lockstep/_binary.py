@@ -42,10 +42,13 @@ def verify(args: Sequence[str], stdin: bytes = b"") -> Report:
 
 
 def rewrite(args: Sequence[str], stdin: bytes = b"") -> Plan:
-    result = _result(_run(["rewrite", "--json", *args], stdin))
-    if "verdict" in result:
-        raise UnsafeError(result["text"], parse_report(result))
-    return parse_plan(result)
+    return parse_plan(_rewrite(args, stdin))
+
+
+def rewrite_additions(graph: bytes, args: Sequence[str]) -> tuple[Plan, dict[str, Any]]:
+    """Returns the plan for a TensorFlow graph, and the list of what to add to it."""
+    result = _rewrite([*args, "--additions", "-"], graph)
+    return parse_plan(result), result["additions"]
 
 
 def rewrite_bytes(graph: bytes, args: Sequence[str]) -> tuple[Plan, bytes]:
@@ -71,6 +74,13 @@ def warn(*messages: str) -> None:
         warnings.warn(message, LockstepWarning, stacklevel=level)
 
 
+def _rewrite(args: Sequence[str], stdin: bytes) -> dict[str, Any]:
+    result = _result(_run(["rewrite", "--json", *args], stdin))
+    if "verdict" in result:
+        raise UnsafeError(result["text"], parse_report(result))
+    return result
+
+
 def _run(args: Sequence[str], stdin: bytes) -> subprocess.CompletedProcess[bytes]:
     binary = path()
     try:
@@ -85,14 +95,17 @@ def _result(done: subprocess.CompletedProcess[bytes]) -> dict[str, Any]:
     except ValueError:
         raise _failure(done) from None
     # A verdict explains an exit status, but a plan from a command that then failed may not have been written.
-    if not isinstance(result, dict) or (done.returncode != 0 and "verdict" not in result):
+    if not isinstance(result, dict) or (done.returncode != 0 and not result.keys() & {"verdict", "error"}):
         raise _failure(done)
     if result.get("version") != _JSON_VERSION:
         raise Error(f"{done.args[0]} answers in version {result.get('version')} of its JSON, not {_JSON_VERSION}")
+    if "error" in result:
+        raise Error("\n".join([result["text"], *(f"note: {note}" for note in result["notes"])]))
     warn(*result.get("notes", ()))
     return result
 
 
 def _failure(done: subprocess.CompletedProcess[bytes]) -> Error:
-    message = done.stderr.decode(errors="replace").strip().removeprefix("serialize: ")
+    """Passes on whatever a command that gave no JSON has printed."""
+    message = done.stderr.decode(errors="replace").strip()
     return Error(message or f"{done.args[0]} ended with status {done.returncode} and no result")

@@ -69,14 +69,19 @@ func (s *wireSplicer) addInputs(b *body, v int32, names []string) {
 	s.at(b.path).within += gain
 }
 
-func (s *wireSplicer) add(p path, field prototext.Field, lines []string) {
+// encodeField returns the binary form of a field that is given as lines of text.
+func encodeField(field prototext.Field, lines []string) []byte {
 	text := strings.Join(fieldLines(field, lines), "\n")
 	wire, err := prototext.Translate([]byte(text), open(field))
 	if err != nil {
 		panic(err) // the text is ours, with the user's names quoted
 	}
+	return wire
+}
+
+func (s *wireSplicer) add(p path, field prototext.Field, lines []string) {
 	g := s.at(p)
-	g.tail = append(g.tail, wire...)
+	g.tail = append(g.tail, encodeField(field, lines)...)
 }
 
 // grow returns by how much a message's field grows. Its tail is added after

@@ -38,7 +38,8 @@ type splicer interface {
 	finish() []format.Edit
 }
 
-func (w *writer) edits(p graph.Patch) ([][]format.Edit, error) {
+// changes sorts a patch by the bodies that it adds to.
+func (w *writer) changes(p graph.Patch) ([]*change, error) {
 	var changes []*change
 	var c *change
 	byBody := map[*body]*change{}
@@ -60,7 +61,14 @@ func (w *writer) edits(p graph.Patch) ([][]format.Edit, error) {
 		gate := to.part == firstTripPart || to.part == nextTripPart
 		c.connect(from, to, risks[i] || gate && w.bypassed != nil)
 	}
+	return changes, nil
+}
 
+func (w *writer) edits(p graph.Patch) ([][]format.Edit, error) {
+	changes, err := w.changes(p)
+	if err != nil {
+		return nil, err
+	}
 	room := make([]int, len(w.files))
 	for _, c := range changes {
 		room[c.file.index] += 2 * (len(c.edges) + len(c.path)) // a length and a field for each

@@ -11,7 +11,7 @@ import tensorflow as tf
 from lockstep import _binary
 from lockstep._files import AnyPath
 from lockstep._results import Error, Plan
-from lockstep.tensorflow import _functions, _library, _live, _wire
+from lockstep.tensorflow import _additions, _export, _functions, _library, _live
 
 __all__ = ["serialize", "serialize_allreduce_ops"]
 
@@ -54,20 +54,21 @@ def serialize_allreduce_ops(
         )
     peers = _peers(store, rank, ranks, timeout)
     # Shapes are slow to export, and matter only to a reader or beside another rank's.
-    encoded = _wire.encode(graph, shapes=bool(print_dag or store or "MASTER_ADDR" in os.environ))
-    request = _wire.Request(encoded, _live.collections(targets, steps))
+    encoded = _export.encode(graph, shapes=bool(print_dag or store or "MASTER_ADDR" in os.environ))
+    exported = _export.Export(encoded, _live.collections(targets, steps))
     if print_dag:
         # Only other ranks may use some of the ops. The rewrite refuses those that none does.
         own = {op.type for op in graph.get_operations()}
-        own |= {node.op for function in request.library for node in function.node_def}
-        waves = _binary.waves(request.data, _binary.flags({t: k for t, k in (ops or {}).items() if t in own}))
+        own |= {node.op for function in exported.library() for node in function.node_def}
+        waves = _binary.waves(exported.data, _binary.flags({t: k for t, k in (ops or {}).items() if t in own}))
         if isinstance(print_dag, str | bytes | os.PathLike):
             Path(os.fsdecode(print_dag)).write_text(waves, encoding="utf-8")
         else:
             sys.stdout.write(waves)
 
     chain = "both" if serialize_inputs else "collectives"
-    plan, changes = request.rewrite([*_binary.flags(ops, policy=policy, chain=chain), *peers])
+    flags = [*_binary.flags(ops, policy=policy, chain=chain), *peers]
+    plan, to_graph, to_functions = _additions.plan(exported.data, flags)
     if plan.edges and _live.has_run(graph):
         raise Error(
             "a tf.Session has already run this graph, and would never see the new edges. "
@@ -75,7 +76,7 @@ def serialize_allreduce_ops(
         )
     # A filter may turn a warning into an error, so they come before the edit.
     _binary.warn(*plan.warnings)
-    _live.apply(graph, changes, _library.revise(request.library, changes.functions) if changes.functions else {})
+    _live.apply(graph, to_graph, _library.revise(exported.library(), to_functions) if to_functions else {})
     return plan
 
 
@@ -98,12 +99,12 @@ def serialize(
         raise TypeError(f"expected f.get_concrete_function(...), not {type(concrete_function).__name__}")
     peers = _peers(store, rank, ranks, timeout)
     caller = _functions.caller(concrete_function).SerializeToString()
-    request = _wire.Request(caller, {"lockstep_step_call": [_functions.CALL]})
-    plan, changes = request.rewrite([*_binary.flags(ops, policy=policy), *peers])
+    exported = _export.Export(caller, {"lockstep_step_call": [_functions.CALL]})
+    plan, _, to_functions = _additions.plan(exported.data, [*_binary.flags(ops, policy=policy), *peers])
     _binary.warn(*plan.warnings)
-    if not changes.functions:
+    if not to_functions:
         return concrete_function
-    return _functions.rebuild(concrete_function, _library.revise(request.library, changes.functions))
+    return _functions.rebuild(concrete_function, _library.revise(exported.library(), to_functions))
 
 
 def _peers(store: str | None, rank: int | None, ranks: int | None, timeout: float | None) -> list[str]:

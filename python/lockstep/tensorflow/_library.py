@@ -7,10 +7,10 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.core.framework.function_pb2 import FunctionDef
 
-from lockstep.tensorflow._wire import Changes
+from lockstep.tensorflow._additions import Additions
 
 
-def revise(library: Iterable[FunctionDef], changes: Mapping[str, Changes]) -> dict[str, FunctionDef]:
+def revise(library: Iterable[FunctionDef], additions: Mapping[str, Additions]) -> dict[str, FunctionDef]:
     """Edits the functions that change, and their callers. Returns those by their old names, callees first."""
     pending = {definition.signature.name: definition for definition in library}
     revised: dict[str, FunctionDef] = {}
@@ -21,9 +21,9 @@ def revise(library: Iterable[FunctionDef], changes: Mapping[str, Changes]) -> di
             for callee in (node.op, *(func.name for func in _funcs(node))):
                 if callee in pending:
                     visit(callee)
-        if name in changes:
-            _edit(definition, changes[name])
-        if sum(retarget(node, revised) for node in definition.node_def) or name in changes:
+        if name in additions:
+            _edit(definition, additions[name])
+        if sum(retarget(node, revised) for node in definition.node_def) or name in additions:
             digest = hashlib.sha256(definition.SerializeToString(deterministic=True)).hexdigest()[:12]
             definition.signature.name = f"{name}_lockstep_{digest}"
             revised[name] = definition
@@ -49,9 +49,9 @@ def _funcs(node: tf.compat.v1.NodeDef) -> Iterator[Any]:
         yield from [attr.func] if attr.HasField("func") else attr.list.func
 
 
-def _edit(definition: FunctionDef, changes: Changes) -> None:
+def _edit(definition: FunctionDef, additions: Additions) -> None:
     for node in definition.node_def:
-        node.input.extend("^" + name for name in changes.controls.get(node.name, ()))
-    definition.node_def.extend(changes.nodes)
-    definition.control_ret.update(changes.returns)
-    definition.signature.control_output.extend(changes.returns)
+        node.input.extend("^" + name for name in additions.control_inputs.get(node.name, ()))
+    definition.node_def.extend(additions.nodes)
+    definition.control_ret.update(additions.control_outputs)
+    definition.signature.control_output.extend(additions.control_outputs)

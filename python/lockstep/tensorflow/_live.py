@@ -13,7 +13,7 @@ from tensorflow.python.framework import c_api_util, function, ops
 
 from lockstep._results import Error
 from lockstep.tensorflow import _library
-from lockstep.tensorflow._wire import Changes
+from lockstep.tensorflow._additions import Additions
 
 
 def operations(targets: Any, what: str = "graph_targets") -> list[tf.Operation]:
@@ -80,7 +80,7 @@ def _holds_a_copy(opened: session.BaseSession) -> bool:
     return True
 
 
-def apply(graph: tf.Graph, changes: Changes, revised: Mapping[str, FunctionDef]) -> None:
+def apply(graph: tf.Graph, additions: Additions, revised: Mapping[str, FunctionDef]) -> None:
     """Makes all the changes, or none. New nodes and functions cannot be taken back, but nothing then runs them."""
     calls = _calls(graph, revised) if revised else []
     with _unfinalized(graph), contextlib.ExitStack() as undo:
@@ -88,13 +88,13 @@ def apply(graph: tf.Graph, changes: Changes, revised: Mapping[str, FunctionDef])
             if not graph._is_function(definition.signature.name):
                 graph._add_function(function._from_definition(definition))
         with graph.as_default(), graph.control_dependencies(None):  # which also leaves any cond or loop
-            for node in changes.nodes:
+            for node in additions.nodes:
                 _create(graph, node)
         for op, name, old, new in calls:
             undo.callback(op._set_attr, name, old)
             op._set_attr(name, new)
-        controls = changes.controls | {n.name: [i[1:] for i in n.input if i[0] == "^"] for n in changes.nodes}
-        for name, sources in controls.items():
+        into_new_nodes = {n.name: [i[1:] for i in n.input if i[0] == "^"] for n in additions.nodes}
+        for name, sources in (additions.control_inputs | into_new_nodes).items():
             op = graph._get_operation_by_name(name)
             undo.callback(_restore_controls, op, op.control_inputs)
             op._add_control_inputs([graph._get_operation_by_name(source) for source in sources])
