@@ -6,7 +6,7 @@ export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
 FRAMEWORKS = tensorflow torch jax
 
-.PHONY: build demo test interop $(FRAMEWORKS:%=interop-%) header-check gpu-test portable lint wheel dist bench clean
+.PHONY: build demo test test-python interop $(FRAMEWORKS:%=interop-%) header-check gpu-test portable lint wheel dist bench clean
 
 build:
 	go build -o bin/serialize ./cmd/serialize
@@ -15,8 +15,14 @@ demo: build
 	bin/serialize demo
 
 # TESTFLAGS=-race adds the race detector.
-test:
+test: test-python
 	go test $(TESTFLAGS) ./...
+
+# The Python package's own tests need no framework, and nothing but Python 3.10.
+test-python: build
+	@if python3 -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null; then \
+		PYTHONPATH=python PATH="$(CURDIR)/bin:$$PATH" python3 -B -m unittest discover -s python/tests; \
+	else echo "skipping python/tests, which needs Python 3.10"; test -z "$$LOCKSTEP_REQUIRE_TOOLS"; fi
 
 # Runs rewritten graphs, the store, the worker and the Python package against the real frameworks.
 interop: $(FRAMEWORKS:%=interop-%)
@@ -74,6 +80,7 @@ bench-nccl:
 	$(GO_BENCH) Overhead ./internal/backend/gpu
 bench-store: build
 	$(CC) -shared -fPIC -o bin/numeric_names.so bench/numeric_names.c
+	go build -tags noepoll -o bin/serialize-noepoll ./cmd/serialize
 	LD_PRELOAD=$(CURDIR)/bin/numeric_names.so $(call python,torch) bench/store.py
 	$(GO_BENCH) Meet ./store
 bench-agree:

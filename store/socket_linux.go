@@ -1,3 +1,5 @@
+//go:build !noepoll
+
 package store
 
 import (
