@@ -38,7 +38,8 @@ func (s *Set) choose() error {
 	for _, in := range s.inputs {
 		why := ""
 		if in.stray() {
-			if why = family.suspicion(in); why == "" {
+			why = family.suspicion(in)
+			if why == "" {
 				skipped = append(skipped, in)
 				continue
 			}

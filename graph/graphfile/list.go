@@ -52,7 +52,8 @@ func (s *Set) list(paths []string) error {
 			s.inputs = append(s.inputs, newInput(path, names[i]))
 			continue
 		}
-		if s.tree = true; len(paths) == 1 {
+		s.tree = true
+		if len(paths) == 1 {
 			names[i] = ""
 		}
 		before := len(s.inputs)

@@ -91,7 +91,8 @@ func readFile(path string) ([]byte, error) {
 			return err
 		})
 	}
-	if err = group.Wait(); errors.Is(err, io.EOF) {
+	err = group.Wait()
+	if errors.Is(err, io.EOF) {
 		err = errors.New("it shrank while it was being read")
 	}
 	return data, err
@@ -113,7 +114,8 @@ func (in *input) decode(data []byte) {
 	}
 	if isGzip(data) {
 		in.gzipped = data
-		if data, in.Damage = gunzip(data); errors.Is(in.Damage, errTooLarge) {
+		data, in.Damage = gunzip(data)
+		if errors.Is(in.Damage, errTooLarge) {
 			in.err, in.Damage = in.Damage, nil
 			return
 		}

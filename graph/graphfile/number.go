@@ -17,7 +17,8 @@ func number(inputs []*input) {
 	}
 	ranks := ranksIn(names)
 	for i, in := range inputs {
-		if in.Rank = i; ranks != nil {
+		in.Rank = i
+		if ranks != nil {
 			in.Rank = ranks[i]
 		}
 	}

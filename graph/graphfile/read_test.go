@@ -36,7 +36,8 @@ func TestEncodingsAreKept(t *testing.T) {
 		check(t, err)
 		for want, p := range map[string]graph.Patch{plain: nil, patched: patch} {
 			var out strings.Builder
-			if check(t, s.Rewrite(&out, 0, p)); out.String() != encode(want) {
+			check(t, s.Rewrite(&out, 0, p))
+			if out.String() != encode(want) {
 				t.Errorf("%s: wrote %.200q", name, out.String())
 			}
 		}
@@ -64,7 +65,8 @@ func TestUneditedGzipIsCopied(t *testing.T) {
 	s, err := Options{Stdin: strings.NewReader(packed)}.Read("-")
 	check(t, err)
 	var out strings.Builder
-	if check(t, s.Rewrite(&out, 0, nil)); out.String() != packed {
+	check(t, s.Rewrite(&out, 0, nil))
+	if out.String() != packed {
 		t.Error("the bytes changed")
 	}
 	wantError(t, s.Rewrite(&out, 1, nil), "no file 1")
@@ -185,11 +187,13 @@ func FuzzDecode(f *testing.F) {
 	f.Add([]byte(encodeUTF16(binary.LittleEndian, "\ufeff"+plain)))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		var in input
-		if in.decode(data); in.err != nil || in.Damage != nil {
+		in.decode(data)
+		if in.err != nil || in.Damage != nil {
 			return
 		}
 		var out strings.Builder
-		if check(t, in.write(&out, nil, in.gzipped != nil)); out.String() != string(data) {
+		check(t, in.write(&out, nil, in.gzipped != nil))
+		if out.String() != string(data) {
 			t.Fatalf("%q came back as %q", data, out.String())
 		}
 	})

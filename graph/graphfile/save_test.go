@@ -90,7 +90,8 @@ func TestSavedModel(t *testing.T) {
 	_, err := s.Save(t.Context(), "m/variables/out", patch)
 	wantError(t, err, "inside the SavedModel")
 	notes, err := s.SaveInPlace(t.Context(), patch)
-	if check(t, err); len(notes) != 1 {
+	check(t, err)
+	if len(notes) != 1 {
 		t.Errorf("in place, the notes are %q", notes)
 	}
 	wantTree(t, "m", model("", patched, nil))

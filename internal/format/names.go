@@ -63,7 +63,8 @@ func Misspells(s string, words []string) string {
 // Resembles returns the kind of op that s may be a slip for. A longer name may be
 // further off.
 func Resembles(s string, kinds []string) string {
-	switch s = letters(s); s {
+	s = letters(s)
+	switch s {
 	case "end", "seed", "sent", "rec", "rev", "reduced", "reducer", "received", "receiver":
 		return ""
 	}

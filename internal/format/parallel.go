@@ -20,7 +20,8 @@ func Each(n int, progress func(done, total int), do func(file int) error) error 
 	for range min(n, runtime.GOMAXPROCS(0)) {
 		workers.Go(func() {
 			for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {
-				if errs[i] = do(i); progress != nil {
+				errs[i] = do(i)
+				if progress != nil {
 					mu.Lock()
 					done++
 					progress(done, n)

@@ -79,7 +79,8 @@ func (d *decoder) pairs() [][2]int {
 	lists, ok := rankLists(d.attrs["pairs"])
 	pairs := [][2]int{}
 	for _, list := range lists {
-		if ok = ok && len(list) == 2; ok {
+		ok = ok && len(list) == 2
+		if ok {
 			pairs = append(pairs, [2]int(list))
 		}
 	}
@@ -175,7 +176,8 @@ func (r *reader) op(d *decoder, n graph.Node, kind graph.Kind) (graph.Op, error)
 	if !ok {
 		name = world
 	}
-	if op.Group, ok = r.group(name); !ok && d.cause == "" {
+	op.Group, ok = r.group(name)
+	if !ok && d.cause == "" {
 		return op, r.members.Unknown(name, groupPrefix+name, &n)
 	}
 	if batch := d.attrs["batch"]; batch != "" {

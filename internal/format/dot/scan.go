@@ -82,7 +82,8 @@ func sniff(data []byte) bool {
 	var words []string
 	for _, token := range tokens(data) {
 		if !isComment(token) && !strings.EqualFold(token, "strict") {
-			if words = append(words, token); len(words) == 3 {
+			words = append(words, token)
+			if len(words) == 3 {
 				break
 			}
 		}
@@ -122,7 +123,8 @@ func scan(f *format.File) (*outline, error) {
 			}
 			continue
 		case token == "{":
-			if depth++; depth > format.MaxDepth {
+			depth++
+			if depth > format.MaxDepth {
 				return nil, f.ErrorAt(at, "%w", format.ErrTooDeep)
 			} else if depth == 1 {
 				o.open = at
@@ -137,7 +139,8 @@ func scan(f *format.File) (*outline, error) {
 		case token == "]":
 			inList = false
 		case token == ">", token == "-" && last == "-":
-			if chain++; chain > maxChain {
+			chain++
+			if chain > maxChain {
 				return nil, f.ErrorAt(at, "one statement has more than %d arrows; split it with semicolons", maxChain)
 			}
 		case token == ";" && depth == 1:
@@ -170,7 +173,8 @@ func identity(id string) string {
 	if len(id) < 2 || id[0] != '"' && id[0] != '<' {
 		return id
 	}
-	if id = id[1 : len(id)-1]; strings.Contains(id, "\n") {
+	id = id[1 : len(id)-1]
+	if strings.Contains(id, "\n") {
 		return continuations.Replace(id)
 	}
 	return id

@@ -64,7 +64,8 @@ func parse(f *format.File, notes *format.Notes, known format.Extras) (*sketch, e
 		return nil, err
 	}
 	file, err := gonumdot.ParseBytes(o.bare)
-	switch o.bare = nil; {
+	o.bare = nil
+	switch {
 	case err != nil:
 		return nil, syntaxError(f, err)
 	case len(file.Graphs) != 1:

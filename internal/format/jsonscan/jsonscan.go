@@ -72,7 +72,8 @@ func (s *Scanner) Peek() byte {
 
 // End checks that only white space is left.
 func (s *Scanner) End() {
-	if s.Peek(); s.Pos < len(s.Data) {
+	s.Peek()
+	if s.Pos < len(s.Data) {
 		s.expected("the end of the file")
 	}
 }

@@ -33,7 +33,8 @@ func sniff(data []byte) bool {
 		if key == "lockstep" || key == "groups" && s.Peek() == '{' || (key == "ranks" || key == "nodes") && listsObjects(s) {
 			return true
 		}
-		if named = named || bytes.Contains(data, []byte(`"lockstep"`)); !named {
+		named = named || bytes.Contains(data, []byte(`"lockstep"`))
+		if !named {
 			return false
 		}
 		s.Skip()

@@ -268,7 +268,8 @@ func (r *reader) pairs(n *node) (want string) {
 				ranks, ok = append(ranks, rank), ok && valid
 			}
 		}
-		if ok = ok && len(ranks) == 2; ok {
+		ok = ok && len(ranks) == 2
+		if ok {
 			n.op.Pairs = append(n.op.Pairs, [2]int(ranks))
 		}
 	}

@@ -81,7 +81,8 @@ func (r *reader) failNode(at int, name, cause string, args ...any) {
 
 func (r *reader) add(n *node, at int) {
 	n.op.Kind = r.kindOf(n.Type)
-	if r.check(n, at); n.fault.cause != "" {
+	r.check(n, at)
+	if n.fault.cause != "" {
 		r.failNode(n.fault.at, n.Name, "%s", n.fault.cause)
 	}
 	if r.failed() {
@@ -91,11 +92,13 @@ func (r *reader) add(n *node, at int) {
 	if id == sample {
 		r.reserve()
 	}
-	if r.ids[n.Name] = id; len(r.ids) == len(r.nodes) {
+	r.ids[n.Name] = id
+	if len(r.ids) == len(r.nodes) {
 		first := r.nodes[slices.IndexFunc(r.nodes, func(s summary) bool { return s.name == n.Name })]
 		r.failNode(at, n.Name, "the name is used twice; the first is at %v", r.pos(int(first.at)))
 	}
-	if n.Pos = r.pos(at); !r.spmd {
+	n.Pos = r.pos(at)
+	if !r.spmd {
 		n.Rank = r.rank
 	}
 	r.b.Add(n.Node)
@@ -171,7 +174,8 @@ func (r *reader) addOp(id graph.NodeID, n *node) {
 		op.Key = n.Name
 	}
 	if n.batch != "" {
-		if op.Batch = r.batches[n.batch]; op.Batch == 0 {
+		op.Batch = r.batches[n.batch]
+		if op.Batch == 0 {
 			op.Batch = len(r.batches) + 1
 			r.batches[n.batch] = op.Batch
 		}

@@ -31,7 +31,8 @@ func (c *copier) readAhead() *readAhead {
 				continue
 			}
 			other.readMember(v, &ring[i][n])
-			if n++; n == size {
+			n++
+			if n == size {
 				a.full <- ring[i][:]
 				i, n = (i+1)%len(ring), 0
 			}

@@ -149,7 +149,8 @@ func (b *body) scanNodes(lo, hi int, hashes []uint32) error {
 				// Values are read only when needed, but damage should not pass unseen.
 				if !pb.UsualEntry(field.Bytes()) {
 					entry := pb.Read(field.Bytes())
-					if entry.Skip(); entry.Err != nil {
+					entry.Skip()
+					if entry.Err != nil {
 						return b.file.wireError(&entry)
 					}
 					if pb.TooDeep(field.Bytes(), 2) {
@@ -190,7 +191,8 @@ func (b *body) resolveInputs(lo, hi int) error {
 			if field.Num != pb.NodeInput {
 				continue
 			}
-			switch in[i] = b.resolve(field.Text(), v); {
+			in[i] = b.resolve(field.Text(), v)
+			switch {
 			case in[i].node < 0:
 				return b.errorf(v, "has the input %q, but there is no such node", field.Text())
 			case i > 0 && in[i-1].isControl() && !in[i].isControl():

@@ -197,7 +197,8 @@ func (b *body) unsettledArguments() []bool {
 		s := newSearch(b)
 		b.unsettled = unsettled(int(b.args), func(i int) (vars []int) {
 			s.from([]int32{b.results[i].node}, func(v int32) {
-				if s.pushInputs(b, v); v < b.args {
+				s.pushInputs(b, v)
+				if v < b.args {
 					vars = append(vars, int(v))
 				}
 			})

@@ -145,7 +145,8 @@ func (c *copier) readCollective(v int32, m *member) {
 			size, hasSize = owner.scalar(init, 2)
 		}
 	}
-	if m.group = (groupKey{number: group, numbered: true}); !hasGroup {
+	m.group = (groupKey{number: group, numbered: true})
+	if !hasGroup {
 		m.group = groupKey{prefix: unknownGroup}
 	}
 	if hasSize && hasGroup {
@@ -197,7 +198,8 @@ func (c *copier) readBlocksparse(v int32, m *member) {
 var horovodReductions = []tensor.Reduction{tensor.Avg, tensor.Sum, "adasum", tensor.Min, tensor.Max, tensor.Prod}
 
 func (c *copier) readHorovod(v int32, m *member) {
-	if m.Key = c.name(v); c.attrs.Get("ignore_name_scope").Bool() {
+	m.Key = c.name(v)
+	if c.attrs.Get("ignore_name_scope").Bool() {
 		m.Key = m.Key[strings.LastIndexByte(m.Key, '/')+1:]
 	}
 	m.group = groupKey{prefix: "horovod", everyone: true}

@@ -131,7 +131,8 @@ func (r *reader) assignRanks() {
 		named = named && len(f.devices) == 1 && (i == 0 || f.Rank > r.files[i-1].Rank)
 	}
 	for _, f := range r.files {
-		if f.firstRank = len(r.ranks); named {
+		f.firstRank = len(r.ranks)
+		if named {
 			f.firstRank = f.Rank
 		}
 		for i := range f.devices {

@@ -181,7 +181,8 @@ func (f *flow) branch(v int32, at *region) error {
 		}
 		f.conds[key], at.conds = c, append(at.conds, c)
 	}
-	if f.condOf[v] = c; in[0] == in[1] {
+	f.condOf[v] = c
+	if in[0] == in[1] {
 		c.pivot = v
 	}
 	return f.checkDepth(v, at)

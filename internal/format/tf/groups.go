@@ -64,7 +64,8 @@ type groups struct {
 func (gs *groups) enrol(b *graph.Builder, m *member) {
 	g := gs.last
 	if g == nil || g.groupKey != m.group {
-		if g = gs.byKey[m.group]; g == nil {
+		g = gs.byKey[m.group]
+		if g == nil {
 			if gs.byKey == nil {
 				gs.byKey = map[groupKey]*group{}
 			}

@@ -57,7 +57,8 @@ func (b *body) sort(s successors) (sorted, stuck []int32) {
 	for i := 0; i < len(sorted); i++ {
 		for _, to := range s.of(sorted[i]) {
 			if !b.isBackEdge(sorted[i], to) {
-				if waits[to]--; waits[to] == 0 {
+				waits[to]--
+				if waits[to] == 0 {
 					sorted = append(sorted, to)
 				}
 			}

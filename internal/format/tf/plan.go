@@ -118,7 +118,8 @@ func (r *reader) reserve() error {
 				written += len(fn.nodes)
 			}
 		}
-		if total.add(1, s); s.nodes > float64(written+maxCopies) || s.edges > float64(len(f.wire)+4*maxCopies) {
+		total.add(1, s)
+		if s.nodes > float64(written+maxCopies) || s.edges > float64(len(f.wire)+4*maxCopies) {
 			return fmt.Errorf("%s: copying functions into their callers and unrolling loops would add more than %d nodes or %d edges",
 				f.Name, maxCopies, 4*maxCopies)
 		}

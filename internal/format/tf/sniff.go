@@ -63,7 +63,8 @@ func peek(data []byte, want protowire.Number) []byte {
 		if size, n := protowire.ConsumeVarint(data); num == want && kind == protowire.BytesType && n > 0 {
 			return data[n:][:min(size, uint64(len(data)-n))]
 		}
-		if n = protowire.ConsumeFieldValue(num, kind, data); n < 0 {
+		n = protowire.ConsumeFieldValue(num, kind, data)
+		if n < 0 {
 			return nil
 		}
 		data = data[n:]

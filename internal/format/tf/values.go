@@ -123,10 +123,12 @@ func (c *copier) infer(v int32, hops int) (result value) {
 	}
 	var room [12]pb.Attr
 	attrs := pb.AppendAttrs(room[:0], c.def(v))
-	if result.dtype = boolResult; t.dtype != boolResult {
+	result.dtype = boolResult
+	if t.dtype != boolResult {
 		result.dtype = attrs.Get(t.dtype).Type().DType()
 	}
-	if result.shape, _ = attrs.Get("_output_shapes").ShapeAt(0); result.shape.Known() {
+	result.shape, _ = attrs.Get("_output_shapes").ShapeAt(0)
+	if result.shape.Known() {
 		return result
 	}
 	var shape tensor.Shape
@@ -139,7 +141,8 @@ func (c *copier) infer(v int32, hops int) (result value) {
 	case rule == sameValue || rule == sameShape:
 		shape = c.value(in[0], hops).shape
 	case rule == broadcastShape && len(in) == 2:
-		if shape = c.value(in[0], hops).shape; shape != nil {
+		shape = c.value(in[0], hops).shape
+		if shape != nil {
 			shape = broadcast(shape, c.value(in[1], hops).shape)
 		}
 	case rule == variableShape:
@@ -152,7 +155,8 @@ func (c *copier) infer(v int32, hops int) (result value) {
 			shape[open] = 1
 			part, ok := shape.Count()
 			whole, known := c.value(in[0], hops).shape.Count()
-			if shape[open] = -1; ok && known && part > 0 {
+			shape[open] = -1
+			if ok && known && part > 0 {
 				shape[open] = whole / part
 			}
 		}

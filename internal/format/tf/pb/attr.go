@@ -150,7 +150,8 @@ func (v Value) ShapeAt(i int) (shape tensor.Shape, n int) {
 	f := Read(Get(v, attrList))
 	for f.Next() {
 		if f.Num == attrShape {
-			if n++; n == i+1 {
+			n++
+			if n == i+1 {
 				shape = Shape(f.Bytes())
 			}
 		}

@@ -89,7 +89,8 @@ func twoBytes(b []byte) int { return int(b[0]&0x7f) | int(b[1])<<7 }
 
 func (f *Fields) fail(code int) bool {
 	const truncated = -1 // protowire's code for io.ErrUnexpectedEOF
-	if f.Err = ErrCorrupt; code == truncated {
+	f.Err = ErrCorrupt
+	if code == truncated {
 		f.Err = ErrOverrun
 	}
 	return false

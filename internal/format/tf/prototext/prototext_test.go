@@ -42,7 +42,8 @@ func FuzzTranslate(f *testing.F) {
 			t.Fatal(err)
 		}
 		// Only the module reads an escaped pair of surrogates as one character.
-		if want.DoubleValue = nil; !proto.Equal(&got, &want) && !strings.Contains(strings.ToLower(text), `\ud`) {
+		want.DoubleValue = nil
+		if !proto.Equal(&got, &want) && !strings.Contains(strings.ToLower(text), `\ud`) {
 			t.Errorf("got %v, want %v", &got, &want)
 		}
 	})

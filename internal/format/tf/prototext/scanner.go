@@ -118,7 +118,8 @@ func (s *scanner) quoted(out []byte) []byte {
 			i++
 		}
 		out = append(out, text[start:i]...)
-		switch s.pos = i; {
+		s.pos = i
+		switch {
 		case i >= len(text) || text[i] == '\\' && i+1 == len(text):
 			s.fail("%w: a string is not closed", format.ErrTruncated)
 			return out
@@ -130,7 +131,8 @@ func (s *scanner) quoted(out []byte) []byte {
 			return out
 		}
 		var n int
-		if out, n = unescape(out, text[i+1:]); n == 0 {
+		out, n = unescape(out, text[i+1:])
+		if n == 0 {
 			s.fail("a string holds an invalid escape")
 			return out
 		}

@@ -104,7 +104,8 @@ func (t *translator) field(m *Message, depth int) string {
 	if t.accept('[') {
 		for more := !t.accept(']'); more && t.err == nil; {
 			t.value(f, colon, depth)
-			if more = t.accept(','); !more && !t.accept(']') {
+			more = t.accept(',')
+			if !more && !t.accept(']') {
 				t.expected("',' or ']'")
 			}
 		}
