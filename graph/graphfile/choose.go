@@ -33,25 +33,25 @@ func (s *Set) choose() error {
 	if !slices.ContainsFunc(s.inputs, (*input).stray) {
 		return s.keep(s.inputs)
 	}
-	family := newFamily(s)
+	job := newJobNames(s)
 	var kept, skipped []*input
 	for _, in := range s.inputs {
 		why := ""
 		if in.stray() {
-			why = family.suspicion(in)
+			why = job.suspicion(in)
 			if why == "" {
 				skipped = append(skipped, in)
 				continue
 			}
 		}
 		// A salvaged file takes a rank, which it must not take from another.
-		if why != "" && (!s.format.Salvages || !in.broken() && !family.patterns[pattern(in.plainName())]) {
+		if why != "" && (!s.format.Salvages || !in.broken() && !job.patterns[pattern(in.plainName())]) {
 			return fmt.Errorf("%w\n%s. If it is no part of the job, move it away or name the other files",
 				in.fault(), why)
 		}
 		kept = append(kept, in)
 	}
-	if in := family.graphless(skipped); in != nil {
+	if in := job.graphless(skipped); in != nil {
 		return fmt.Errorf("%s: the directory is named like a rank's, but holds no graph; fill it or move it away",
 			text.Name(filepath.Dir(in.path)))
 	}
@@ -131,7 +131,7 @@ func (in *input) fault() error {
 // A lookalike is a kind of file that people take for a graph.
 type lookalike struct {
 	prefix, what string
-	hides        bool // it does not show what it stands for
+	opaque       bool // it does not show what it stands for
 }
 
 const zipMagic = "PK\x03\x04"

@@ -64,7 +64,7 @@ func ranksIn(names []string) []int {
 }
 
 // columns lines up the numbers that find sees in each name, last first, and
-// returns the columns in which no two are equal.
+// returns the columns in which no two are equal. For h1_r0 and h1_r1 that is [0 1].
 func columns(names []string, find func(string) []string) (distinct [][]int) {
 	rows := make([][]string, len(names))
 	for i, name := range names {

@@ -36,7 +36,7 @@ func (in *input) plainName() string {
 	return wrappers.ReplaceAllString(strings.ToLower(filepath.Base(in.path)), "")
 }
 
-// pattern is what a name has in common with those of other ranks.
+// pattern is what a name has in common with those of other ranks: rank17.pb gives rank0.pb.
 func pattern(name string) string { return numbers.ReplaceAllString(name, "0") }
 
 func stem(name string) string { return strings.TrimSuffix(name, filepath.Ext(name)) }
@@ -46,17 +46,18 @@ func (in *input) inXLADump() bool { return in.Listed && xlaDump.MatchString(file
 // broken reports whether a file shows nothing of what it was meant to hold.
 func (in *input) broken() bool { return in.err != nil || in.Damage != nil || len(in.Data) == 0 }
 
-// hidden reports whether a file is a wrapper or a pointer, which could hold anything.
-func (in *input) hidden() bool {
+// opaque reports whether a file is a wrapper or a pointer, which could hold anything.
+func (in *input) opaque() bool {
 	other := in.lookalike()
-	return other != nil && other.hides
+	return other != nil && other.opaque
 }
 
 // archive reports whether a file is a zip archive, which is seldom just one rank's graph.
 func (in *input) archive() bool { return bytes.HasPrefix(in.Data, []byte(zipMagic)) }
 
-// A family is what the files that hold the job's graphs have in common.
-type family struct {
+// jobNames is what the names of the job's graphs have in common. For rank0.json and
+// rank1.json that is the pattern rank0.json, and the extension .json.
+type jobNames struct {
 	set                  *Set
 	names, paths, stems  map[string]bool // of plain names; a stem is a path without its extension
 	patterns, extensions map[string]bool
@@ -65,8 +66,8 @@ type family struct {
 	models               bool            // some are SavedModels
 }
 
-func newFamily(s *Set) *family {
-	f := &family{set: s}
+func newJobNames(s *Set) *jobNames {
+	f := &jobNames{set: s}
 	for _, set := range []*map[string]bool{
 		&f.names, &f.paths, &f.stems, &f.patterns, &f.extensions, &f.stemPatterns, &f.dirs, &f.dirPatterns,
 	} {
@@ -92,7 +93,7 @@ func newFamily(s *Set) *family {
 }
 
 // suspicion says why a stray may be a rank's file. It is empty for a harmless one.
-func (f *family) suspicion(in *input) string {
+func (f *jobNames) suspicion(in *input) string {
 	const byName, byContent = "Its name suggests that it is a rank's file", "It looks like a rank's file"
 	name := in.plainName()
 	ext, path := filepath.Ext(pattern(name)), filepath.Join(filepath.Dir(in.path), name)
@@ -104,13 +105,13 @@ func (f *family) suspicion(in *input) string {
 	case in.dir:
 		return f.suspectDir(in)
 	case in.backup, slices.Contains(companions, name):
-	case f.paths[path] && in.hidden(): // a packed copy of a graph
+	case f.paths[path] && in.opaque(): // a packed copy of a graph
 	case f.patterns[pattern(name)], f.extensions[ext] && (in.broken() || !in.hasOtherUse(ext)):
 		return byName
 	case slices.Contains(documents, ext):
-	case f.stemPatterns[pattern(stem(name))] && !f.stems[stem(path)] && (in.broken() || in.hidden()):
+	case f.stemPatterns[pattern(stem(name))] && !f.stems[stem(path)] && (in.broken() || in.opaque()):
 		return byName
-	case ext == "" && in.hidden() && !in.archive(), marked(f.set.format, in.Data):
+	case ext == "" && in.opaque() && !in.archive(), marked(f.set.format, in.Data):
 		return byContent
 	}
 	return ""
@@ -119,7 +120,7 @@ func (f *family) suspicion(in *input) string {
 // hasOtherUse reports whether a file with a graph's extension is plainly something
 // else. Only a few extensions say so little that it could be.
 func (in *input) hasOtherUse(ext string) bool {
-	if in.hidden() {
+	if in.opaque() {
 		return ext == "" && in.archive()
 	}
 	if ext == ".json" {
@@ -132,7 +133,7 @@ func (in *input) hasOtherUse(ext string) bool {
 
 // suspectDir looks one level into a directory that lies beside the graphs. Files
 // with the graphs' own names are copies, such as a rewrite leaves.
-func (f *family) suspectDir(dir *input) string {
+func (f *jobNames) suspectDir(dir *input) string {
 	name := pattern(strings.ToLower(filepath.Base(dir.path)))
 	if f.patterns[name] || f.dirPatterns[name] {
 		return "Its name suggests that it is a rank's"
@@ -152,7 +153,7 @@ func (f *family) suspectDir(dir *input) string {
 	return ""
 }
 
-func (f *family) holdsGraph(in *input) bool {
+func (f *jobNames) holdsGraph(in *input) bool {
 	file, err := os.Open(in.path)
 	if err != nil {
 		return false
@@ -165,7 +166,7 @@ func (f *family) holdsGraph(in *input) bool {
 
 // graphless returns a file of a directory that is named like a rank's, but that
 // holds no graph.
-func (f *family) graphless(strays []*input) *input {
+func (f *jobNames) graphless(strays []*input) *input {
 	for _, in := range strays {
 		dir := filepath.Dir(in.rel)
 		if dir != "." && !f.dirs[dir] && f.dirPatterns[pattern(strings.ToLower(filepath.Base(dir)))] {

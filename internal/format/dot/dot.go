@@ -48,13 +48,13 @@ func flags(t *graph.Traits) []flag {
 	}
 }
 
-// A reader joins sketches into a graph.
+// A reader joins digraphs into a graph.
 type reader struct {
 	b          graph.Builder
 	opts       format.Options
-	sketches   []*sketch
+	digraphs   []*digraph
 	spmd       bool
-	owners     map[int]*sketch // by rank
+	owners     map[int]*digraph // by rank
 	groups     map[string]graph.GroupID
 	members    *format.Members
 	listed     [][]int // the communicators whose members are given
@@ -67,7 +67,7 @@ type reader struct {
 
 func read(files []format.File, opts format.Options) (*format.Document, error) {
 	r := &reader{
-		opts: opts, owners: map[int]*sketch{}, groups: map[string]graph.GroupID{}, batches: map[string]int{},
+		opts: opts, owners: map[int]*digraph{}, groups: map[string]graph.GroupID{}, batches: map[string]int{},
 		named: map[string][]graph.NodeID{}, lookalikes: map[string]bool{}, members: format.NewMembers(opts),
 	}
 	known := format.Extras{}
@@ -76,14 +76,14 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 		if err != nil {
 			return nil, err
 		}
-		r.sketches = append(r.sketches, s)
+		r.digraphs = append(r.digraphs, s)
 	}
-	r.spmd = len(files) == 1 && !r.sketches[0].ranked
+	r.spmd = len(files) == 1 && !r.digraphs[0].ranked
 	if err := r.addGroups(); err != nil {
 		return nil, err
 	}
 	traits := graph.Traits{SPMD: r.spmd}
-	for _, s := range r.sketches {
+	for _, s := range r.digraphs {
 		d := decoder{attrs: s.attrs}
 		for _, f := range flags(&traits) {
 			*f.value = d.flag(f.name) || *f.value
@@ -91,7 +91,7 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 		if d.cause != "" {
 			return nil, fmt.Errorf("%s: %s", s.Name, d.cause)
 		}
-		if err := r.addSketch(s); err != nil {
+		if err := r.addDigraph(s); err != nil {
 			return nil, err
 		}
 	}
@@ -114,7 +114,7 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 }
 
 func (r *reader) opTypes(yield func(string) bool) {
-	for _, s := range r.sketches {
+	for _, s := range r.digraphs {
 		for _, v := range s.nodes {
 			if op := v.attrs["op"]; op != "" && !yield(op) {
 				return
@@ -134,7 +134,7 @@ func (a attrs) with(prefix string) (names []string) {
 	return names
 }
 
-func (r *reader) addSketch(s *sketch) error {
+func (r *reader) addDigraph(s *digraph) error {
 	s.first = graph.NodeID(r.b.Len())
 	for _, v := range s.nodes {
 		if err := r.addNode(s, v); err != nil {
@@ -158,7 +158,7 @@ func (r *reader) addSketch(s *sketch) error {
 }
 
 // addStoredNotes adds the notes that a drawing keeps of its source.
-func (r *reader) addStoredNotes(s *sketch) error {
+func (r *reader) addStoredNotes(s *digraph) error {
 	concerned := s.tagged("notes")
 	for _, tag := range s.attrs.with(notePrefix) {
 		word, note, _ := strings.Cut(s.attrs[notePrefix+tag], ": ")
@@ -182,7 +182,7 @@ func (r *reader) addStoredNotes(s *sketch) error {
 }
 
 // tagged returns the nodes that list each tag in an attribute.
-func (s *sketch) tagged(attr string) map[string][]graph.NodeID {
+func (s *digraph) tagged(attr string) map[string][]graph.NodeID {
 	nodes := map[string][]graph.NodeID{}
 	for i, v := range s.nodes {
 		for _, tag := range fields(v.attrs[attr]) {
@@ -206,7 +206,7 @@ func (r *reader) addSteps(files []format.File) error {
 // addFetches adds the sets of nodes that share a tag in an attribute.
 func (r *reader) addFetches(attr, prefix string, add func(name string, targets ...graph.NodeID)) {
 	names, targets := attrs{}, map[string][]graph.NodeID{}
-	for _, s := range r.sketches {
+	for _, s := range r.digraphs {
 		for tag, ids := range s.tagged(attr) {
 			targets[tag], names[tag] = append(targets[tag], ids...), tag
 		}

@@ -13,21 +13,21 @@ import (
 // edits appends a statement for each edge to the graph that holds its nodes.
 func (r *reader) edits(p graph.Patch) ([][]format.Edit, error) {
 	file := func(id graph.NodeID) int {
-		i, _ := slices.BinarySearchFunc(r.sketches, id+1, func(s *sketch, id graph.NodeID) int { return int(s.first - id) })
+		i, _ := slices.BinarySearchFunc(r.digraphs, id+1, func(s *digraph, id graph.NodeID) int { return int(s.first - id) })
 		return i - 1
 	}
-	statements := make([][]string, len(r.sketches))
+	statements := make([][]string, len(r.digraphs))
 	for _, e := range p {
 		i, j := file(e.From), file(e.To)
-		s, t := r.sketches[i], r.sketches[j]
+		s, t := r.digraphs[i], r.digraphs[j]
 		from, to := s.nodes[e.From-s.first].id, t.nodes[e.To-t.first].id
 		if i != j {
 			return nil, fmt.Errorf("DOT cannot hold an edge between files, from %q in %s to %q in %s", unquote(from), s.Name, unquote(to), t.Name)
 		}
 		statements[i] = append(statements[i], from+" -> "+to+" [kind=control, style=dashed];")
 	}
-	edits := make([][]format.Edit, len(r.sketches))
-	for i, s := range r.sketches {
+	edits := make([][]format.Edit, len(r.digraphs))
+	for i, s := range r.digraphs {
 		if statements[i] != nil {
 			edits[i] = []format.Edit{s.appendStatements(statements[i])}
 		}
@@ -36,7 +36,7 @@ func (r *reader) edits(p graph.Patch) ([][]format.Edit, error) {
 }
 
 // appendStatements gives each statement a line if the closing brace has one.
-func (s *sketch) appendStatements(statements []string) format.Edit {
+func (s *digraph) appendStatements(statements []string) format.Edit {
 	head, before, after := bytes.TrimRight(s.Data[:s.close], " \t"), " ", ""
 	if bytes.HasSuffix(head, []byte("\n")) {
 		_, body, _ := bytes.Cut(s.Data[s.open:], []byte("\n"))

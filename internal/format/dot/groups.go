@@ -20,7 +20,7 @@ func (r *reader) addGroups() error {
 		declared[name] = [][]int{slices.Sorted(slices.Values(ranks))}
 	}
 	reuses := map[string]bool{}
-	for _, s := range r.sketches {
+	for _, s := range r.digraphs {
 		for _, name := range s.attrs.with(groupPrefix) {
 			list := s.attrs[groupPrefix+name]
 			parts, ok := rankLists(list)
@@ -67,7 +67,7 @@ func (r *reader) group(name string) (graph.GroupID, bool) {
 // ranks returns, in any order, the ranks whose nodes the files hold.
 func (r *reader) ranks() []int {
 	ranks := map[int]bool{}
-	for _, s := range r.sketches {
+	for _, s := range r.digraphs {
 		if !s.ranked {
 			ranks[s.Rank] = true
 			continue
@@ -83,7 +83,7 @@ func (r *reader) ranks() []int {
 
 // doubtGap notes and returns a gap in the numbers of the ranks.
 func (r *reader) doubtGap() error {
-	if len(r.sketches) == 1 && !r.guessed { // one file that lists its groups lacks nothing that could meet them
+	if len(r.digraphs) == 1 && !r.guessed { // one file that lists its groups lacks nothing that could meet them
 		return nil
 	}
 	return r.members.NoteGap(&r.notes, r.ranks())

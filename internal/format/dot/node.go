@@ -116,7 +116,7 @@ func rankLists(s string) (lists [][]int, ok bool) {
 	return lists, true
 }
 
-func (r *reader) addNode(s *sketch, v vertex) error {
+func (r *reader) addNode(s *digraph, v vertex) error {
 	d, op := &decoder{attrs: v.attrs}, v.attrs["op"]
 	n := graph.Node{
 		Name: cmp.Or(v.attrs["name"], unquote(v.id)), Type: cmp.Or(v.attrs["type"], op), Rank: s.Rank,

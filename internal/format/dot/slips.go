@@ -14,13 +14,14 @@ import (
 // meant for lockstep and are not read, and for drawing that is read as more.
 
 // own marks, in a node's attrs, a group or root that is no default of its subgraph.
+// a [group=tp] has the key "own group", and a node under node [group=tp] does not.
 const own = "own "
 
 // extra marks, in a node's attrs, an attribute that is not known but may be a slip.
 const extra = "extra "
 
 // doubtNode looks for signs that a node is not what it was read as.
-func (r *reader) doubtNode(s *sketch, id graph.NodeID, n *graph.Node, a attrs, kind graph.Kind) {
+func (r *reader) doubtNode(s *digraph, id graph.NodeID, n *graph.Node, a attrs, kind graph.Kind) {
 	op := a["op"]
 	_, declared := r.opts.Ops[op]
 	holder := format.Holder{

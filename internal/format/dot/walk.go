@@ -14,14 +14,14 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
-// A sketch is one file as Graphviz would see it, with defaults applied.
-type sketch struct {
+// A digraph is one file as Graphviz would see it, with defaults applied.
+type digraph struct {
 	*format.File
 	*outline
 	attrs   attrs // of the graph
 	nodes   []vertex
 	index   map[string]int
-	edges   []arrow
+	edges   []edge
 	ranked  bool         // the file speaks of ranks
 	first   graph.NodeID // the ID of nodes[0]
 	drawing bool         // Write drew it, to judge by its names
@@ -37,7 +37,7 @@ type vertex struct {
 	attrs attrs
 }
 
-type arrow struct {
+type edge struct {
 	from, to int
 	kind     string
 }
@@ -58,7 +58,7 @@ var nodeAttrs = func() map[string]bool {
 	return set
 }()
 
-func parse(f *format.File, notes *format.Notes, known format.Extras) (*sketch, error) {
+func parse(f *format.File, notes *format.Notes, known format.Extras) (*digraph, error) {
 	o, err := scan(f)
 	if err != nil {
 		return nil, err
@@ -73,7 +73,7 @@ func parse(f *format.File, notes *format.Notes, known format.Extras) (*sketch, e
 	case !file.Graphs[0].Directed:
 		return nil, f.ErrorAt(o.open, "the graph is undirected; write digraph, and a -> b for b to follow a")
 	}
-	s := &sketch{File: f, outline: o, attrs: attrs{}, index: map[string]int{}, notes: notes, known: known}
+	s := &digraph{File: f, outline: o, attrs: attrs{}, index: map[string]int{}, notes: notes, known: known}
 	s.walk(file.Graphs[0].Stmts, defaults{node: attrs{}}, true)
 	s.drawing = file.Graphs[0].ID == drawingID && len(s.nodes) > 0 && s.nodes[0].id == "n0"
 	return s, s.err
@@ -92,7 +92,7 @@ func syntaxError(f *format.File, err error) error {
 }
 
 // walk reads statements, and returns the nodes that a subgraph names.
-func (s *sketch) walk(stmts []ast.Stmt, d defaults, top bool) (named []int) {
+func (s *digraph) walk(stmts []ast.Stmt, d defaults, top bool) (named []int) {
 	d.node = maps.Clone(d.node)
 	graphAttr := func(a *ast.Attr) {
 		key, value := unquote(a.Key), unquote(a.Val)
@@ -135,7 +135,7 @@ func (s *sketch) walk(stmts []ast.Stmt, d defaults, top bool) (named []int) {
 }
 
 // set keeps the attributes that bear on the graph, or that may have been meant to.
-func (s *sketch) set(to attrs, list ...*ast.Attr) {
+func (s *digraph) set(to attrs, list ...*ast.Attr) {
 	for _, a := range list {
 		if key, value := unquote(a.Key), unquote(a.Val); nodeAttrs[key] {
 			to[key], s.ranked = value, s.ranked || key == "rank"
@@ -165,7 +165,7 @@ func (e edgeStyle) with(list []*ast.Attr) edgeStyle {
 
 // vertex returns the nodes at one end of an edge. As in Graphviz, a node takes
 // the defaults of the place that first names it.
-func (s *sketch) vertex(v ast.Vertex, d defaults) []int {
+func (s *digraph) vertex(v ast.Vertex, d defaults) []int {
 	if sub, ok := v.(*ast.Subgraph); ok {
 		return s.walk(sub.Stmts, d, false)
 	}
@@ -178,7 +178,7 @@ func (s *sketch) vertex(v ast.Vertex, d defaults) []int {
 	return []int{i}
 }
 
-func (s *sketch) chain(stmt *ast.EdgeStmt, d defaults) (named []int) {
+func (s *digraph) chain(stmt *ast.EdgeStmt, d defaults) (named []int) {
 	style, sources := d.edge.with(stmt.Attrs), s.vertex(stmt.From, d)
 	doubt := style.doubt()
 	for e := stmt.To; e != nil; e = e.To {
@@ -193,7 +193,7 @@ func (s *sketch) chain(stmt *ast.EdgeStmt, d defaults) (named []int) {
 		}
 		for _, to := range targets {
 			for _, from := range sources {
-				s.edges = append(s.edges, arrow{from, to, style.kind})
+				s.edges = append(s.edges, edge{from, to, style.kind})
 			}
 		}
 		named, sources = append(named, sources...), targets

@@ -79,7 +79,7 @@ func (l *layout) fileEdits(f fileLayout, p graph.Patch) []format.Edit {
 	return edits
 }
 
-// A splicer words edits in the style of the text around them.
+// A splicer writes edits in the style of the text around them.
 type splicer struct {
 	data            []byte
 	indent, outdent []byte // the space inside the brackets of the file's lists
@@ -118,7 +118,10 @@ func (w *splicer) add(at site, names []string) format.Edit {
 		if last > value+1 {
 			indent = spaceAfter(w.data, value+1)
 			text = appendNames(append(text, ','), names, separator(indent, colon), colon)
-		} else if text = appendNames(text, names, indent, colon); last == end-1 {
+			break
+		}
+		text = appendNames(text, names, indent, colon)
+		if last == end-1 {
 			text = append(text, outdent...)
 		}
 	}

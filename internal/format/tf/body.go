@@ -86,8 +86,8 @@ func (b *body) def(v int32) []byte {
 }
 
 func (b *body) attr(v int32, name string) pb.Value {
-	var room [12]pb.Attr
-	return pb.AppendAttrs(room[:0], b.def(v)).Get(name)
+	var buffer [12]pb.Attr
+	return pb.AppendAttrs(buffer[:0], b.def(v)).Get(name)
 }
 
 func (b *body) pos(v int32) graph.Pos {
@@ -109,7 +109,7 @@ func (b *body) errorf(v int32, cause string, args ...any) error {
 // nodeGrain is the fewest nodes that are worth a goroutine.
 const nodeGrain = 1 << 11
 
-// scan reads the nodes at heads, and makes room for their inputs.
+// scan reads the nodes at heads, and allocates their inputs.
 func (b *body) scan() error {
 	b.nodes = append(b.nodes, make([]node, len(b.heads)-len(b.nodes))...)
 	hashes := make([]uint32, len(b.nodes))

@@ -12,27 +12,27 @@ import (
 func (c *copier) addCall(v int32, call *call, scope graph.ScopeID) {
 	if _, copied := c.plan.copied[v]; !copied {
 		if slices.ContainsFunc(call.callees, func(fn *body) bool { return fn.ranked }) {
-			c.r.choices.sources = append(c.r.choices.sources, source{id: c.ids[v], call: c.name(v)})
+			c.r.predicates.sources = append(c.r.predicates.sources, source{id: c.ids[v], call: c.name(v)})
 		}
 		if call.communicates {
-			c.r.notes.Add(finding.FunctionRunsUnseen{Node: c.describe(v), Type: c.op(v).name}, c.whole(v)...)
+			c.r.notes.Add(finding.FunctionRunsUnseen{Node: c.describe(v), Type: c.op(v).name}, c.nodesOf(v)...)
 		}
 		return
 	}
-	s := &spread{exit: c.joint(v, scope, c.ids[v])}
+	s := &expansion{exit: c.addImplicit(v, scope, c.ids[v])}
 	c.r.place(s.exit, site{body: c.body, node: v, part: exitPart})
 	for range call.callees[len(call.callees)-1].results {
-		s.outputs = append(s.outputs, c.joint(v, scope))
+		s.outputs = append(s.outputs, c.addImplicit(v, scope))
 	}
-	c.setSpread(v, s)
+	c.expand(v, s)
 	isSet := func(attr string) bool { return c.attr(v, attr).Bool() }
 	if call.communicates && !call.callees[0].compiled && slices.ContainsFunc(compileAttrs, isSet) {
-		c.r.notes.Add(finding.CompiledByXLA{Call: c.describe(v)}, c.whole(v)...)
+		c.r.notes.Add(finding.CompiledByXLA{Call: c.describe(v)}, c.nodesOf(v)...)
 	}
 }
 
 // copyCall copies the functions that node v calls.
-func (c *copier) copyCall(v int32, s *spread, parent graph.ScopeID) {
+func (c *copier) copyCall(v int32, s *expansion, parent graph.ScopeID) {
 	r, call, in := c.r, c.calls[v], c.operands(v)
 	ports := graph.Ports{Enter: c.ids[v], Return: graph.None, Exit: s.exit}
 	if call.role == callRole && (call.callees[0].noinline || c.attr(v, noinlineAttr).Bool()) {
@@ -54,25 +54,25 @@ func (c *copier) copyCall(v int32, s *spread, parent graph.ScopeID) {
 		r.SetPorts(id, ports)
 	default:
 		if call.communicates {
-			c.choice(v, c.producer(in[0]))
+			c.addPredicate(v, c.producer(in[0]))
 		}
 		scope.Kind = graph.Cond
 		id := r.AddScope(scope)
 		r.SetPorts(id, ports)
-		for _, branch := range call.callees {
-			arm := r.AddScope(graph.Scope{Kind: graph.Arm, Parent: id, Name: c.name(v), Whole: true})
-			pivot := c.joint(v, arm)
+		for _, fn := range call.callees {
+			branch := r.AddScope(graph.Scope{Kind: graph.Arm, Parent: id, Name: c.name(v), Whole: true})
+			pivot := c.addImplicit(v, branch)
 			r.edge(c.ids[v], pivot, graph.Control)
 			c.connect(in[0], pivot)
-			end := c.copyBranch(v, branch, s, arm, pivot, in[1:])
-			r.SetPorts(arm, graph.Ports{Enter: graph.None, Return: end, Exit: graph.None})
+			end := c.copyBranch(v, fn, s, branch, pivot, in[1:])
+			r.SetPorts(branch, graph.Ports{Enter: graph.None, Return: end, Exit: graph.None})
 		}
 	}
 }
 
 // copyBranch copies a function whose results are the call's own, and returns
 // the node that a control edge from the call waits for.
-func (c *copier) copyBranch(v int32, fn *body, s *spread, scope graph.ScopeID, pivot graph.NodeID, in []ref) graph.NodeID {
+func (c *copier) copyBranch(v int32, fn *body, s *expansion, scope graph.ScopeID, pivot graph.NodeID, in []ref) graph.NodeID {
 	callee := c.inline(v, fn, scope, pivot, in)
 	for i, arg := range in {
 		c.connect(arg, callee.ids[i])
@@ -84,7 +84,7 @@ func (c *copier) copyBranch(v int32, fn *body, s *spread, scope graph.ScopeID, p
 		for _, output := range s.outputs {
 			c.r.edge(output, s.exit, graph.Control)
 		}
-		return callee.yielder()
+		return callee.resultNode()
 	}
 	end := c.addReturn(v, callee, scope)
 	c.r.edge(end, s.exit, graph.Control)
@@ -102,7 +102,7 @@ func (c *copier) inline(v int32, fn *body, scope graph.ScopeID, pivot graph.Node
 
 // addReturn adds the node that stands for a function's control outputs.
 func (c *copier) addReturn(v int32, callee *copier, scope graph.ScopeID) graph.NodeID {
-	end := c.joint(v, scope)
+	end := c.addImplicit(v, scope)
 	c.r.place(end, site{body: callee.body, part: returnPart})
 	c.r.edge(callee.pivot, end, graph.Control)
 	for _, control := range callee.controls {
@@ -111,10 +111,10 @@ func (c *copier) addReturn(v int32, callee *copier, scope graph.ScopeID) graph.N
 	return end
 }
 
-// yielder returns a node that gives a result and can take a control edge, or None.
-func (c *copier) yielder() graph.NodeID {
+// resultNode returns a node that gives a result and can take a control edge, or None.
+func (c *copier) resultNode() graph.NodeID {
 	for _, result := range c.results {
-		if v := result.node; v >= c.args && c.spread[v] == nil && c.op(v).role != mergeRole {
+		if v := result.node; v >= c.args && c.expanded[v] == nil && c.op(v).role != mergeRole {
 			return c.ids[v]
 		}
 	}
@@ -124,16 +124,16 @@ func (c *copier) yielder() graph.NodeID {
 // copyWhile copies a While as TensorFlow lowers it: each variable waits only
 // for its own last value, the predicate and the body's control outputs, and the
 // first variable holds back the nodes that have no input.
-func (c *copier) copyWhile(v int32, s *spread, scope graph.ScopeID) {
+func (c *copier) copyWhile(v int32, s *expansion, scope graph.ScopeID) {
 	r, call, in := c.r, c.calls[v], c.operands(v)
-	test, trip, types := call.callees[0], call.callees[1], c.attr(v, "T").Types()
+	test, loopBody, types := call.callees[0], call.callees[1], c.attr(v, "T").Types()
 	passed, vars := make([]ref, len(in)), make([]graph.NodeID, len(in))
 	var carried []int // all variables but the resources that go around the loop
 	for i := range in {
-		vars[i], passed[i] = c.joint(v, scope), ref{node: -1}
+		vars[i], passed[i] = c.addImplicit(v, scope), ref{node: -1}
 		c.connect(in[i], vars[i])
 		r.edge(c.ids[v], vars[i], graph.Control)
-		if trip.returnsArgument(i) {
+		if loopBody.returnsArgument(i) {
 			passed[i] = in[i]
 		}
 		if i > 0 && i < len(types) && types[i] == pb.Resource && passed[i].node >= 0 {
@@ -143,7 +143,7 @@ func (c *copier) copyWhile(v int32, s *spread, scope graph.ScopeID) {
 		}
 	}
 	run := func(fn *body, scope graph.ScopeID, predicate graph.NodeID) *copier {
-		pivot := c.joint(v, scope)
+		pivot := c.addImplicit(v, scope)
 		r.edge(vars[0], pivot, graph.Control)
 		r.edge(predicate, pivot, graph.Control)
 		callee := c.inline(v, fn, scope, pivot, passed)
@@ -153,26 +153,26 @@ func (c *copier) copyWhile(v int32, s *spread, scope graph.ScopeID) {
 		return callee
 	}
 	parallel, _ := c.attr(v, "parallel_iterations").Int()
-	drifting := trip.unsettledArguments()
+	unconverged := loopBody.unconvergedArguments()
 	u := unroller{copier: c, node: v, name: c.name(v), whole: true, serial: parallel == 1, communicates: call.communicates}
 	for _, i := range carried {
-		u.unsettled = append(u.unsettled, drifting[i])
+		u.unconverged = append(u.unconverged, unconverged[i])
 	}
-	u.test = func(scope graph.ScopeID) trial {
+	u.test = func(scope graph.ScopeID) loopTest {
 		callee := run(test, scope, graph.None)
-		t := trial{predicate: c.joint(v, scope), end: callee.yielder()}
+		t := loopTest{predicate: c.addImplicit(v, scope), end: callee.resultNode()}
 		callee.connect(test.results[0], t.predicate)
 		for _, i := range carried {
 			t.values = append(t.values, vars[i])
 		}
 		return t
 	}
-	u.trip = func(scope graph.ScopeID, predicate graph.NodeID) graph.NodeID {
-		callee := run(trip, scope, predicate)
+	u.iterate = func(scope graph.ScopeID, predicate graph.NodeID) graph.NodeID {
+		callee := run(loopBody, scope, predicate)
 		end := c.addReturn(v, callee, scope)
 		for _, i := range carried {
-			vars[i] = c.joint(v, scope)
-			callee.connect(trip.results[i], vars[i])
+			vars[i] = c.addImplicit(v, scope)
+			callee.connect(loopBody.results[i], vars[i])
 			r.edge(end, vars[i], graph.Control)
 		}
 		return end
@@ -192,10 +192,10 @@ func (b *body) returnsArgument(i int) bool {
 	return int(v) == i && v < b.args
 }
 
-func (b *body) unsettledArguments() []bool {
-	if b.unsettled == nil {
+func (b *body) unconvergedArguments() []bool {
+	if b.unconverged == nil {
 		s := newSearch(b)
-		b.unsettled = unsettled(int(b.args), func(i int) (vars []int) {
+		b.unconverged = unconverged(int(b.args), func(i int) (vars []int) {
 			s.from([]int32{b.results[i].node}, func(v int32) {
 				s.pushInputs(b, v)
 				if v < b.args {
@@ -205,5 +205,5 @@ func (b *body) unsettledArguments() []bool {
 			return vars
 		})
 	}
-	return b.unsettled
+	return b.unconverged
 }

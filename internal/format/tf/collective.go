@@ -22,12 +22,12 @@ type member struct {
 }
 
 func (c *copier) addCollective(v int32, scope graph.ScopeID) {
-	seat := c.seat(v)
-	id := c.add(v, scope, seat.rank)
+	placement := c.placement(v)
+	id := c.add(v, scope, placement.rank)
 	c.record(v, id)
-	if seat.choices > 1 {
+	if placement.candidates > 1 {
 		device := c.device(v).within(c.on).String()
-		c.r.notes.Add(finding.DeviceAmbiguous{Op: c.describe(v), Device: device, Candidates: seat.choices}, id)
+		c.r.notes.Add(finding.DeviceAmbiguous{Op: c.describe(v), Device: device, Candidates: placement.candidates}, id)
 	}
 	if c.ahead != nil {
 		c.join(c.ahead.next())
@@ -39,7 +39,7 @@ func (c *copier) addCollective(v int32, scope graph.ScopeID) {
 		c.join(&m)
 		return
 	}
-	m.id, m.rank = id, seat.rank
+	m.id, m.rank = id, placement.rank
 	c.addNccl(v, scope, m)
 }
 
@@ -74,7 +74,7 @@ func (c *copier) readMember(v int32, m *member) {
 // join makes the latest copy of a member's node an op of its group.
 func (c *copier) join(m *member) {
 	r, t := c.r, c.op(m.node)
-	m.id, m.rank, m.group.module = c.ids[m.node], c.seat(m.node).rank, c.index
+	m.id, m.rank, m.group.module = c.ids[m.node], c.placement(m.node).rank, c.index
 	switch {
 	case t.family == customFamily:
 		r.notes.Add(finding.AllRanksTakePart{Type: t.name})
@@ -87,9 +87,9 @@ func (c *copier) join(m *member) {
 	if m.Root == ownRank {
 		m.Root = m.rank
 	}
-	r.choices.agree(m.id, m.Kind)
+	r.predicates.addUniform(m.id, m.Kind)
 	r.groups.ops = append(r.groups.ops, m.id)
-	r.groups.enrol(&r.Builder, m)
+	r.groups.addMember(&r.Builder, m)
 }
 
 const (

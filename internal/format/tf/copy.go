@@ -18,7 +18,7 @@ type copier struct {
 	pivot  graph.NodeID // what holds back the whole body, or None
 
 	ids      []graph.NodeID // the latest copy of each node
-	spread   map[int32]*spread
+	expanded map[int32]*expansion
 	scopes   map[*region]graph.ScopeID // the latest copy of each region
 	valueIDs []int32                   // into the reader's values; 0 if not yet known
 	attrs    pb.Attrs
@@ -28,8 +28,9 @@ type copier struct {
 	err   error
 }
 
-// A spread is a node that takes several nodes of the graph.
-type spread struct {
+// An expansion is the nodes of the graph that stand for one node of a file. A call has
+// one for each output and one for its end; an NcclReduce has one on each device.
+type expansion struct {
 	// Of a call, whose own node stands for its control inputs, or of an IdentityN.
 	outputs  []graph.NodeID
 	exit     graph.NodeID
@@ -39,8 +40,8 @@ type spread struct {
 	operands [][]ref
 }
 
-func (r *reader) newCopier(b *body, late bool) *copier {
-	return &copier{body: b, r: r, plan: b.plan(late), pivot: graph.None, ids: make([]graph.NodeID, b.len())}
+func (r *reader) newCopier(b *body, afterCollective bool) *copier {
+	return &copier{body: b, r: r, plan: b.plan(afterCollective), pivot: graph.None, ids: make([]graph.NodeID, b.len())}
 }
 
 func (r *reader) copyModule(m *module) error {
@@ -62,14 +63,14 @@ func (r *reader) copyModule(m *module) error {
 			return err
 		}
 	}
-	var idle []string
+	var uncalled []string
 	for _, fn := range m.functions {
 		if fn.communicates && !fn.called && (!m.file.saved || r.opts.Targets != nil) {
-			idle = append(idle, functionStem(fn.funcName))
+			uncalled = append(uncalled, functionStem(fn.funcName))
 		}
 	}
-	if idle != nil {
-		r.notes.Add(finding.FunctionsUncalled{Functions: idle})
+	if uncalled != nil {
+		r.notes.Add(finding.FunctionsUncalled{Functions: uncalled})
 	}
 	return nil
 }
@@ -103,16 +104,16 @@ func (c *copier) copyBody(scope graph.ScopeID) {
 	c.noteFaults()
 }
 
-func (c *copier) seat(v int32) seat {
+func (c *copier) placement(v int32) placement {
 	if f := c.file; len(f.devices) == 1 {
-		return seat{f.firstRank, 1}
+		return placement{f.firstRank, 1}
 	}
-	return c.file.seat(c.device(v).within(c.on))
+	return c.file.placement(c.device(v).within(c.on))
 }
 
 // rank returns the rank that runs node v, or NoRank if there is no telling.
 func (c *copier) rank(v int32) int {
-	if s := c.seat(v); s.choices == 1 {
+	if s := c.placement(v); s.candidates == 1 {
 		return s.rank
 	}
 	return graph.NoRank
@@ -127,7 +128,7 @@ func (c *copier) add(v int32, scope graph.ScopeID, rank int) graph.NodeID {
 	}
 	name, t, at := c.name(v), c.op(v), c.pos(v)
 	effect, feed := t.effect, t.feed
-	if c.setUp != nil && c.talks(v) {
+	if c.setUp != nil && c.mayCommunicate(v) {
 		// It sets variables up, and must run only once; or else it may need them.
 		effect, feed = effect || c.setUp.reached(v), !c.setUp.reached(v)
 	}
@@ -141,9 +142,9 @@ func (c *copier) add(v int32, scope graph.ScopeID, rank int) graph.NodeID {
 	})
 }
 
-// joint adds a node that TensorFlow makes on behalf of node v, or that only
+// addImplicit adds a node that TensorFlow makes on behalf of node v, or that only
 // the model needs, after the given nodes.
-func (c *copier) joint(v int32, scope graph.ScopeID, after ...graph.NodeID) graph.NodeID {
+func (c *copier) addImplicit(v int32, scope graph.ScopeID, after ...graph.NodeID) graph.NodeID {
 	id := c.r.Add(graph.Node{Name: c.name(v), Type: c.op(v).name, Rank: c.rank(v), Scope: scope, Implicit: true, Pos: c.pos(v)})
 	for _, from := range after {
 		c.r.edge(from, id, graph.Data)
@@ -165,7 +166,7 @@ func (c *copier) addNode(v int32, scope graph.ScopeID) {
 	case t.role == forwardRole && len(c.operands(v)) > 1:
 		c.addForwarder(v, scope)
 	case t.role == rankRole:
-		c.r.choices.sources = append(c.r.choices.sources, source{id: id, opType: t.name})
+		c.r.predicates.sources = append(c.r.predicates.sources, source{id: id, opType: t.name})
 	case t.role == suspectRole:
 		cause := finding.OpMayCommunicate{Type: t.name}
 		if c.origins != nil && c.origins[v] != id+1 { // a later copy is no new site
@@ -193,16 +194,16 @@ func (c *copier) record(v int32, id graph.NodeID) {
 	}
 }
 
-func (c *copier) setSpread(v int32, s *spread) {
-	if c.spread == nil {
-		c.spread = map[int32]*spread{}
+func (c *copier) expand(v int32, s *expansion) {
+	if c.expanded == nil {
+		c.expanded = map[int32]*expansion{}
 	}
-	c.spread[v] = s
+	c.expanded[v] = s
 }
 
-// whole returns the nodes that a fetch of node v runs.
-func (c *copier) whole(v int32) []graph.NodeID {
-	switch s := c.spread[v]; {
+// nodesOf returns the nodes that a fetch of node v runs.
+func (c *copier) nodesOf(v int32) []graph.NodeID {
+	switch s := c.expanded[v]; {
 	case s == nil || s.forwards:
 		return []graph.NodeID{c.ids[v]}
 	case s.members != nil:
@@ -218,7 +219,7 @@ func (c *copier) addEdges(v int32, scope graph.ScopeID) {
 		c.connectFed(v)
 		return
 	}
-	if c.spread == nil && c.flow == nil {
+	if c.expanded == nil && c.flow == nil {
 		c.connectAll(in, id)
 		if len(in) == 0 {
 			c.r.edge(c.pivot, id, graph.Control)
@@ -227,7 +228,7 @@ func (c *copier) addEdges(v int32, scope graph.ScopeID) {
 	}
 	operands := c.operands(v)
 	controls := in[len(operands):]
-	switch s := c.spread[v]; {
+	switch s := c.expanded[v]; {
 	case s != nil && s.members != nil:
 		for i, member := range s.members {
 			c.connectAll(s.operands[i], member)
@@ -250,7 +251,7 @@ func (c *copier) addEdges(v int32, scope graph.ScopeID) {
 		c.r.edge(c.pivot, id, graph.Control)
 	}
 	for _, in := range controls {
-		if !c.shadowed(in.node, v) {
+		if !c.dropsControlEdge(in.node, v) {
 			c.connect(in, id)
 		}
 	}
@@ -272,7 +273,7 @@ func (c *copier) connect(in ref, to graph.NodeID) {
 }
 
 func (c *copier) connectAs(kind graph.EdgeKind, in ref, to graph.NodeID) {
-	switch s := c.spread[in.node]; {
+	switch s := c.expanded[in.node]; {
 	case s == nil:
 		c.r.edge(c.ids[in.node], to, kind)
 	case s.members != nil:
@@ -292,7 +293,7 @@ func (c *copier) connectAs(kind graph.EdgeKind, in ref, to graph.NodeID) {
 
 // producer returns a node of the graph that yields a tensor.
 func (c *copier) producer(in ref) graph.NodeID {
-	if s := c.spread[in.node]; s != nil && int(in.port) < len(s.outputs) {
+	if s := c.expanded[in.node]; s != nil && int(in.port) < len(s.outputs) {
 		return s.outputs[in.port]
 	}
 	return c.ids[in.node]
@@ -308,17 +309,18 @@ func (r *reader) edge(from, to graph.NodeID, kind graph.EdgeKind) {
 	} else {
 		r.AddEdge(from, to, kind)
 	}
-	if r.choices.tracked && kind != graph.Control {
-		r.choices.flows = append(r.choices.flows, graph.Edge{From: from, To: to})
+	if r.predicates.tracked && kind != graph.Control {
+		r.predicates.flows = append(r.predicates.flows, graph.Edge{From: from, To: to})
 	}
 }
 
-// oneOf makes a node wait for one of several outcomes, with no telling which.
-// Each outcome connects what it waits for to the node that it is given.
+// oneOf makes a node wait for one of several outcomes, with no telling which, as a Merge
+// waits for whichever input comes first. Each outcome becomes a branch with a node at
+// its end, to which outcome(i, end) connects what that outcome waits for.
 func (c *copier) oneOf(v int32, scope graph.ScopeID, to graph.NodeID, outcomes int, outcome func(i int, to graph.NodeID)) {
 	choice := c.r.AddScope(graph.Scope{Kind: graph.Cond, Parent: scope, Name: c.name(v), Open: true})
 	for i := range outcomes {
-		end := c.joint(v, c.r.AddScope(graph.Scope{Kind: graph.Arm, Parent: choice, Name: c.name(v), Open: true}))
+		end := c.addImplicit(v, c.r.AddScope(graph.Scope{Kind: graph.Arm, Parent: choice, Name: c.name(v), Open: true}))
 		outcome(i, end)
 		c.r.edge(end, to, graph.Data)
 	}

@@ -16,7 +16,7 @@ func (c *copier) copyRegion(r *region, scope graph.ScopeID) {
 		}
 		c.scopes = map[*region]graph.ScopeID{}
 	}
-	// Edges run freely between arms and their parent, so all nodes come first.
+	// Edges run freely between branches and their parent, so all nodes come first.
 	regions := []*region{r}
 	c.scopes[r] = scope
 	var conds []graph.ScopeID
@@ -28,12 +28,12 @@ func (c *copier) copyRegion(r *region, scope graph.ScopeID) {
 		for _, cond := range at.conds {
 			id := c.r.AddScope(graph.Scope{Kind: graph.Cond, Parent: c.scopes[at], Name: cond.name, Open: true})
 			conds = append(conds, id)
-			for port := range cond.arms {
-				if len(cond.arms) == 2 {
+			for port := range cond.branches {
+				if len(cond.branches) == 2 {
 					port = 1 - port // the true branch comes first, as in an If
 				}
-				c.scopes[cond.arms[port]] = c.r.AddScope(graph.Scope{Kind: graph.Arm, Parent: id, Name: cond.name, Open: true})
-				regions = append(regions, cond.arms[port])
+				c.scopes[cond.branches[port]] = c.r.AddScope(graph.Scope{Kind: graph.Arm, Parent: id, Name: cond.name, Open: true})
+				regions = append(regions, cond.branches[port])
 			}
 		}
 	}
@@ -58,24 +58,24 @@ func (c *copier) merge(v int32, scope graph.ScopeID) {
 	f, in := c.flow, c.operands(v)
 	if l := f.regions[v].loop; l != nil {
 		if _, ok := slices.BinarySearch(l.merges, v); ok {
-			return // copyLoop knows the trip
+			return // copyLoop knows the iteration
 		}
 	}
-	var arms []*region
+	var branches []*region
 	for _, in := range in {
 		if at := f.source(in); at != nil && at.cond != nil && at.parent == f.regions[v] &&
-			(arms == nil || at.cond == arms[0].cond) && !slices.Contains(arms, at) {
-			arms = append(arms, at)
+			(branches == nil || at.cond == branches[0].cond) && !slices.Contains(branches, at) {
+			branches = append(branches, at)
 		}
 	}
 	switch len(in) {
 	case 1:
 		c.connect(in[0], c.ids[v])
 		c.r.guards[c.ids[v]] = c.op(in[0].node).shape == constShape
-	case len(arms):
+	case len(branches):
 		for i, in := range in {
-			// The edge must leave from the arm, and a Switch lies outside it.
-			end := c.joint(v, c.scopes[arms[i]])
+			// The edge must leave from the branch, and a Switch lies outside it.
+			end := c.addImplicit(v, c.scopes[branches[i]])
 			c.connect(in, end)
 			c.r.edge(end, c.ids[v], graph.Data)
 		}
@@ -84,17 +84,17 @@ func (c *copier) merge(v int32, scope graph.ScopeID) {
 	}
 }
 
-// finishCond gives a cond its ports. An edge cannot leave an arm directly, since
-// it would kill its target when the arm is not taken. So it goes to an Identity
-// in the arm, and a Merge of those stands for the cond.
+// finishCond gives a cond its ports. An edge cannot leave a branch directly, since
+// it would kill its target when the branch is not taken. So it goes to an Identity
+// in the branch, and a Merge of those stands for the cond.
 //
-// A ControlTrigger would be simpler, but it waits for the arm that is not taken
-// too, and has been seen to hang where that arm holds a loop.
+// A ControlTrigger would be simpler, but it waits for the branch that is not taken
+// too, and has been seen to hang where that branch holds a loop.
 func (c *copier) finishCond(cond *cond, scope, parent graph.ScopeID) {
 	if !cond.communicates {
 		return
 	}
-	c.choice(cond.pivot, c.producer(cond.predicate))
+	c.addPredicate(cond.pivot, c.producer(cond.predicate))
 	ports := graph.Ports{Enter: graph.None, Return: graph.None, Exit: graph.None}
 	if cond.enter >= 0 {
 		ports.Enter = c.ids[cond.enter]
@@ -111,21 +111,22 @@ func (c *copier) finishCond(cond *cond, scope, parent graph.ScopeID) {
 		ports.Exit = add(name, "Merge", parent, site{body: c.body, node: cond.pivot, part: mergePart})
 	}
 	c.r.SetPorts(scope, ports)
-	for port, arm := range cond.arms {
+	for port, branch := range cond.branches {
 		end := graph.None
 		if merge >= 0 {
 			end = c.ids[c.operands(merge)[port].node]
 		} else if ports.Exit != graph.None {
-			end = add(armName(name, port), "Identity", c.scopes[arm], site{c.body, cond.pivot, armPart, int32(port)})
+			end = add(branchName(name, port), "Identity", c.scopes[branch], site{c.body, cond.pivot, branchPart, int32(port)})
 			c.r.edge(c.ids[cond.pivot], end, graph.Data)
 			c.r.edge(ports.Enter, end, graph.Control)
 			c.r.edge(end, ports.Exit, graph.Data)
 		}
-		c.r.SetPorts(c.scopes[arm], graph.Ports{Enter: graph.None, Return: end, Exit: graph.None})
+		c.r.SetPorts(c.scopes[branch], graph.Ports{Enter: graph.None, Return: end, Exit: graph.None})
 	}
 }
 
-func armName(merge string, port int) string { return fmt.Sprint(merge, "/arm", port) }
+// branchName names the Identity by which one branch feeds a Merge that a rewrite adds.
+func branchName(merge string, port int) string { return fmt.Sprint(merge, "/arm", port) }
 
 // exit returns the name of the Merge that stands for a cond, and the node if an
 // earlier rewrite has added it, or else -1.
@@ -133,13 +134,13 @@ func (f *flow) exit(c *cond) (string, int32) {
 	name := c.name + "/lockstep_done"
 	for i := 1; ; i++ {
 		v, taken := f.find(name), false
-		if v >= 0 && f.op(v).role == mergeRole && slices.EqualFunc(f.operands(v), c.arms, func(in ref, arm *region) bool {
-			return f.regions[in.node] == arm && f.op(in.node).name == "Identity"
+		if v >= 0 && f.op(v).role == mergeRole && slices.EqualFunc(f.operands(v), c.branches, func(in ref, branch *region) bool {
+			return f.regions[in.node] == branch && f.op(in.node).name == "Identity"
 		}) {
 			return name, v
 		}
-		for port := range c.arms {
-			taken = taken || f.find(armName(name, port)) >= 0
+		for port := range c.branches {
+			taken = taken || f.find(branchName(name, port)) >= 0
 		}
 		if v < 0 && !taken {
 			return name, -1
@@ -154,10 +155,10 @@ func (c *copier) copyLoop(l *loop, parent graph.ScopeID) {
 	u := unroller{copier: c, node: l.entry, name: l.name, serial: l.serial, communicates: l.communicates}
 	for _, exit := range l.exits {
 		i := f.variable(l, exit)
-		u.unsettled = append(u.unsettled, i < 0 || l.unsettled[i])
+		u.unconverged = append(u.unconverged, i < 0 || l.unconverged[i])
 	}
-	var carried []graph.NodeID // the last trip's NextIteration nodes
-	u.test = func(scope graph.ScopeID) trial {
+	var carried []graph.NodeID // the last iteration's NextIteration nodes
+	u.test = func(scope graph.ScopeID) loopTest {
 		c.copyRegion(l.test, scope)
 		for i, merge := range l.merges {
 			if carried != nil {
@@ -168,24 +169,24 @@ func (c *copier) copyLoop(l *loop, parent graph.ScopeID) {
 				c.oneOf(merge, scope, c.ids[merge], len(first), func(i int, to graph.NodeID) { c.connect(first[i], to) })
 			}
 		}
-		t := trial{predicate: graph.None, end: graph.None}
+		t := loopTest{predicate: graph.None, end: graph.None}
 		if l.predicate >= 0 {
 			t.predicate, t.end = c.ids[l.predicate], c.ids[l.predicate]
 		}
 		for _, exit := range l.exits {
-			value := c.joint(exit, scope)
+			value := c.addImplicit(exit, scope)
 			c.connectAll(c.inputs(exit), value)
 			t.values = append(t.values, value)
 		}
 		return t
 	}
-	u.trip = func(scope graph.ScopeID, _ graph.NodeID) graph.NodeID {
+	u.iterate = func(scope graph.ScopeID, _ graph.NodeID) graph.NodeID {
 		c.copyRegion(l.body, scope)
 		carried = make([]graph.NodeID, len(l.merges))
 		for i, merge := range l.merges {
 			carried[i] = c.ids[f.carried(merge)]
 		}
-		return c.gate(l, nextTripPart, scope)
+		return c.gate(l, nextIterationPart, scope)
 	}
 	ports := graph.Ports{Enter: graph.None, Return: graph.None, Exit: graph.None}
 	for i, end := range u.unroll(scope, 0) {
@@ -195,11 +196,11 @@ func (c *copier) copyLoop(l *loop, parent graph.ScopeID) {
 			ports.Exit = c.ids[exit]
 		}
 	}
-	ports.Enter = c.gate(l, firstTripPart, parent)
+	ports.Enter = c.gate(l, firstIterationPart, parent)
 	r.SetPorts(scope, ports)
 }
 
-// gate returns a node that holds back a loop's first trip or its next, or None.
+// gate returns a node that holds back a loop's first iteration or its next, or None.
 func (c *copier) gate(l *loop, which part, scope graph.ScopeID) graph.NodeID {
 	nodes := c.flow.gateNodes(l, which)
 	switch len(nodes) {
@@ -208,7 +209,7 @@ func (c *copier) gate(l *loop, which part, scope graph.ScopeID) graph.NodeID {
 	case 1:
 		return c.ids[nodes[0]]
 	}
-	id := c.joint(l.entry, scope)
+	id := c.addImplicit(l.entry, scope)
 	c.r.place(id, site{body: c.body, node: l.entry, part: which})
 	for _, v := range nodes {
 		c.r.edge(id, c.ids[v], graph.Control)

@@ -87,33 +87,34 @@ func (d device) openParts() (n int) {
 
 func compareDevices(a, b device) int { return slices.CompareFunc(a[:], b[:], text.Compare) }
 
-// A placement gives a rank to each device of a file that communicates.
-type placement struct {
-	devices   []device // in the order of their ranks
-	firstRank int
-	seats     map[device]seat
+// A deviceRanks gives a rank to each device of a file that communicates.
+type deviceRanks struct {
+	devices    []device // in the order of their ranks
+	firstRank  int
+	placements map[device]placement
 }
 
-// A seat is the first rank that a name may stand for, and how many there are.
-type seat struct{ rank, choices int }
+// A placement is the ranks that a device's name may stand for: the first of them, and how
+// many. In a file with GPU:0 and GPU:1, "/device:GPU:1" has one and "/device:GPU:*" two.
+type placement struct{ rank, candidates int }
 
-func (p *placement) seat(d device) seat {
-	s, ok := p.seats[d]
+func (p *deviceRanks) placement(d device) placement {
+	s, ok := p.placements[d]
 	if !ok {
 		s.rank = graph.NoRank
 		for i, known := range slices.Backward(p.devices) {
 			if len(p.devices) == 1 || d.mayBe(known) {
-				s = seat{p.firstRank + i, s.choices + 1}
+				s = placement{p.firstRank + i, s.candidates + 1}
 			}
 		}
-		p.seats[d] = s
+		p.placements[d] = s
 	}
 	return s
 }
 
 // oneWorker reports whether the devices look like one worker's among several:
 // they name their task, or are a CPU and its GPU rather than replicas.
-func (p *placement) oneWorker() bool {
+func (p *deviceRanks) oneWorker() bool {
 	first, types := p.devices[0], map[string]bool{}
 	for _, d := range p.devices {
 		if d[jobPart] != first[jobPart] || d[taskPart] != first[taskPart] {
@@ -168,7 +169,7 @@ func (f *file) findDevices() {
 		f.devices = []device{{}}
 	}
 	slices.SortFunc(f.devices, compareDevices)
-	f.seats = map[device]seat{}
+	f.placements = map[device]placement{}
 }
 
 type placedBody struct {

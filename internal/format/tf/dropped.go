@@ -8,10 +8,12 @@ import (
 
 // This file knows the edges that a graph spells out and TensorFlow may not keep.
 
-// shadowed reports whether TensorFlow drops a control edge, to our cost. It drops
-// any that doubles a data edge, perhaps after it has removed Identity nodes, and
-// before it inlines calls: so also where the data edge will not do the same work.
-func (b *body) shadowed(from, to int32) bool {
+// dropsControlEdge reports whether TensorFlow drops a control edge that is needed.
+//
+// It drops any that doubles a data edge, perhaps after it has removed Identity nodes,
+// and before it inlines calls. So a node with the inputs "call:0" and "^call" waits only
+// for that one result, and not for the function's control outputs.
+func (b *body) dropsControlEdge(from, to int32) bool {
 	if b.calls[from] == nil && b.calls[to] == nil && b.op(to).role != mergeRole {
 		return false
 	}
@@ -33,15 +35,15 @@ func (b *body) shadowed(from, to int32) bool {
 // addForwarder adds the outputs of an IdentityN, which tf.custom_gradient makes.
 // Grappler may wire each to its own input, past the node and its other inputs.
 func (c *copier) addForwarder(v int32, scope graph.ScopeID) {
-	s := &spread{forwards: true}
+	s := &expansion{forwards: true}
 	for range c.operands(v) {
-		s.outputs = append(s.outputs, c.joint(v, scope))
+		s.outputs = append(s.outputs, c.addImplicit(v, scope))
 	}
-	c.setSpread(v, s)
+	c.expand(v, s)
 	c.r.bypassed = append(c.r.bypassed, c.ids[v])
 }
 
-func (c *copier) connectForwarder(v int32, s *spread) {
+func (c *copier) connectForwarder(v int32, s *expansion) {
 	c.connectAll(c.inputs(v), c.ids[v])
 	for i, in := range c.operands(v) {
 		c.connect(in, s.outputs[i])
@@ -51,7 +53,7 @@ func (c *copier) connectForwarder(v int32, s *spread) {
 // connectForwarded makes a node wait surely for the input of an IdentityN that
 // it reads, and perhaps for the rest.
 func (c *copier) connectForwarded(kind graph.EdgeKind, in ref, to graph.NodeID) {
-	if s := c.spread[in.node]; !in.isControl() && int(in.port) < len(s.outputs) {
+	if s := c.expanded[in.node]; !in.isControl() && int(in.port) < len(s.outputs) {
 		c.r.edge(s.outputs[in.port], to, kind)
 	}
 	c.r.edge(c.ids[in.node], to, graph.Weak)

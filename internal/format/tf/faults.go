@@ -40,7 +40,7 @@ func (f *flow) dropHarmlessFaults(next successors) {
 	if f.faults == nil {
 		return
 	}
-	collectives := f.talkers()
+	collectives := f.collectives()
 	after, before := f.downstream(next, collectives), f.upstream(collectives)
 	f.faults = slices.DeleteFunc(f.faults, func(x fault) bool {
 		switch x.kind {
@@ -65,7 +65,7 @@ func (c *copier) noteFaults() {
 		for _, v := range cycle {
 			cause.Nodes = append(cause.Nodes, c.describe(v))
 		}
-		c.r.notes.Add(cause, c.whole(cycle[0])...)
+		c.r.notes.Add(cause, c.nodesOf(cycle[0])...)
 	}
 }
 

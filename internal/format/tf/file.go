@@ -24,7 +24,7 @@ type file struct {
 	lines   format.Lines
 	symbols symbols
 	modules []*module
-	placement
+	deviceRanks
 }
 
 // A path lists the heads of a message and of those around it, outermost first.

@@ -8,8 +8,8 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
-// maxArms bounds the outputs of a _SwitchN, which cost the file nothing.
-const maxArms = 1 << 12
+// maxBranches bounds the outputs of a _SwitchN, which cost the file nothing.
+const maxBranches = 1 << 12
 
 // A flow is the conds and loops that a body spells out in TensorFlow 1's way,
 // with Switch, Merge, Enter and Exit nodes.
@@ -24,12 +24,12 @@ type flow struct {
 	faults  []fault
 }
 
-// A region is the nodes that run together: outside everything, in a cond's arm,
+// A region is the nodes that run together: outside everything, in a cond's branch,
 // or in a loop's test or body. The body lies within the test, and the nodes by
 // which values enter and leave a region lie outside it.
 type region struct {
 	parent *region
-	cond   *cond // if it is an arm
+	cond   *cond // if it is a branch
 	loop   *loop // if it is a test or a body
 	nodes  []int32
 	conds  []*cond
@@ -39,7 +39,7 @@ type region struct {
 type cond struct {
 	condKey
 	name         string
-	arms         []*region // by the port of a Switch
+	branches     []*region // by the port of a Switch
 	pivot        int32     // a Switch: if there is one, that of the predicate itself
 	enter        int32     // a node that all its collectives wait for, or -1
 	decided      int       // the port that is taken whenever the cond runs, or -1
@@ -59,12 +59,13 @@ type loop struct {
 	merges, exits []int32
 	entry         int32 // an Enter
 	predicate     int32 // the LoopCond, or -1
-	// Merges that between them hold back a trip: first the counter, which the
-	// predicate waits for, then those that only the test's collectives read.
+	// gates are the Merge nodes without which no collective of an iteration can start, so
+	// an edge into them all delays it. The first is the counter, which the predicate waits
+	// for. The others are read by collectives in the test that do not read the counter.
 	gates        []int32
 	serial       bool
 	communicates bool
-	unsettled    []bool // by merge; see unsettled
+	unconverged  []bool // for each of merges; see the function
 }
 
 func (b *body) findFlow() error {
@@ -98,9 +99,9 @@ func (f *flow) place(v int32) error {
 	f.regions[v] = at
 	switch l := at.frame(); {
 	case role == enterRole:
-		return f.enter(v, at)
+		return f.placeEnter(v, at)
 	case role == switchRole && (l == nil || f.op(f.operands(v)[1].node).role != loopCondRole):
-		return f.branch(v, at)
+		return f.placeSwitch(v, at)
 	case l == nil && (role == exitRole || role == nextRole || role == loopCondRole):
 		f.addFault(loopNodeOutsideLoop, f.operands(v)[0].node, v)
 	case role == exitRole:
@@ -127,7 +128,7 @@ func (f *flow) carried(merge int32) int32 {
 	return -1
 }
 
-func (f *flow) enter(v int32, at *region) error {
+func (f *flow) placeEnter(v int32, at *region) error {
 	name := f.attr(v, "frame_name").Text()
 	l := f.loops[name]
 	if l == nil {
@@ -147,7 +148,7 @@ func (f *flow) enter(v int32, at *region) error {
 	return f.checkDepth(v, at)
 }
 
-func (f *flow) branch(v int32, at *region) error {
+func (f *flow) placeSwitch(v int32, at *region) error {
 	in, name := f.operands(v), f.name(v)
 	key := condKey{at, in[1], strings.Contains(name, "_grad/")}
 	// The Switch that makes a cond's pivots bypasses the copy of the predicate
@@ -162,20 +163,20 @@ func (f *flow) branch(v int32, at *region) error {
 		if scope, ok := strings.CutSuffix(f.name(key.predicate.node), "/pred_id"); ok && !key.gradient {
 			c.name = scope
 		}
-		arms, ok := f.attr(v, "num_outs").Int()
+		branches, ok := f.attr(v, "num_outs").Int()
 		if !ok {
-			arms = 2
-		} else if arms < 1 || arms > maxArms {
-			return f.errorf(v, "cannot have %d outputs", arms)
+			branches = 2
+		} else if branches < 1 || branches > maxBranches {
+			return f.errorf(v, "cannot have %d outputs", branches)
 		}
-		for range arms {
-			c.arms = append(c.arms, &region{parent: at, cond: c})
+		for range branches {
+			c.branches = append(c.branches, &region{parent: at, cond: c})
 		}
 		// The gradient of a loop in a branch tests that branch's predicate again.
 		if in[0] != in[1] && f.op(in[1].node).role == enterRole {
 			for r := at; r != nil; r = r.parent {
-				if r.cond != nil && f.decider(r.cond) == f.decider(c) {
-					c.decided = slices.Index(r.cond.arms, r)
+				if r.cond != nil && f.predicateSource(r.cond) == f.predicateSource(c) {
+					c.decided = slices.Index(r.cond.branches, r)
 				}
 			}
 		}
@@ -203,7 +204,7 @@ func (f *flow) list(v int32) {
 		l.test.parent.loops = append(l.test.parent.loops, l)
 		delete(f.loops, l.name)
 	}
-	if !f.talks(v) {
+	if !f.mayCommunicate(v) {
 		return
 	}
 	for ; at != f.root; at = at.parent {

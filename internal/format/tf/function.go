@@ -19,7 +19,7 @@ type function struct {
 	controlRets map[string]string // the node for each control output
 	results     []ref
 	controls    []int32 // the nodes that a control edge from a caller waits for
-	unsettled   []bool  // by argument, if it is the body of a loop
+	unconverged []bool  // by argument, if it is the body of a loop
 	called      bool
 	compiled    bool // by XLA, whoever calls it
 	noinline    bool
@@ -166,7 +166,7 @@ func (b *body) link(depth int) error {
 				return err
 			}
 		}
-		b.communicates = b.communicates || b.talks(v)
+		b.communicates = b.communicates || b.mayCommunicate(v)
 		b.ranked = b.ranked || t.role == rankRole
 		b.changesState = b.changesState || t.effect
 		b.feedsCut = b.feedsCut || t.role == feedRole && len(b.inputs(v)) > 0
@@ -179,8 +179,8 @@ func (b *body) link(depth int) error {
 	return nil
 }
 
-// talks reports whether a node communicates, or may.
-func (b *body) talks(v int32) bool {
+// mayCommunicate reports whether a node is a collective, is named like one, or calls one.
+func (b *body) mayCommunicate(v int32) bool {
 	if c := b.calls[v]; c != nil {
 		return c.communicates
 	}

@@ -12,8 +12,8 @@ import (
 
 // The bounds on the size that files may declare for a group, and for all groups.
 const (
-	maxGroup = 1 << 20
-	maxSeats = 1 << 24
+	maxGroup   = 1 << 20
+	maxMembers = 1 << 24
 )
 
 // A groupKey names a group. Each meta graph has groups of its own.
@@ -61,7 +61,8 @@ type groups struct {
 	ncclOrder []ncclInstance
 }
 
-func (gs *groups) enrol(b *graph.Builder, m *member) {
+// addMember puts an op in its group, which it makes if need be.
+func (gs *groups) addMember(b *graph.Builder, m *member) {
 	g := gs.last
 	if g == nil || g.groupKey != m.group {
 		g = gs.byKey[m.group]
@@ -128,12 +129,12 @@ func (r *reader) addGroups() error {
 	for _, key := range gs.ncclOrder {
 		r.joinNccl(key.module, gs.nccl[key])
 	}
-	seats := 0
+	members := 0
 	for _, g := range gs.list {
-		seats += g.size()
+		members += g.size()
 	}
-	if seats > maxSeats {
-		return fmt.Errorf("%s: the groups have more than %d members in all", r.files[0].Name, maxSeats)
+	if members > maxMembers {
+		return fmt.Errorf("%s: the groups have more than %d members in all", r.files[0].Name, maxMembers)
 	}
 	spmd := len(r.ranks) == 1 && slices.ContainsFunc(gs.list, func(g *group) bool { return g.size() != 1 })
 	if spmd {

@@ -8,7 +8,9 @@ import (
 )
 
 // Grappler removes each control edge that a longer path implies, and only then
-// bypasses nodes. So an edge beside a path through such a node can be lost with it.
+// bypasses nodes. Given a -> IdentityN -> b and a control edge from a to b, it first
+// drops that edge. If b reads another output than the one that a feeds, it then wires b
+// past the IdentityN, and nothing orders a and b any more.
 
 type edge struct {
 	graph.Edge

@@ -11,14 +11,14 @@ func (f *flow) source(in ref) *region {
 	case at == nil:
 	case role == enterRole:
 		return f.loopOf[in.node].test
-	case role == triggerRole: // it fires even in an arm that is not taken
+	case role == triggerRole: // it fires even in a branch that is not taken
 		for at.cond != nil {
 			at = at.parent
 		}
 	case role == switchRole && !in.isControl():
 		if c := f.condOf[in.node]; c != nil {
-			if port := min(int(in.port), len(c.arms)-1); port != c.decided {
-				return c.arms[port]
+			if port := min(int(in.port), len(c.branches)-1); port != c.decided {
+				return c.branches[port]
 			}
 			return at
 		}
@@ -70,9 +70,9 @@ func (f *flow) narrow(at, source *region, from int32, in ref, v int32) *region {
 			f.addFault(edgeLeavesBranch, in.node, v)
 		}
 		return source
-	case a.cond == nil || b.cond == nil || f.decider(a.cond) != f.decider(b.cond):
+	case a.cond == nil || b.cond == nil || f.predicateSource(a.cond) != f.predicateSource(b.cond):
 		f.addFault(predicatesNotNested, in.node, v)
-	case slices.Index(a.cond.arms, a) != slices.Index(b.cond.arms, b):
+	case slices.Index(a.cond.branches, a) != slices.Index(b.cond.branches, b):
 		f.faults = append(f.faults, fault{kind: needsBothBranches, from: in.node, to: v, other: from})
 	case b.cond.gradient:
 		return source
@@ -86,14 +86,14 @@ func (f *flow) narrow(at, source *region, from int32, in ref, v int32) *region {
 	return at
 }
 
-// isPivot reports whether a node only stands for the choice of an arm.
+// isPivot reports whether a node only stands for the choice of a branch.
 func (f *flow) isPivot(v int32) bool {
 	in := f.operands(v)
 	return f.op(v).shape == sameValue && len(in) > 0 && f.op(in[0].node).role == switchRole
 }
 
-// decider returns the tensor that a cond's predicate is a copy of.
-func (f *flow) decider(c *cond) ref {
+// predicateSource returns the tensor that a cond's predicate is a copy of.
+func (f *flow) predicateSource(c *cond) ref {
 	r := c.predicate
 	for range maxHops {
 		in := f.operands(r.node)

@@ -43,7 +43,7 @@ func (b *body) ncclPeers(v int32) (peers []int32) {
 
 func (c *copier) addNccl(v int32, scope graph.ScopeID, m member) {
 	gs := &c.r.groups
-	c.r.choices.agree(m.id, m.Kind)
+	c.r.predicates.addUniform(m.id, m.Kind)
 	m.Reduce = tensor.Reduction(c.attrs.Get("reduction").Text())
 	if m.Kind == graph.AllReduce {
 		m.Key, m.size = c.attrs.Get("shared_name").Text(), c.groupSize(v, c.required(v, "num_devices"))
@@ -60,19 +60,19 @@ func (c *copier) addNccl(v int32, scope graph.ScopeID, m member) {
 
 	m.Key, m.Root = c.name(v), m.rank
 	members, in := []member{m}, c.operands(v)
-	s := &spread{members: []graph.NodeID{m.id}, operands: make([][]ref, 1)}
+	s := &expansion{members: []graph.NodeID{m.id}, operands: make([][]ref, 1)}
 	if m.Kind == graph.Broadcast {
 		s.operands[0] = in
 	}
 	for k, peer := range c.ncclPeers(v) {
-		seat := c.seat(peer)
-		if seat.choices != 1 {
+		placement := c.placement(peer)
+		if placement.candidates != 1 {
 			c.r.notes.Add(finding.NcclPeerUnplaced{Op: c.describe(v), Peer: c.describe(peer)}, m.id)
-			seat.rank = m.Root
+			placement.rank = m.Root
 		}
-		i := slices.IndexFunc(members, func(m member) bool { return m.rank == seat.rank })
+		i := slices.IndexFunc(members, func(m member) bool { return m.rank == placement.rank })
 		if i < 0 {
-			i, m.rank, m.id = len(members), seat.rank, c.add(v, scope, seat.rank)
+			i, m.rank, m.id = len(members), placement.rank, c.add(v, scope, placement.rank)
 			c.r.SetOrigin(m.id, s.members[0])
 			c.r.sites.add(m.id, site{body: c.body, node: v})
 			members, s.members, s.operands = append(members, m), append(s.members, m.id), append(s.operands, nil)
@@ -81,7 +81,7 @@ func (c *copier) addNccl(v int32, scope graph.ScopeID, m member) {
 			s.operands[i] = append(s.operands[i], in[k])
 		}
 	}
-	c.setSpread(v, s)
+	c.expand(v, s)
 	gs.ops = append(gs.ops, s.members...)
 	c.r.joinNccl(c.module, members)
 }
@@ -99,6 +99,6 @@ func (r *reader) joinNccl(module *module, members []member) {
 			r.notes.Add(finding.NcclSizeWrong{Key: m.Key, Size: int(m.size), Members: ranks}, m.id)
 		}
 		m.group, m.size = key, int64(len(ranks))
-		r.groups.enrol(&r.Builder, &m)
+		r.groups.addMember(&r.Builder, &m)
 	}
 }

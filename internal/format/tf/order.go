@@ -124,10 +124,10 @@ func (s *search) pushInputs(b *body, v int32) {
 
 func (s *search) reached(v int32) bool { return s.marks[v] == s.round }
 
-// talkers lists the nodes that communicate, or may.
-func (b *body) talkers() (list []int32) {
+// collectives lists the nodes that may communicate, which includes calls.
+func (b *body) collectives() (list []int32) {
 	for v := range b.len() {
-		if b.talks(v) {
+		if b.mayCommunicate(v) {
 			list = append(list, v)
 		}
 	}

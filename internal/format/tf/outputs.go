@@ -41,7 +41,7 @@ func (c *copier) addOutputs(sinks []int32) {
 			of, results = c.flowResults()
 		}
 		if name, ok := of[v]; !ok {
-			c.r.AddOutput(c.name(v), c.whole(v)...)
+			c.r.AddOutput(c.name(v), c.nodesOf(v)...)
 		} else if results[name] != nil {
 			c.r.AddOutput(name, results[name]...)
 			delete(results, name)
@@ -78,7 +78,7 @@ func (c *copier) flowResults() (of map[int32]string, results map[string][]graph.
 		if of[v] == "" {
 			of[v] = pathpkg.Dir(c.name(v))
 		}
-		results[of[v]] = append(results[of[v]], c.whole(v)...)
+		results[of[v]] = append(results[of[v]], c.nodesOf(v)...)
 	}
 	return of, results
 }
@@ -109,12 +109,12 @@ func (b *body) initialization() *search {
 	if initializers == nil {
 		return nil
 	}
-	s, talks := newSearch(b), false
+	s, communicates := newSearch(b), false
 	s.from(initializers, func(v int32) {
 		s.pushInputs(b, v)
-		talks = talks || b.talks(v)
+		communicates = communicates || b.mayCommunicate(v)
 	})
-	if !talks {
+	if !communicates {
 		return nil
 	}
 	return s
@@ -124,7 +124,7 @@ func (b *body) initialization() *search {
 // nodes do not. Those that set up the variables are one step, since they must run
 // before all else, and the rest are another.
 func (c *copier) addOtherSteps(fetched, sinks []int32) {
-	left := slices.DeleteFunc(c.talkers(), c.upstream(fetched).reached)
+	left := slices.DeleteFunc(c.collectives(), c.upstream(fetched).reached)
 	if len(left) == 0 {
 		return
 	}
@@ -135,9 +135,9 @@ func (c *copier) addOtherSteps(fetched, sinks []int32) {
 		slices.DeleteFunc(left, func(v int32) bool { return c.op(v).kind != graph.Broadcast })))
 	for _, v := range sinks {
 		if setUp.reached(v) {
-			c.r.steps.add(c.module, "initialization", c.whole(v))
+			c.r.steps.add(c.module, "initialization", c.nodesOf(v))
 		} else if after.reached(v) {
-			c.r.steps.add(c.module, "the other outputs", c.whole(v))
+			c.r.steps.add(c.module, "the other outputs", c.nodesOf(v))
 		}
 	}
 }

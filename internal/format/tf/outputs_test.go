@@ -65,8 +65,8 @@ func TestNoOutputGainsAFeedOrAnUpdate(t *testing.T) {
 func TestPrunedUpdateStaysPruned(t *testing.T) {
 	loop := func(op, input string) string {
 		return library("test", "i v n", "less:z:0", "less Less i i") +
-			library("trip", "i v n", "i a:data:0 tick:output:0", "a sum1 v; tick "+op+" n") +
-			nodes("x Placeholder; w While x x x cond=&test body=&trip; y Neg x; z Neg y; b sum2 "+input+"; out AddN w:1 b")
+			library("iteration", "i v n", "i a:data:0 tick:output:0", "a sum1 v; tick "+op+" n") +
+			nodes("x Placeholder; w While x x x cond=&test body=&iteration; y Neg x; z Neg y; b sum2 "+input+"; out AddN w:1 b")
 	}
 	for g, want := range map[string]string{loop("AssignAdd", "z"): "2 1", loop("Neg", "z"): "1 2"} {
 		if got := ordered(t, targets("out"), g, g); got != want {

@@ -12,9 +12,9 @@ const maxCopies = 1 << 23
 // A plan says which calls of a body are copied, and what that comes to.
 //
 // A function that communicates is always copied. So is one that follows a
-// collective, since a result waits only for the arguments that it uses: taking
-// such a call as one node would prove an order that TensorFlow does not keep.
-// Any other call is one node.
+// collective, since a result waits only for the arguments that it uses. If f(x, y)
+// returns y, then a collective on f(sum, y) does not wait for sum, though it would
+// if the call were one node. Any other call is one node.
 type plan struct {
 	copied map[int32]bool // the calls; true if a collective may precede the callee
 	size   size
@@ -28,14 +28,14 @@ func (s *size) add(times float64, t size) {
 	s.nodes, s.ops, s.edges = s.nodes+times*t.nodes, s.ops+times*t.ops, s.edges+times*t.edges
 }
 
-// A loop is unrolled to this many tests and bodies. The third trip shows whether
+// A loop is unrolled to this many tests and bodies. The third iteration shows whether
 // the first still comes before it when a branch makes the second launch nothing.
 const testCopies, bodyCopies = 4, 3
 
 // plan plans a body whose arguments may, or cannot, follow a collective.
-func (b *body) plan(late bool) *plan {
+func (b *body) plan(afterCollective bool) *plan {
 	cached := &b.plans[0]
-	if late {
+	if afterCollective {
 		cached = &b.plans[1]
 	}
 	if *cached != nil {
@@ -43,26 +43,26 @@ func (b *body) plan(late bool) *plan {
 	}
 	p := new(plan)
 	*cached = p
-	if b.calls != nil && (late || b.communicates) {
-		b.chooseCalls(p, late)
+	if b.calls != nil && (afterCollective || b.communicates) {
+		b.chooseCalls(p, afterCollective)
 	}
 	for v := range b.len() {
 		s := size{nodes: 1, edges: float64(max(len(b.inputs(v)), min(len(b.funcName), 1)))}
 		if b.op(v).role == collectiveRole {
 			s.ops = 1
 		}
-		if late, ok := p.copied[v]; ok {
-			s.add(1, b.calls[v].size(late))
+		if afterCollective, ok := p.copied[v]; ok {
+			s.add(1, b.calls[v].size(afterCollective))
 		}
 		p.size.add(b.flow.copies(v), s)
 	}
 	return p
 }
 
-func (b *body) chooseCalls(p *plan, late bool) {
-	next, seeds := b.successors(nil, 0), b.talkers()
+func (b *body) chooseCalls(p *plan, afterCollective bool) {
+	next, seeds := b.successors(nil, 0), b.collectives()
 	for v := range b.args {
-		if late {
+		if afterCollective {
 			seeds = append(seeds, v)
 		}
 	}
@@ -79,14 +79,14 @@ func (b *body) chooseCalls(p *plan, late bool) {
 }
 
 // size estimates what a call adds: its callees, and the nodes that join them.
-func (c *call) size(late bool) (s size) {
+func (c *call) size(afterCollective bool) (s size) {
 	for i, fn := range c.callees {
-		times, joints := 1.0, float64(len(fn.results)+2)
+		times, implicit := 1.0, float64(len(fn.results)+2)
 		if c.role == whileRole {
-			times, joints = [2]float64{testCopies, bodyCopies}[i], 3*joints
+			times, implicit = [2]float64{testCopies, bodyCopies}[i], 3*implicit
 		}
-		s.add(times, fn.plan(late).size)
-		s.add(times, size{nodes: joints, edges: 2*joints + float64(fn.args)})
+		s.add(times, fn.plan(afterCollective).size)
+		s.add(times, size{nodes: implicit, edges: 2*implicit + float64(fn.args)})
 	}
 	return s
 }
@@ -103,7 +103,7 @@ func (m *module) entries() []*body {
 	return entries
 }
 
-// reserve makes room for the whole graph, unless it would be too large.
+// reserve allocates the whole graph, unless it would be too large.
 func (r *reader) reserve() error {
 	var total size
 	for _, f := range r.files {
@@ -123,7 +123,7 @@ func (r *reader) reserve() error {
 			return fmt.Errorf("%s: copying functions into their callers and unrolling loops would add more than %d nodes or %d edges",
 				f.Name, maxCopies, 4*maxCopies)
 		}
-		r.choices.tracked = r.choices.tracked || slices.ContainsFunc(f.symbols.ops, func(t *opType) bool { return t.role == rankRole })
+		r.predicates.tracked = r.predicates.tracked || slices.ContainsFunc(f.symbols.ops, func(t *opType) bool { return t.role == rankRole })
 	}
 	if max(total.nodes, total.edges) > math.MaxInt32/2 {
 		return fmt.Errorf("the files hold more than %d nodes or edges in all", math.MaxInt32/2)

@@ -66,9 +66,9 @@ func (f *flow) copies(v int32) float64 {
 
 // findPorts chooses the nodes through which added edges enter each cond and loop.
 func (f *flow) findPorts(next successors) {
-	s, talkers := newSearch(f.body), f.talkers()
+	s, collectives := newSearch(f.body), f.collectives()
 	for _, c := range f.conds {
-		if c.communicates && f.guards(c, next, s, talkers) {
+		if c.communicates && f.guards(c, next, s, collectives) {
 			c.enter = c.predicate.node
 		}
 	}
@@ -76,14 +76,14 @@ func (f *flow) findPorts(next successors) {
 	for _, l := range f.loopOf {
 		if !seen[l] {
 			seen[l] = true
-			f.findVariables(l, s, talkers)
+			f.findVariables(l, s, collectives)
 		}
 	}
 }
 
 // guards reports whether a cond's predicate is a copy made for it alone, which
 // all its collectives wait for. One that has no input hangs from a pivot.
-func (f *flow) guards(c *cond, next successors, s *search, talkers []int32) bool {
+func (f *flow) guards(c *cond, next successors, s *search, collectives []int32) bool {
 	p := c.predicate.node
 	inside := func(v int32) bool { return f.regions[v].within(func(r *region) bool { return r.cond == c }) }
 	if f.op(p).name != "Identity" || f.regions[p] != c.parent ||
@@ -97,12 +97,12 @@ func (f *flow) guards(c *cond, next successors, s *search, talkers []int32) bool
 			}
 		}
 	})
-	return !slices.ContainsFunc(talkers, func(v int32) bool { return !s.reached(v) && inside(v) })
+	return !slices.ContainsFunc(collectives, func(v int32) bool { return !s.reached(v) && inside(v) })
 }
 
-func (f *flow) findVariables(l *loop, s *search, talkers []int32) {
+func (f *flow) findVariables(l *loop, s *search, collectives []int32) {
 	slices.Sort(l.merges)
-	// uses lists the variables that a node reads in its own trip.
+	// uses lists the variables that a node reads in its own iteration.
 	uses := func(from int32) (vars []int) {
 		s.from([]int32{from}, func(v int32) {
 			if i, ok := slices.BinarySearch(l.merges, v); ok {
@@ -119,14 +119,14 @@ func (f *flow) findVariables(l *loop, s *search, talkers []int32) {
 		}
 	}
 	gated := func(i int) bool { return slices.Contains(l.gates, l.merges[i]) }
-	for _, v := range talkers {
+	for _, v := range collectives {
 		if l.gates != nil && f.regions[v].inTestOf(l) {
 			if vars := uses(v); vars != nil && !slices.ContainsFunc(vars, gated) {
 				l.gates = append(l.gates, l.merges[slices.Min(vars)])
 			}
 		}
 	}
-	l.unsettled = unsettled(len(l.merges), func(i int) []int { return uses(f.carried(l.merges[i])) })
+	l.unconverged = unconverged(len(l.merges), func(i int) []int { return uses(f.carried(l.merges[i])) })
 }
 
 // variable returns the index of the loop's Merge that an Exit hands out, or -1.
@@ -139,17 +139,17 @@ func (f *flow) variable(l *loop, exit int32) int {
 	return -1
 }
 
-// entering returns the inputs that a loop's Merge has on the first trip.
+// entering returns the inputs that a loop's Merge has on the first iteration.
 func (f *flow) entering(merge int32) []ref {
 	return slices.DeleteFunc(slices.Clone(f.operands(merge)), func(in ref) bool { return f.isBackEdge(in.node, merge) })
 }
 
 // gateNodes returns the nodes that an edge must reach to hold back a loop's
-// first trip, for firstTripPart, or its next one. It is nil if one is lacking.
+// first iteration, for firstIterationPart, or its next one. It is nil if one is lacking.
 func (f *flow) gateNodes(l *loop, which part) (nodes []int32) {
 	for _, merge := range l.gates {
 		v, at := f.carried(merge), l.body
-		if which == firstTripPart {
+		if which == firstIterationPart {
 			first := f.entering(merge)
 			if len(first) != 1 || f.loopOf[first[0].node] != l {
 				return nil

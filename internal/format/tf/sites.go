@@ -11,23 +11,23 @@ type site struct {
 	body *body
 	node int32
 	part part
-	port int32 // of an armPart
+	port int32 // of a branchPart
 }
 
 type part uint8
 
 const (
-	wholePart     part = iota // the node; of a call that is copied, its control inputs
-	exitPart                  // the control output of a call
-	returnPart                // the control outputs of the body
-	mergePart                 // the Merge, not yet written, that stands for the cond of this Switch
-	armPart                   // that Merge's input from one arm
-	firstTripPart             // the Enter nodes of the gates of this Enter's loop
-	nextTripPart              // their NextIteration nodes
+	wholePart          part = iota // the node; of a call that is copied, its control inputs
+	exitPart                       // the control output of a call
+	returnPart                     // the control outputs of the body
+	mergePart                      // the Merge, not yet written, that stands for the cond of this Switch
+	branchPart                     // that Merge's input from one branch
+	firstIterationPart             // the Enter nodes of the gates of this Enter's loop
+	nextIterationPart              // their NextIteration nodes
 )
 
 func (s site) startsEdges() bool {
-	return s.part != returnPart && s.part != firstTripPart && s.part != nextTripPart
+	return s.part != returnPart && s.part != firstIterationPart && s.part != nextIterationPart
 }
 
 func (s site) takesEdges() bool {

@@ -100,7 +100,7 @@ func (c *copier) defaultSteps(all wholeGraph) error {
 			if v < 0 {
 				return fmt.Errorf("%s: %s fetches %q, but there is no such node", c.file.Name, text.Name(step), name)
 			}
-			c.r.steps.add(c.module, step, c.whole(v))
+			c.r.steps.add(c.module, step, c.nodesOf(v))
 			fetched = append(fetched, v)
 		}
 	}
@@ -114,7 +114,7 @@ func (c *copier) defaultSteps(all wholeGraph) error {
 	c.addOutputs(sinks)
 	if c.liveTargets != nil || len(c.signatures) == 0 { // a list of targets may be fetched in parts
 		for _, v := range fetched {
-			c.r.AddOutput(c.name(v), c.whole(v)...)
+			c.r.AddOutput(c.name(v), c.nodesOf(v)...)
 		}
 	}
 	if fetches != nil && c.liveTargets == nil {
@@ -127,7 +127,7 @@ func (c *copier) defaultSteps(all wholeGraph) error {
 // fetch returns the nodes that fetching a node or a tensor runs, or nil.
 func (c *copier) fetch(name string) []graph.NodeID {
 	if in := c.resolve(name, 0); in.node >= 0 {
-		return c.whole(in.node)
+		return c.nodesOf(in.node)
 	}
 	return nil
 }

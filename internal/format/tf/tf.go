@@ -32,13 +32,13 @@ type reader struct {
 	files []*file
 	ranks []int
 
-	sites   sites
-	groups  groups
-	members *format.Members
-	steps   steps
-	targets *format.Targets
-	values  []value
-	choices choices
+	sites      sites
+	groups     groups
+	members    *format.Members
+	steps      steps
+	targets    *format.Targets
+	values     []value
+	predicates predicates
 
 	// If any node may be bypassed, edges are held back: see implied.
 	holding bool
@@ -84,7 +84,7 @@ func read(inputs []format.File, opts format.Options) (*format.Document, error) {
 		return nil, err
 	}
 	gap := r.doubtGap()
-	r.doubtChoices()
+	r.doubtPredicates()
 	r.addHeldEdges()
 	r.notes.Annotate(&r.Builder)
 	g, err := r.Build()

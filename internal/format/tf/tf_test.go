@@ -135,21 +135,21 @@ func TestOnlyRealDependenciesProveOrder(t *testing.T) {
 			nodes("w While x a x cond=&test body=&keep; b sum2 w:2"), false},
 		"variable that a While overwrites": {start + test + library("shift", "i u v", "i v v", "") +
 			nodes("w While x a x cond=&test body=&shift; b sum2 w:1"), false},
-		"both inputs of a Merge":      {start + nodes("s Switch a p; m Merge s s:1; b sum2 m"), true},
-		"one input of a Merge":        {start + nodes(branches+"sa Switch a p; m Merge sa:1 f; b sum2 m"), false},
-		"Merge of no cond":            {start + nodes("m Merge a x; b sum2 m"), false},
-		"variable of a frame":         {start + loopV1(10, "u=a:u/in") + nodes("b sum2 u/out"), true},
-		"frame that may make no trip": {start + loopV1(10, "u=x:v/in v=a:v/in") + nodes("b sum2 u/out"), false},
-		"variable lost on the third trip": {start + loopV1(10, "u=a:v/in v=a:w/in w=a:z/in z=x:z/in") +
+		"both inputs of a Merge":           {start + nodes("s Switch a p; m Merge s s:1; b sum2 m"), true},
+		"one input of a Merge":             {start + nodes(branches+"sa Switch a p; m Merge sa:1 f; b sum2 m"), false},
+		"Merge of no cond":                 {start + nodes("m Merge a x; b sum2 m"), false},
+		"variable of a frame":              {start + loopV1(10, "u=a:u/in") + nodes("b sum2 u/out"), true},
+		"frame that may make no iteration": {start + loopV1(10, "u=x:v/in v=a:v/in") + nodes("b sum2 u/out"), false},
+		"variable lost on the third iteration": {start + loopV1(10, "u=a:v/in v=a:w/in w=a:z/in z=x:z/in") +
 			nodes("b sum2 u/out"), false},
-		"variable lost on the fourth trip": {start + loopV1(10, "u=a:v/in v=a:w/in w=a:y/in y=a:z/in z=x:z/in") +
+		"variable lost on the fourth iteration": {start + loopV1(10, "u=a:v/in v=a:w/in w=a:y/in y=a:z/in z=x:z/in") +
 			nodes("b sum2 u/out"), false},
-		"trips that overlap": {nodes("x Placeholder; a sum1 u/in; b sum2 a") + loopV1(10, "u=x:u/in v=x:b"), false},
-		"trip that skips the op and passes its value on": {
+		"iterations that overlap": {nodes("x Placeholder; a sum1 u/in; b sum2 a") + loopV1(10, "u=x:u/in v=x:b"), false},
+		"iteration that skips the op and passes its value on": {
 			nodes("x Placeholder; s Switch u/in i/in; t Identity s:1; f Identity s; a sum1 t; m Merge a f") + loopV1(10, "u=x:m"), true},
-		"trip that skips the op and drops its value": {
+		"iteration that skips the op and drops its value": {
 			nodes("x Placeholder; s Switch u/in i/in T=DT_FLOAT; t Identity s:1; r Switch i/in i/in T=DT_FLOAT; f Identity r; a sum1 t; m Merge a f") + loopV1(10, "u=x:m"), false},
-		"trips one by one": {nodes("x Placeholder; a sum1 u/in; b sum2 a") + loopV1(1, "u=x:u/in v=x:b"), true},
+		"iterations one by one": {nodes("x Placeholder; a sum1 u/in; b sum2 a") + loopV1(1, "u=x:u/in v=x:b"), true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			verdict := schedule.Racy

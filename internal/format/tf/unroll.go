@@ -10,30 +10,30 @@ import (
 // An unroller lays out a loop of either kind as package graph asks.
 type unroller struct {
 	*copier
-	node         int32 // after which the joints are named
+	node         int32 // after which the implicit nodes are named
 	name         string
 	whole        bool
 	serial       bool // parallel_iterations is 1
 	communicates bool
-	unsettled    []bool // by value
+	unconverged  []bool // by value
 
-	test func(scope graph.ScopeID) trial
-	trip func(scope graph.ScopeID, predicate graph.NodeID) (end graph.NodeID)
+	test    func(scope graph.ScopeID) loopTest
+	iterate func(scope graph.ScopeID, predicate graph.NodeID) (end graph.NodeID)
 }
 
-// A trial is one run of a loop's test.
-type trial struct {
+// A loopTest is one run of a loop's test.
+type loopTest struct {
 	predicate graph.NodeID
 	end       graph.NodeID   // the scope's Return
 	values    []graph.NodeID // what the loop yields if it stops here
 }
 
-// unroll adds a test and all that may follow it, given the trips made so far.
+// unroll adds a test and all that may follow it, given the iterations made so far.
 // It returns, for each value, a node of the scope that waits for its last form.
-func (u *unroller) unroll(scope graph.ScopeID, trips int) []graph.NodeID {
+func (u *unroller) unroll(scope graph.ScopeID, iterations int) []graph.NodeID {
 	r, firstOp := u.r, len(u.r.groups.ops)
 	add := func(kind graph.ScopeKind, parent graph.ScopeID, part string) graph.ScopeID {
-		return r.AddScope(graph.Scope{Kind: kind, Parent: parent, Name: u.name + part, Whole: u.whole, Repeat: trips > 0})
+		return r.AddScope(graph.Scope{Kind: kind, Parent: parent, Name: u.name + part, Whole: u.whole, Repeat: iterations > 0})
 	}
 	returnAt := func(scope graph.ScopeID, end graph.NodeID) {
 		r.SetPorts(scope, graph.Ports{Enter: graph.None, Return: end, Exit: graph.None})
@@ -42,11 +42,11 @@ func (u *unroller) unroll(scope graph.ScopeID, trips int) []graph.NodeID {
 	t := u.test(testScope)
 	returnAt(testScope, t.end)
 	if u.communicates {
-		u.choice(u.node, t.predicate)
+		u.addPredicate(u.node, t.predicate)
 	}
 	testOps := slices.Clone(r.groups.ops[firstOp:])
 	stop := func(scope graph.ScopeID, value graph.NodeID) graph.NodeID {
-		end := u.joint(u.node, scope, value)
+		end := u.addImplicit(u.node, scope, value)
 		r.edge(t.predicate, end, graph.Data)
 		if value == graph.None {
 			u.oneOf(u.node, scope, end, 2, func(outcome int, to graph.NodeID) {
@@ -59,9 +59,9 @@ func (u *unroller) unroll(scope graph.ScopeID, trips int) []graph.NodeID {
 	}
 
 	ends := make([]graph.NodeID, len(t.values))
-	if trips == bodyCopies {
+	if iterations == bodyCopies {
 		for i, value := range t.values {
-			if u.unsettled[i] {
+			if u.unconverged[i] {
 				value = graph.None // it may wait for any of them, or for none
 			}
 			ends[i] = stop(scope, value)
@@ -71,27 +71,28 @@ func (u *unroller) unroll(scope graph.ScopeID, trips int) []graph.NodeID {
 	choice := add(graph.Cond, scope, "")
 	again, done := add(graph.Arm, choice, ""), add(graph.Arm, choice, "")
 	bodyScope, firstOp := add(graph.Call, again, " (body)"), len(r.groups.ops)
-	end := u.trip(bodyScope, t.predicate)
+	end := u.iterate(bodyScope, t.predicate)
 	returnAt(bodyScope, end)
-	if u.serial && end != graph.None { // a trip starts when the last has finished
+	if u.serial && end != graph.None { // an iteration starts when the last has finished
 		for _, op := range slices.Concat(testOps, r.groups.ops[firstOp:]) {
 			r.edge(op, end, graph.Control)
 		}
 	}
-	for i, later := range u.unroll(again, trips+1) {
-		ends[i] = u.joint(u.node, scope, later, stop(done, t.values[i]))
+	for i, later := range u.unroll(again, iterations+1) {
+		ends[i] = u.addImplicit(u.node, scope, later, stop(done, t.values[i]))
 	}
 	return ends
 }
 
-// unsettled finds the variables of a loop for which three trips do not stand for
-// any number, as when values are passed along a chain. It is told the variables
-// that each one's next value is made from.
+// unconverged finds the variables of a loop for which three iterations do not stand for
+// any number. If each iteration sets a, b, c, d, e = b, c, d, e, e, then a depends on e's
+// first value only from the fourth on. uses(i) lists the variables that i's next value
+// is made from.
 //
-// With D(k) the first values that a variable is made from after k trips, three
-// trips miss nothing if D(4) lies within D(0) to D(3) together, and claim
-// nothing false if D(4) includes one of them. Both then hold for all later trips.
-func unsettled(n int, uses func(i int) []int) []bool {
+// With D(k) the first values that a variable is made from after k iterations, three
+// iterations miss nothing if D(4) lies within D(0) to D(3) together, and claim
+// nothing false if D(4) includes one of them. Both then hold for all later iterations.
+func unconverged(n int, uses func(i int) []int) []bool {
 	reads := make([][]int, n)
 	var after [bodyCopies + 2][]big.Int
 	for k := range after {

@@ -121,8 +121,8 @@ func (c *copier) infer(v int32, hops int) (result value) {
 	case t.dtype == "":
 		return c.declared(ref{node: v})
 	}
-	var room [12]pb.Attr
-	attrs := pb.AppendAttrs(room[:0], c.def(v))
+	var buffer [12]pb.Attr
+	attrs := pb.AppendAttrs(buffer[:0], c.def(v))
 	result.dtype = boolResult
 	if t.dtype != boolResult {
 		result.dtype = attrs.Get(t.dtype).Type().DType()

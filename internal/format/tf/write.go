@@ -58,7 +58,7 @@ func (w *writer) changes(p graph.Patch) ([]*change, error) {
 			byBody[to.body], changes = c, append(changes, c)
 		}
 		// One edge into a loop's gate is several in the file, each with its own paths.
-		gate := to.part == firstTripPart || to.part == nextTripPart
+		gate := to.part == firstIterationPart || to.part == nextIterationPart
 		c.connect(from, to, risks[i] || gate && w.bypassed != nil)
 	}
 	return changes, nil
@@ -69,16 +69,16 @@ func (w *writer) edits(p graph.Patch) ([][]format.Edit, error) {
 	if err != nil {
 		return nil, err
 	}
-	room := make([]int, len(w.files))
+	capacity := make([]int, len(w.files))
 	for _, c := range changes {
-		room[c.file.index] += 2 * (len(c.edges) + len(c.path)) // a length and a field for each
+		capacity[c.file.index] += 2 * (len(c.edges) + len(c.path)) // a length and a field for each
 	}
 	splicers := make([]splicer, len(w.files))
 	for i, f := range w.files {
 		if f.isText {
-			splicers[i] = &textSplicer{file: f, edits: make([]format.Edit, 0, room[i]/2), byPlace: map[additionKey]*addition{}}
+			splicers[i] = &textSplicer{file: f, edits: make([]format.Edit, 0, capacity[i]/2), byPlace: map[additionKey]*addition{}}
 		} else {
-			splicers[i] = &wireSplicer{file: f, edits: make([]format.Edit, 0, room[i])}
+			splicers[i] = &wireSplicer{file: f, edits: make([]format.Edit, 0, capacity[i])}
 		}
 	}
 	type opDef struct {
@@ -119,7 +119,7 @@ func (c *change) connect(from, to site, atRisk bool) {
 	switch to.part {
 	case returnPart:
 		c.returns = append(c.returns, source(-1))
-	case firstTripPart, nextTripPart:
+	case firstIterationPart, nextIterationPart:
 		for _, v := range c.flow.gateNodes(c.flow.loopOf[to.node], to.part) {
 			c.addEdge(source(v), v)
 		}
@@ -151,7 +151,7 @@ func (c *change) node(n newNode) int32 {
 
 // index returns the number of the node at a site, adding it if need be.
 func (c *change) index(at site) int32 {
-	if at.part != mergePart && at.part != armPart {
+	if at.part != mergePart && at.part != branchPart {
 		return at.node
 	}
 	cond := c.flow.condOf[at.node]
@@ -159,33 +159,33 @@ func (c *change) index(at site) int32 {
 	if _, ok := c.numbers[name]; !ok {
 		c.addMerge(cond, name)
 	}
-	if at.part == armPart {
-		name = armName(name, int(at.port))
+	if at.part == branchPart {
+		name = branchName(name, int(at.port))
 	}
 	return c.numbers[name]
 }
 
 func (c *change) addMerge(cond *cond, name string) {
 	merge := newNode{name: name, op: "Merge", beside: cond.pivot, dtype: c.attr(cond.pivot, "T").Type()}
-	var arms []int32
-	for port := range cond.arms {
-		arm := newNode{name: armName(name, port), op: "Identity", beside: cond.pivot, dtype: merge.dtype, operands: []string{c.switchOutput(cond.pivot, port)}}
-		v := c.node(arm)
+	var branches []int32
+	for port := range cond.branches {
+		branch := newNode{name: branchName(name, port), op: "Identity", beside: cond.pivot, dtype: merge.dtype, operands: []string{c.switchOutput(cond.pivot, port)}}
+		v := c.node(branch)
 		if cond.enter >= 0 {
 			c.edges = append(c.edges, [2]int32{cond.enter, v})
 		}
-		c.flows, arms = append(c.flows, [2]int32{cond.pivot, v}), append(arms, v)
-		merge.operands = append(merge.operands, c.output(arm.name))
+		c.flows, branches = append(c.flows, [2]int32{cond.pivot, v}), append(branches, v)
+		merge.operands = append(merge.operands, c.output(branch.name))
 	}
 	v := c.node(merge)
-	for _, arm := range arms {
-		c.flows = append(c.flows, [2]int32{arm, v})
+	for _, branch := range branches {
+		c.flows = append(c.flows, [2]int32{branch, v})
 	}
 }
 
 // addEdge adds an edge, by way of a NoOp if TensorFlow would else drop it.
 func (c *change) addEdge(from, to int32) {
-	if max(from, to) < c.len() && c.shadowed(from, to) {
+	if max(from, to) < c.len() && c.dropsControlEdge(from, to) {
 		name := c.name(to) + "/lockstep_after"
 		for i := 1; c.find(name) >= 0; i++ {
 			name = fmt.Sprint(c.name(to), "/lockstep_after_", i)

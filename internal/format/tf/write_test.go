@@ -71,7 +71,7 @@ func TestNewOpsAreDeclaredOnce(t *testing.T) {
 		check(t, err)
 		after := splice([]string{content}, edits)
 		if n := strings.Count(after[0], "Identity"); n != 5 {
-			t.Errorf("Identity is named %d times, want in four arms and one definition:\n%q", n, after)
+			t.Errorf("Identity is named %d times, want in four branches and one definition:\n%q", n, after)
 		}
 		expect(t, format.Options{}, after, schedule.Safe, "")
 	}

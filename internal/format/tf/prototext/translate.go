@@ -186,7 +186,7 @@ func (t *translator) number(f *Field) {
 	t.out = protowire.AppendVarint(protowire.AppendVarint(t.out, uint64(f.Num)<<3), uint64(v))
 }
 
-// open starts a delimited field, with one byte of room for its length.
+// open starts a delimited field, with one byte reserved for its length.
 func (t *translator) open(f *Field) int {
 	t.out = append(binary.AppendUvarint(t.out, uint64(f.Num)<<3|2), 0)
 	return len(t.out)
@@ -198,6 +198,6 @@ func (t *translator) close(start int) {
 		t.out[start-1] = byte(n)
 		return
 	}
-	var room [binary.MaxVarintLen64]byte
-	t.out = slices.Replace(t.out, start-1, start, binary.AppendUvarint(room[:0], uint64(n))...)
+	var buffer [binary.MaxVarintLen64]byte
+	t.out = slices.Replace(t.out, start-1, start, binary.AppendUvarint(buffer[:0], uint64(n))...)
 }
