@@ -104,7 +104,8 @@ func (s *Set) nothingToRead() error {
 	}
 	dir, hint := filepath.Dir(s.inputs[0].path), ""
 	if slices.ContainsFunc(s.inputs, func(in *input) bool { return in.dir }) {
-		hint = fmt.Sprintf("\nDirectories that lie beside files are not searched; if each is a rank's, pass %s/*/", text.Name(dir))
+		hint = fmt.Sprintf("\nDirectories that lie beside files are not searched; if each is a rank's, pass %s/*/",
+			text.Name(dir))
 	}
 	return fmt.Errorf("%s: found no graph among %s. %s%s", text.Name(dir), text.List(names, 5), knownFormats(), hint)
 }

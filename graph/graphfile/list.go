@@ -124,7 +124,7 @@ func (s *Set) listDir(dir, rel string, depth int) error {
 			}
 		case !mode.IsRegular(): // opening a pipe could wait for ever
 			in.err = errors.New("it is not a regular file, nor a link to one")
-		case slices.ContainsFunc([]string{"~", ".bak", ".orig"}, func(end string) bool { return strings.HasSuffix(in.path, end) }):
+		case strings.HasSuffix(in.path, "~"), slices.Contains([]string{".bak", ".orig"}, filepath.Ext(in.path)):
 			in.backup, in.err = true, errors.New("it is a backup")
 		}
 		found = append(found, in)
@@ -179,7 +179,8 @@ func (s *Set) refuseRepeats() error {
 		}
 		key := dirs[dir] + "\x00" + base
 		if seen[key] {
-			return fmt.Errorf("%s: the file is given twice; one rank's file alone means that every rank runs it", in.Name)
+			return fmt.Errorf("%s: the file is given twice; one rank's file alone means that every rank runs it",
+				in.Name)
 		}
 		seen[key] = true
 	}

@@ -114,10 +114,14 @@ func TestDirectories(t *testing.T) {
 		"hosts/b/g.json": plain, "hosts/a/g.json": plain,
 	})
 	var heard []float64
-	s, err := Options{Progress: func(done, total int) { heard = append(heard, float64(done)/float64(total)) }}.Read("job")
+	s, err := Options{Progress: func(done, total int) {
+		heard = append(heard, float64(done)/float64(total))
+	}}.Read("job")
 	check(t, err)
 	got := filepath.ToSlash(fmt.Sprint(s.Files(), s.Graph().Ranks(), s.Notes()))
-	if want := "[job/r2.json.gz job/r10.json] [2 10] [skipped what is not lockstep JSON: README.md, config.json, logs and r2.json~]"; got != want {
+	want := "[job/r2.json.gz job/r10.json] [2 10] " +
+		"[skipped what is not lockstep JSON: README.md, config.json, logs and r2.json~]"
+	if got != want {
 		t.Errorf("got %s", got)
 	}
 	if !slices.IsSorted(heard) || heard[len(heard)-1] != 1 {
@@ -130,7 +134,8 @@ func TestDirectories(t *testing.T) {
 
 func TestBadInputs(t *testing.T) {
 	enter(t, tree{
-		"a.json": plain, "b.dot": "digraph {}", "notes.txt": "Dear all", "empty": "", "bare/": "", "docs/a": "Dear", "docs/b": "all",
+		"a.json": plain, "b.dot": "digraph {}", "notes.txt": "Dear all", "empty": "", "bare/": "", "docs/a": "Dear",
+		"docs/b": "all",
 		"cut.gz": gz(plain)[:40], "odd": encodeUTF16(binary.BigEndian, "\ufeff"+plain) + "x", "model.zip": "PK\x03\x04",
 		"zeroed/r0.json": plain, "zeroed/r1.json": "\x00\x00\x00", "hosts/left.json": plain, "hosts/right.json": "",
 		"models/m0/saved_model.pb": plain, "models/m1/variables/": "",
@@ -173,7 +178,9 @@ func TestSalvage(t *testing.T) {
 		},
 	}}
 	cut := gz("!cut")
-	enter(t, tree{"d/rank_0": "!ok", "d/rank_1": "", "d/rank_2": "junk", "d/rank_3.gz": cut[:len(cut)-4], "d/README": "Dear all"})
+	enter(t, tree{
+		"d/rank_0": "!ok", "d/rank_1": "", "d/rank_2": "junk", "d/rank_3.gz": cut[:len(cut)-4], "d/README": "Dear all",
+	})
 	s := mustRead(t, "d")
 	if want := []string{"0!ok false", "1 false", "2junk false", "3!cut true"}; !slices.Equal(given, want) {
 		t.Errorf("the reader got %q", given)

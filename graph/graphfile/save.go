@@ -98,7 +98,9 @@ type output struct {
 }
 
 func (o *output) add(in *input, path string, edits []format.Edit, compress bool) {
-	o.files = append(o.files, atomicfile.File{Path: path, Write: func(w io.Writer) error { return in.write(w, edits, compress) }})
+	o.files = append(o.files, atomicfile.File{Path: path, Write: func(w io.Writer) error {
+		return in.write(w, edits, compress)
+	}})
 	if len(edits) > 0 && slices.Contains(format.SavedModelFiles, filepath.Base(path)) {
 		o.stale = append(o.stale, filepath.Join(filepath.Dir(path), fingerprint))
 	}
@@ -111,7 +113,8 @@ func (o *output) addModel(from, target string) error {
 		return fmt.Errorf("%s: the output lies inside the SavedModel %s", text.Name(to), text.Name(from))
 	}
 	if old := savedModel(to, ""); old != nil && filepath.Base(old.path) != filepath.Base(target) {
-		return fmt.Errorf("%s is in the way: a SavedModel has one graph, and the new one is %s", old.Name, filepath.Base(target))
+		return fmt.Errorf("%s is in the way: a SavedModel has one graph, and the new one is %s",
+			old.Name, filepath.Base(target))
 	}
 	if _, err := os.Stat(filepath.Join(from, fingerprint)); err != nil {
 		o.stale = append(o.stale, filepath.Join(to, fingerprint)) // an earlier model's
@@ -137,7 +140,9 @@ func (o *output) addCopy(from, to, except string, parents []fs.FileInfo) error {
 		case e.Name() == fingerprint && slices.Contains(o.stale, dst):
 			o.dropped = true
 		case info.Mode().IsRegular():
-			o.files = append(o.files, atomicfile.File{Path: dst, Write: func(w io.Writer) error { return copyFile(w, src) }})
+			o.files = append(o.files, atomicfile.File{Path: dst, Write: func(w io.Writer) error {
+				return copyFile(w, src)
+			}})
 		case !info.IsDir():
 			return named(src, errors.New("it is not a regular file, so it cannot be copied"))
 		case slices.ContainsFunc(parents, func(p fs.FileInfo) bool { return os.SameFile(p, info) }):

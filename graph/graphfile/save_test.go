@@ -26,7 +26,8 @@ func TestSaveFollowsTheName(t *testing.T) {
 }
 
 func TestSaveDirectory(t *testing.T) {
-	enter(t, tree{"x/0/g.json": plain, "x/1/g.json": plain, "d/r0": plain, "d/r1.gz": gz(plain), "old/r0": "old", "old/mine": "mine"})
+	enter(t, tree{"x/0/g.json": plain, "x/1/g.json": plain, "d/r0": plain, "d/r1.gz": gz(plain), "old/r0": "old",
+		"old/mine": "mine"})
 	save(t, "same", patch, "x/1/g.json", "x/0/g.json")
 	wantTree(t, "same", tree{"0/g.json": patched, "1/g.json": plain})
 	save(t, "again", nil, "same")
@@ -66,7 +67,8 @@ func TestCancelledSaveLeavesNothing(t *testing.T) {
 
 // The content of saved_model.pb is the readers' concern, so any format will do.
 func model(prefix, graph string, more tree) tree {
-	files := tree{prefix + "saved_model.pb": graph, prefix + "variables/v.index": "v", prefix + "assets/": "", prefix + ".meta": "m"}
+	files := tree{prefix + "saved_model.pb": graph, prefix + "variables/v.index": "v", prefix + "assets/": "",
+		prefix + ".meta": "m"}
 	for path, content := range more {
 		files[path] = content
 	}

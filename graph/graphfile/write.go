@@ -38,7 +38,8 @@ func (s *Set) RewriteEach(to func(file int) io.Writer, p graph.Patch) error {
 // edits returns each file's edits, checked, so that only I/O can fail later.
 func (s *Set) edits(p graph.Patch) ([][]format.Edit, error) {
 	if s.doc.Edits == nil {
-		return nil, fmt.Errorf("%s: %s cannot hold added edges, so it can be verified but not rewritten", s.inputs[0].Name, s.format.Name)
+		return nil, fmt.Errorf("%s: %s cannot hold added edges, so it can be verified but not rewritten",
+			s.inputs[0].Name, s.format.Name)
 	}
 	for _, e := range p {
 		if n := uint(s.Graph().Len()); uint(e.From) >= n || uint(e.To) >= n {
@@ -59,7 +60,8 @@ func (s *Set) edits(p graph.Patch) ([][]format.Edit, error) {
 		done := 0
 		for _, e := range edits[i] {
 			if e.Start < done || e.End < e.Start || e.End > len(in.Data) {
-				return nil, fmt.Errorf("%s: internal error: an edit of bytes %d to %d is out of order", in.Name, e.Start, e.End)
+				return nil, fmt.Errorf("%s: internal error: an edit of bytes %d to %d is out of order",
+					in.Name, e.Start, e.End)
 			}
 			done = e.End
 		}

@@ -79,7 +79,8 @@ func Resembles(s string, kinds []string) string {
 
 // LibraryName matches what communication libraries call their ops.
 var LibraryName = regexp.MustCompile(`(?i)all[-_ ]?(reduce|gather|to[-_ ]?all)|reduce[-_ ]?scatter|` +
-	`cross[-_ ]?replica|send_?recv|collective|nccl|horovod|c10d|bcast|^(mpi|byteps|kungfu)|^(xla|_|_host)?(send|recv)$|` +
+	`cross[-_ ]?replica|send_?recv|collective|nccl|horovod|c10d|bcast|` +
+	`^(mpi|byteps|kungfu)|^(xla|_|_host)?(send|recv)$|` +
 	`(^|[^a-z])((mpi|hvd|gloo|dist|distributed)[-_.:]|(p(sum|mean|max|min|permute|broadcast)|i(send|recv))([^a-z]|$))`)
 
 var completion = regexp.MustCompile(`(?i)(^|[.:])wait|done$`)

@@ -67,7 +67,8 @@ func TestManyCausesKeepAllTheirNodes(t *testing.T) {
 	several := last.Cause.(finding.Several)
 	if last.Kind != graph.Mismatch || len(last.Nodes) != rest || len(several.Suspects()) != rest ||
 		len(several.Findings) != maxEvidence || !slices.Contains(last.Nodes, n-1) {
-		t.Errorf("got %d nodes, %d suspects and %d findings", len(last.Nodes), len(several.Accused), len(several.Findings))
+		t.Errorf("got %d nodes, %d suspects and %d findings",
+			len(last.Nodes), len(several.Accused), len(several.Findings))
 	}
 	if got := report.Command.Line(several); !strings.Contains(got, fmt.Sprintf("(and %d more like this)\n", rest-1)) {
 		t.Errorf("got %q", got)

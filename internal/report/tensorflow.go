@@ -25,7 +25,8 @@ func (w *writer) tensorFlow(c finding.Cause) bool {
 		w.say("some collectives learn their group only at run time")
 		w.advise("If they share one, list it as in %v.", w.groupOption(c.Group, "0,1"))
 	case finding.DeviceAmbiguous:
-		w.say("%v is placed on %v, which leaves open which of %d ranks runs it", withPlace(c.Op), c.Device, c.Candidates)
+		w.say("%v is placed on %v, which leaves open which of %d ranks runs it",
+			withPlace(c.Op), c.Device, c.Candidates)
 	case finding.NcclPeerUnplaced:
 		w.say("the devices of %v depend on where TensorFlow places %v", withPlace(c.Op), c.Peer)
 	case finding.FunctionRunsUnseen:

@@ -46,7 +46,8 @@ func draw(t *testing.T, g *graph.Graph, waves ...[]graph.NodeID) string {
 func describe(g *graph.Graph) []string {
 	lines := []string{fmt.Sprint(g.Traits(), g.Steps(), g.Outputs(), g.Notes(), g.Ranks())}
 	for id := range graph.NodeID(g.Len()) {
-		op, line := g.Op(id), fmt.Sprintf("%q %d %d %v %v", g.Name(id), g.Rank(id), g.Done(id), g.Effect(id), g.Feed(id))
+		op, line := g.Op(id), fmt.Sprintf("%q %d %d %v %v", g.Name(id), g.Rank(id), g.Done(id), g.Effect(id),
+			g.Feed(id))
 		if op.Kind != graph.Compute {
 			line += fmt.Sprint(g.Groups()[op.Group])
 			op.Group = 0
@@ -72,10 +73,12 @@ strict digraph "job" {
 
 func TestRead(t *testing.T) {
 	g := mustRead(t, twoRanks)
-	if want := (graph.Op{Kind: graph.AllReduce, Key: "a", Shape: tensor.Shape{8, 4}}); !reflect.DeepEqual(g.Op(1), want) {
+	want := graph.Op{Kind: graph.AllReduce, Key: "a", Shape: tensor.Shape{8, 4}}
+	if !reflect.DeepEqual(g.Op(1), want) {
 		t.Errorf("a0 is %+v", g.Op(1))
 	}
-	got := fmt.Sprint(g.Traits().SPMD, g.Groups()[0].Ranks, g.NumEdges(), g.Node(1).Pos, g.Done(2), g.Op(3).Key, g.Rank(3), g.Rank(4))
+	got := fmt.Sprint(g.Traits().SPMD, g.Groups()[0].Ranks, g.NumEdges(), g.Node(1).Pos, g.Done(2), g.Op(3).Key,
+		g.Rank(3), g.Rank(4))
 	if want := "false [0 1] 3 g.dot:4 4a1 -1"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
@@ -89,7 +92,9 @@ func TestRead(t *testing.T) {
 }
 
 func TestShapeStandsInForDims(t *testing.T) {
-	for attrs, want := range map[string]tensor.Shape{`shape="8,4"`: {8, 4}, `shape="[?,2]"`: {-1, 2}, "shape=8, dims=2": {2}, "shape=box3d": nil} {
+	for attrs, want := range map[string]tensor.Shape{
+		`shape="8,4"`: {8, 4}, `shape="[?,2]"`: {-1, 2}, "shape=8, dims=2": {2}, "shape=box3d": nil,
+	} {
 		if got := mustRead(t, `digraph { a [op=allreduce, `+attrs+`] }`).Op(0).Shape; !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %v, want %v", attrs, got, want)
 		}
@@ -172,8 +177,11 @@ func TestWriteReadsBack(t *testing.T) {
 	var b graph.Builder
 	b.SetTraits(graph.Traits{SPMD: true, Exclusive: true, Prefix: true, Lone: true, Unscheduled: true})
 	group := b.AddGroup(graph.Group{Name: hostile, Parts: [][]int{{0, 1}, {2, 3}}, ReusesKeys: true})
-	x := b.AddOp(graph.Node{Name: hostile}, graph.Op{Kind: graph.Gather, Group: group, Root: graph.OtherRank, Shape: tensor.Shape{}, Attrs: "x"})
-	y := b.AddOp(graph.Node{Name: "y", Feed: true}, graph.Op{Kind: graph.Send, Group: group, Key: hostile, Pairs: [][2]int{{0, 1}, {1, 0}}, Shape: tensor.Shape{-1, 2}, Batch: 1})
+	x := b.AddOp(graph.Node{Name: hostile}, graph.Op{
+		Kind: graph.Gather, Group: group, Root: graph.OtherRank, Shape: tensor.Shape{}, Attrs: "x",
+	})
+	y := b.AddOp(graph.Node{Name: "y", Feed: true}, graph.Op{Kind: graph.Send, Group: group, Key: hostile,
+		Pairs: [][2]int{{0, 1}, {1, 0}}, Shape: tensor.Shape{-1, 2}, Batch: 1})
 	done := b.Add(graph.Node{Name: "y", Type: "allreduce", Implicit: true, Effect: true})
 	b.SetDone(x, done)
 	b.AddEdge(x, y, graph.Recorded)
@@ -190,7 +198,8 @@ func TestWriteReadsBack(t *testing.T) {
 	if got, want := describe(mustRead(t, text)), describe(g); !slices.Equal(got, want) {
 		t.Errorf("got  %q\nwant %q", got, want)
 	}
-	if strings.ContainsAny(text, "\x1b\u202e") || !strings.Contains(text, "&amp;lt;") || !strings.Contains(text, "{rank=same; n1; n2;}") {
+	if strings.ContainsAny(text, "\x1b\u202e") || !strings.Contains(text, "&amp;lt;") ||
+		!strings.Contains(text, "{rank=same; n1; n2;}") {
 		t.Errorf("badly drawn:\n%s", text)
 	}
 }
@@ -203,14 +212,17 @@ func TestGraphvizRendersADrawing(t *testing.T) {
 		ranks[i] = i
 	}
 	x := b.Add(graph.Node{Name: hostile, Source: strings.Repeat(`\`, maxRun) + strings.Repeat("é", 2*maxRun)})
-	y := b.AddOp(graph.Node{Name: "sum"}, graph.Op{Kind: graph.AllReduce, Group: b.AddGroup(graph.Group{Name: world, Ranks: ranks})})
+	y := b.AddOp(graph.Node{Name: "sum"}, graph.Op{
+		Kind: graph.AllReduce, Group: b.AddGroup(graph.Group{Name: world, Ranks: ranks}),
+	})
 	b.AddEdge(x, y, graph.Control)
 	g, err := b.Build()
 	if err != nil {
 		t.Fatal(err)
 	}
 	text := draw(t, g, []graph.NodeID{x}, []graph.NodeID{y})
-	if again := mustRead(t, text); !slices.Equal(describe(again), describe(g)) || again.Node(x).Source != g.Node(x).Source {
+	again := mustRead(t, text)
+	if !slices.Equal(describe(again), describe(g)) || again.Node(x).Source != g.Node(x).Source {
 		t.Error("long strings read back changed")
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
@@ -218,7 +230,8 @@ func TestGraphvizRendersADrawing(t *testing.T) {
 	cmd := exec.CommandContext(ctx, testenv.Tool(t, "dot"), "-Tsvg")
 	cmd.Stdin = strings.NewReader(text)
 	svg, err := cmd.CombinedOutput()
-	if err != nil || strings.Count(string(svg), `class="node"`) != 2 || strings.Count(string(svg), `class="edge"`) != 1 {
+	if err != nil || strings.Count(string(svg), `class="node"`) != 2 ||
+		strings.Count(string(svg), `class="edge"`) != 1 {
 		t.Errorf("%v:\n%s", err, svg)
 	}
 }
@@ -230,7 +243,8 @@ func TestScopesReadBackAsADoubt(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if notes := mustRead(t, draw(t, g)).Notes(); len(notes) != 1 || notes[0].Kind != graph.Doubt || notes[0].Nodes != nil {
+	notes := mustRead(t, draw(t, g)).Notes()
+	if len(notes) != 1 || notes[0].Kind != graph.Doubt || notes[0].Nodes != nil {
 		t.Errorf("the notes are %v", notes)
 	}
 }
@@ -238,14 +252,16 @@ func TestScopesReadBackAsADoubt(t *testing.T) {
 // Whatever reads can be drawn and read again, and takes a new edge.
 func FuzzRead(f *testing.F) {
 	f.Add(twoRanks)
-	f.Add(`digraph { "group.g"="0,1"; "note.0"="doubt: x"; a [op=send, group=g, pairs="0,1", steps=s] a:n -> b /* } */ }`)
+	f.Add(`digraph { "group.g"="0,1"; "note.0"="doubt: x"; ` +
+		`a [op=send, group=g, pairs="0,1", steps=s] a:n -> b /* } */ }`)
 	f.Fuzz(func(t *testing.T, text string) {
 		sniff([]byte(text))
 		doc, err := readTexts(text)
 		if err != nil || doc.Graph.Len() == 0 {
 			return
 		}
-		if again := mustRead(t, draw(t, doc.Graph)); again.Len() != doc.Graph.Len() || again.NumEdges() != doc.Graph.NumEdges() {
+		again := mustRead(t, draw(t, doc.Graph))
+		if again.Len() != doc.Graph.Len() || again.NumEdges() != doc.Graph.NumEdges() {
 			t.Fatalf("drawn, it is %q", describe(again))
 		}
 		p := graph.Patch{{From: 0, To: graph.NodeID(doc.Graph.Len() - 1)}}

@@ -13,7 +13,9 @@ import (
 // edits appends a statement for each edge to the graph that holds its nodes.
 func (r *reader) edits(p graph.Patch) ([][]format.Edit, error) {
 	file := func(id graph.NodeID) int {
-		i, _ := slices.BinarySearchFunc(r.digraphs, id+1, func(s *digraph, id graph.NodeID) int { return int(s.first - id) })
+		i, _ := slices.BinarySearchFunc(r.digraphs, id+1, func(s *digraph, id graph.NodeID) int {
+			return int(s.first - id)
+		})
 		return i - 1
 	}
 	statements := make([][]string, len(r.digraphs))
@@ -22,7 +24,8 @@ func (r *reader) edits(p graph.Patch) ([][]format.Edit, error) {
 		s, t := r.digraphs[i], r.digraphs[j]
 		from, to := s.nodes[e.From-s.first].id, t.nodes[e.To-t.first].id
 		if i != j {
-			return nil, fmt.Errorf("DOT cannot hold an edge between files, from %q in %s to %q in %s", unquote(from), s.Name, unquote(to), t.Name)
+			return nil, fmt.Errorf("DOT cannot hold an edge between files, from %q in %s to %q in %s",
+				unquote(from), s.Name, unquote(to), t.Name)
 		}
 		statements[i] = append(statements[i], from+" -> "+to+" [kind=control, style=dashed];")
 	}
@@ -46,5 +49,7 @@ func (s *digraph) appendStatements(statements []string) format.Edit {
 			after = "\r\n"
 		}
 	}
-	return format.Edit{Start: len(head), End: len(head), Text: []byte(before + strings.Join(statements, after+before) + after)}
+	return format.Edit{
+		Start: len(head), End: len(head), Text: []byte(before + strings.Join(statements, after+before) + after),
+	}
 }

@@ -91,7 +91,8 @@ func sniff(data []byte) bool {
 	if len(words) < 2 || words[1] != "{" && words[len(words)-1] != "{" {
 		return false
 	}
-	return strings.EqualFold(words[0], "digraph") || strings.EqualFold(words[0], "graph") && bytes.Contains(data, []byte("--"))
+	return strings.EqualFold(words[0], "digraph") ||
+		strings.EqualFold(words[0], "graph") && bytes.Contains(data, []byte("--"))
 }
 
 // An outline is what the lexical pass learns of a file.

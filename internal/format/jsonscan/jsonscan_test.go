@@ -20,8 +20,10 @@ func scan(data []byte) error {
 
 func FuzzAgainstEncodingJSON(f *testing.F) {
 	for _, seed := range []string{
-		`{"a": [1, -2.5e+3, true, false, null], "b": {}}`, `[]`, `[1,]`, `{"a":1,}`, `{"a" 1}`, `{a:1}`, `01`, `-`, `1.`, `1e`,
-		`nul`, `NaN`, `1 2`, "\x00", "[\x00]", "1\x00", ``, `"\ud83d\ude00 \ud800 \u00e9\n\/"`, `"\x"`, `"\u12"`, `"\u+123"`, `"\`,
+		`{"a": [1, -2.5e+3, true, false, null], "b": {}}`, `[]`, `[1,]`, `{"a":1,}`, `{"a" 1}`, `{a:1}`, `01`, `-`,
+		`1.`, `1e`,
+		`nul`, `NaN`, `1 2`, "\x00", "[\x00]", "1\x00", ``, `"\ud83d\ude00 \ud800 \u00e9\n\/"`, `"\x"`, `"\u12"`,
+		`"\u+123"`, `"\`,
 		"\"a long string with a\ttab\"", `"a long string with a \" in it"`, "\"\xff\xa2\xdc\x9f long enough\"",
 	} {
 		f.Add([]byte(seed))
@@ -55,7 +57,9 @@ func TestDepth(t *testing.T) {
 }
 
 func TestInt(t *testing.T) {
-	for literal, want := range map[string]int64{"8": 8, "-3": -3, "8.0": 8, "1e3": 1000, "9223372036854775807": 1<<63 - 1} {
+	for literal, want := range map[string]int64{
+		"8": 8, "-3": -3, "8.0": 8, "1e3": 1000, "9223372036854775807": 1<<63 - 1,
+	} {
 		if got, ok := (&Scanner{Data: []byte(literal)}).Int(); !ok || got != want {
 			t.Errorf("%s reads as %d, %v", literal, got, ok)
 		}

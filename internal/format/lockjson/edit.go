@@ -37,7 +37,8 @@ func (l *layout) edits(p graph.Patch) ([][]format.Edit, error) {
 	g := l.graph
 	for _, e := range p {
 		if g.Rank(e.From) != g.Rank(e.To) {
-			return nil, fmt.Errorf("lockstep JSON cannot hold an edge between ranks, from %q of rank %d to %q of rank %d",
+			return nil, fmt.Errorf("lockstep JSON cannot hold an edge between ranks, "+
+				"from %q of rank %d to %q of rank %d",
 				g.Name(e.From), g.Rank(e.From), g.Name(e.To), g.Rank(e.To))
 		}
 	}
@@ -54,7 +55,9 @@ func (l *layout) edits(p graph.Patch) ([][]format.Edit, error) {
 	for i, f := range l.files {
 		n := len(p)
 		if i+1 < len(l.files) {
-			n, _ = slices.BinarySearchFunc(p, l.files[i+1].first, func(e graph.Edge, id graph.NodeID) int { return cmp.Compare(e.To, id) })
+			n, _ = slices.BinarySearchFunc(p, l.files[i+1].first, func(e graph.Edge, id graph.NodeID) int {
+				return cmp.Compare(e.To, id)
+			})
 		}
 		edits[i], p = l.fileEdits(f, p[:n]), p[n:]
 	}

@@ -30,7 +30,8 @@ func sniff(data []byte) bool {
 	named := false
 	for key := range s.Members() {
 		// A file may lack its version, or end before it.
-		if key == "lockstep" || key == "groups" && s.Peek() == '{' || (key == "ranks" || key == "nodes") && listsObjects(s) {
+		if key == "lockstep" || key == "groups" && s.Peek() == '{' ||
+			(key == "ranks" || key == "nodes") && listsObjects(s) {
 			return true
 		}
 		named = named || bytes.Contains(data, []byte(`"lockstep"`))

@@ -45,7 +45,8 @@ const sum = `{"name": "s", "op": "allreduce", "group": "w"}`
 // sorted has its keys as json.dump(sort_keys=True) might, and its groups last.
 const sorted = `{"ranks": [
 {"nodes": [
- {"after": ["g"], "async": true, "dtype": "int32", "group": "w", "name": "b", "op": "broadcast", "root": 3, "shape": [2, null]},
+ {"after": ["g"], "async": true, "dtype": "int32", "group": "w", "name": "b", "op": "broadcast", ` +
+	`"root": 3, "shape": [2, null]},
  {"cost_us": 1.5, "group": 2, "key": [], "name": "g", "op": "Conv"},
  {"name": "d", "op": "Wait", "wait": ["b"], "inputs": null}], "rank": 3},
 {"nodes": [{"batch": 7, "group": "w", "key": 12, "name": "b", "op": "send", "peer": 3}], "rank": 0}],
@@ -59,12 +60,16 @@ func TestRead(t *testing.T) {
 			t.Errorf("%s is %+v, want %+v", what, got, want)
 		}
 	}
-	check("broadcast", g.Op(0), graph.Op{Kind: graph.Broadcast, Key: "b", DType: "int32", Shape: tensor.Shape{2, -1}, Root: 3, Async: true})
-	check("compute", g.Node(1), graph.Node{Name: "g", Type: "Conv", Rank: 3, Cost: 1500 * time.Nanosecond, HasCost: true, Pos: graph.Pos{File: "r0.json", Line: 4}})
+	check("broadcast", g.Op(0), graph.Op{
+		Kind: graph.Broadcast, Key: "b", DType: "int32", Shape: tensor.Shape{2, -1}, Root: 3, Async: true,
+	})
+	check("compute", g.Node(1), graph.Node{Name: "g", Type: "Conv", Rank: 3, Cost: 1500 * time.Nanosecond,
+		HasCost: true, Pos: graph.Pos{File: "r0.json", Line: 4}})
 	check("done", g.Done(0), graph.NodeID(2))
 	check("send", g.Op(3), graph.Op{Kind: graph.Send, Key: "12", Peer: 3, Batch: 1})
 	check("edges", edges(g), []string{"1>0:1", "0>2:0"})
-	check("steps", g.Steps(), []graph.Step{{Name: "b", Targets: []graph.NodeID{0, 3}}, {Name: "d,g", Targets: []graph.NodeID{2, 1}}})
+	check("steps", g.Steps(),
+		[]graph.Step{{Name: "b", Targets: []graph.NodeID{0, 3}}, {Name: "d,g", Targets: []graph.NodeID{2, 1}}})
 	check("notes", len(g.Notes()), 0)
 }
 
@@ -84,7 +89,9 @@ func TestOptions(t *testing.T) {
 		t.Errorf("got %+v in %+v", op, g.Groups())
 	}
 	for want, opts := range map[string]format.Options{
-		`the options give it ranks 0, 2`:                                           {Groups: map[string][]int{"w": {0, 2}}},
+
+		`the options give it ranks 0, 2`: {Groups: map[string][]int{"w": {0,
+			2}}},
 		`unknown target "ss": no node of r0.json has that name; did you mean "s"?`: {Targets: [][]string{{"s", "ss"}}},
 	} {
 		if _, err := readTexts(opts, spmd(sum)); err == nil || !strings.Contains(err.Error(), want) {
@@ -100,20 +107,27 @@ func TestRanksAndNotes(t *testing.T) {
 		spmd  bool
 		notes []graph.NoteKind
 	}{
-		"nodes":                {[]string{spmd(sum)}, true, nil},
-		"nodes in each file":   {[]string{spmd(sum), spmd(sum)}, false, nil},
-		"a rank in each file":  {[]string{oneRank(w, 1, sum), oneRank(w, 0, sum)}, false, nil},
-		"lone rank":            {[]string{oneRank(w, 1, sum)}, true, []graph.NoteKind{graph.Assumption}},
-		"lone rank of a mesh":  {[]string{oneRank(w+`, "x": [0, 2]`, 0, sum)}, true, []graph.NoteKind{graph.Assumption, graph.Doubt}},
+		"nodes":               {[]string{spmd(sum)}, true, nil},
+		"nodes in each file":  {[]string{spmd(sum), spmd(sum)}, false, nil},
+		"a rank in each file": {[]string{oneRank(w, 1, sum), oneRank(w, 0, sum)}, false, nil},
+		"lone rank":           {[]string{oneRank(w, 1, sum)}, true, []graph.NoteKind{graph.Assumption}},
+		"lone rank of a mesh": {[]string{oneRank(w+`, "x": [0, 2]`, 0, sum)}, true,
+			[]graph.NoteKind{graph.Assumption, graph.Doubt}},
 		"lone rank with peers": {[]string{oneRank(w, 0, send)}, false, []graph.NoteKind{graph.Assumption}},
 		"lone outsider":        {[]string{oneRank(w, 2, sum)}, false, nil},
 		"job of one rank":      {[]string{oneRank(`"w": [0]`, 0, sum)}, false, nil},
-		"misspelt op":          {[]string{spmd(`{"name": "a", "op": "all_reduce", "group": "typo"}`)}, true, []graph.NoteKind{graph.Doubt}},
-		"misspelt, no group":   {[]string{spmd(`{"name": "a", "op": "AllGather"}`)}, true, []graph.NoteKind{graph.Doubt}},
-		"a library's name":     {[]string{spmd(`{"name": "a", "op": "c10d.allreduce_"}`)}, true, []graph.NoteKind{graph.Doubt}},
-		"custom op in a group": {[]string{spmd(`{"name": "a", "op": "gather", "group": "w"}`)}, true, []graph.NoteKind{graph.Doubt}},
-		"plain compute":        {[]string{spmd(`{"name": "a", "op": "Reduce", "note": 1}, {"name": "b", "op": "gather", "layer": 2}`)}, true, nil},
-		"misspelt field":       {[]string{spmd(`{"name": "a", "op": "x", "input": []}`)}, true, []graph.NoteKind{graph.Doubt}},
+		"misspelt op": {[]string{spmd(`{"name": "a", "op": "all_reduce", "group": "typo"}`)}, true,
+			[]graph.NoteKind{graph.Doubt}},
+		"misspelt, no group": {[]string{spmd(`{"name": "a", "op": "AllGather"}`)}, true,
+			[]graph.NoteKind{graph.Doubt}},
+		"a library's name": {[]string{spmd(`{"name": "a", "op": "c10d.allreduce_"}`)}, true,
+			[]graph.NoteKind{graph.Doubt}},
+		"custom op in a group": {[]string{spmd(`{"name": "a", "op": "gather", "group": "w"}`)}, true,
+			[]graph.NoteKind{graph.Doubt}},
+		"plain compute": {[]string{spmd(`{"name": "a", "op": "Reduce", "note": 1}, ` +
+			`{"name": "b", "op": "gather", "layer": 2}`)}, true, nil},
+		"misspelt field": {[]string{spmd(`{"name": "a", "op": "x", "input": []}`)}, true,
+			[]graph.NoteKind{graph.Doubt}},
 	} {
 		g := mustRead(t, format.Options{}, c.files...)
 		var notes []graph.NoteKind
@@ -141,10 +155,12 @@ func TestErrors(t *testing.T) {
 		{spmd(sum) + "x", `expected the end of the file`},
 		{spmd(sum + ","), `no comma before ']'`},
 		{spmd(sum + ",\n" + sum), `r0.json:3:1: node "s": the name is used twice; the first is at r0.json:2`},
-		{spmd(`{"name": "grad", "op": "x"}, {"name": "b", "op": "x", "inputs": ["grab"]}`), `node "b": "inputs" names "grab", but there is no such node; did you mean "grad"?`},
+		{spmd(`{"name": "grad", "op": "x"}, {"name": "b", "op": "x", "inputs": ["grab"]}`),
+			`node "b": "inputs" names "grab", but there is no such node; did you mean "grad"?`},
 		{spmd(`{"op": "x"}`), `a node: it has no "name"`},
 		{spmd(`{"name": "a", "op": "allreduce"}`), `allreduce needs a "group"`},
-		{spmd(`{"name": "a", "op": "barrier", "group": "ww"}`), `r0.json:2: node "a" of rank 0: group "ww" has no members; did you mean "w"?`},
+		{spmd(`{"name": "a", "op": "barrier", "group": "ww"}`),
+			`r0.json:2: node "a" of rank 0: group "ww" has no members; did you mean "w"?`},
 		{op(`"op": "x", "after": "b"`), `r0.json:2:22: node "a": "after" must be a list of node names, not "b"`},
 		{op(`"op": "x", "after": [], "after": []`), `"after" is given twice`},
 		{op(`"op": "x", "cost_us": -1`), `"cost_us" must be`},
@@ -161,13 +177,16 @@ func TestErrors(t *testing.T) {
 		{op(`"op": "send", "pairs": [[0]]`), `"pairs" must be`},
 		{op(`"op": "barrier", "wait": []`), `only a compute node can "wait"`},
 		{spmd(sum + `, {"name": "d", "op": "x", "wait": ["s"]}`), `lacks "async": true`},
-		{spmd(`{"name": "a", "op": "barrier", "group": "w", "batch": 1}, {"name": "b", "op": "barrier", "group": "w", "batch": 1, "after": ["a"]}`), `node "b": it depends on "a", which is in the same batch`},
+		{spmd(`{"name": "a", "op": "barrier", "group": "w", "batch": 1}, ` +
+			`{"name": "b", "op": "barrier", "group": "w", "batch": 1, "after": ["a"]}`),
+			`node "b": it depends on "a", which is in the same batch`},
 		{oneRank(`"w": []`, 0, sum), `node "s" of rank 0: group "w" is empty`},
 		{oneRank(`"u": [1, 1]`, 0, ""), `r0.json:1: group "u" lists rank 1 twice`},
 		{oneRank(`"w": [0.5]`, 0, ""), `group "w" lists 0.5`},
 		{oneRank("", -1, ""), `"rank" must be a whole number`},
 		{oneRank("", 0, ""), oneRank("", 0, ""), `r1.json:1:50: rank 0 is listed twice; the first is at r0.json:1`},
-		{oneRank(`"w": [0, 1]`, 0, ""), oneRank(`"w": [1, 2]`, 1, ""), `group "w" has ranks 1-2 here, but ranks 0-1 at r0.json:1`},
+		{oneRank(`"w": [0, 1]`, 0, ""), oneRank(`"w": [1, 2]`, 1, ""),
+			`group "w" has ranks 1-2 here, but ranks 0-1 at r0.json:1`},
 	} {
 		files, want := c[:len(c)-1], c[len(c)-1]
 		if _, err := readTexts(format.Options{}, files...); err == nil || !strings.Contains(err.Error(), want) {
@@ -208,15 +227,19 @@ func TestRewriteFollowsLayout(t *testing.T) {
 		`{"name": "c", "after": null, "op": "x"}`:      `{"name": "c", "after": ["a", "b\""], "op": "x"}`,
 		`{ "name": "c", "op": "x", "after": [ "c" ] }`: `{ "name": "c", "op": "x", "after": [ "c", "a", "b\"" ] }`,
 
-		"{\r\n\t\"name\": \"c\",\r\n\t\"op\": \"x\"\r\n}":            "{\r\n\t\"name\": \"c\",\r\n\t\"op\": \"x\",\r\n\t\"after\": [\"a\", \"b\\\"\"]\r\n}",
-		`{"name": "c", "op": "x",` + "\n \"shape\": [\n  1\n ]\n}":   `{"name": "c", "op": "x",` + "\n \"shape\": [\n  1\n ],\n \"after\": [\n  \"a\",\n  \"b\\\"\"\n ]\n}",
-		`{"name": "c", "op": "x",` + "\n \"after\": [\n  \"c\"\n ]}": `{"name": "c", "op": "x",` + "\n \"after\": [\n  \"c\",\n  \"a\",\n  \"b\\\"\"\n ]}",
+		"{\r\n\t\"name\": \"c\",\r\n\t\"op\": \"x\"\r\n}": "{\r\n\t\"name\": \"c\",\r\n\t\"op\": \"x\"," +
+			"\r\n\t\"after\": [\"a\", \"b\\\"\"]\r\n}",
+		`{"name": "c", "op": "x",` + "\n \"shape\": [\n  1\n ]\n}": `{"name": "c", "op": "x",` +
+			"\n \"shape\": [\n  1\n ],\n \"after\": [\n  \"a\",\n  \"b\\\"\"\n ]\n}",
+		`{"name": "c", "op": "x",` + "\n \"after\": [\n  \"c\"\n ]}": `{"name": "c", "op": "x",` +
+			"\n \"after\": [\n  \"c\",\n  \"a\",\n  \"b\\\"\"\n ]}",
 	} {
 		doc, err := readTexts(format.Options{}, spmd(before+others))
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got := rewrite(t, doc, spmd(before+others), graph.Patch{{From: 2, To: 0}, {From: 1, To: 0}}); got != spmd(after+others) {
+		got := rewrite(t, doc, spmd(before+others), graph.Patch{{From: 2, To: 0}, {From: 1, To: 0}})
+		if got != spmd(after+others) {
 			t.Errorf("got  %s\nwant %s", got, spmd(after+others))
 		}
 	}

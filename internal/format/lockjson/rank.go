@@ -147,7 +147,8 @@ func (r *reader) check(n *node, at int) {
 		f.set(at, `it has no "op"`)
 	case kind == graph.Compute:
 		if n.has&fBatch != 0 {
-			f.set(at, `only an op that communicates can be in a "batch", and %q is compute%s`, n.Type, format.Suggest(n.Type, format.Collectives))
+			f.set(at, `only an op that communicates can be in a "batch", and %q is compute%s`,
+				n.Type, format.Suggest(n.Type, format.Collectives))
 		}
 	case n.opFault.cause != "":
 		f.set(n.opFault.at, "%s", n.opFault.cause)
@@ -201,7 +202,8 @@ func (r *reader) link(ref reference) {
 	if !ok {
 		field := map[fieldSet]string{fInputs: "inputs", fAfter: "after", fWait: "wait"}[ref.field]
 		others := slices.DeleteFunc(slices.Collect(maps.Keys(r.ids)), func(name string) bool { return name == to.name })
-		r.failNode(at, to.name, "%q names %q, but there is no such node%s", field, ref.name, format.Suggest(ref.name, others))
+		r.failNode(at, to.name, "%q names %q, but there is no such node%s",
+			field, ref.name, format.Suggest(ref.name, others))
 		return
 	}
 	switch from := &r.nodes[id-r.first]; {

@@ -29,7 +29,8 @@ var opDefs = map[string][]string{
 		`attr { name: "value" type: "tensor" }`, `attr { name: "dtype" type: "type" }`,
 	},
 	"Identity": {
-		`name: "Identity"`, `input_arg { name: "input" type_attr: "T" }`, `output_arg { name: "output" type_attr: "T" }`,
+		`name: "Identity"`, `input_arg { name: "input" type_attr: "T" }`,
+		`output_arg { name: "output" type_attr: "T" }`,
 		`attr { name: "T" type: "type" }`,
 	},
 	"Merge": {

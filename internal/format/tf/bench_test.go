@@ -34,7 +34,8 @@ func trainingStep(layers, perFunction int) []byte {
 	for i, outer := 0, ""; i < layers; i++ {
 		if perFunction > 0 && i%perFunction == 0 {
 			outer = node(fmt.Sprint("call", i), "StatefulPartitionedCall", fmt.Sprint("f=&f", i), x)
-			fmt.Fprintf(&functions, "function { signature { name: 'f%d' input_arg { name: 'x' } output_arg { name: 'y' } }\n", i)
+			fmt.Fprintf(&functions,
+				"function { signature { name: 'f%d' input_arg { name: 'x' } output_arg { name: 'y' } }\n", i)
 			out, field, port, x = &functions, "node_def", ":output:0", "x"
 		}
 		for k, part := range []string{"kernel", "bias"} {
@@ -42,7 +43,8 @@ func trainingStep(layers, perFunction int) []byte {
 			w, rate := node(at+"w", "VariableV2", "shape=[64,64]"), node(at+"rate", "Const", "value=1")
 			h := node(at+"Relu", "Relu", "", node(at+"MatMul", "MatMul", "", x, node(at+"read", "Identity", "", w)))
 			grad := node(at+"scale", "Mul", "", node(at+"grad", "MatMul", "", x, h), rate)
-			sum := node(at+"allreduce", "CollectiveReduce", fmt.Sprint("group_size=8 group_key=1 merge_op=Add final_op=Id instance_key=", 2*i+k), grad)
+			sum := node(at+"allreduce", "CollectiveReduce",
+				fmt.Sprint("group_size=8 group_key=1 merge_op=Add final_op=Id instance_key=", 2*i+k), grad)
 			node(at+"update", "ApplyGradientDescent", "", w, rate, sum)
 			x = node(at+"out", "AddV2", "", x, h)
 		}

@@ -113,7 +113,8 @@ const nodeGrain = 1 << 11
 func (b *body) scan() error {
 	b.nodes = append(b.nodes, make([]node, len(b.heads)-len(b.nodes))...)
 	hashes := make([]uint32, len(b.nodes))
-	if err := format.InParts(len(b.nodes), nodeGrain, func(lo, hi int) error { return b.scanNodes(lo, hi, hashes) }); err != nil {
+	err := format.InParts(len(b.nodes), nodeGrain, func(lo, hi int) error { return b.scanNodes(lo, hi, hashes) })
+	if err != nil {
 		return err
 	}
 	var inputs int32

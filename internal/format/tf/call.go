@@ -72,7 +72,9 @@ func (c *copier) copyCall(v int32, s *expansion, parent graph.ScopeID) {
 
 // copyBranch copies a function whose results are the call's own, and returns
 // the node that a control edge from the call waits for.
-func (c *copier) copyBranch(v int32, fn *body, s *expansion, scope graph.ScopeID, pivot graph.NodeID, in []ref) graph.NodeID {
+func (c *copier) copyBranch(
+	v int32, fn *body, s *expansion, scope graph.ScopeID, pivot graph.NodeID, in []ref,
+) graph.NodeID {
 	callee := c.inline(v, fn, scope, pivot, in)
 	for i, arg := range in {
 		c.connect(arg, callee.ids[i])
@@ -154,7 +156,9 @@ func (c *copier) copyWhile(v int32, s *expansion, scope graph.ScopeID) {
 	}
 	parallel, _ := c.attr(v, "parallel_iterations").Int()
 	unconverged := loopBody.unconvergedArguments()
-	u := unroller{copier: c, node: v, name: c.name(v), whole: true, serial: parallel == 1, communicates: call.communicates}
+	u := unroller{
+		copier: c, node: v, name: c.name(v), whole: true, serial: parallel == 1, communicates: call.communicates,
+	}
 	for _, i := range carried {
 		u.unconverged = append(u.unconverged, unconverged[i])
 	}

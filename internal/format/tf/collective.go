@@ -114,7 +114,9 @@ func (c *copier) groupSize(v int32, size int64) int64 {
 	return size
 }
 
-var reductions = map[string]tensor.Reduction{"Add": tensor.Sum, "Mul": tensor.Prod, "Min": tensor.Min, "Max": tensor.Max}
+var reductions = map[string]tensor.Reduction{
+	"Add": tensor.Sum, "Mul": tensor.Prod, "Min": tensor.Min, "Max": tensor.Max,
+}
 
 // readCollective reads TensorFlow's own Collective ops.
 func (c *copier) readCollective(v int32, m *member) {
@@ -186,8 +188,8 @@ func (c *copier) readBlocksparse(v int32, m *member) {
 		m.group = groupKey{prefix: fmt.Sprintf("shards%d.", m.size), number: index, numbered: true}
 	case ranks != nil:
 		id, _ := c.attrs.Get("comm_id").Int()
-		listed := strings.ReplaceAll(strings.Trim(fmt.Sprint(ranks), "[]"), " ", "+")
-		m.group, m.size = groupKey{prefix: fmt.Sprintf("comm%d.%s", id, listed)}, c.groupSize(v, int64(len(ranks)))
+		m.group = groupKey{prefix: fmt.Sprintf("comm%d.%s", id, joinRanks(ranks))}
+		m.size = c.groupSize(v, int64(len(ranks)))
 	default:
 		comms, _ := c.attrs.Get("num_comms").Int()
 		m.group = groupKey{prefix: "comm", number: number % max(comms, 1), numbered: true, everyone: true}

@@ -145,7 +145,9 @@ func (c *copier) add(v int32, scope graph.ScopeID, rank int) graph.NodeID {
 // addImplicit adds a node that TensorFlow makes on behalf of node v, or that only
 // the model needs, after the given nodes.
 func (c *copier) addImplicit(v int32, scope graph.ScopeID, after ...graph.NodeID) graph.NodeID {
-	id := c.r.Add(graph.Node{Name: c.name(v), Type: c.op(v).name, Rank: c.rank(v), Scope: scope, Implicit: true, Pos: c.pos(v)})
+	id := c.r.Add(graph.Node{
+		Name: c.name(v), Type: c.op(v).name, Rank: c.rank(v), Scope: scope, Implicit: true, Pos: c.pos(v),
+	})
 	for _, from := range after {
 		c.r.edge(from, id, graph.Data)
 	}
@@ -317,7 +319,9 @@ func (r *reader) edge(from, to graph.NodeID, kind graph.EdgeKind) {
 // oneOf makes a node wait for one of several outcomes, with no telling which, as a Merge
 // waits for whichever input comes first. Each outcome becomes a branch with a node at
 // its end, to which outcome(i, end) connects what that outcome waits for.
-func (c *copier) oneOf(v int32, scope graph.ScopeID, to graph.NodeID, outcomes int, outcome func(i int, to graph.NodeID)) {
+func (c *copier) oneOf(
+	v int32, scope graph.ScopeID, to graph.NodeID, outcomes int, outcome func(i int, to graph.NodeID),
+) {
 	choice := c.r.AddScope(graph.Scope{Kind: graph.Cond, Parent: scope, Name: c.name(v), Open: true})
 	for i := range outcomes {
 		end := c.addImplicit(v, c.r.AddScope(graph.Scope{Kind: graph.Arm, Parent: choice, Name: c.name(v), Open: true}))

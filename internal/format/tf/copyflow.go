@@ -32,7 +32,9 @@ func (c *copier) copyRegion(r *region, scope graph.ScopeID) {
 				if len(cond.branches) == 2 {
 					port = 1 - port // the true branch comes first, as in an If
 				}
-				c.scopes[cond.branches[port]] = c.r.AddScope(graph.Scope{Kind: graph.Arm, Parent: id, Name: cond.name, Open: true})
+				c.scopes[cond.branches[port]] = c.r.AddScope(graph.Scope{
+					Kind: graph.Arm, Parent: id, Name: cond.name, Open: true,
+				})
 				regions = append(regions, cond.branches[port])
 			}
 		}
@@ -100,7 +102,9 @@ func (c *copier) finishCond(cond *cond, scope, parent graph.ScopeID) {
 		ports.Enter = c.ids[cond.enter]
 	}
 	add := func(name, op string, scope graph.ScopeID, at site) graph.NodeID {
-		id := c.r.Add(graph.Node{Name: name, Type: op, Rank: c.rank(cond.pivot), Scope: scope, Implicit: true, Pos: c.pos(cond.pivot)})
+		id := c.r.Add(graph.Node{
+			Name: name, Type: op, Rank: c.rank(cond.pivot), Scope: scope, Implicit: true, Pos: c.pos(cond.pivot),
+		})
 		c.r.place(id, at)
 		return id
 	}
@@ -116,7 +120,8 @@ func (c *copier) finishCond(cond *cond, scope, parent graph.ScopeID) {
 		if merge >= 0 {
 			end = c.ids[c.operands(merge)[port].node]
 		} else if ports.Exit != graph.None {
-			end = add(branchName(name, port), "Identity", c.scopes[branch], site{c.body, cond.pivot, branchPart, int32(port)})
+			end = add(branchName(name, port), "Identity", c.scopes[branch],
+				site{c.body, cond.pivot, branchPart, int32(port)})
 			c.r.edge(c.ids[cond.pivot], end, graph.Data)
 			c.r.edge(ports.Enter, end, graph.Control)
 			c.r.edge(end, ports.Exit, graph.Data)
@@ -132,11 +137,12 @@ func branchName(merge string, port int) string { return fmt.Sprint(merge, "/arm"
 // earlier rewrite has added it, or else -1.
 func (f *flow) exit(c *cond) (string, int32) {
 	name := c.name + "/lockstep_done"
+	endsBranch := func(in ref, branch *region) bool {
+		return f.regions[in.node] == branch && f.op(in.node).name == "Identity"
+	}
 	for i := 1; ; i++ {
 		v, taken := f.find(name), false
-		if v >= 0 && f.op(v).role == mergeRole && slices.EqualFunc(f.operands(v), c.branches, func(in ref, branch *region) bool {
-			return f.regions[in.node] == branch && f.op(in.node).name == "Identity"
-		}) {
+		if v >= 0 && f.op(v).role == mergeRole && slices.EqualFunc(f.operands(v), c.branches, endsBranch) {
 			return name, v
 		}
 		for port := range c.branches {
@@ -166,7 +172,9 @@ func (c *copier) copyLoop(l *loop, parent graph.ScopeID) {
 			} else if first := f.entering(merge); len(first) == 1 {
 				c.connect(first[0], c.ids[merge])
 			} else if len(first) > 1 {
-				c.oneOf(merge, scope, c.ids[merge], len(first), func(i int, to graph.NodeID) { c.connect(first[i], to) })
+				c.oneOf(merge, scope, c.ids[merge], len(first), func(i int, to graph.NodeID) {
+					c.connect(first[i], to)
+				})
 			}
 		}
 		t := loopTest{predicate: graph.None, end: graph.None}

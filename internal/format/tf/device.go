@@ -145,7 +145,8 @@ func (r *reader) assignRanks() {
 func (f *file) findDevices() {
 	s := deviceSearch{visited: map[placedBody]bool{}, found: map[device]bool{}}
 	// A rank of Horovod is a process, whichever of its devices an op is on.
-	if slices.ContainsFunc(f.symbols.ops, func(t *opType) bool { return t.role == collectiveRole && t.family != horovodFamily }) {
+	onDevices := func(t *opType) bool { return t.role == collectiveRole && t.family != horovodFamily }
+	if slices.ContainsFunc(f.symbols.ops, onDevices) {
 		for _, m := range f.modules {
 			for _, b := range m.entries() {
 				s.visit(b, device{})

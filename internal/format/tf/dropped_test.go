@@ -62,7 +62,8 @@ func TestRewriteCostsNoEdgeThatWasThere(t *testing.T) {
 func TestIdentityNInAFunction(t *testing.T) {
 	for port, verdict := range []schedule.Verdict{schedule.Racy, schedule.Safe} {
 		body := fmt.Sprint("a sum2 u; n IdentityN u a:data:0; b sum1 n:output:", port)
-		expect(t, targets("c"), []string{library("f", "u", "b:data:0", body) + nodes("x Placeholder; c PartitionedCall x f=&f")}, verdict, "")
+		expect(t, targets("c"), []string{library("f", "u", "b:data:0", body) +
+			nodes("x Placeholder; c PartitionedCall x f=&f")}, verdict, "")
 	}
 }
 
@@ -79,7 +80,8 @@ func TestIdentityNTakesOneWave(t *testing.T) {
 	check(t, err)
 	waves, err := schedule.Waves(doc.Graph, schedule.Options{})
 	check(t, err)
-	if want := []graph.NodeID{nodeNamed(t, doc.Graph, "a"), nodeNamed(t, doc.Graph, "b")}; len(waves) != 3 || fmt.Sprint(waves[2]) != fmt.Sprint(want) {
+	want := []graph.NodeID{nodeNamed(t, doc.Graph, "a"), nodeNamed(t, doc.Graph, "b")}
+	if len(waves) != 3 || fmt.Sprint(waves[2]) != fmt.Sprint(want) {
 		t.Errorf("got %v", waves)
 	}
 }
@@ -93,5 +95,6 @@ func TestFunctionThatXLACompiles(t *testing.T) {
 	}
 	expect(t, format.Options{}, model(fn), schedule.Safe, "")
 	expect(t, format.Options{}, model(compiled), schedule.Unknown, "XLA compiles the function f")
-	expect(t, format.Options{}, []string{compiled + nodes("x Placeholder; c PartitionedCall x f=&f")}, schedule.Unknown, "XLA compiles")
+	expect(t, format.Options{}, []string{compiled + nodes("x Placeholder; c PartitionedCall x f=&f")}, schedule.Unknown,
+		"XLA compiles")
 }

@@ -32,32 +32,35 @@ func TestBadInput(t *testing.T) {
 	}
 	deepNode := appendField(nil, graphNode, appendField([]byte("\n\x01a\x12\x01X"), pb.NodeAttr, deepAttr))
 	for want, content := range map[string]string{
-		`g0 at byte 1: an attribute is nested more than 1000`:     string(deepNode),
-		`g0:2:6: node "a" has the name of an earlier node`:        nodes("a X; a Y"),
-		`g0:1:6: node "a" has the input "^b", but there is no`:    nodes("a X ^b"),
-		`has the input "b:x"`:                                     nodes("a X b:x; b X"),
-		`the data input "b" after a control input`:                nodes("a X ^b b; b X"),
-		`node "a" has no op`:                                      `node { name: "a" }`,
-		`a node has no name`:                                      `node { op: "X" }`,
-		`g0:1:18: a NodeDef has no field "inptu"`:                 `node { name: "a" inptu: "b" }`,
-		`g0:1:16: the file ends too soon`:                         `node { name: "a`,
-		`g0:1:14: expected a string, found '1'`:                   `node { name: 1 }`,
-		`nested more than 1000`:                                   "versions {" + strings.Repeat("a {", 2000),
-		`lacks the integer attribute "group_size"`:                nodes("a CollectiveReduce"),
-		`has a group of 99999999999`:                              nodes("a sum1 group_size=99999999999"),
-		`needs 2 data inputs`:                                     nodes("a Switch"),
-		`calls the function "f", which is not in the library`:     nodes("a PartitionedCall f=&f"),
-		`calls the function "__inference_f_1"`:                    nodes("a __inference_f_1"),
-		`node "c" of function "g" calls "f" recursively`:          nodes("a f") + library("f", "", "", "b g") + library("g", "", "", "c f"),
-		`needs a function of 0 arguments and 0 results, but "f"`:  nodes("a f") + library("f", "u", "", ""),
-		`function "f" returns "b:z:0"`:                            library("f", "", "b:z:0", ""),
-		`function "f" is defined twice`:                           library("f", "", "", "") + library("f", "", "", ""),
-		`node "a" has 0 outputs, but another is asked for`:        nodes("a f; b X a") + library("f", "", "", "c sum1"),
-		`would add more than 8388608 nodes`:                       chain(60, "a $ u; b $ u"),
-		`function "f1000" is nested more than 1000`:               chain(1100, "a $ u"),
-		`node "s1001" is nested more than 1000`:                   nodes(deepConds),
-		`g0: train_op fetches "gone", but there is no such node`:  `graph_def {} collection_def { key: "train_op" value { node_list { value: "gone" } } }`,
-		`g0 at byte 8: these bytes are not a protobuf field`:      "\n\x06\n\x01a\x12\x01X\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff",
+		`g0 at byte 1: an attribute is nested more than 1000`:  string(deepNode),
+		`g0:2:6: node "a" has the name of an earlier node`:     nodes("a X; a Y"),
+		`g0:1:6: node "a" has the input "^b", but there is no`: nodes("a X ^b"),
+		`has the input "b:x"`:                                  nodes("a X b:x; b X"),
+		`the data input "b" after a control input`:             nodes("a X ^b b; b X"),
+		`node "a" has no op`:                                   `node { name: "a" }`,
+		`a node has no name`:                                   `node { op: "X" }`,
+		`g0:1:18: a NodeDef has no field "inptu"`:              `node { name: "a" inptu: "b" }`,
+		`g0:1:16: the file ends too soon`:                      `node { name: "a`,
+		`g0:1:14: expected a string, found '1'`:                `node { name: 1 }`,
+		`nested more than 1000`:                                "versions {" + strings.Repeat("a {", 2000),
+		`lacks the integer attribute "group_size"`:             nodes("a CollectiveReduce"),
+		`has a group of 99999999999`:                           nodes("a sum1 group_size=99999999999"),
+		`needs 2 data inputs`:                                  nodes("a Switch"),
+		`calls the function "f", which is not in the library`:  nodes("a PartitionedCall f=&f"),
+		`calls the function "__inference_f_1"`:                 nodes("a __inference_f_1"),
+		`node "c" of function "g" calls "f" recursively`: nodes("a f") + library("f", "", "", "b g") +
+			library("g", "", "", "c f"),
+		`needs a function of 0 arguments and 0 results, but "f"`: nodes("a f") + library("f", "u", "", ""),
+		`function "f" returns "b:z:0"`:                           library("f", "", "b:z:0", ""),
+		`function "f" is defined twice`:                          library("f", "", "", "") + library("f", "", "", ""),
+		`node "a" has 0 outputs, but another is asked for`:       nodes("a f; b X a") + library("f", "", "", "c sum1"),
+		`would add more than 8388608 nodes`:                      chain(60, "a $ u; b $ u"),
+		`function "f1000" is nested more than 1000`:              chain(1100, "a $ u"),
+		`node "s1001" is nested more than 1000`:                  nodes(deepConds),
+		`g0: train_op fetches "gone", but there is no such node`: `graph_def {} ` +
+			`collection_def { key: "train_op" value { node_list { value: "gone" } } }`,
+		`g0 at byte 8: these bytes are not a protobuf field`: "\n\x06\n\x01a\x12\x01X" +
+			strings.Repeat("\xff", 11),
 		`g0 at byte 8: a field runs past the end of its message`:  "\n\x09\n\x01a\x12\x01X\x1a\x05b",
 		`g0 at byte 10: a field runs past the end of its message`: "\n\x0b\n\x01a\x12\x01X\x2a\x03\x0a\x05T",
 	} {
@@ -65,7 +68,8 @@ func TestBadInput(t *testing.T) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
-	if _, err := parse(targets("trains"), nodes("train NoOp")); err == nil || !strings.Contains(err.Error(), `did you mean "train"`) {
+	_, err := parse(targets("trains"), nodes("train NoOp"))
+	if err == nil || !strings.Contains(err.Error(), `did you mean "train"`) {
 		t.Errorf("got %v, want a near match", err)
 	}
 }
@@ -118,10 +122,12 @@ func TestDeepChain(t *testing.T) {
 
 // FuzzRead checks that no input panics, and that whatever is rewritten reads again.
 func FuzzRead(f *testing.F) {
-	for _, name := range []string{"fn_if.rank0.*", "fn_while.rank0.*", "fn_twice.rank0.*", "while_v1_split.*", "cond_v1_dead.*"} {
+	for _, name := range []string{"fn_if.rank0.*", "fn_while.rank0.*", "fn_twice.rank0.*", "while_v1_split.*",
+		"cond_v1_dead.*"} {
 		f.Add(fixture(f, name)[0])
 	}
-	f.Add(nodes("x Placeholder; a sum1 u/in; b sum2 u/in; s Switch a b T=DT_FLOAT; c sum3 s; m Merge c s:1") + loopV1(10, "u=x:m"))
+	f.Add(nodes("x Placeholder; a sum1 u/in; b sum2 u/in; s Switch a b T=DT_FLOAT; c sum3 s; m Merge c s:1") +
+		loopV1(10, "u=x:m"))
 	f.Add("meta_graphs { graph_def {" + nodes("x Const value=2; a NcclBroadcast x @/gpu:0; b f a @/gpu:1") +
 		library("f", "u", "a:data:0 ^a", "a CollectiveReduceV2 u u u u; b HorovodBroadcast u root_rank=0") + "} }")
 	f.Fuzz(func(t *testing.T, content string) {
@@ -145,7 +151,8 @@ func FuzzRead(f *testing.F) {
 func TestMiswiredControlFlow(t *testing.T) {
 	rng := rand.New(rand.NewPCG(1, 2))
 	base := nodes(`x Placeholder; p Placeholder; a sum1 u/in; b sum2 u/in; s Switch a p2 T=DT_FLOAT; p2 Identity u/in
-		c sum3 s; m Merge c s:1; d sum4 x; k PartitionedCall m d2 f=&f; d2 Neg b; e sum5 u/out; t Switch x p T=DT_FLOAT; g sum6 t:1`) +
+		c sum3 s; m Merge c s:1; d sum4 x; k PartitionedCall m d2 f=&f; d2 Neg b; e sum5 u/out
+		t Switch x p T=DT_FLOAT; g sum6 t:1`) +
 		loopV1(10, "u=x:k")
 	functions := library("f", "u v", "a:data:0", "a sum7 u")
 	names := regexp.MustCompile(`name: "([^"]*)" op`).FindAllStringSubmatch(base, -1)

@@ -39,7 +39,8 @@ func TestFindingsAndTheirSuspects(t *testing.T) {
 		files       []string
 		suspects    []int
 	}{
-		{"group-sizes-differ", "size 3 on ranks 0, 2, and size 4 on rank 1", []string{sum(3), sum(4), sum(3)}, []int{1}},
+		{"group-sizes-differ", "size 3 on ranks 0, 2, and size 4 on rank 1", []string{sum(3), sum(4), sum(3)},
+			[]int{1}},
 		{"group-sizes-differ", "size 4 on rank 0, and size 3 on ranks 1-2", []string{sum(4), sum(3), sum(3)}, []int{0}},
 		{"group-sizes-differ", "3 different sizes", []string{sum(3), sum(4), sum(5)}, []int{0, 1, 2}},
 		{"group-size-wrong", "only 2 ranks joining it", []string{sum(3), sum(3)}, nil},

@@ -116,7 +116,9 @@ func (f *flow) place(v int32) error {
 	return nil
 }
 
-var operandsNeeded = [triggerRole + 1]int{switchRole: 2, mergeRole: 1, enterRole: 1, exitRole: 1, nextRole: 1, loopCondRole: 1}
+var operandsNeeded = [triggerRole + 1]int{
+	switchRole: 2, mergeRole: 1, enterRole: 1, exitRole: 1, nextRole: 1, loopCondRole: 1,
+}
 
 // carried returns the NextIteration that feeds a Merge, or -1.
 func (f *flow) carried(merge int32) int32 {
@@ -154,7 +156,8 @@ func (f *flow) placeSwitch(v int32, at *region) error {
 	// The Switch that makes a cond's pivots bypasses the copy of the predicate
 	// that the others use.
 	scope := name[:strings.LastIndexByte(name, '/')+1]
-	if id := f.find(scope + "pred_id"); in[0] == in[1] && id >= 0 && f.op(id).shape == sameValue && slices.Equal(f.operands(id), in[:1]) {
+	id := f.find(scope + "pred_id")
+	if in[0] == in[1] && id >= 0 && f.op(id).shape == sameValue && slices.Equal(f.operands(id), in[:1]) {
 		key.predicate = ref{node: id}
 	}
 	c := f.conds[key]

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/model/finding"
@@ -31,6 +32,11 @@ func (k groupKey) String() string {
 		return k.prefix + strconv.FormatInt(k.number, 10)
 	}
 	return k.prefix
+}
+
+// joinRanks spells ranks as part of a group's name, as in "0+1".
+func joinRanks[T int | int64](ranks []T) string {
+	return strings.ReplaceAll(strings.Trim(fmt.Sprint(ranks), "[]"), " ", "+")
 }
 
 // A group is what the files show of one.
@@ -70,7 +76,9 @@ func (gs *groups) addMember(b *graph.Builder, m *member) {
 			if gs.byKey == nil {
 				gs.byKey = map[groupKey]*group{}
 			}
-			g = &group{groupKey: m.group, id: graph.GroupID(len(gs.list)), ranks: map[int]bool{}, lastRank: graph.NoRank}
+			g = &group{
+				groupKey: m.group, id: graph.GroupID(len(gs.list)), ranks: map[int]bool{}, lastRank: graph.NoRank,
+			}
 			gs.byKey[m.group], gs.list = g, append(gs.list, g)
 		}
 		gs.last = g

@@ -73,7 +73,9 @@ func (c *change) guard(from site, to int32) int32 {
 	}
 	name := c.freeName(c.nameOf(key[0]) + "/lockstep_then")
 	token := newNode{name: c.freeName(name + "/token"), op: "Const", beside: from.node, dtype: pb.Int32}
-	v := c.node(newNode{name: name, op: "Merge", beside: from.node, dtype: pb.Int32, operands: []string{c.output(token.name)}})
+	v := c.node(newNode{
+		name: name, op: "Merge", beside: from.node, dtype: pb.Int32, operands: []string{c.output(token.name)},
+	})
 	t := c.node(token)
 	c.edges, c.flows = append(c.edges, [2]int32{key[0], t}), append(c.flows, [2]int32{t, v})
 	if c.guards == nil {

@@ -115,7 +115,8 @@ func fields(field, lines string) string {
 			continue
 		}
 		if key, ok := strings.CutPrefix(words[1], "sum"); ok {
-			words = append([]string{words[0], "CollectiveReduce", "group_size=2", "group_key=1", "instance_key=" + key}, words[2:]...)
+			words = append([]string{words[0], "CollectiveReduce", "group_size=2", "group_key=1", "instance_key=" + key},
+				words[2:]...)
 		}
 		fmt.Fprintf(&out, "%s { name: %q op: %q", field, words[0], words[1])
 		for _, word := range words[2:] {

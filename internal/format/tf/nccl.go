@@ -1,9 +1,7 @@
 package tf
 
 import (
-	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/model/finding"
@@ -93,7 +91,7 @@ func (r *reader) joinNccl(module *module, members []member) {
 		ranks = append(ranks, m.rank)
 	}
 	ranks = slices.Compact(slices.Sorted(slices.Values(ranks)))
-	key := groupKey{module: module.index, local: true, prefix: "nccl." + strings.ReplaceAll(strings.Trim(fmt.Sprint(ranks), "[]"), " ", "+")}
+	key := groupKey{module: module.index, local: true, prefix: "nccl." + joinRanks(ranks)}
 	for _, m := range members {
 		if m.size != 0 && m.size != int64(len(ranks)) {
 			r.notes.Add(finding.NcclSizeWrong{Key: m.Key, Size: int(m.size), Members: ranks}, m.id)

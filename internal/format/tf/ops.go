@@ -100,7 +100,8 @@ var knownOps = func() map[string]*opType {
 	collective(horovodFamily, graph.AllReduce, "HorovodAllreduce HorovodGroupedAllreduce")
 	collective(horovodFamily, graph.AllGather, "HorovodAllgather HorovodGroupedAllgather")
 	collective(horovodFamily, graph.ReduceScatter, "HorovodReducescatter HorovodGroupedReducescatter")
-	collective(horovodFamily, graph.Broadcast, "HorovodBroadcast HorovodBroadcastInplace HorovodBroadcastInplaceResource")
+	collective(horovodFamily, graph.Broadcast,
+		"HorovodBroadcast HorovodBroadcastInplace HorovodBroadcastInplaceResource")
 	collective(horovodFamily, graph.AllToAll, "HorovodAlltoall")
 	collective(horovodFamily, graph.Barrier, "HorovodJoin")
 	ops["CollectiveBcastRecv"].shape, ops["CollectiveBcastRecvV2"].shape = attrShape, lastOperandShape
@@ -137,7 +138,8 @@ var knownOps = func() map[string]*opType {
 		RsqrtGrad Selu Sigmoid SigmoidGrad Sign Sin Softmax Softplus Sqrt SqrtGrad Square Tanh TanhGrad ZerosLike`)
 	add(opType{shape: broadcastShape, dtype: "T"}, `Add AddV2 Div DivNoNan FloorDiv FloorMod Maximum Minimum Mul
 		MulNoNan Pow RealDiv SquaredDifference Sub`)
-	add(opType{shape: broadcastShape, dtype: boolResult}, "Equal Greater GreaterEqual Less LessEqual LogicalAnd LogicalOr NotEqual")
+	add(opType{shape: broadcastShape, dtype: boolResult},
+		"Equal Greater GreaterEqual Less LessEqual LogicalAnd LogicalOr NotEqual")
 	add(opType{dtype: "out_type"}, "Shape Size")
 	add(opType{dtype: "T"}, `Assign AvgPool BatchMatMul BatchMatMulV2 BiasAddGrad Concat ConcatV2 Conv2D
 		Conv2DBackpropFilter Conv2DBackpropInput Einsum ExpandDims Fill MatMul Max MaxPool Mean Min Pack Pad Prod

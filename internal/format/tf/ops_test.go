@@ -58,7 +58,8 @@ func TestEveryStatefulOpIsAccountedFor(t *testing.T) {
 }
 
 func TestOpsThatOnlySoundStateful(t *testing.T) {
-	for _, name := range strings.Fields("ScatterNd TensorScatterUpdate ScatterNdNonAliasingAdd ReadVariableOp StageSize") {
+	const pure = "ScatterNd TensorScatterUpdate ScatterNdNonAliasingAdd ReadVariableOp StageSize"
+	for _, name := range strings.Fields(pure) {
 		if classify(name, nil).effect {
 			t.Errorf("%s is taken to change state", name)
 		}

@@ -36,14 +36,16 @@ func TestNoOutputGainsAFeedOrAnUpdate(t *testing.T) {
 		"next batch":        {nodes(metric + "it IteratorV2; n IteratorGetNext it; g Mul n x; grad sum1 g"), "2 1"},
 		"counter in a call": {tick + nodes(metric+"n StatefulPartitionedCall x f=&tick; grad sum1 n"), "2 1"},
 		"one output":        {nodes(metric + "labels Placeholder; grad sum1 labels; out NoOp ^grad ^metric"), "1 2"},
-		"no way":            {nodes(metric + "labels Placeholder; grad sum1 labels"), "fetching metric would also need labels"},
+		"no way": {nodes(metric + "labels Placeholder; grad sum1 labels"),
+			"fetching metric would also need labels"},
 		"argument of a call": {
 			library("f", "u v", "a:data:0 n:y:0", "a sum1 u; n Neg v") +
 				nodes(metric+"labels Placeholder; c PartitionedCall x labels f=&f"),
 			"2 1",
 		},
 		"initializer": { // the other sum reads a variable that has no value yet
-			nodes("k Const; w VarHandleOp; first sum2 k; w/Assign AssignVariableOp w first; r ReadVariableOp w; m sum1 r"),
+			nodes("k Const; w VarHandleOp; first sum2 k; w/Assign AssignVariableOp w first;" +
+				"r ReadVariableOp w; m sum1 r"),
 			"found no order",
 		},
 	} {
@@ -65,8 +67,9 @@ func TestNoOutputGainsAFeedOrAnUpdate(t *testing.T) {
 func TestPrunedUpdateStaysPruned(t *testing.T) {
 	loop := func(op, input string) string {
 		return library("test", "i v n", "less:z:0", "less Less i i") +
-			library("iteration", "i v n", "i a:data:0 tick:output:0", "a sum1 v; tick "+op+" n") +
-			nodes("x Placeholder; w While x x x cond=&test body=&iteration; y Neg x; z Neg y; b sum2 "+input+"; out AddN w:1 b")
+			library("loop", "i v n", "i a:data:0 tick:output:0", "a sum1 v; tick "+op+" n") +
+			nodes("x Placeholder; w While x x x cond=&test body=&loop; y Neg x; z Neg y; b sum2 "+input+
+				"; out AddN w:1 b")
 	}
 	for g, want := range map[string]string{loop("AssignAdd", "z"): "2 1", loop("Neg", "z"): "1 2"} {
 		if got := ordered(t, targets("out"), g, g); got != want {

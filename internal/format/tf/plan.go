@@ -70,7 +70,9 @@ func (b *body) chooseCalls(p *plan, afterCollective bool) {
 	p.copied = map[int32]bool{}
 	for v, c := range b.calls {
 		if c.role != computeRole && after.reached(v) {
-			p.copied[v] = c.role == whileRole || slices.ContainsFunc(b.inputs(v), func(in ref) bool { return after.reached(in.node) })
+			p.copied[v] = c.role == whileRole || slices.ContainsFunc(b.inputs(v), func(in ref) bool {
+				return after.reached(in.node)
+			})
 		}
 	}
 	if _, stuck := b.sort(next); stuck != nil {
@@ -120,10 +122,13 @@ func (r *reader) reserve() error {
 		}
 		total.add(1, s)
 		if s.nodes > float64(written+maxCopies) || s.edges > float64(len(f.wire)+4*maxCopies) {
-			return fmt.Errorf("%s: copying functions into their callers and unrolling loops would add more than %d nodes or %d edges",
+			return fmt.Errorf("%s: copying functions into their callers and unrolling loops "+
+				"would add more than %d nodes or %d edges",
 				f.Name, maxCopies, 4*maxCopies)
 		}
-		r.predicates.tracked = r.predicates.tracked || slices.ContainsFunc(f.symbols.ops, func(t *opType) bool { return t.role == rankRole })
+		if slices.ContainsFunc(f.symbols.ops, func(t *opType) bool { return t.role == rankRole }) {
+			r.predicates.tracked = true
+		}
 	}
 	if max(total.nodes, total.edges) > math.MaxInt32/2 {
 		return fmt.Errorf("the files hold more than %d nodes or edges in all", math.MaxInt32/2)

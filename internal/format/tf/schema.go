@@ -52,7 +52,8 @@ var (
 
 	functionSchema = placed(closed("FunctionDef", nested("node_def", functionNode, nodeSchema),
 		nested("signature", functionSignature, placed(open(str("name", opName), str("control_output", opControlOutput),
-			nested("input_arg", opInputArg, open(str("name", 1))), nested("output_arg", opOutputArg, open(str("name", 1)))))),
+			nested("input_arg", opInputArg, open(str("name", 1))),
+			nested("output_arg", opOutputArg, open(str("name", 1)))))),
 		nested("ret", functionRet, open(str("key", 1), str("value", 2))),
 		nested("control_ret", functionControlRet, open(str("key", 1), str("value", 2))),
 		entries("attr", functionAttr, attrSchema), skip("arg_attr"), skip("resource_arg_unique_id")))

@@ -37,7 +37,8 @@ func TestSteps(t *testing.T) {
 // TensorFlow inlines a call, and then prunes what no fetch needs.
 func TestUnusedCollectiveInAFunction(t *testing.T) {
 	caller := func(inputs string) string {
-		return library("f", "u", "a:data:0 b:data:0", "a sum1 u; b sum2 u") + nodes("x Placeholder; c PartitionedCall x f=&f; out AddN "+inputs)
+		return library("f", "u", "a:data:0 b:data:0", "a sum1 u; b sum2 u") +
+			nodes("x Placeholder; c PartitionedCall x f=&f; out AddN "+inputs)
 	}
 	both, first := caller("c c:1"), caller("c")
 	ordered := rewrite(t, targets("out"), both, first)
@@ -58,7 +59,8 @@ func TestUnusedCollectiveInAFunction(t *testing.T) {
 		t.Errorf("with a sum beside the call: %s", said)
 	}
 	// Here an edge either way makes one step run more.
-	if said := warnings(t, targets("out", "metric"), first+nodes("metric Neg c:1")); !strings.Contains(said, "step metric now always runs a,") {
+	said := warnings(t, targets("out", "metric"), first+nodes("metric Neg c:1"))
+	if !strings.Contains(said, "step metric now always runs a,") {
 		t.Errorf("got the warnings %s", said)
 	}
 }
@@ -73,7 +75,8 @@ func TestConstantKeyAgainstAFedOne(t *testing.T) {
 	expect(t, format.Options{}, []string{job("one", "two"), job("one", "fed")}, schedule.Safe, "")
 	// A fed key excuses no pair of constants that differ, and no missing op.
 	expect(t, format.Options{}, []string{job("one", "fed"), job("three", "fed")}, schedule.Mismatch, "")
-	short := nodes("x Placeholder; fed Placeholder; one Const value=1; two Const value=2; a CollectiveReduceV2 x two one fed")
+	short := nodes("x Placeholder; fed Placeholder; one Const value=1; two Const value=2;" +
+		"a CollectiveReduceV2 x two one fed")
 	expect(t, format.Options{}, []string{job("one", "two"), short}, schedule.Mismatch, "never joins")
 }
 

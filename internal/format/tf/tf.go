@@ -93,6 +93,7 @@ func read(inputs []format.File, opts format.Options) (*format.Document, error) {
 	}
 	w := &writer{files: r.files, sites: r.sites.runs, graph: g, bypasses: r.bypasses}
 	return &format.Document{
-		Graph: g, Edits: w.edits, Additions: w.list, OpTypes: opTypes(r.files), Groups: r.members.Names(), Incomplete: gap,
+		Graph: g, Edits: w.edits, Additions: w.list, OpTypes: opTypes(r.files), Groups: r.members.Names(),
+		Incomplete: gap,
 	}, nil
 }

@@ -13,10 +13,13 @@ import (
 
 // expect checks a verdict and some words of its report, and that a racy graph
 // is safe once rewritten, and stays as it is when rewritten again.
-func expect(t *testing.T, opts format.Options, files []string, verdict schedule.Verdict, words string) *schedule.Report {
+func expect(
+	t *testing.T, opts format.Options, files []string, verdict schedule.Verdict, words string,
+) *schedule.Report {
 	t.Helper()
 	report := verify(t, opts, files...)
-	if said := fmt.Sprint(report.Findings, report.Assumptions); report.Verdict != verdict || !strings.Contains(said, words) {
+	said := fmt.Sprint(report.Findings, report.Assumptions)
+	if report.Verdict != verdict || !strings.Contains(said, words) {
 		t.Fatalf("got %s, want %s and %q:\n%s", report.Verdict, verdict, words, said)
 	}
 	if verdict == schedule.Racy {
@@ -81,7 +84,8 @@ func loopV1(parallel int, vars string) string {
 	lines := "zero Const; more Less i/merge; go LoopCond more; step AddV2 i/in\n"
 	for _, v := range strings.Fields("i=zero:step " + vars) {
 		parts := strings.FieldsFunc(v, func(r rune) bool { return r == '=' || r == ':' })
-		lines += strings.NewReplacer("$", parts[0], "FIRST", parts[1], "NEXT", parts[2], "N", fmt.Sprint(parallel)).Replace(
+		lines += strings.NewReplacer("$", parts[0], "FIRST", parts[1], "NEXT", parts[2], "N",
+			fmt.Sprint(parallel)).Replace(
 			"$/enter enter FIRST frame_name=loop parallel_iterations=N; $/merge Merge $/enter $/next;" +
 				"$/switch Switch $/merge go; $/in Identity $/switch:1; $/next next NEXT; $/out Exit $/switch\n")
 	}
@@ -117,18 +121,27 @@ func TestOnlyRealDependenciesProveOrder(t *testing.T) {
 		graph string
 		safe  bool
 	}{
-		"argument that is used":           {start + first + nodes("c PartitionedCall a x f=&first; b sum2 c"), true},
-		"argument that is not":            {start + second + nodes("c PartitionedCall a x f=&second; b sum2 c"), false},
-		"control edge into a call":        {start + second + nodes("c PartitionedCall x x ^a f=&second; b sum2 c"), true},
-		"control edge beside a data edge": {start + second + nodes("c PartitionedCall a x ^a f=&second; b sum2 c"), false},
-		"control edge beside a copy":      {nodes("x Placeholder; c PartitionedCall x f=&f; i Identity c; b sum2 i ^c") + inner("u ^a"), false},
-		"control output":                  {nodes("x Placeholder; c PartitionedCall x f=&f; b sum2 x ^c") + inner("a:data:0 ^a"), true},
-		"no control output":               {nodes("x Placeholder; c PartitionedCall x f=&f; b sum2 x ^c") + inner("a:data:0"), false},
-		"result past the collective":      {nodes("x Placeholder; c PartitionedCall x f=&f; b sum2 c") + inner("u ^a"), false},
-		"call by name, by its result":     {nodes("x Placeholder; c f x; b sum2 x ^c") + inner("a:data:0"), true},
-		"both branches of an If":          {start + first + nodes("c If p a x then_branch=&first else_branch=&first; b sum2 c"), true},
-		"one branch of an If":             {start + first + second + nodes("c If p a x then_branch=&first else_branch=&second; b sum2 c"), false},
-		"predicate of an If":              {start + first + nodes("c If a x x then_branch=&first else_branch=&first; b sum2 c"), true},
+		"argument that is used": {start + first + nodes("c PartitionedCall a x f=&first; b sum2 c"), true},
+		"argument that is not":  {start + second + nodes("c PartitionedCall a x f=&second; b sum2 c"), false},
+		"control edge into a call": {start + second + nodes("c PartitionedCall x x ^a f=&second; b sum2 c"),
+			true},
+		"control edge beside a data edge": {start + second + nodes("c PartitionedCall a x ^a f=&second; b sum2 c"),
+			false},
+		"control edge beside a copy": {nodes("x Placeholder; c PartitionedCall x f=&f; i Identity c; b sum2 i ^c") +
+			inner("u ^a"), false},
+		"control output": {nodes("x Placeholder; c PartitionedCall x f=&f; b sum2 x ^c") + inner("a:data:0 ^a"),
+			true},
+		"no control output": {nodes("x Placeholder; c PartitionedCall x f=&f; b sum2 x ^c") + inner("a:data:0"),
+			false},
+		"result past the collective": {nodes("x Placeholder; c PartitionedCall x f=&f; b sum2 c") + inner("u ^a"),
+			false},
+		"call by name, by its result": {nodes("x Placeholder; c f x; b sum2 x ^c") + inner("a:data:0"), true},
+		"both branches of an If": {start + first + nodes("c If p a x then_branch=&first else_branch=&first; b sum2 c"),
+			true},
+		"one branch of an If": {start + first + second +
+			nodes("c If p a x then_branch=&first else_branch=&second; b sum2 c"), false},
+		"predicate of an If": {start + first + nodes("c If a x x then_branch=&first else_branch=&first; b sum2 c"),
+			true},
 		"variable of a While": {start + test + library("keep", "i u v", "i u v", "") +
 			nodes("w While x a x cond=&test body=&keep; b sum2 w:1"), true},
 		"other variable of a While": {start + test + library("keep", "i u v", "i u v", "") +
@@ -144,11 +157,15 @@ func TestOnlyRealDependenciesProveOrder(t *testing.T) {
 			nodes("b sum2 u/out"), false},
 		"variable lost on the fourth iteration": {start + loopV1(10, "u=a:v/in v=a:w/in w=a:y/in y=a:z/in z=x:z/in") +
 			nodes("b sum2 u/out"), false},
-		"iterations that overlap": {nodes("x Placeholder; a sum1 u/in; b sum2 a") + loopV1(10, "u=x:u/in v=x:b"), false},
+		"iterations that overlap": {nodes("x Placeholder; a sum1 u/in; b sum2 a") + loopV1(10, "u=x:u/in v=x:b"),
+			false},
 		"iteration that skips the op and passes its value on": {
-			nodes("x Placeholder; s Switch u/in i/in; t Identity s:1; f Identity s; a sum1 t; m Merge a f") + loopV1(10, "u=x:m"), true},
+			nodes("x Placeholder; s Switch u/in i/in; t Identity s:1; f Identity s; a sum1 t; m Merge a f") +
+				loopV1(10, "u=x:m"), true},
 		"iteration that skips the op and drops its value": {
-			nodes("x Placeholder; s Switch u/in i/in T=DT_FLOAT; t Identity s:1; r Switch i/in i/in T=DT_FLOAT; f Identity r; a sum1 t; m Merge a f") + loopV1(10, "u=x:m"), false},
+			nodes("x Placeholder; s Switch u/in i/in T=DT_FLOAT; t Identity s:1;"+
+				"r Switch i/in i/in T=DT_FLOAT; f Identity r; a sum1 t; m Merge a f") +
+				loopV1(10, "u=x:m"), false},
 		"iterations one by one": {nodes("x Placeholder; a sum1 u/in; b sum2 a") + loopV1(1, "u=x:u/in v=x:b"), true},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -180,20 +197,26 @@ func TestRanksAndGroups(t *testing.T) {
 		"alone in groups of one": {[]string{one("group_size=1")}, schedule.Safe, 1, ""},
 		"one worker's devices": {[]string{two("group_size=4 "+worker+"/gpu:0", "group_size=4 "+worker+"/gpu:1")},
 			schedule.Safe, 2, "other workers run the same"},
-		"one worker's CPU and GPU": {[]string{two("@/gpu:0", "group_key=2 @/cpu:0")}, schedule.Safe, 2, "other workers run the same"},
-		"devices of no worker":     {[]string{two("group_size=4 @/gpu:0", "group_size=4 @/gpu:1")}, schedule.Mismatch, 2, "size 4, but only 2 ranks"},
-		"group not filled":         {[]string{one("group_size=3"), one("group_size=3")}, schedule.Mismatch, 2, "size 3, but only 2 ranks"},
-		"group overfilled":         {[]string{one(""), one(""), one("")}, schedule.Mismatch, 3, "size 2, but 3 ranks"},
-		"sizes differ":             {[]string{one(""), one("group_size=3")}, schedule.Mismatch, 2, "size 3 on rank 1"},
-		"Horovod on two devices":   {[]string{horovodOnBoth, horovodOnBoth}, schedule.Racy, 2, ""},
-		"rank without ops":         {[]string{horovod, horovod, nodes("x Placeholder")}, schedule.Mismatch, 3, "rank 2"},
-		"reductions differ":        {[]string{one("merge_op=Add"), one("merge_op=Add final_op=Div")}, schedule.Mismatch, 2, "avg"},
-		"types differ":             {[]string{one("T=DT_HALF"), one("T=DT_FLOAT")}, schedule.Mismatch, 2, "float16"},
-		"device left open":         {[]string{two("@/gpu:0", "@/gpu:1") + nodes("c sum2 a group_key=2 group_size=1")}, schedule.Unknown, 2, "leaves open"},
+		"one worker's CPU and GPU": {[]string{two("@/gpu:0", "group_key=2 @/cpu:0")}, schedule.Safe, 2,
+			"other workers run the same"},
+		"devices of no worker": {[]string{two("group_size=4 @/gpu:0", "group_size=4 @/gpu:1")}, schedule.Mismatch, 2,
+			"size 4, but only 2 ranks"},
+		"group not filled": {[]string{one("group_size=3"), one("group_size=3")}, schedule.Mismatch, 2,
+			"size 3, but only 2 ranks"},
+		"group overfilled":       {[]string{one(""), one(""), one("")}, schedule.Mismatch, 3, "size 2, but 3 ranks"},
+		"sizes differ":           {[]string{one(""), one("group_size=3")}, schedule.Mismatch, 2, "size 3 on rank 1"},
+		"Horovod on two devices": {[]string{horovodOnBoth, horovodOnBoth}, schedule.Racy, 2, ""},
+		"rank without ops":       {[]string{horovod, horovod, nodes("x Placeholder")}, schedule.Mismatch, 3, "rank 2"},
+		"reductions differ": {[]string{one("merge_op=Add"), one("merge_op=Add final_op=Div")}, schedule.Mismatch, 2,
+			"avg"},
+		"types differ": {[]string{one("T=DT_HALF"), one("T=DT_FLOAT")}, schedule.Mismatch, 2, "float16"},
+		"device left open": {[]string{two("@/gpu:0", "@/gpu:1") + nodes("c sum2 a group_key=2 group_size=1")},
+			schedule.Unknown, 2, "leaves open"},
 		"too few Nccl nodes": {[]string{nodes("x Placeholder; a NcclAllReduce x num_devices=3 shared_name=c @/gpu:0;" +
 			"b NcclAllReduce x num_devices=3 shared_name=c @/gpu:1")}, schedule.Mismatch, 2, "num_devices 3"},
 		"body on its caller's device": {[]string{library("f", "u", "a:data:0", "a sum1 u") +
-			nodes("x Placeholder; c PartitionedCall x f=&f @/gpu:0; d PartitionedCall x f=&f @/gpu:1")}, schedule.Safe, 2, ""},
+			nodes("x Placeholder; c PartitionedCall x f=&f @/gpu:0; d PartitionedCall x f=&f @/gpu:1")}, schedule.Safe,
+			2, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if report := expect(t, format.Options{}, c.files, c.verdict, c.words); report.Ranks != c.ranks {
@@ -213,7 +236,8 @@ func TestLoopInAGroupOfOne(t *testing.T) {
 // The workers that are not given may take the other order.
 func TestOneWorkerMustForceItsOrder(t *testing.T) {
 	const on = " @/job:worker/task:0/gpu:"
-	for name, second := range map[string]string{"across workers": "b sum2 x" + on + "0", "within the worker": "b sum1 x group_key=3" + on + "0; d sum1 x group_key=3" + on + "1"} {
+	for name, second := range map[string]string{"across workers": "b sum2 x" + on + "0",
+		"within the worker": "b sum1 x group_key=3" + on + "0; d sum1 x group_key=3" + on + "1"} {
 		t.Run(name, func(t *testing.T) {
 			g := nodes("x Placeholder; a sum1 x" + on + "0; c sum1 x group_key=2" + on + "1;" + second)
 			expect(t, format.Options{}, []string{g}, schedule.Unknown, "in either order")
@@ -234,7 +258,9 @@ func TestDoubts(t *testing.T) {
 		"derives from HorovodRank":             start + nodes("s Switch x first; a HorovodAllreduce s:1"),
 		"only at run time":                     nodes("x Placeholder; a CollectiveReduceV2 x x x x"),
 	} {
-		t.Run(words, func(t *testing.T) { expect(t, format.Options{}, []string{graph, graph}, schedule.Unknown, words) })
+		t.Run(words, func(t *testing.T) {
+			expect(t, format.Options{}, []string{graph, graph}, schedule.Unknown, words)
+		})
 	}
 	agreed := start + nodes("all HorovodAllreduce first; c If all x then_branch=&f else_branch=&skip")
 	expect(t, format.Options{}, []string{agreed, agreed}, schedule.Safe, "")
@@ -260,8 +286,9 @@ func TestShapes(t *testing.T) {
 		call PartitionedCall half f=&f`)+library("f", "u", "a:data:0", "a sum1 u T=DT_HALF"))
 	check(t, err)
 	for name, want := range map[string]string{
-		"add": "float32 [?,3]", "grid": "float32 [8,3]", "half": "float16 [8,3]", "less": "bool [8,3]", "flat": "float32 [24]",
-		"product": "float32 ?", "mixed": "? ?", "told": "float32 [5,5]", "other": "? ?", "a": "float16 [8,3]",
+		"add": "float32 [?,3]", "grid": "float32 [8,3]", "half": "float16 [8,3]", "less": "bool [8,3]",
+		"flat": "float32 [24]", "product": "float32 ?", "mixed": "? ?", "told": "float32 [5,5]", "other": "? ?",
+		"a": "float16 [8,3]",
 	} {
 		if n := doc.Graph.Node(nodeNamed(t, doc.Graph, name)); fmt.Sprint(n.DType.String(), " ", n.Shape) != want {
 			t.Errorf("%s is %v %v, want %s", name, n.DType, n.Shape, want)

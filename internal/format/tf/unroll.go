@@ -33,7 +33,9 @@ type loopTest struct {
 func (u *unroller) unroll(scope graph.ScopeID, iterations int) []graph.NodeID {
 	r, firstOp := u.r, len(u.r.groups.ops)
 	add := func(kind graph.ScopeKind, parent graph.ScopeID, part string) graph.ScopeID {
-		return r.AddScope(graph.Scope{Kind: kind, Parent: parent, Name: u.name + part, Whole: u.whole, Repeat: iterations > 0})
+		return r.AddScope(graph.Scope{
+			Kind: kind, Parent: parent, Name: u.name + part, Whole: u.whole, Repeat: iterations > 0,
+		})
 	}
 	returnAt := func(scope graph.ScopeID, end graph.NodeID) {
 		r.SetPorts(scope, graph.Ports{Enter: graph.None, Return: end, Exit: graph.None})

@@ -76,7 +76,9 @@ func (w *writer) edits(p graph.Patch) ([][]format.Edit, error) {
 	splicers := make([]splicer, len(w.files))
 	for i, f := range w.files {
 		if f.isText {
-			splicers[i] = &textSplicer{file: f, edits: make([]format.Edit, 0, capacity[i]/2), byPlace: map[additionKey]*addition{}}
+			splicers[i] = &textSplicer{
+				file: f, edits: make([]format.Edit, 0, capacity[i]/2), byPlace: map[additionKey]*addition{},
+			}
 		} else {
 			splicers[i] = &wireSplicer{file: f, edits: make([]format.Edit, 0, capacity[i])}
 		}
@@ -169,7 +171,10 @@ func (c *change) addMerge(cond *cond, name string) {
 	merge := newNode{name: name, op: "Merge", beside: cond.pivot, dtype: c.attr(cond.pivot, "T").Type()}
 	var branches []int32
 	for port := range cond.branches {
-		branch := newNode{name: branchName(name, port), op: "Identity", beside: cond.pivot, dtype: merge.dtype, operands: []string{c.switchOutput(cond.pivot, port)}}
+		branch := newNode{
+			name: branchName(name, port), op: "Identity", beside: cond.pivot, dtype: merge.dtype,
+			operands: []string{c.switchOutput(cond.pivot, port)},
+		}
 		v := c.node(branch)
 		if cond.enter >= 0 {
 			c.edges = append(c.edges, [2]int32{cond.enter, v})

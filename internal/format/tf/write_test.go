@@ -58,8 +58,9 @@ func TestBinaryLengthsMayGrow(t *testing.T) {
 }
 
 func TestNewOpsAreDeclaredOnce(t *testing.T) {
-	text := `meta_info_def { stripped_op_list { op { name: "Switch" } } } graph_def {` + nodes(`x Placeholder; p Placeholder
-		s Switch x p T=DT_FLOAT; a sum1 s:1; m Merge a s; b sum2 x; t Switch x m T=DT_FLOAT; c sum3 t:1; y Neg b; z Neg y; z2 Neg z; z3 Neg z2; d sum4 z3`) + "}"
+	text := `meta_info_def { stripped_op_list { op { name: "Switch" } } } graph_def {` + nodes(`
+		x Placeholder; p Placeholder; s Switch x p T=DT_FLOAT; a sum1 s:1; m Merge a s; b sum2 x
+		t Switch x m T=DT_FLOAT; c sum3 t:1; y Neg b; z Neg y; z2 Neg z; z3 Neg z2; d sum4 z3`) + "}"
 	wire, err := prototext.Translate([]byte(text), metaGraphSchema)
 	check(t, err)
 	for _, content := range []string{text, string(wire)} {
@@ -84,5 +85,6 @@ func TestCycleThroughACallIsRefused(t *testing.T) {
 	if err == nil || !strings.Contains(err.Error(), "cycle") {
 		t.Errorf("got %v, want a cycle", err)
 	}
-	expect(t, format.Options{}, []string{f + nodes("x Placeholder; b Neg c; c PartitionedCall x b f=&f")}, schedule.Deadlock, "cycle")
+	expect(t, format.Options{}, []string{f + nodes("x Placeholder; b Neg c; c PartitionedCall x b f=&f")},
+		schedule.Deadlock, "cycle")
 }

@@ -56,7 +56,9 @@ func TooDeep(entry []byte, depth int) bool {
 		return within(fn, funcAttr, func(inner []byte) bool { return TooDeep(inner, depth+3) })
 	}
 	_, value := Entry(entry)
-	return within(value, attrFunc, function) || within(value, attrList, func(list []byte) bool { return within(list, listFunc, function) })
+	return within(value, attrFunc, function) || within(value, attrList, func(list []byte) bool {
+		return within(list, listFunc, function)
+	})
 }
 
 // An Attr is one attribute of a node.

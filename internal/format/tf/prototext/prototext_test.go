@@ -22,7 +22,8 @@ var option = &Message{Name: "UninterpretedOption", Closed: true, Fields: []Field
 
 func FuzzTranslate(f *testing.F) {
 	for _, text := range []string{
-		`name { name_part: "a" is_extension: true } name: < name_part: 'b' "c"; is_extension: f >, negative_int_value: -12`,
+		`name { name_part: "a" is_extension: true } name: < name_part: 'b' "c"; is_extension: f >, ` +
+			`negative_int_value: -12`,
 		"name: [{name_part: \"\"}, {is_extension: 1}] # }\r\n double_value: -1.5e-3 negative_int_value: 0x1f",
 		`string_value: "\a\0\377\x4\x41b\u00e9\U0001F600\'\"\\\?" name []`,
 		`name { name_part: "` + strings.Repeat("long", 5000) + `" }`,
@@ -59,7 +60,8 @@ func TestQuoteReadsBack(t *testing.T) {
 
 func TestErrorsGiveThePlace(t *testing.T) {
 	for _, text := range []string{ // the fault is at the bar
-		`name { |] }`, `name |"a"`, `string_value |"a"`, `string_value: "|\q"`, "string_value: \"a|\n\"", `negative_int_value: |1.5`,
+		`name { |] }`, `name |"a"`, `string_value |"a"`, `string_value: "|\q"`, "string_value: \"a|\n\"",
+		`negative_int_value: |1.5`,
 		`name [{} |{}]`, `|nome {}`, `name { is_extension: |yes }`, `name {|`, `name { |>`, "|\x00",
 	} {
 		before, after, _ := strings.Cut(text, "|")
