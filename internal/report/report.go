@@ -43,6 +43,8 @@ var topics = []func(*writer, finding.Cause) bool{
 	(*writer).input,
 	(*writer).slips,
 	(*writer).tensorFlow,
+	(*writer).trace,
+	(*writer).flight,
 }
 
 // Word puts a cause into words.

@@ -10,45 +10,28 @@ import (
 	"unique"
 
 	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/model/trace"
 )
 
-// A dump is what one rank recorded.
+// A dump is what one rank recorded. It holds no pointer into the file's data.
 type dump struct {
-	file    *format.File
-	rank    int
-	records []record
-	wrapped bool              // the ring has lost its oldest entries
-	config  map[string]string // the members of groups, as written, by name
-
-	// Records repeat these, and name them by index.
-	groups []loggedGroup
-	calls  []call
-	stacks []*stack // the first is nil
-}
-
-type loggedGroup struct {
-	name, desc string
-	*group
-}
-
-// A record is one entry. There may be millions.
-type record struct {
-	seq                int32 // of the group's collectives, or of the rank's transfers in it
-	group, call, stack int32
-	offset             int32
-	finished           bool
-	joined             bool // it was launched together with the record before it
-	dropped            bool // it cannot be compared
+	*trace.Trace
+	config map[string]string // the members of groups, as written, by name
+	used   []string          // the names of the groups that its entries use
 }
 
 // A decoder turns a tree into a dump.
 type decoder struct {
 	tree
 	*dump
-	groupIDs, callIDs, stackIDs map[string]int32
-	frameIDs                    map[frame]int32
-	frames                      []frame
-	key                         []byte
+	// Entries repeat their groups, ops and stacks, so each is decoded once.
+	groupIDs  map[string]trace.GroupID
+	ops       map[string]opInfo
+	originIDs map[string]trace.OriginID
+	frameIDs  map[frameKey]int32
+	frames    []frame
+	key       []byte
+	markers   []int // the indexes of the calls that end a batch
 	// A pickle can name one long list many times, so work is counted.
 	budget int
 }
@@ -66,9 +49,13 @@ func parse(f *format.File) (*dump, error) {
 	}
 	d := decoders.Get().(*decoder)
 	defer decoders.Put(d)
+	// No dump has reduce ops or splits, and only gloo's gather and scatter show their root.
+	limits := trace.Limits{NoReductions: true, NoRoots: true, NoSplits: true}
 	*d = decoder{
-		tree: d.tree, dump: &dump{file: f, rank: f.Rank, config: map[string]string{}, stacks: []*stack{nil}}, budget: 1<<16 + 8*len(f.Data),
-		groupIDs: map[string]int32{}, callIDs: map[string]int32{}, stackIDs: map[string]int32{"": 0}, frameIDs: map[frame]int32{},
+		tree: d.tree, budget: 1<<16 + 8*len(f.Data),
+		dump:     &dump{Trace: &trace.Trace{File: f.Name, Limits: limits}, config: map[string]string{}},
+		groupIDs: map[string]trace.GroupID{}, ops: map[string]opInfo{},
+		originIDs: map[string]trace.OriginID{}, frameIDs: map[frameKey]int32{},
 	}
 	d.reset(f.Data)
 	read := d.readJSON
@@ -100,26 +87,27 @@ func (d *decoder) decode(root value) error {
 	}
 	// The JSON form leaves out a list that is empty.
 	if entries.kind != list && (entries.kind != unset || version == "") {
-		return fmt.Errorf("%s: it has no list of entries, so it is not a Flight Recorder dump", d.file.Name)
+		return fmt.Errorf("%s: it has no list of entries, so it is not a Flight Recorder dump", d.File)
 	}
 	n := 0
 	for range d.elements(entries) {
 		n++
 	}
-	d.records = make([]record, 0, min(n, len(d.data)/16))
+	d.Calls = make([]trace.Call, 0, min(n, len(d.data)/16))
 	for entry := range d.elements(entries) {
 		if err := d.decodeEntry(entry); err != nil {
-			return fmt.Errorf("%s: entry %d: %w", d.file.Name, len(d.records), err)
+			return fmt.Errorf("%s: entry %d: %w", d.File, len(d.Calls), err)
 		}
 	}
-	d.joinBatches()
+	joinBatches(d.Trace, d.markers)
 	return nil
 }
 
 func (d *decoder) decodeConfig(config value) {
 	for name, group := range d.members(config) {
 		for key, ranks := range d.members(group) {
-			if d.budget--; d.budget < 0 {
+			d.budget--
+			if d.budget < 0 {
 				return
 			}
 			if key != "ranks" {
@@ -145,13 +133,13 @@ type entry struct {
 func (d *decoder) decodeEntry(v value) error {
 	var (
 		e                         entry
-		r                         record
 		group, frames, seq, p2pID value
 		state                     string
 		retired                   bool
 	)
 	for key, v := range d.members(v) {
-		switch d.budget--; key {
+		d.budget--
+		switch key {
 		case "profiling_name":
 			e.name = d.text(v)
 		case "process_group":
@@ -174,8 +162,10 @@ func (d *decoder) decodeEntry(v value) error {
 			retired = v.kind == number && v.n != 0
 		case "state":
 			state = d.text(v)
-		case "record_id":
-			d.wrapped = d.wrapped || len(d.records) == 0 && v.kind == number && v.n > 0
+		case "record_id": // it counts from 0, until the ring buffer wraps
+			if len(d.Calls) == 0 && v.kind == number && v.n > 0 {
+				d.Limits.StartLost = true
+			}
 		}
 	}
 	switch {
@@ -184,8 +174,9 @@ func (d *decoder) decodeEntry(v value) error {
 	case group.kind != list:
 		return errors.New("it has no process_group; the PyTorch that wrote it is too old")
 	}
-	r.offset, r.group, r.call, r.stack = d.boxes[v.n].offset, d.groupOf(group), d.callOf(&e), d.stackOf(frames)
-	if d.calls[r.call].op.Kind.PointToPoint() && p2pID.kind != unset {
+	op := d.opOf(&e)
+	c := trace.Call{Group: d.groupOf(group), Op: op.id, Origin: d.originOf(frames), Place: d.boxes[v.n].offset}
+	if d.IsTransfer(c) && p2pID.kind != unset {
 		seq = p2pID
 	}
 	switch {
@@ -194,31 +185,37 @@ func (d *decoder) decodeEntry(v value) error {
 	case seq.kind != number || seq.n < 0 || seq.n > math.MaxInt32:
 		return errors.New("its sequence number is missing or out of range")
 	}
-	// Other backends retire what times out without completing it. gloo completes nothing.
-	r.finished = state == "completed" || retired && (state == "" || d.calls[r.call].gloo)
-	r.seq = int32(seq.n)
-	d.records = append(d.records, r)
+	c.Seq, c.State = int32(seq.n), stateOf(state, retired, op.gloo, d.Op(c).Kind)
+	if op.marker {
+		d.markers = append(d.markers, len(d.Calls))
+	}
+	d.Calls = append(d.Calls, c)
 	return nil
 }
 
-func (d *decoder) groupOf(v value) int32 {
+// groupOf interns a process_group, which is a name and a description.
+func (d *decoder) groupOf(v value) trace.GroupID {
 	var parts [2]string
 	n := 0
 	for part := range d.elements(v) {
-		if parts[n], n = d.text(part), n+1; n == len(parts) {
+		parts[n] = d.text(part)
+		n++
+		if n == len(parts) {
 			break
 		}
 	}
 	d.budget -= len(parts[0])
 	id, ok := d.groupIDs[parts[0]]
 	if !ok {
-		id = int32(len(d.groups))
-		d.groupIDs[parts[0]], d.groups = id, append(d.groups, loggedGroup{name: strings.Clone(parts[0]), desc: strings.Clone(parts[1])})
+		name := strings.Clone(parts[0])
+		id = d.AddGroup(trace.Group{Name: name, World: parts[1] == "default_pg"})
+		d.groupIDs[name], d.used = id, append(d.used, name)
 	}
 	return id
 }
 
-func (d *decoder) callOf(e *entry) int32 {
+// opOf interns what entries with the same name, sizes and types have in common.
+func (d *decoder) opOf(e *entry) opInfo {
 	key := d.key[:0]
 	key = append(key, e.name...)
 	for _, tensors := range [...]value{e.in, e.inType, e.out, e.outType} {
@@ -234,16 +231,18 @@ func (d *decoder) callOf(e *entry) int32 {
 		}
 	}
 	d.key, d.budget = key, d.budget-len(key)
-	id, ok := d.callIDs[string(key)]
+	info, ok := d.ops[string(key)]
 	if !ok {
-		id = int32(len(d.calls))
 		var in, out tensors
 		if d.budget >= 0 {
 			in, out = d.tensors(e.in, e.inType), d.tensors(e.out, e.outType)
 		}
-		d.callIDs[string(key)], d.calls = id, append(d.calls, newCall(strings.Clone(e.name), in, out))
+		var op trace.Op
+		op, info = newOp(strings.Clone(e.name), in, out)
+		info.id = d.AddOp(op)
+		d.ops[string(key)] = info
 	}
-	return id
+	return info
 }
 
 func (d *decoder) tensors(sizes, dtypes value) (t tensors) {
@@ -258,33 +257,4 @@ func (d *decoder) tensors(sizes, dtypes value) (t tensors) {
 		t.dtypes = append(t.dtypes, strings.Clone(d.text(dtype)))
 	}
 	return t
-}
-
-// joinBatches finds what NCCL launched together: a run of one group's records
-// with one sequence number. A marker ends it, and alone says if it finished.
-func (d *dump) joinBatches() {
-	start := 0
-	for i := range d.records {
-		r := &d.records[i]
-		c := &d.calls[r.call]
-		open := i > start && d.records[start].group == r.group
-		if open && !c.marker {
-			first := &d.records[start]
-			open = first.seq == r.seq && d.calls[first.call].op.Kind.PointToPoint() == c.op.Kind.PointToPoint()
-		}
-		switch {
-		case !c.marker && open:
-			r.joined = true
-		case !c.marker:
-			start = i
-		case open && (d.records[start].seq == r.seq || d.calls[d.records[start].call].op.Kind.PointToPoint()):
-			for j := start; j < i; j++ {
-				// The ring may have lost the start of its first batch.
-				d.records[j].finished, d.records[j].dropped = r.finished, d.wrapped && start == 0
-			}
-			start, r.dropped = i+1, true
-		default: // its members were not recorded, so it stands for them
-			start, r.dropped = i+1, d.wrapped && i == 0
-		}
-	}
 }

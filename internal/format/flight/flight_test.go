@@ -173,12 +173,13 @@ func TestGlooHidesATimeout(t *testing.T) {
 
 func TestGroupThatOneRankLogged(t *testing.T) {
 	jobs := []string{"0 1 barrier; a 1 barrier", "0 1 barrier; b 1 barrier"}
-	check(t, scripted(map[string]string{"0": "[0, 1]"}, jobs...), schedule.Unknown, `only rank 0 logged group "a"`)
+	check(t, scripted(map[string]string{"0": "[0, 1]"}, jobs...), schedule.Unknown, `only rank 0 uses group "a"`)
 	check(t, scripted(map[string]string{"0": "[0, 1]", "a": "[0]", "b": "[1]"}, jobs...), schedule.Safe)
 }
 
 func TestWorldThatIsNotListed(t *testing.T) {
-	check(t, scripted(nil, "0 1 barrier", "0 1 barrier"), schedule.Safe, "no rank past 1", "ranks that logged it")
+	check(t, scripted(nil, "a 1 barrier", "a 1 barrier"), schedule.Safe,
+		"group 0 is ranks 0-1", "group a is just the ranks that use it")
 }
 
 func TestNumbersThatAreNoRanks(t *testing.T) {

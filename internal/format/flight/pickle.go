@@ -31,7 +31,8 @@ func (t *tree) readPickle(f *format.File) (value, error) {
 	for next := 0; next < len(data); {
 		at, op := next, data[next]
 		size := int(argumentSize[op])
-		if next += 1 + size; next > len(data) {
+		next += 1 + size
+		if next > len(data) {
 			break
 		}
 		var word uint32
@@ -44,7 +45,8 @@ func (t *tree) readPickle(f *format.File) (value, error) {
 		ok := true
 		switch op {
 		case opGet1, opGet4:
-			if ok = arg < int64(len(t.memo)) && t.memo[arg].kind != unset; ok {
+			ok = arg < int64(len(t.memo)) && t.memo[arg].kind != unset
+			if ok {
 				t.stack = append(t.stack, t.memo[arg])
 			}
 		case opPut1, opPut4:
@@ -64,7 +66,8 @@ func (t *tree) readPickle(f *format.File) (value, error) {
 				return value{}, f.ErrorAtByte(at, "%w", format.ErrTruncated)
 			}
 			v := value{int64(next), uint32(arg), inData}
-			if next += int(arg); op == opLong {
+			next += int(arg)
+			if op == opLong {
 				v = long(data[v.n:next])
 			}
 			t.stack = append(t.stack, v)
@@ -91,7 +94,8 @@ func (t *tree) readPickle(f *format.File) (value, error) {
 			if next < len(data) {
 				return value{}, f.ErrorAtByte(next, "there is more after the end of the pickle")
 			}
-			if ok = len(t.stack) == 1; ok {
+			ok = len(t.stack) == 1
+			if ok {
 				return t.stack[0], nil
 			}
 		default:
@@ -122,7 +126,7 @@ func (t *tree) put(slot int64, at int) bool {
 		return false
 	}
 	for int64(len(t.memo)) <= slot {
-		t.memo = append(roomy(t.memo, 1), value{})
+		t.memo = append(reserve(t.memo, 1), value{})
 	}
 	t.memo[slot] = t.stack[len(t.stack)-1]
 	return true

@@ -55,9 +55,9 @@ func (t *tree) reset(data []byte) {
 	}
 }
 
-// roomy makes room for n more. Left to itself, append grows a long slice by a
+// reserve adds capacity for n more. Left to itself, append grows a long slice by a
 // quarter at a time, and so touches five times the memory that it ends with.
-func roomy[T any](s []T, n int) []T {
+func reserve[T any](s []T, n int) []T {
 	if n <= cap(s)-len(s) {
 		return s
 	}
@@ -65,7 +65,7 @@ func roomy[T any](s []T, n int) []T {
 }
 
 func (t *tree) newBox(k kind, offset int) value {
-	t.boxes = append(roomy(t.boxes, 1), box{offset: int32(offset)})
+	t.boxes = append(reserve(t.boxes, 1), box{offset: int32(offset)})
 	return value{n: int64(len(t.boxes) - 1), kind: k}
 }
 
@@ -73,8 +73,8 @@ func (t *tree) newBox(k kind, offset int) value {
 func (t *tree) fill(container value, base int) {
 	b, id := &t.boxes[container.n], int32(len(t.runs))
 	start := int32(len(t.items))
-	t.items, t.stack = append(roomy(t.items, len(t.stack)-base), t.stack[base:]...), t.stack[:base]
-	t.runs = append(roomy(t.runs, 1), run{start: start, end: int32(len(t.items))})
+	t.items, t.stack = append(reserve(t.items, len(t.stack)-base), t.stack[base:]...), t.stack[:base]
+	t.runs = append(reserve(t.runs, 1), run{start: start, end: int32(len(t.items))})
 	if b.first == 0 {
 		b.first = id
 	} else {

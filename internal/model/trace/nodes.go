@@ -1,0 +1,152 @@
+package trace
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/tensor"
+)
+
+// A nodeWriter turns calls into the nodes of a graph.
+type nodeWriter struct {
+	*graph.Builder
+	skipShapes bool
+	// names holds the strings that the nodes of all ranks share.
+	names map[nodeNumber]nodeName
+	ops   []graph.Op // of the rank at hand, by OpID
+}
+
+// A nodeNumber is what the members of a collective, or the two ends of a transfer, agree on.
+type nodeNumber struct {
+	op      string
+	seq     int32
+	inBatch int32 // the calls before it in its batch
+}
+
+// A nodeName is "all_reduce#7.1" with the key "7.1", by which package schedule matches it.
+type nodeName struct{ name, key string }
+
+func (w *nodeWriter) name(n nodeNumber) nodeName {
+	name, ok := w.names[n]
+	if !ok {
+		name.key = strconv.Itoa(int(n.seq))
+		if n.inBatch > 0 {
+			name.key += "." + strconv.Itoa(int(n.inBatch))
+		}
+		name.name = n.op + "#" + name.key
+		w.names[n] = name
+	}
+	return name
+}
+
+func (r *roster) addNodes(b *graph.Builder) {
+	calls := 0
+	for _, t := range r.Traces {
+		calls += len(t.Calls)
+	}
+	b.Grow(calls, calls, calls)
+	for _, g := range r.groups {
+		g.id = b.AddGroup(graph.Group{Name: g.name, Ranks: g.members})
+	}
+	w := nodeWriter{Builder: b, skipShapes: r.SkipShapes, names: map[nodeNumber]nodeName{}}
+	for _, rank := range r.ranks {
+		w.addRank(rank)
+		rank.Calls = nil
+	}
+}
+
+// addRank chains a rank's calls in the order in which it issued them. A trace does not
+// say when the rank waited for one, so all are taken to be asynchronous.
+func (w *nodeWriter) addRank(r *rank) {
+	w.ops = w.ops[:0]
+	for i := range r.ops {
+		w.ops = append(w.ops, r.ops[i].inGraph())
+	}
+	type channel struct {
+		group GroupID
+		kind  graph.Kind
+		peer  int
+	}
+	transfers := map[channel]int32{}
+	start, previous := 0, graph.None // the first call of this launch, and the node of the last launch
+	for i, c := range r.Calls {
+		if !c.Batched && i > 0 {
+			start, previous = i, ref{r, start}.id()
+		}
+		called, g := r.Op(c), r.joined[c.Group]
+		op, number := w.ops[c.Op], nodeNumber{called.Name, c.Seq, int32(i - start)}
+		op.Group = g.id
+		if c.Batched || i+1 < len(r.Calls) && r.Calls[i+1].Batched {
+			op.Batch = start + 1
+		}
+		if op.Kind.Rooted() {
+			r.setRoot(&op, called.Root, g)
+		} else if op.Kind.PointToPoint() {
+			op.Peer, _ = r.peerOf(c)
+			on := channel{c.Group, op.Kind, op.Peer}
+			transfers[on]++
+			number.seq, number.inBatch = transfers[on], 0
+		}
+		name := w.name(number)
+		op.Key = name.key
+		n := graph.Node{Name: name.name, Type: called.Type, Rank: r.Rank, Pos: r.place(c), Source: r.origin(c).Source}
+		if !w.skipShapes {
+			n.DType, n.Shape = op.DType, op.Shape
+		}
+		id := w.AddOp(n, op)
+		if previous != graph.None {
+			w.AddEdge(previous, id, graph.Recorded)
+		}
+	}
+}
+
+// setRoot turns the slot of a root into its rank.
+func (r *rank) setRoot(op *graph.Op, root Slot, g *group) {
+	complete := !g.inferred && len(g.members) >= len(g.slots)
+	switch number, known := g.rankIn(root); {
+	case root == ThisRank:
+		op.Root = r.Rank
+	case root == OtherRank && complete: // otherwise it may be a rank that has no trace
+		op.Root = graph.OtherRank
+	case known && complete && contains(g.members, number):
+		op.Root = number
+	case root >= 0: // the members can still be held to one slot
+		op.Attrs += fmt.Sprintf("root=%d", root)
+	}
+}
+
+// inGraph returns those values of an op that do not depend on its group.
+func (op *Op) inGraph() graph.Op {
+	dtype, shape := op.total()
+	return graph.Op{
+		Kind: op.Kind, DType: dtype, Shape: shape, Reduce: op.Reduce, Attrs: op.Attrs, Pairs: op.Pairs,
+		Root: graph.NoRank, Async: true,
+	}
+}
+
+// total describes the tensors of an op as one, since one launch moves them all.
+func (op *Op) total() (tensor.DType, tensor.Shape) {
+	if len(op.Tensors) == 0 {
+		return "", nil
+	}
+	dtype, shape := op.Tensors[0].DType, op.Tensors[0].Shape
+	sum, known := int64(0), true
+	for _, t := range op.Tensors {
+		if t.DType != dtype {
+			dtype = ""
+		}
+		const most = math.MaxInt64 / 16 // so that the size in bytes fits too
+		n, ok := t.Shape.Count()
+		known = known && ok && n <= most-sum
+		sum += n
+	}
+	switch {
+	case !known:
+		return dtype, nil
+	case len(op.Tensors) > 1:
+		return dtype, tensor.Shape{sum}
+	}
+	return dtype, shape
+}
