@@ -45,6 +45,7 @@ var topics = []func(*writer, finding.Cause) bool{
 	(*writer).tensorFlow,
 	(*writer).trace,
 	(*writer).flight,
+	(*writer).chakra,
 }
 
 // Word puts a cause into words.

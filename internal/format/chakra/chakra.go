@@ -4,90 +4,84 @@ package chakra
 
 import (
 	"errors"
-	"fmt"
 	"maps"
 	"math"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
-	"github.com/lockstep-sched/lockstep/internal/text"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 )
 
 // Format reads the traces of all ranks, or one that every rank runs.
 var Format = format.Format{Name: "Chakra execution trace", Sniff: sniff, Read: read}
 
-// A job is the traces of all ranks, on their way into a graph.
+// A job is the files of all ranks, on their way into a graph.
 type job struct {
 	graph.Builder
 	opts   format.Options
-	traces []*trace
-	starts []graph.NodeID // of each trace's nodes
+	files  []*rankFile
+	starts []graph.NodeID // of each file's nodes
 	groups map[string]*group
-	names  []string // of the groups that the traces list or use
-	noted  map[string]bool
-	absent error // the ranks that left no trace
+	notes  format.Notes
+	rooted bool // some collective has a root
 }
 
 func read(files []format.File, opts format.Options) (*format.Document, error) {
-	j := &job{opts: opts, traces: make([]*trace, len(files)), groups: map[string]*group{}, noted: map[string]bool{}}
+	j := &job{opts: opts, files: make([]*rankFile, len(files)), groups: map[string]*group{}}
 	err := format.Each(len(files), opts.Progress, func(i int) (err error) {
-		j.traces[i], err = parse(&files[i])
+		j.files[i], err = parse(&files[i])
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
 	j.SetTraits(graph.Traits{SPMD: j.alone(), Lone: j.alone()})
-	j.AddNote(graph.Extent, format.Recorded)
-	j.addGroups()
-	for _, t := range j.traces {
-		if err := j.addTrace(t); err != nil {
+	j.notes.Add(finding.RecordedCalls{})
+	groups, incomplete := j.addGroups()
+	for _, f := range j.files {
+		if err := j.addNodes(f); err != nil {
 			return nil, err
 		}
 	}
-	if err := j.addSteps(); err != nil {
+	if j.rooted && !j.alone() {
+		j.notes.Add(finding.Unrecorded{Source: finding.Chakra, Roots: true})
+	}
+	if err := format.AddSteps(&j.Builder, files, opts, j.find, j.nodeNames); err != nil {
 		return nil, err
 	}
+	j.notes.Annotate(&j.Builder)
 	g, err := j.Build()
 	if err != nil {
 		return nil, err
 	}
-	return &format.Document{Graph: g, Edits: j.edits, Groups: j.names, Incomplete: j.absent}, nil
+	return &format.Document{Graph: g, Edits: j.edits, Groups: groups, Incomplete: incomplete}, nil
 }
 
-func (j *job) alone() bool { return len(j.traces) == 1 }
+func (j *job) alone() bool { return len(j.files) == 1 }
 
-// note adds the first note of each topic.
-func (j *job) note(kind graph.NoteKind, topic string, args ...any) {
-	if !j.noted[topic] {
-		j.noted[topic] = true
-		j.AddNote(kind, fmt.Sprintf(topic, args...))
-	}
-}
-
-func (j *job) addTrace(t *trace) error {
+func (j *job) addNodes(f *rankFile) error {
 	start := graph.NodeID(j.Len())
 	j.starts = append(j.starts, start)
-	ids, uses := make(map[uint64]graph.NodeID, len(t.nodes)), map[string]int{}
-	for i := range t.nodes {
-		n := &t.nodes[i]
+	ids, uses := make(map[uint64]graph.NodeID, len(f.nodes)), map[string]int{}
+	for i := range f.nodes {
+		n := &f.nodes[i]
 		if _, ok := ids[n.id]; ok {
-			return t.file.ErrorAtByte(n.prefix, "there is already a node with id %d", n.id)
+			return f.file.ErrorAtByte(n.prefix, "there is already a node with id %d", n.id)
 		}
 		ids[n.id] = start + graph.NodeID(i)
 		uses[n.name]++
 	}
-	for i := range t.nodes {
-		n := &t.nodes[i]
-		op := j.op(t, n)
+	for i := range f.nodes {
+		n := &f.nodes[i]
+		op, doubt := j.op(n)
 		node := graph.Node{
-			Name: n.name, Type: typeNames[n.typ%uint64(len(typeNames))], Rank: t.file.Rank, DType: op.DType, Shape: op.Shape,
+			Name: n.name, Type: typeNames[n.typ%uint64(len(typeNames))], Rank: f.file.Rank,
+			DType: op.DType, Shape: op.Shape,
 			Cost: time.Duration(min(n.micros, math.MaxInt64/1000)) * time.Microsecond,
-			Pos:  graph.Pos{File: t.file.Name, Offset: n.prefix},
+			Pos:  graph.Pos{File: f.file.Name, Offset: n.prefix},
 		}
 		// Without targets all of a trace runs, so no edge can add a change of state.
 		node.Effect = len(j.opts.Targets) > 0 && n.typ == typeStore
@@ -96,44 +90,45 @@ func (j *job) addTrace(t *trace) error {
 		if n.name == "" || uses[n.name] > 1 && j.alone() { // between ranks, ids need not agree
 			node.Name += "#" + strconv.FormatUint(n.id, 10)
 		}
-		id := j.AddOp(node, op)
+		id, site := j.AddOp(node, op), finding.Site{Place: node.Pos, Node: node.Name}
+		j.notes.AddAt(site, doubt)
 		for _, dep := range n.deps {
 			if from, ok := ids[dep]; ok {
 				j.AddEdge(from, id, graph.Data)
 			} else {
-				j.note(graph.Doubt, "%v: node %s depends on id %d, which the file lacks; it may be cut short", node.Pos, text.Name(node.Name), dep)
+				j.notes.AddAt(site, finding.DependencyMissing{ID: dep})
 			}
 		}
 	}
 	return nil
 }
 
-// addSteps finds each target on every rank, by its name or its id.
-func (j *job) addSteps() error {
-	for _, targets := range j.opts.Targets {
-		var step []graph.NodeID
-		for _, target := range targets {
-			before := len(step)
-			for r, t := range j.traces {
-				for i, n := range t.nodes {
-					if id := strconv.FormatUint(n.id, 10); target == n.name || target == id || target == n.name+"#"+id {
-						step = append(step, j.starts[r]+graph.NodeID(i))
-					}
-				}
-			}
-			if len(step) == before {
-				return fmt.Errorf("no node has the name or id %q", target)
+// find finds a target on every rank, by its name or its id.
+func (j *job) find(target string) (found []graph.NodeID) {
+	for r, f := range j.files {
+		for i, n := range f.nodes {
+			if id := strconv.FormatUint(n.id, 10); target == n.name || target == id || target == n.name+"#"+id {
+				found = append(found, j.starts[r]+graph.NodeID(i))
 			}
 		}
-		j.AddStep(strings.Join(targets, ","), step...)
 	}
-	return nil
+	return found
+}
+
+func (j *job) nodeNames(yield func(string) bool) {
+	for _, f := range j.files {
+		for i := range f.nodes {
+			if !yield(f.nodes[i].name) {
+				return
+			}
+		}
+	}
 }
 
 func (j *job) edits(p graph.Patch) ([][]format.Edit, error) {
 	locate := func(id graph.NodeID) (int, *node) {
 		after, _ := slices.BinarySearch(j.starts, id+1)
-		return after - 1, &j.traces[after-1].nodes[id-j.starts[after-1]]
+		return after - 1, &j.files[after-1].nodes[id-j.starts[after-1]]
 	}
 	added := map[graph.NodeID][]uint64{}
 	for _, e := range p {
@@ -143,7 +138,7 @@ func (j *job) edits(p graph.Patch) ([][]format.Edit, error) {
 		}
 		added[e.To] = append(added[e.To], from.id)
 	}
-	edits := make([][]format.Edit, len(j.traces))
+	edits := make([][]format.Edit, len(j.files))
 	for _, id := range slices.Sorted(maps.Keys(added)) {
 		file, n := locate(id)
 		edits[file] = append(edits[file], n.edits(added[id])...)

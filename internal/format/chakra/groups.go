@@ -1,179 +1,99 @@
 package chakra
 
 import (
+	"cmp"
 	"encoding/json"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
+	"github.com/lockstep-sched/lockstep/internal/model/trace"
+	"github.com/lockstep-sched/lockstep/internal/report"
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
 // world names the group of the nodes that name none.
 const world = "world"
 
+// maxRanks bounds a world whose size is only a number in a file.
+const maxRanks = 1 << 17
+
 type group struct {
 	id    graph.GroupID
 	ranks []int // sorted
 }
 
-func (n *node) groupName() string {
-	if name := n.attrs["pg_name"].text; name != "" {
-		return name
-	}
-	return world
+func (n *node) groupName() string { return cmp.Or(n.attrs["pg_name"].text, world) }
+
+// A listedGroup is how PyTorch describes a group. An empty list of ranks means all.
+type listedGroup struct {
+	Name  string `json:"pg_name"`
+	Ranks []int  `json:"ranks"`
+	Size  int    `json:"group_size"`
 }
 
 // listedGroups reads the groups that PyTorch lists in a node of its own, as JSON
-// inside a Python list. An empty list of ranks means all.
-func (t *trace) listedGroups(groups map[string][]int, size *int) {
-	for _, n := range t.nodes {
+// inside a Python list.
+func (f *rankFile) listedGroups() (all []listedGroup) {
+	for _, n := range f.nodes {
 		start := strings.Index(n.inputs, `[{"`)
 		if start < 0 || !strings.Contains(n.name, "process_group:init") {
 			continue
 		}
-		var listed []struct {
-			Name  string `json:"pg_name"`
-			Ranks []int  `json:"ranks"`
-			Size  int    `json:"group_size"`
+		// If they cannot be read, the members are inferred, and the report says so.
+		var listed []listedGroup
+		if json.NewDecoder(strings.NewReader(n.inputs[start:])).Decode(&listed) == nil {
+			all = append(all, listed...)
 		}
-		if json.NewDecoder(strings.NewReader(n.inputs[start:])).Decode(&listed) != nil {
-			continue // the members are then inferred, and the report says so
+	}
+	return all
+}
+
+// usedGroups returns the names of the groups in which the rank communicates.
+func (f *rankFile) usedGroups() []string {
+	used := map[string]bool{}
+	for i := range f.nodes {
+		if n := &f.nodes[i]; n.communicates() {
+			used[n.groupName()] = true
 		}
-		for _, g := range listed {
-			if groups[g.Name] = g.Ranks; len(g.Ranks) == 0 && g.Size <= maxRanks {
-				*size = max(*size, g.Size)
+	}
+	return slices.SortedFunc(maps.Keys(used), text.Compare)
+}
+
+// addGroups has package trace settle the members of each group. It returns the names that
+// the options may give members for, and an error that says which rank's file is missing.
+func (j *job) addGroups() (names []string, incomplete error) {
+	members, listed := format.NewMembers(j.opts), map[string][]int{}
+	roster := trace.Job{Source: finding.Chakra, Given: j.opts.Groups}
+	for _, f := range j.files {
+		for _, g := range f.listedGroups() {
+			members.Record(g.Name, g.Ranks)
+			listed[g.Name] = g.Ranks
+			if len(g.Ranks) == 0 && g.Size <= maxRanks {
+				roster.Size = max(roster.Size, g.Size)
 			}
 		}
 	}
-}
-
-// maxRanks bounds a world whose size is only a number in a file.
-const maxRanks = 1 << 17
-
-// addGroups takes each group's members from the user, or else from the traces'
-// own lists, or else from who uses it.
-func (j *job) addGroups() {
-	listed, users, size := map[string][]int{}, map[string][]int{}, 0
-	var given []int
-	for _, t := range j.traces {
-		t.listedGroups(listed, &size)
-		given = append(given, t.file.Rank)
-		used := map[string]bool{}
-		for i := range t.nodes {
-			if n := &t.nodes[i]; n.communicates() {
-				used[n.groupName()] = true
-			}
+	var ranks []int
+	for _, f := range j.files {
+		t := &trace.Trace{Rank: f.file.Rank, File: f.file.Name, Listed: listed}
+		for _, name := range f.usedGroups() {
+			list, known := members.Of(name)
+			t.AddGroup(trace.Group{Name: name, World: len(list) == 0 && (known || name == world)})
 		}
-		for name := range used {
-			users[name] = append(users[name], t.file.Rank)
-		}
+		roster.Traces, ranks = append(roster.Traces, t), append(ranks, t.Rank)
 	}
-	j.names = slices.AppendSeq(slices.Collect(maps.Keys(users)), maps.Keys(listed))
-	maps.Copy(listed, j.opts.Groups)
-	if _, ok := listed[world]; !ok {
-		listed[world] = nil
+	groups, missing := roster.Members(&j.notes)
+	slices.SortFunc(groups, func(a, b graph.Group) int { return text.Compare(a.Name, b.Name) })
+	for _, g := range groups {
+		g.ReusesKeys = true
+		j.groups[g.Name] = &group{j.AddGroup(g), g.Ranks}
 	}
-	var everyone []int
-	for rank := range max(size, min(given[len(given)-1]+1, maxRanks), 2) {
-		everyone = append(everyone, rank)
+	if missing != nil {
+		return members.Names(), report.Error{Cause: missing}
 	}
-	var inferred []string
-	for _, name := range slices.SortedFunc(maps.Keys(users), text.Compare) {
-		ranks, known := listed[name]
-		switch {
-		case len(ranks) > 0:
-		case j.alone() && (!known || size == 0):
-			ranks = everyone
-			j.note(graph.Assumption, "each group whose members the trace does not list is %s; "+howToList,
-				text.Ranks(ranks))
-		case known:
-			if ranks = everyone; size == 0 {
-				j.note(graph.Assumption, "the job has no rank past %d; the traces do not list group %q, "+
-					"but --group NAME=RANKS can", len(ranks)-1, name)
-			}
-		default:
-			ranks, inferred = users[name], append(inferred, name)
-			j.note(graph.Assumption, "the members of a group that the traces do not list, such as %q, "+
-				"are the ranks that use it; "+howToList, name)
-		}
-		if ranks = slices.Compact(slices.Sorted(slices.Values(ranks))); !j.alone() {
-			ranks = j.present(ranks, given, users[name])
-		}
-		j.groups[name] = &group{j.AddGroup(graph.Group{Name: name, Ranks: ranks, ReusesKeys: true}), ranks}
-	}
-	if j.alone() {
-		j.doubtOutsiders(listed, size)
-		return
-	}
-	j.lacks(format.Gap(given, slices.Collect(maps.Values(listed))))
-	j.doubtInferred(inferred, given)
-}
-
-const howToList = "--group NAME=RANKS gives others"
-
-// lacks records the first sign that a rank's trace is missing.
-func (j *job) lacks(absent error) {
-	if j.absent == nil && absent != nil {
-		j.absent = absent
-		j.AddNote(graph.Doubt, absent.Error())
-	}
-}
-
-// doubtOutsiders keeps a lone trace from standing for ranks that are in other groups.
-func (j *job) doubtOutsiders(listed map[string][]int, size int) {
-	for _, ranks := range listed {
-		size = max(size, len(ranks))
-	}
-	for _, name := range slices.SortedFunc(maps.Keys(j.groups), text.Compare) {
-		if n := len(listed[name]); n > 0 && n < size {
-			j.note(graph.Doubt, "one trace does not show what ranks outside group %q run in place of "+
-				"that group's ops; pass every rank's trace", name)
-		}
-	}
-}
-
-// doubtInferred looks for a member that is invisible because it skipped all of a
-// group's ops. It leaves a rank alone in the group, or is itself in fewer groups
-// than the others.
-func (j *job) doubtInferred(names []string, given []int) {
-	const advice = "list the members with --group NAME=RANKS"
-	uses, most := map[int]int{}, 0
-	for _, name := range names {
-		ranks := j.groups[name].ranks
-		if len(ranks) == 1 {
-			j.note(graph.Doubt, "only rank %d uses group %q, so any other member never joins it; "+advice,
-				ranks[0], name)
-		}
-		for _, rank := range ranks {
-			uses[rank]++
-			most = max(most, uses[rank])
-		}
-	}
-	if i := slices.IndexFunc(given, func(rank int) bool { return uses[rank] < most }); i >= 0 {
-		j.note(graph.Doubt, "rank %d uses fewer groups than others do, so it may be a member that never joins one; "+
-			advice, given[i])
-	}
-}
-
-// present keeps the members that have a trace.
-func (j *job) present(members, given, users []int) (present []int) {
-	var absent []int
-	for _, rank := range members {
-		if _, ok := slices.BinarySearch(given, rank); ok {
-			present = append(present, rank)
-		} else {
-			absent = append(absent, rank)
-		}
-	}
-	if absent != nil {
-		j.lacks(fmt.Errorf("there is no trace of %s, so only the others were compared", text.Ranks(absent)))
-	}
-	if present == nil {
-		return users
-	}
-	return present
+	return members.Names(), members.NoteGap(&j.notes, ranks)
 }

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
-	"github.com/lockstep-sched/lockstep/internal/text"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/tensor"
 )
 
@@ -35,37 +35,33 @@ func (n *node) hidesCollective() bool {
 	return !strings.HasPrefix(n.name, "c10d::") && !strings.HasPrefix(n.name, "nccl:") // PyTorch's wrappers
 }
 
-// op returns what a node communicates, if that can be checked.
-func (j *job) op(t *trace, n *node) graph.Op {
-	at := graph.Pos{File: t.file.Name, Offset: n.prefix}
+// op returns what a node communicates. If that cannot be checked, the node is read as
+// compute, and the doubt says why.
+func (j *job) op(n *node) (op graph.Op, doubt finding.Cause) {
 	if !n.communicates() {
 		if n.hidesCollective() {
-			j.note(graph.Doubt, "%v: node %s was read as compute, but may communicate; "+
-				"a collective needs the type COMM_COLL_NODE, and this one has no comm_type or another type",
-				at, text.Name(n.name))
+			return graph.Op{}, finding.NodeMayCommunicate{}
 		}
-		return graph.Op{}
+		return graph.Op{}, nil
 	}
 	g := j.groups[n.groupName()]
-	op := graph.Op{Group: g.id, Root: graph.NoRank}
+	op = graph.Op{Group: g.id, Root: graph.NoRank}
 	if n.typ == typeCollective {
 		kind := n.attrs["comm_type"].number
 		if kind < 0 || kind >= int64(len(kinds)) {
-			j.note(graph.Doubt, "%v: node %s has comm_type %d, which is not known", at, text.Name(n.name), kind)
-			return graph.Op{}
+			return graph.Op{}, finding.UnknownCommType{CommType: kind}
 		}
-		if op.Kind = kinds[kind]; op.Kind.Rooted() && !j.alone() {
-			j.note(graph.Assumption, "ranks agree on roots, which traces do not record")
-		}
+		op.Kind = kinds[kind]
+		j.rooted = j.rooted || op.Kind.Rooted()
 	} else {
+		op.Kind = graph.Send
 		peer, known := n.attrs["comm_dst"]
-		if op.Kind = graph.Send; n.typ == typeRecv {
+		if n.typ == typeRecv {
 			op.Kind = graph.Recv
 			peer, known = n.attrs["comm_src"]
 		}
 		if _, member := slices.BinarySearch(g.ranks, int(peer.number)); !known || !member || j.alone() {
-			j.note(graph.Doubt, "%v: node %s was left out, since a transfer needs comm_src or comm_dst, and the trace of that rank", at, text.Name(n.name))
-			return graph.Op{}
+			return graph.Op{}, finding.TransferLeftOut{}
 		}
 		// The two ends have different names, so those cannot pair them.
 		op.Peer, op.Key = int(peer.number), "tag "+cmp.Or(n.attrs["comm_tag"].text, "0")
@@ -75,5 +71,5 @@ func (j *job) op(t *trace, n *node) graph.Op {
 	if size, ok := n.attrs["comm_size"]; ok && size.number >= 0 && (!uneven || j.alone()) {
 		op.DType, op.Shape = tensor.Uint8, tensor.Shape{size.number}
 	}
-	return op
+	return op, nil
 }

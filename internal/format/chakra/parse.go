@@ -26,10 +26,13 @@ const (
 	typeStore, typeSend, typeRecv, typeCollective = 3, 5, 6, 7
 )
 
-var typeNames = []string{"INVALID_NODE", "METADATA_NODE", "MEM_LOAD_NODE", "MEM_STORE_NODE", "COMP_NODE", "COMM_SEND_NODE", "COMM_RECV_NODE", "COMM_COLL_NODE"}
+var typeNames = []string{
+	"INVALID_NODE", "METADATA_NODE", "MEM_LOAD_NODE", "MEM_STORE_NODE",
+	"COMP_NODE", "COMM_SEND_NODE", "COMM_RECV_NODE", "COMM_COLL_NODE",
+}
 
-// A trace is one rank's file.
-type trace struct {
+// A rankFile is the execution trace of one rank. It is a graph, with no order of its own.
+type rankFile struct {
 	file  *format.File
 	nodes []node
 }
@@ -62,8 +65,10 @@ func fields(message []byte, visit func(field) error) error {
 	for len(message) > 0 {
 		var f field
 		var n int
-		if f.number, f.wire, n = protowire.ConsumeTag(message); n >= 0 {
-			switch message = message[n:]; f.wire {
+		f.number, f.wire, n = protowire.ConsumeTag(message)
+		if n >= 0 {
+			message = message[n:]
+			switch f.wire {
 			case protowire.VarintType:
 				f.value, n = protowire.ConsumeVarint(message)
 			case protowire.BytesType:
@@ -120,8 +125,8 @@ func sniff(data []byte) bool {
 	return probe.parse(first) == nil && probe.typ < uint64(len(typeNames)) && (probe.name != "" || probe.typ > 0)
 }
 
-func parse(f *format.File) (*trace, error) {
-	t := &trace{file: f}
+func parse(f *format.File) (*rankFile, error) {
+	t := &rankFile{file: f}
 	for at := 0; at < len(f.Data); {
 		message, size := protowire.ConsumeBytes(f.Data[at:])
 		if size < 0 {
