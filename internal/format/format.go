@@ -17,9 +17,6 @@ const MaxDepth = 1000
 // SavedModelFiles are the names that a SavedModel's graph may have, as TensorFlow prefers them.
 var SavedModelFiles = []string{"saved_model.pb", "saved_model.pbtxt"}
 
-// Recorded is the [graph.Extent] of a trace.
-const Recorded = "the calls that were recorded"
-
 // A File is one input.
 type File struct {
 	Name string // for messages

@@ -46,6 +46,7 @@ var topics = []func(*writer, finding.Cause) bool{
 	(*writer).trace,
 	(*writer).flight,
 	(*writer).chakra,
+	(*writer).hlo,
 }
 
 // Word puts a cause into words.

@@ -162,7 +162,7 @@ func (w *writer) traceCalls(c finding.Cause) bool {
 	case finding.SwappedOrRenamed:
 		w.swaps(c.Swaps, "this corrupts data, unless the compiler only named their operands differently")
 	case finding.ProgramsDiffer:
-		w.programsDiffer(c)
+		w.differences("", c.Differences)
 	default:
 		return false
 	}
@@ -217,18 +217,19 @@ func meeting(by finding.Identity, m finding.Meeting, sides [2][]int) phrase {
 		subject(sides[0], "calls", "call"), m.Identities[0], sides[1], m.Identities[1], at(a, b))
 }
 
-func (w *writer) programsDiffer(c finding.ProgramsDiffer) {
+func (w *writer) differences(opening phrase, all []finding.Difference) {
 	const most = 3
-	for i, d := range c.Differences[:min(len(c.Differences), most)] {
+	shown := all[:min(len(all), most)]
+	for i, d := range shown {
 		if i == 0 {
-			w.say("the processes' modules differ after %v in common", count(d.Common, "collective"))
+			w.say("%vthe processes' modules differ after %v in common", opening, count(d.Common, "collective"))
 		} else {
 			w.say("Others differ after %v in common", count(d.Common, "collective"))
 		}
 		list(w, d.Entries[:], entry)
 	}
 	var others []int
-	for _, d := range c.Differences[min(len(c.Differences), most):] {
+	for _, d := range all[len(shown):] {
 		others = append(others, d.Entries[1].Ranks...)
 	}
 	if others != nil {

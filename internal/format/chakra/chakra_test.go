@@ -92,7 +92,7 @@ func TestVerdicts(t *testing.T) {
 		"only user":           {[]nodes{in("x"), in("y")}, schedule.Unknown, `only rank 0 uses group "x"`},
 		"lone rank of a mesh": {[]nodes{append(in("tp"), mesh)}, schedule.Unknown, `outside group "tp"`},
 		"fixed-width size":    {[]nodes{{nodeOf(1, "a", 7, attrOf("comm_type", 0), fixedSize(8))}, {nodeOf(1, "a", 7, attrOf("comm_type", 0), fixedSize(4))}}, schedule.Mismatch, "size"},
-		"unlisted world":      {[]nodes{{sum(1, "a", 8)}, {sum(1, "a", 8)}}, schedule.Safe, "group world is ranks 0-1"},
+		"unlisted world":      {[]nodes{{sum(1, "a", 8)}, {sum(1, "a", 8)}}, schedule.Safe, "group world has ranks 0-1"},
 		"roots":               {[]nodes{{nodeOf(1, "a", 7, attrOf("comm_type", 5))}, {nodeOf(1, "a", 7, attrOf("comm_type", 5))}}, schedule.Safe, "agree on roots"},
 		"ctrl_deps":           {[]nodes{{sum(1, "a", 8), sum(2, "b", 8, number(4, 1))}}, schedule.Racy, ""},
 		"unpacked deps":       {[]nodes{{sum(1, "a", 8, number(5, 2)), sum(2, "b", 8)}}, schedule.Safe, ""},

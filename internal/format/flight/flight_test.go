@@ -179,7 +179,7 @@ func TestGroupThatOneRankLogged(t *testing.T) {
 
 func TestWorldThatIsNotListed(t *testing.T) {
 	check(t, scripted(nil, "a 1 barrier", "a 1 barrier"), schedule.Safe,
-		"group 0 is ranks 0-1", "group a is just the ranks that use it")
+		"group 0 has ranks 0-1", "group a has just the ranks that use it")
 }
 
 func TestNumbersThatAreNoRanks(t *testing.T) {

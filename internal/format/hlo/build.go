@@ -6,6 +6,7 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/tensor"
 )
 
@@ -20,21 +21,19 @@ func (s site) instruction() *instruction { return &s.comp.body[s.index] }
 // A builder turns modules into one SPMD graph.
 type builder struct {
 	graph.Builder
-	opts       format.Options
-	sites      []site // by node; zero for a node inside a caller that no edge can name
-	groups     map[[sha256.Size]byte]graph.GroupID
-	names      map[string]bool // of groups
-	arrays     map[string]array
-	notes      map[string]map[string]bool
-	batch      int
-	mismatched bool // a note says that the processes differ
+	opts   format.Options
+	sites  []site // by node; zero for a node inside a caller that no edge can name
+	groups map[[sha256.Size]byte]graph.GroupID
+	names  map[string]bool // of groups
+	arrays map[string]array
+	notes  format.Notes
+	batch  int
 
 	// Of the module at hand:
 	module  *module
 	keys    map[string]int
 	first   map[*computation][2]graph.NodeID // the nodes of its first copy
 	wrapped map[*computation]bool            // its collectives were added as a batch
-	reader  format.Lines
 }
 
 type array struct {
@@ -55,12 +54,12 @@ type span struct {
 func newBuilder(opts format.Options) *builder {
 	return &builder{
 		opts: opts, groups: map[[sha256.Size]byte]graph.GroupID{}, names: map[string]bool{},
-		arrays: map[string]array{}, notes: map[string]map[string]bool{},
+		arrays: map[string]array{},
 	}
 }
 
 func (b *builder) begin(m *module) {
-	b.module, b.keys, b.reader = m, map[string]int{}, format.Lines{Data: m.file.Data}
+	b.module, b.keys = m, map[string]int{}
 	b.first, b.wrapped = map[*computation][2]graph.NodeID{}, map[*computation]bool{}
 }
 
@@ -70,7 +69,7 @@ func (b *builder) addModule(m *module) (steps []graph.Step) {
 	b.begin(m)
 	first, nodes := graph.NodeID(b.Len()), 0
 	for _, c := range m.computations {
-		if c.talks || c == m.entry {
+		if c.communicates || c == m.entry {
 			nodes += len(c.body) + 4
 		}
 	}
@@ -78,18 +77,18 @@ func (b *builder) addModule(m *module) (steps []graph.Step) {
 	b.sites = slices.Grow(b.sites, nodes)
 	steps = append(steps, graph.Step{Name: m.name, Targets: b.addBody(m.entry, 0, graph.None)})
 	for _, c := range slices.Backward(m.computations) {
-		if _, reached := b.first[c]; c.talks && !reached && !b.wrapped[c] {
+		if _, reached := b.first[c]; c.communicates && !reached && !b.wrapped[c] {
 			steps = append(steps, graph.Step{Name: m.name + "/" + c.name, Targets: b.addBody(c, 0, graph.None)})
 		}
 	}
-	b.noteSuspects(m, first)
+	b.noteLookalikes(m, first)
 	return steps
 }
 
 func (b *builder) addNode(at site, scope graph.ScopeID, implicit bool) graph.NodeID {
 	in := at.instruction()
 	n := graph.Node{Name: in.name, Type: in.opcode, Scope: scope, Implicit: implicit}
-	n.Pos = graph.Pos{File: b.module.file.Name, Line: b.line(at)}
+	n.Pos = graph.Pos{File: b.module.file.Name, Line: at.line()}
 	// Without targets all of a module runs, so no edge can add a change of state.
 	n.Effect = len(b.opts.Targets) > 0 && in.changesState()
 	if in.launches() {
@@ -103,25 +102,14 @@ func (b *builder) addNode(at site, scope graph.ScopeID, implicit bool) graph.Nod
 	return b.Add(n)
 }
 
-// addJoint adds a node at which paths meet inside a caller.
-func (b *builder) addJoint(at site, scope graph.ScopeID, inputs ...graph.NodeID) graph.NodeID {
+// addJoin adds a node at which paths join inside a caller.
+func (b *builder) addJoin(at site, scope graph.ScopeID, inputs ...graph.NodeID) graph.NodeID {
 	id := b.addNode(at, scope, true)
 	b.sites[id] = site{}
 	for _, from := range inputs {
 		b.AddEdge(from, id, graph.Control)
 	}
 	return id
-}
-
-func (b *builder) line(at site) int {
-	c := at.comp
-	if c.lines == nil {
-		c.lines = make([]int32, len(c.body))
-		for i := range c.lines {
-			c.lines[i] = int32(b.reader.At(int(c.body[i].start)))
-		}
-	}
-	return int(c.lines[at.index])
 }
 
 func (b *builder) array(shape string) array {
@@ -168,7 +156,7 @@ func (b *builder) addBody(c *computation, scope graph.ScopeID, enter graph.NodeI
 	}
 	for i, s := range spans {
 		if in := &c.body[i]; (s.ops > 0 || s.scope != 0) && in.starts() && !s.done {
-			b.note(graph.Doubt, "nothing in computation %s waits for %s, so it is not known what runs beside it", c.name, b.module.describe(in))
+			b.notes.Add(finding.StartNotAwaited{Computation: c.name, Op: site{c, int32(i)}.describe()})
 			if s.scope != 0 {
 				sinks = append(sinks, s.last)
 			}
@@ -199,7 +187,7 @@ func (b *builder) addInstruction(at site, scope graph.ScopeID, transfers map[*in
 	if in.comm == nil {
 		return span{head: id, tail: id}
 	}
-	b.SetOp(id, b.keyedOp(at.comp, in, in.name, transfers))
+	b.SetOp(id, b.keyedOp(at, in.name, transfers))
 	return span{head: id, tail: id, ops: 1}
 }
 
@@ -227,10 +215,10 @@ func (b *builder) addCaller(at site, parent graph.ScopeID) span {
 		return b.AddScope(graph.Scope{Kind: kind, Parent: parent, Name: in.name, Whole: true, Repeat: repeat})
 	}
 	run := func(c *computation, scope graph.ScopeID, after graph.NodeID) graph.NodeID {
-		if !c.talks {
-			return b.addJoint(at, scope, after)
+		if !c.communicates {
+			return b.addJoin(at, scope, after)
 		}
-		return b.addJoint(at, scope, b.addBody(c, scope, after)...)
+		return b.addJoin(at, scope, b.addBody(c, scope, after)...)
 	}
 	var scope graph.ScopeID
 	var ends []graph.NodeID
@@ -241,7 +229,7 @@ func (b *builder) addCaller(at site, parent graph.ScopeID) span {
 			ends = append(ends, run(c, nest(graph.Arm, scope, false), enter))
 		}
 	case "while":
-		// Trips cannot overlap, so the first stands for them all.
+		// Iterations cannot overlap, so the first stands for them all.
 		test, body := in.callees[0], in.callees[len(in.callees)-1]
 		scope = nest(graph.Loop, parent, false)
 		tested := run(test, nest(graph.Call, scope, false), enter)
@@ -249,10 +237,10 @@ func (b *builder) addCaller(at site, parent graph.ScopeID) span {
 		again := nest(graph.Arm, choice, false)
 		ran := run(body, nest(graph.Call, again, false), tested)
 		ends = append(ends, run(test, nest(graph.Call, again, true), ran))
-		ends = append(ends, b.addJoint(at, nest(graph.Arm, choice, false), tested))
+		ends = append(ends, b.addJoin(at, nest(graph.Arm, choice, false), tested))
 	default:
 		if action := in.action(); action != "call" && action != "fusion" && action != "async" {
-			b.note(graph.Doubt, "%s calls a computation that communicates, and how often is not known", b.module.describe(in))
+			b.notes.Add(finding.CallCountUnknown{Op: at.describe()})
 		}
 		scope, ends = nest(graph.Call, parent, false), []graph.NodeID{enter}
 		for _, c := range in.callees {
@@ -263,7 +251,7 @@ func (b *builder) addCaller(at site, parent graph.ScopeID) span {
 	if in.starts() {
 		b.AddEdge(enter, exit, graph.Control)
 		b.SetPorts(scope, graph.Ports{Enter: enter, Return: graph.None, Exit: graph.None})
-		return span{head: enter, tail: exit, scope: scope, last: b.addJoint(at, parent, ends...)}
+		return span{head: enter, tail: exit, scope: scope, last: b.addJoin(at, parent, ends...)}
 	}
 	for _, end := range ends {
 		b.AddEdge(end, exit, graph.Control)

@@ -10,19 +10,19 @@ import (
 // hold the same value. Nil means that all do. They are interned.
 type classes struct{ of []int32 }
 
-// A spread says how a value varies between devices.
-type spread struct {
+// A variation says how a value varies between devices.
+type variation struct {
 	classes  *classes
 	cause    *instruction // where the variation comes from
-	elements []spread     // of a tuple, if they are told apart
+	elements []variation  // of a tuple, if they are told apart
 }
 
 // A divergence is a collective that only some of its members may reach.
 type divergence struct{ caller, cause, op *instruction }
 
-// A tracer follows values through a module, to find the loops and conditionals
+// A follower follows values through a module, to find the loops and conditionals
 // whose predicates differ between the members of a collective inside them.
-type tracer struct {
+type follower struct {
 	*module
 	interned       map[string]*classes
 	joined         map[[2]*classes]*classes
@@ -48,20 +48,20 @@ type splitting struct {
 
 // divergences also reports whether the search was finished.
 func (m *module) divergences() (found []divergence, finished bool) {
-	t := &tracer{
+	f := &follower{
 		module: m, interned: map[string]*classes{}, joined: map[[2]*classes]*classes{},
 		gathered: map[gathering]*classes{}, checked: map[splitting]*instruction{}, shardings: map[string]*classes{},
 		budget: 1<<22 + 4*len(m.file.Data),
 	}
-	t.run(m.entry, nil)
-	return t.found, t.budget >= 0
+	f.run(m.entry, nil)
+	return f.found, f.budget >= 0
 }
 
 // chooses reports whether any collective is under a predicate.
 func (m *module) chooses() bool {
 	return slices.ContainsFunc(m.computations, func(c *computation) bool {
 		for _, i := range c.launches {
-			if in := &c.body[i]; in.calls && (in.action() == "while" || in.action() == "conditional") {
+			if in := &c.body[i]; in.calls && in.chooses() {
 				return true
 			}
 		}
@@ -70,11 +70,11 @@ func (m *module) chooses() bool {
 }
 
 // classifyBy makes the classes in which devices with equal labels fall together.
-func classifyBy[L comparable](t *tracer, label func(device int) L) *classes {
-	if t.budget -= t.size(); t.budget < 0 {
+func classifyBy[L comparable](f *follower, label func(device int) L) *classes {
+	if f.budget -= f.size(); f.budget < 0 {
 		return nil
 	}
-	c, numbers := &classes{make([]int32, t.size())}, map[L]int32{}
+	c, numbers := &classes{make([]int32, f.size())}, map[L]int32{}
 	var key []byte
 	for device := range c.of {
 		l := label(device)
@@ -86,58 +86,58 @@ func classifyBy[L comparable](t *tracer, label func(device int) L) *classes {
 	if len(numbers) == 1 {
 		return nil
 	}
-	if t.interned[string(key)] == nil {
-		t.interned[string(key)] = c
+	if f.interned[string(key)] == nil {
+		f.interned[string(key)] = c
 	}
-	return t.interned[string(key)]
+	return f.interned[string(key)]
 }
 
-// join is the spread of something computed from both a and b.
-func (t *tracer) join(a, b spread) spread {
+// join is the variation of something computed from both a and b.
+func (f *follower) join(a, b variation) variation {
 	a.elements = nil
 	switch pair := [2]*classes{a.classes, b.classes}; {
 	case a.classes == nil:
 		a.classes, a.cause = b.classes, b.cause
 	case b.classes != nil && a.classes != b.classes:
-		if t.joined[pair] == nil {
-			t.joined[pair] = classifyBy(t, func(d int) [2]int32 { return [2]int32{pair[0].of[d], pair[1].of[d]} })
+		if f.joined[pair] == nil {
+			f.joined[pair] = classifyBy(f, func(d int) [2]int32 { return [2]int32{pair[0].of[d], pair[1].of[d]} })
 		}
-		a.classes = t.joined[pair]
+		a.classes = f.joined[pair]
 	}
 	return a
 }
 
 // merge is join, element by element. It reports whether that changed a.
-func (t *tracer) merge(a, b spread) (spread, bool) {
-	merged := t.join(a, b)
+func (f *follower) merge(a, b variation) (variation, bool) {
+	merged := f.join(a, b)
 	changed := merged.classes != a.classes
-	if t.budget--; t.budget >= 0 && a.elements != nil {
-		merged.elements = make([]spread, len(a.elements))
+	if f.budget--; f.budget >= 0 && a.elements != nil {
+		merged.elements = make([]variation, len(a.elements))
 		for i := range a.elements {
 			var grew bool
-			merged.elements[i], grew = t.merge(a.elements[i], b.element(i))
+			merged.elements[i], grew = f.merge(a.elements[i], b.element(i))
 			changed = changed || grew
 		}
 	}
 	return merged, changed
 }
 
-func (s spread) element(i int) spread {
+func (s variation) element(i int) variation {
 	if i < len(s.elements) {
 		return s.elements[i]
 	}
-	return spread{classes: s.classes, cause: s.cause}
+	return variation{classes: s.classes, cause: s.cause}
 }
 
-// run returns the spread of a computation's result.
-func (t *tracer) run(c *computation, args []spread) spread {
-	if t.budget -= len(c.body); t.budget < 0 || t.depth > maxCallDepth {
-		t.budget = -1
-		return spread{}
+// run returns the variation of a computation's result.
+func (f *follower) run(c *computation, args []variation) variation {
+	if f.budget -= len(c.body); f.budget < 0 || f.depth > maxCallDepth {
+		f.budget = -1
+		return variation{}
 	}
-	t.depth++
-	values := make([]spread, len(c.body))
-	var operands []spread
+	f.depth++
+	values := make([]variation, len(c.body))
+	var operands []variation
 	for i := range c.body {
 		in := &c.body[i]
 		operands = operands[:0]
@@ -146,51 +146,51 @@ func (t *tracer) run(c *computation, args []spread) spread {
 		}
 		switch {
 		case in.opcode != "parameter":
-			values[i] = t.step(c, in, operands)
-		case c == t.entry:
-			values[i] = t.input(in)
+			values[i] = f.step(c, in, operands)
+		case c == f.entry:
+			values[i] = f.input(in)
 		case int(in.parameter) < len(args):
 			values[i] = args[in.parameter]
 		}
 	}
-	t.depth--
+	f.depth--
 	return values[c.root]
 }
 
-// input returns the spread of a parameter of the entry.
-func (t *tracer) input(in *instruction) (s spread) {
-	if sharding := in.attr("sharding"); t.partitioned() || sharding == "{manual}" {
-		s = t.sharded(in, sharding)
+// input returns the variation of a parameter of the entry.
+func (f *follower) input(in *instruction) (s variation) {
+	if sharding := in.attr("sharding"); f.partitioned() || sharding == "{manual}" {
+		s = f.sharded(in, sharding)
 	}
 	// Each replica is fed by itself, unless the module says that all get one value.
-	if same := in.attr("parameter_replication"); t.replicas > 1 && (same == "" || strings.Contains(same, "false")) {
-		s = t.join(s, spread{classes: t.byReplica(), cause: in})
+	if same := in.attr("parameter_replication"); f.replicas > 1 && (same == "" || strings.Contains(same, "false")) {
+		s = f.join(s, variation{classes: f.byReplica(), cause: in})
 	}
 	return s
 }
 
-func (t *tracer) byReplica() *classes {
-	if t.replicaClasses == nil {
-		t.replicaClasses = classifyBy(t, func(d int) int { return d / t.partitions })
+func (f *follower) byReplica() *classes {
+	if f.replicaClasses == nil {
+		f.replicaClasses = classifyBy(f, func(d int) int { return d / f.partitions })
 	}
-	return t.replicaClasses
+	return f.replicaClasses
 }
 
-func (t *tracer) step(c *computation, in *instruction, operands []spread) spread {
-	var all spread
+func (f *follower) step(c *computation, in *instruction, operands []variation) variation {
+	var all variation
 	for _, operand := range operands {
-		all = t.join(all, operand)
+		all = f.join(all, operand)
 	}
 	if in.comm != nil {
-		return t.communicate(in, all)
+		return f.communicate(in, all)
 	}
 	switch action := in.action(); {
-	case in.fromOutside(), t.unstated && (action == "partition-id" && t.partitions == 1 || action == "replica-id" && t.replicas == 1):
-		return t.distinct(in)
+	case in.fromOutside(), f.unstated && (action == "partition-id" && f.partitions == 1 || action == "replica-id" && f.replicas == 1):
+		return f.distinct(in)
 	case action == "partition-id":
-		return spread{classes: classifyBy(t, func(d int) int { return d % t.partitions }), cause: in}
+		return variation{classes: classifyBy(f, func(d int) int { return d % f.partitions }), cause: in}
 	case action == "replica-id":
-		return spread{classes: t.byReplica(), cause: in}
+		return variation{classes: f.byReplica(), cause: in}
 	case action == "tuple":
 		all.elements = slices.Clone(operands)
 	case len(operands) == 1 && action == "get-tuple-element":
@@ -199,18 +199,18 @@ func (t *tracer) step(c *computation, in *instruction, operands []spread) spread
 	case len(operands) == 1 && (action == "copy" || action == "opt-barrier" || in.finishes() || in.updates()):
 		return operands[0]
 	case action == "while":
-		return t.loop(in, operands[0])
+		return f.loop(in, operands[0])
 	case action == "conditional":
-		t.require(in, operands[0])
-		result, _ := t.merge(t.run(in.callees[0], operands[1:2]), operands[0])
+		f.require(in, operands[0])
+		result, _ := f.merge(f.run(in.callees[0], operands[1:2]), operands[0])
 		for i, branch := range in.callees[1:] {
-			result, _ = t.merge(result, t.run(branch, operands[i+2:i+3]))
+			result, _ = f.merge(result, f.run(branch, operands[i+2:i+3]))
 		}
 		return result
 	case len(in.callees) == 1 && (action == "call" || action == "fusion" || action == "async"):
-		return t.run(in.callees[0], operands)
+		return f.run(in.callees[0], operands)
 	case action == "custom-call":
-		return t.customCall(c, in, all)
+		return f.customCall(c, in, all)
 	}
 	return all
 }
@@ -227,30 +227,30 @@ func (in *instruction) fromOutside() bool {
 	return false
 }
 
-func (t *tracer) loop(in *instruction, state spread) spread {
-	var test spread
-	for changed := true; changed && t.budget >= 0; {
-		test = t.run(in.callees[0], []spread{state})
-		state, changed = t.merge(state, t.run(in.callees[1], []spread{state}))
+func (f *follower) loop(in *instruction, state variation) variation {
+	var test variation
+	for changed := true; changed && f.budget >= 0; {
+		test = f.run(in.callees[0], []variation{state})
+		state, changed = f.merge(state, f.run(in.callees[1], []variation{state}))
 	}
-	t.require(in, test)
-	state, _ = t.merge(state, test)
+	f.require(in, test)
+	state, _ = f.merge(state, test)
 	return state
 }
 
-// communicate returns the spread of a collective's result. Two groups get equal
+// communicate returns the variation of a collective's result. Two groups get equal
 // results if their members held equal values.
-func (t *tracer) communicate(in *instruction, operand spread) spread {
+func (f *follower) communicate(in *instruction, operand variation) variation {
 	if !in.comm.shares() {
-		return t.join(operand, t.distinct(in))
+		return f.join(operand, f.distinct(in))
 	}
 	if operand.classes == nil {
-		return spread{}
+		return variation{}
 	}
 	key := gathering{operand.classes, in.comm.groups}
-	result, ok := t.gathered[key]
+	result, ok := f.gathered[key]
 	if !ok {
-		labels, seen := make([]int, t.size()), map[string]int{}
+		labels, seen := make([]int, f.size()), map[string]int{}
 		for _, part := range key.groups.parts {
 			var held []byte
 			for _, device := range part {
@@ -264,33 +264,33 @@ func (t *tracer) communicate(in *instruction, operand spread) spread {
 				labels[device] = label
 			}
 		}
-		result = classifyBy(t, func(d int) int { return labels[d] })
-		t.gathered[key] = result
+		result = classifyBy(f, func(d int) int { return labels[d] })
+		f.gathered[key] = result
 	}
-	return spread{classes: result, cause: operand.cause}
+	return variation{classes: result, cause: operand.cause}
 }
 
-func (t *tracer) distinct(cause *instruction) spread {
-	if t.apart == nil {
-		t.apart = classifyBy(t, func(d int) int { return d })
+func (f *follower) distinct(cause *instruction) variation {
+	if f.apart == nil {
+		f.apart = classifyBy(f, func(d int) int { return d })
 	}
-	return spread{classes: t.apart, cause: cause}
+	return variation{classes: f.apart, cause: cause}
 }
 
-// sharded returns the spread of a value that has a sharding.
-func (t *tracer) sharded(cause *instruction, sharding string) spread {
+// sharded returns the variation of a value that has a sharding.
+func (f *follower) sharded(cause *instruction, sharding string) variation {
 	_, tiles, ok := strings.Cut(sharding, "devices=")
 	switch {
 	case strings.Contains(sharding, "manual") || strings.Contains(sharding, "maximal") || strings.Contains(sharding, "unreduced") || namesAxes(sharding):
-		return t.distinct(cause)
+		return f.distinct(cause)
 	case !ok:
-		return spread{}
+		return variation{}
 	}
-	if _, ok := t.shardings[sharding]; !ok {
+	if _, ok := f.shardings[sharding]; !ok {
 		s := scanner{src: tiles}
 		dims, order := s.tiles()
 		if s.err != nil || len(dims) == 0 || strings.HasPrefix(sharding, "{{") {
-			return t.distinct(cause)
+			return f.distinct(cause)
 		}
 		copies, tile := 1, map[int]int{}
 		if strings.Contains(tiles, "last_tile_dim_replicate") {
@@ -299,9 +299,9 @@ func (t *tracer) sharded(cause *instruction, sharding string) spread {
 		for i, partition := range order {
 			tile[partition] = i / copies
 		}
-		t.shardings[sharding] = classifyBy(t, func(d int) int { return tile[d%t.partitions] })
+		f.shardings[sharding] = classifyBy(f, func(d int) int { return tile[d%f.partitions] })
 	}
-	return spread{classes: t.shardings[sharding], cause: cause}
+	return variation{classes: f.shardings[sharding], cause: cause}
 }
 
 // namesAxes reports whether a sharding over a mesh splits anything, as
@@ -313,20 +313,20 @@ func namesAxes(sharding string) bool {
 
 // customCall knows the calls by which shard_map passes from whole arrays, on
 // which all devices agree, to each device's shard, and back.
-func (t *tracer) customCall(c *computation, in *instruction, all spread) spread {
+func (f *follower) customCall(c *computation, in *instruction, all variation) variation {
 	switch in.target() {
 	case "xla.sdy.LocalToGlobalShape", "SPMDShardToFullShape":
-		return spread{}
+		return variation{}
 	case "xla.sdy.GlobalToLocalShape", "SPMDFullToShardShape":
-		shards := spread{elements: make([]spread, len(in.operands))}
+		shards := variation{elements: make([]variation, len(in.operands))}
 		for i, j := range in.operands {
 			whole := &c.body[j]
 			_, before := firstArray(whole.shape)
 			if _, after := firstArray(tupleElement(in.shape, i)); !slices.Equal(before, after) {
-				shards.elements[i] = t.distinct(whole)
+				shards.elements[i] = f.distinct(whole)
 			}
-			shards.elements[i] = t.join(shards.elements[i], all)
-			joined := t.join(shards, shards.elements[i])
+			shards.elements[i] = f.join(shards.elements[i], all)
+			joined := f.join(shards, shards.elements[i])
 			shards.classes, shards.cause = joined.classes, joined.cause
 		}
 		return shards
@@ -348,19 +348,19 @@ func tupleElement(shape string, i int) string {
 }
 
 // require records a caller whose predicate splits a group under it.
-func (t *tracer) require(caller *instruction, predicate spread) {
-	if predicate.classes == nil || !caller.calls || slices.ContainsFunc(t.found, func(d divergence) bool { return d.caller == caller }) {
+func (f *follower) require(caller *instruction, predicate variation) {
+	if predicate.classes == nil || !caller.calls || slices.ContainsFunc(f.found, func(d divergence) bool { return d.caller == caller }) {
 		return
 	}
-	if op := t.split(caller, predicate.classes); op != nil {
-		t.found = append(t.found, divergence{caller, predicate.cause, op})
+	if op := f.split(caller, predicate.classes); op != nil {
+		f.found = append(f.found, divergence{caller, predicate.cause, op})
 	}
 }
 
 // split returns a collective, at or under in, whose members are in two classes.
-func (t *tracer) split(in *instruction, by *classes) *instruction {
+func (f *follower) split(in *instruction, by *classes) *instruction {
 	if in.comm != nil {
-		t.budget -= t.size()
+		f.budget -= f.size()
 		for _, part := range in.comm.groups.parts {
 			if slices.ContainsFunc(part, func(d int) bool { return by.of[d] != by.of[part[0]] }) {
 				return in
@@ -368,11 +368,11 @@ func (t *tracer) split(in *instruction, by *classes) *instruction {
 		}
 	}
 	for _, c := range in.callees {
-		op, ok := t.checked[splitting{by, c}]
-		for i := 0; !ok && c.talks && op == nil && i < len(c.body) && t.budget >= 0; i++ {
-			op = t.split(&c.body[i], by)
+		op, ok := f.checked[splitting{by, c}]
+		for i := 0; !ok && c.communicates && op == nil && i < len(c.body) && f.budget >= 0; i++ {
+			op = f.split(&c.body[i], by)
 		}
-		if t.checked[splitting{by, c}] = op; op != nil {
+		if f.checked[splitting{by, c}] = op; op != nil {
 			return op
 		}
 	}

@@ -117,11 +117,11 @@ func numberByName(all []*process) {
 // by name, since each process numbers its own, and only those that communicate
 // or soon will are kept, along with any lone namesake that does not.
 func programs(all []*process, dumped bool) (found []program) {
-	index, talks, repeated := map[string]int{}, map[string]bool{}, map[string]bool{}
+	index, communicates, repeated := map[string]int{}, map[string]bool{}, map[string]bool{}
 	for _, p := range all {
 		seen := map[string]bool{}
 		for _, m := range p.modules {
-			talks[m.name] = talks[m.name] || m.entry.talks
+			communicates[m.name] = communicates[m.name] || m.entry.communicates
 			repeated[m.name], seen[m.name] = repeated[m.name] || seen[m.name], true
 		}
 	}
@@ -130,7 +130,7 @@ func programs(all []*process, dumped bool) (found []program) {
 		for _, m := range p.modules {
 			var name string
 			if dumped {
-				if name = m.name; !m.entry.talks && (!talks[name] || repeated[name]) && !m.awaitsPartitioner() {
+				if name = m.name; !m.entry.communicates && (!communicates[name] || repeated[name]) && !m.awaitsPartitioner() {
 					continue
 				}
 			}

@@ -4,9 +4,12 @@ import (
 	"bytes"
 	"cmp"
 	"hash/maphash"
+	"maps"
+	"slices"
 	"strconv"
+	"sync"
 
-	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 )
 
 // Processes may launch the same collectives and put different things into them,
@@ -80,29 +83,61 @@ func (d *deriver) feedStep(in *instruction, operands []formula) formula {
 	return f
 }
 
-// noteFeeds reports the first collective into which two processes put different things.
-func (b *builder) noteFeeds(lead, other *trace) {
-	if bytes.Equal(lead.module.file.Data, other.module.file.Data) {
-		return
-	}
-	if lead.feeds == nil {
-		lead.feeds = lead.module.feeds()
-	}
-	feeds, doubted := other.module.feeds(), false
-	for i := range min(len(lead.feeds), len(feeds)) {
-		x, y := lead.feeds[i], feeds[i]
-		const places = "\n  rank %d: %s\n  rank %d: %s"
-		args := []any{lead.rank, lead.module.describe(x.in), other.rank, other.module.describe(y.in)}
-		switch {
-		case x.value.hash == y.value.hash && x.value.layout != y.value.layout:
-			b.note(graph.Mismatch, "the processes pack the same operands of a collective in different orders, "+
-				"as from a dict or a set; the sizes are equal, so that corrupts data and does not hang"+places, args...)
-			return
-		case x.value.hash != y.value.hash && !doubted:
-			doubted = true
-			b.note(graph.Doubt, "the processes' modules differ in what feeds a collective: in its inputs, "+
-				"its constants or its arithmetic. Unless that is meant, or is a compiler's choice, "+
-				"it corrupts data"+places, args...)
+// noteFeeds finds, for each module, the first collective into which it puts other things
+// than the first module does. The modules' traces must agree.
+func (b *builder) noteFeeds(modules []*moduleTrace) {
+	lead := modules[0]
+	leads := sync.OnceValue(lead.module.feeds)
+	agreeing := []int{lead.Rank}
+	packings := map[int][]packing{} // by the index of the feed
+	for _, other := range modules[1:] {
+		var feeds []feed
+		if !bytes.Equal(lead.module.file.Data, other.module.file.Data) {
+			feeds = other.module.feeds()
+			feeds = feeds[:min(len(feeds), len(leads()))]
+		}
+		if i := b.compareFeeds(lead, other, leads, feeds); i >= 0 {
+			packings[i] = addPacking(packings[i], other, feeds[i])
+		} else {
+			agreeing = append(agreeing, other.Rank)
 		}
 	}
+	for _, i := range slices.Sorted(maps.Keys(packings)) {
+		sides := []finding.Packing{{Ranks: agreeing, Op: lead.describe(leads()[i].in)}}
+		for _, p := range packings[i] {
+			sides = append(sides, p.Packing)
+		}
+		b.notes.Add(finding.PackedDifferently{Sides: sides})
+	}
+}
+
+// compareFeeds returns the index of the first feed that holds the lead's values in another
+// order, or -1. It doubts the first one before that which holds other values.
+func (b *builder) compareFeeds(lead, other *moduleTrace, leads func() []feed, feeds []feed) int {
+	doubted := false
+	for i, y := range feeds {
+		switch x := leads()[i]; {
+		case x.value.hash == y.value.hash && x.value.layout != y.value.layout:
+			return i
+		case x.value.hash != y.value.hash && !doubted:
+			doubted = true
+			b.notes.Add(finding.FeedsDiffer{Ops: [2]finding.Node{lead.describe(x.in), other.describe(y.in)}})
+		}
+	}
+	return -1
+}
+
+// A packing is the ranks that lay out one feed alike.
+type packing struct {
+	finding.Packing
+	layout uint64
+}
+
+func addPacking(all []packing, t *moduleTrace, f feed) []packing {
+	i := slices.IndexFunc(all, func(p packing) bool { return p.layout == f.value.layout })
+	if i < 0 {
+		i, all = len(all), append(all, packing{finding.Packing{Op: t.describe(f.in)}, f.value.layout})
+	}
+	all[i].Ranks = append(all[i].Ranks, t.Rank)
+	return all
 }

@@ -47,7 +47,7 @@ func parse(f *format.File, custom map[string]graph.Kind, pieceSize int) ([]*modu
 }
 
 func (r *fileReader) readHeader() {
-	m := &module{file: r.file, tables: tables{}, sources: map[string]string{}}
+	m := &module{file: r.file, tables: tables{}, sources: map[string]string{}, lines: format.Lines{Data: r.file.Data}}
 	r.module, r.named = m, map[string]*computation{}
 	if r.keyword("HloModule") {
 		m.name = r.name("the module's name")
@@ -88,7 +88,7 @@ func (r *fileReader) readComputations() {
 func (r *fileReader) link(d *draft) {
 	m, c := r.module, d.computation
 	c.module, c.index, m.computations = m, len(m.computations), append(m.computations, c)
-	m.elided, m.custom, m.suspect = m.elided || d.elided, m.custom || d.custom, m.suspect || d.suspect
+	m.elided, m.custom, m.lookalike = m.elided || d.elided, m.custom || d.custom, m.lookalike || d.lookalike
 	for _, call := range d.calls {
 		if r.err == nil {
 			r.linkCall(c, call)
@@ -103,7 +103,7 @@ func (r *fileReader) link(d *draft) {
 		}
 	}
 	slices.Sort(c.launches)
-	switch c.talks = c.launches != nil; {
+	switch c.communicates = c.launches != nil; {
 	case d.inline:
 		return
 	case r.named[c.name] != nil:
@@ -130,7 +130,7 @@ func (r *fileReader) linkCall(c *computation, call call) {
 	}
 	in.own().callees = slices.Insert(in.callees, place, callee)
 	// Old printers repeat a start's callee on its update and its done.
-	if callee.talks && !in.launches() && !in.finishes() && !in.updates() {
+	if callee.communicates && !in.launches() && !in.finishes() && !in.updates() {
 		in.calls, c.launches = true, append(c.launches, call.from)
 	}
 }

@@ -2,7 +2,6 @@ package hlo
 
 import (
 	"crypto/sha256"
-	"fmt"
 	"slices"
 )
 
@@ -80,7 +79,7 @@ func (s *scanner) tiles() (dims, order []int) {
 		}
 	}
 	if n := s.product(dims); n != len(order) {
-		s.fail(s.pos, "%v has room for %d devices, not %d", dims, n, len(order))
+		s.fail(s.pos, "%v holds %d devices, not %d", dims, n, len(order))
 	}
 	return dims, order
 }
@@ -227,22 +226,4 @@ func upTo(n int) []int {
 		list[i] = i
 	}
 	return list
-}
-
-// spell writes lists as XLA does, but stops after about limit bytes.
-func spell(lists [][]int, limit int) string {
-	b := []byte{'{'}
-	for i, list := range lists {
-		if i > 0 {
-			b = append(b, ',')
-		}
-		for j, id := range list {
-			if len(b) > limit {
-				return string(b) + "...}"
-			}
-			b = fmt.Append(append(b, "{,"[min(j, 1)]), id)
-		}
-		b = append(b, '}')
-	}
-	return string(b) + "}"
 }

@@ -1,15 +1,14 @@
 // Package hlo reads the text of XLA modules, and writes control predecessors
 // into it without reprinting anything else.
 //
-// A module becomes an SPMD graph. Where there are several, each is a step, and
-// those that different processes compiled for one function are compared here,
-// since their names need not agree.
+// A module becomes an SPMD graph. Where there are several, each is a step. Those
+// that different processes compiled for one function also become traces, which
+// package trace compares, since the names in them need not agree.
 package hlo
 
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"iter"
 	"maps"
 	"slices"
@@ -17,6 +16,8 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
+	"github.com/lockstep-sched/lockstep/internal/report"
 )
 
 // Format reads HLO text.
@@ -51,8 +52,9 @@ func sniff(data []byte) bool {
 type document struct {
 	files    []format.File
 	programs []program
-	twins    map[*module]*module // to the module that stands for it in the graph
-	sites    []site
+	// duplicates maps a module that has no nodes of its own to the one that stands for it.
+	duplicates map[*module]*module
+	sites      []site
 }
 
 func read(files []format.File, opts format.Options) (*format.Document, error) {
@@ -61,11 +63,9 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &document{files: files, programs: programs(all, dumped), twins: map[*module]*module{}}
+	d := &document{files: files, programs: programs(all, dumped), duplicates: map[*module]*module{}}
 	b := newBuilder(opts)
-	for _, err := range cut {
-		b.note(graph.Doubt, "a file was left out: %v", err)
-	}
+	b.noteCut(cut)
 	if dumped && len(files) > 1 {
 		b.noteChoice(d.programs, len(files))
 	}
@@ -76,23 +76,26 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 		for _, c := range p {
 			m := c.module
 			b.noteModule(m)
-			if m.entry.talks && !m.scheduled {
+			if m.entry.communicates && !m.scheduled {
 				traits.Exclusive, traits.Unscheduled = true, true
 			}
 			if i := slices.IndexFunc(added, m.builtLike); i >= 0 {
-				d.twins[m] = added[i]
+				d.duplicates[m] = added[i]
 				traits.Repeats += m.countCollectives()
 			} else {
 				added, steps = append(added, m), append(steps, b.addModule(m)...)
 			}
 		}
-		b.noteProcesses(p, all)
+		if len(all) > 1 {
+			b.noteProcesses(p, all)
+		}
 	}
 	b.noteExtent(d.programs, len(all))
-	if err := b.addSteps(steps, len(d.twins) > 0); err != nil {
+	if err := b.addSteps(files, steps, len(d.duplicates) > 0); err != nil {
 		return nil, err
 	}
 	b.SetTraits(traits)
+	b.notes.Annotate(&b.Builder)
 	d.sites = b.sites
 	g, err := b.Build()
 	if err != nil {
@@ -142,7 +145,7 @@ func parseAll(all []*process, opts format.Options) (cut []error, err error) {
 }
 
 // addSteps adds the user's targets, or else a step for each module.
-func (b *builder) addSteps(steps []graph.Step, twins bool) error {
+func (b *builder) addSteps(files []format.File, steps []graph.Step, duplicates bool) error {
 	if len(b.opts.Targets) == 0 {
 		for _, s := range steps {
 			if len(steps) > 1 {
@@ -151,28 +154,17 @@ func (b *builder) addSteps(steps []graph.Step, twins bool) error {
 		}
 		return nil
 	}
-	if len(steps) > 1 || twins {
-		return errors.New("--target needs a single HLO module")
+	if len(steps) > 1 || duplicates {
+		return report.Error{Cause: finding.TargetsNeedOneModule{}}
 	}
-	var names []string
-	var nodes []graph.NodeID
-	for id, at := range slices.Backward(b.sites) { // a caller's exit comes after its entry
+	nodes := map[string][]graph.NodeID{}
+	for id, at := range b.sites {
 		if at.comp != nil && at.comp == at.comp.module.entry {
-			names, nodes = append(names, at.instruction().name), append(nodes, graph.NodeID(id))
+			nodes[at.instruction().name] = []graph.NodeID{graph.NodeID(id)} // a caller's last node is its exit
 		}
 	}
-	for _, targets := range b.opts.Targets {
-		var step []graph.NodeID
-		for _, name := range targets {
-			i := slices.Index(names, strings.TrimPrefix(name, "%"))
-			if i < 0 {
-				return fmt.Errorf("the entry computation has no instruction named %q", name)
-			}
-			step = append(step, nodes[i])
-		}
-		b.AddStep(strings.Join(targets, ","), step...)
-	}
-	return nil
+	find := func(name string) []graph.NodeID { return nodes[strings.TrimPrefix(name, "%")] }
+	return format.AddSteps(&b.Builder, files, b.opts, find, maps.Keys(nodes))
 }
 
 func (d *document) edits(patch graph.Patch) ([][]format.Edit, error) {
@@ -180,8 +172,8 @@ func (d *document) edits(patch graph.Patch) ([][]format.Edit, error) {
 	if err != nil {
 		return nil, err
 	}
-	for twin, m := range d.twins {
-		added[twin] = added[m]
+	for duplicate, m := range d.duplicates {
+		added[duplicate] = added[m]
 	}
 	byFile := map[*format.File][][]format.Edit{}
 	for _, p := range d.programs {
@@ -195,7 +187,7 @@ func (d *document) edits(patch graph.Patch) ([][]format.Edit, error) {
 				byFile[m.file] = append(byFile[m.file], edits)
 			}
 		}
-		if err := p.agrees(added); err != nil {
+		if err := p.checkOrders(added); err != nil {
 			return nil, err
 		}
 	}
@@ -207,15 +199,4 @@ func (d *document) edits(patch graph.Patch) ([][]format.Edit, error) {
 		}
 	}
 	return edits, nil
-}
-
-// agrees checks that modules that were ordered one by one ended up alike.
-func (p program) agrees(added map[*module]additions) error {
-	if len(p) == 1 {
-		return nil
-	}
-	if camps := p.camps(added); len(camps) > 1 {
-		return fmt.Errorf("found no order that suits every process: once ordered, %s", contrast(camps[0], camps[1]))
-	}
-	return nil
 }

@@ -20,7 +20,7 @@ func (m *module) countCopies(copies int) (int, error) {
 	extents := make([]extent, len(m.computations))
 	for i, c := range m.computations {
 		e := &extents[i]
-		if c.talks {
+		if c.communicates {
 			e.size = len(c.body)
 		}
 		for _, j := range c.launches {

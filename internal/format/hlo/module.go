@@ -18,12 +18,13 @@ type module struct {
 	scheduled bool
 	elided    bool // a constant was printed as {...}
 	custom    bool // it has a custom call that may do anything
-	suspect   bool // some instruction is
+	lookalike bool // some instruction is named like a collective, and is read as compute
 
 	computations []*computation // callees first
 	entry        *computation
 	tables       tables
 	sources      map[string]string // by metadata, which every layer of a model repeats
+	lines        format.Lines
 
 	devices
 }
@@ -31,15 +32,15 @@ type module struct {
 // A computation is a function. Its instructions are in the order of the text,
 // which is topological.
 type computation struct {
-	module   *module
-	name     string
-	index    int // in the module
-	body     []instruction
-	launches []int32 // the instructions that start any communication
-	lines    []int32 // of the instructions, once any is asked for
-	root     int32
-	marked   bool // the root says ROOT
-	talks    bool // it holds a launch
+	module       *module
+	name         string
+	index        int // in the module
+	body         []instruction
+	launches     []int32 // the instructions that start any communication
+	lines        []int32 // of the instructions, once any is asked for
+	root         int32
+	marked       bool // the root says ROOT
+	communicates bool // it holds a launch
 }
 
 type instruction struct {
@@ -52,8 +53,8 @@ type instruction struct {
 	parameter  int32  // its number, if it is one
 	nested     bool   // it is written as an operand, without a name
 	percent    bool   // its name is written with a "%"
-	calls      bool   // a callee talks
-	suspect    bool   // it is read as compute, but is named like a collective
+	calls      bool   // a callee communicates
+	lookalike  bool   // it is read as compute, but is named like a collective
 }
 
 // links are what few instructions have. The others share noLinks, since a large
@@ -137,6 +138,9 @@ func (in *instruction) target() string { return unquote(in.attr("custom_call_tar
 
 // launches reports whether the instruction starts any communication.
 func (in *instruction) launches() bool { return in.comm != nil || in.calls }
+
+// chooses reports whether a predicate decides what the instruction runs.
+func (in *instruction) chooses() bool { return in.action() == "while" || in.action() == "conditional" }
 
 // action is the opcode, less any sign that it is asynchronous.
 func (in *instruction) action() string { return strings.TrimSuffix(in.opcode, "-start") }
@@ -266,7 +270,9 @@ func (m *module) awaitsPartitioner() bool {
 	}
 	for _, c := range slices.Backward(m.computations) { // the entry is the likeliest
 		for i := range c.body {
-			if attrs := c.body[i].attrs; strings.Contains(attrs, "devices=[") || strings.Contains(attrs, "xla.sdy.") || strings.Contains(attrs, "sharding={mesh[") {
+			attrs := c.body[i].attrs
+			if strings.Contains(attrs, "devices=[") || strings.Contains(attrs, "xla.sdy.") ||
+				strings.Contains(attrs, "sharding={mesh[") {
 				return true
 			}
 		}

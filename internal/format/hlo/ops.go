@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
+	"github.com/lockstep-sched/lockstep/internal/text"
 	"github.com/lockstep-sched/lockstep/tensor"
 )
 
@@ -40,22 +42,23 @@ func (b *builder) op(c *computation, in *instruction, key string) graph.Op {
 }
 
 // keyedOp gives an op a key of its own, or the one of its transfer.
-func (b *builder) keyedOp(c *computation, in *instruction, name string, transfers map[*instruction]string) graph.Op {
+func (b *builder) keyedOp(at site, name string, transfers map[*instruction]string) graph.Op {
+	in := at.instruction()
 	key, paired := transfers[in]
 	if !paired {
 		key = b.key(name)
 	}
-	op := b.op(c, in, key)
+	op := b.op(at.comp, in, key)
 	if !op.Kind.PointToPoint() || paired {
 		return op
 	}
-	// What cannot be paired still takes its turn, as a permute would.
+	// What cannot be paired must still keep its place in the order, as a permute would.
 	switch {
 	case op.Pairs == nil:
-		b.note(graph.Doubt, "%s has no _xla_send_recv_source_target_pairs, so its peers are not known", b.module.describe(in))
+		b.notes.Add(finding.PairsUnknown{Op: at.describe()})
 		op.Kind = graph.Permute
 	case b.module.answers(in.comm):
-		b.note(graph.Doubt, "the other side of %s is in another computation, and transfers are paired only within one", b.module.describe(in))
+		b.notes.Add(finding.TransferSpansComputations{Op: at.describe()})
 		op.Kind = graph.Permute
 	}
 	return op
@@ -73,7 +76,7 @@ func (b *builder) key(name string) string {
 func (b *builder) group(c *collective) graph.GroupID {
 	id, ok := b.groups[c.groups.digest]
 	if !ok {
-		name := spell(c.groups.parts, 40)
+		name := text.Lists(c.groups.parts, 40)
 		if b.names[name] {
 			name = fmt.Sprintf("%s#%d", name, len(b.groups))
 		}
@@ -193,11 +196,11 @@ func (b *builder) addBatch(at site, members []site, scope graph.ScopeID) span {
 		b.wrapped[c] = true
 	}
 	for _, member := range members {
-		in, shown := member.instruction(), at
+		shown := at
 		if len(members) > 1 {
 			shown = member
 		}
-		op := b.keyedOp(member.comp, in, shown.instruction().name, transfers)
+		op := b.keyedOp(member, shown.instruction().name, transfers)
 		if op.Async = wrapper.starts(); len(members) > 1 {
 			op.Batch = b.batch
 		}
@@ -208,7 +211,7 @@ func (b *builder) addBatch(at site, members []site, scope graph.ScopeID) span {
 	return span{head: head, tail: head, ops: graph.NodeID(len(members))}
 }
 
-// callee returns the first computation that talks among those that c calls.
+// callee returns the first computation that communicates among those that c calls.
 func (c *computation) callee() (callee *computation) {
 	for i := range c.body {
 		if c.body[i].calls {

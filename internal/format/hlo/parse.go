@@ -27,11 +27,11 @@ type parser struct {
 // A draft is a computation whose callees are only names as yet.
 type draft struct {
 	*computation
-	start                   int
-	calls                   []call
-	choices                 []int32 // its loops and conditionals
-	entry, inline           bool
-	elided, custom, suspect bool // as of a module
+	start                     int
+	calls                     []call
+	choices                   []int32 // its loops and conditionals
+	entry, inline             bool
+	elided, custom, lookalike bool // as of a module
 }
 
 // A call is an instruction's use of a computation.
@@ -125,12 +125,12 @@ func (p *parser) add(in *instruction, f *frame) int32 {
 			if p.lookalikes == nil {
 				p.lookalikes = format.Lookalikes{}
 			}
-			f.custom, in.suspect = true, p.lookalikes.Has(target)
+			f.custom, in.lookalike = true, p.lookalikes.Has(target)
 		}
 	} else if kind == graph.Compute {
-		in.suspect = unknownCollective(in)
+		in.lookalike = unknownCollective(in)
 	}
-	f.suspect = f.suspect || in.suspect
+	f.lookalike = f.lookalike || in.lookalike
 	id := int32(len(p.body) - f.base)
 	switch {
 	case kind != graph.Compute && in.attr("is_host_transfer") != "true":

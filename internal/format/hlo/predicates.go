@@ -2,40 +2,54 @@ package hlo
 
 import (
 	"bytes"
-	"fmt"
 	"hash/maphash"
 	"slices"
 	"strings"
 
-	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
-	"github.com/lockstep-sched/lockstep/internal/text"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 )
 
-// What Python knows at tracing, such as process_index, becomes a constant. So
-// modules whose events agree may yet choose differently as they run.
+// What Python knows at tracing, such as process_index, becomes a constant. So modules
+// that hold the same collectives may yet choose differently as they run.
 
-// notePredicateChanges compares what steers two modules' loops and branches.
-func (b *builder) notePredicateChanges(lead, other *trace) {
-	if lead.predicates == nil || other.predicates == nil {
-		if !bytes.Equal(lead.module.file.Data, other.module.file.Data) {
-			b.note(graph.Doubt, "%s and %s differ, and are too intricate to tell whether their predicates do", lead.module.file.Name, other.module.file.Name)
-		}
-		return
-	}
-	for i, e := range lead.events {
-		mine, theirs := e.in, other.events[i].in
-		if mine == nil || lead.predicates[mine] == other.predicates[theirs] || trips(mine) != "" && trips(theirs) != "" {
+// notePredicateChanges compares what steers each module's loops and branches with what
+// steers those of the first. The modules' traces must agree.
+func (b *builder) notePredicateChanges(modules []*moduleTrace) {
+	lead := modules[0]
+	leads := lead.module.predicates()
+	for _, other := range modules[1:] {
+		if bytes.Equal(lead.module.file.Data, other.module.file.Data) {
 			continue
 		}
-		x, y := lead.module.describe(mine).String(), other.module.describe(theirs).String()
-		if a, b := mine.callees[0].scalars(), theirs.callees[0].scalars(); mine.action() == "while" && !slices.Equal(a, b) {
-			x, y = fmt.Sprintf("%s tests with %q", x, text.List(a, 5)), fmt.Sprintf("%s tests with %q", y, text.List(b, 5))
+		others := other.module.predicates()
+		if leads == nil || others == nil {
+			b.notes.Add(finding.PredicatesUncompared{Files: [2]string{lead.File, other.File}})
+			continue
 		}
-		b.note(graph.Doubt, "the processes compute the predicate of a %s that communicates in different ways, as from process_index, and hang if they choose differently"+
-			"\n  rank %d: %s\n  rank %d: %s", mine.action(), lead.rank, x, other.rank, y)
-		return
+		for i, x := range lead.choices {
+			y := other.choices[i]
+			if leads[x] != others[y] && (x.iterations() == nil || y.iterations() == nil) {
+				b.notes.Add(predicatesDiffer(lead, other, x, y))
+				break
+			}
+		}
 	}
+}
+
+func predicatesDiffer(lead, other *moduleTrace, x, y *instruction) finding.Cause {
+	cause := finding.PredicatesDiffer{Type: x.action(), Ops: [2]finding.Node{lead.describe(x), other.describe(y)}}
+	if a, b := x.callees[0].scalars(), y.callees[0].scalars(); x.action() == "while" && !slices.Equal(a, b) {
+		cause.Constants = [][]string{a, b}
+	}
+	return cause
+}
+
+// describe gives an instruction as one of this process.
+func (t *moduleTrace) describe(in *instruction) finding.Node {
+	n := t.module.describe(in)
+	n.Rank = t.Rank
+	return n
 }
 
 // A formula is a hash of how a value is computed from constants and inputs. It
@@ -149,15 +163,14 @@ func (d *deriver) step(in *instruction, operands []formula, depth int) formula {
 	}
 }
 
-// loop follows a few trips, in which a value can pass between that many variables.
+// loop follows a few iterations. A value that takes longer to reach the test, passing
+// from one loop variable to the next, is not seen.
 func (d *deriver) loop(in *instruction, state formula, depth int) formula {
-	const followed = 3
-	var tests formula
-	for trip := 0; ; trip++ {
-		if tests = derive("test", tests, d.run(in.callees[0], []formula{state}, depth)); trip == followed {
-			break
-		}
+	const iterations = 3
+	tests := derive("test", formula{}, d.run(in.callees[0], []formula{state}, depth))
+	for range iterations {
 		state = d.run(in.callees[1], []formula{state}, depth)
+		tests = derive("test", tests, d.run(in.callees[0], []formula{state}, depth))
 	}
 	d.record(in, tests)
 	return blend(state, tests)

@@ -1,10 +1,8 @@
 package hlo
 
 import (
-	"fmt"
-
-	"github.com/lockstep-sched/lockstep/internal/format"
-	"github.com/lockstep-sched/lockstep/internal/text"
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 )
 
 // source returns the user's line that made an instruction, and its op_name.
@@ -34,21 +32,27 @@ func (m *module) decodeSource(metadata string) string {
 	return file + " in " + op
 }
 
-// A mention names an instruction and its places. It is worded only if printed,
-// since finding the line takes a pass over the file.
-type mention struct {
-	m  *module
-	in *instruction
+// describe gives an instruction's name and places, as evidence for a finding.
+func (m *module) describe(in *instruction) finding.Node {
+	return m.describeAt(in, m.lines.At(int(in.start)))
 }
 
-func (m *module) describe(in *instruction) mention { return mention{m, in} }
+// describe is the same, but cheap enough to ask of every copy of a computation.
+func (s site) describe() finding.Node { return s.comp.module.describeAt(s.instruction(), s.line()) }
 
-func (at mention) String() string {
-	m, in := at.m, at.in
-	lines := format.Lines{Data: m.file.Data}
-	place := fmt.Sprintf("%s:%d", m.file.Name, lines.At(int(in.start)))
-	if source := m.source(in); source != "" {
-		place += ", from " + text.Name(source)
+func (m *module) describeAt(in *instruction, line int) finding.Node {
+	return finding.Node{ID: graph.None, Name: in.name, Place: graph.Pos{File: m.file.Name, Line: line}, Source: m.source(in)}
+}
+
+// line counts the lines of a whole computation at once, so that a walk does not scan
+// the text between a caller and its callee at every call.
+func (s site) line() int {
+	c := s.comp
+	if c.lines == nil {
+		c.lines = make([]int32, len(c.body))
+		for i := range c.lines {
+			c.lines[i] = int32(c.module.lines.At(int(c.body[i].start)))
+		}
 	}
-	return fmt.Sprintf("%s (%s)", in.name, place)
+	return int(c.lines[s.index])
 }
