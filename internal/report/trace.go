@@ -67,7 +67,8 @@ func (w *writer) traceMembers(c finding.Cause) bool {
 		w.advise("Name each file by its global rank.")
 	case finding.GroupsRestarted:
 		w.say("the sequence numbers of group %v start again in %v, "+
-			"and only the last group of that name was compared%v", quoted(c.Uses[0].Group), c.Uses[0].File, otherUses(c.Uses))
+			"and only the last group of that name was compared%v",
+			quoted(c.Uses[0].Group), c.Uses[0].File, otherUses(c.Uses))
 	default:
 		return false
 	}

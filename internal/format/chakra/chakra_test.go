@@ -64,9 +64,11 @@ func TestVerdicts(t *testing.T) {
 		return nodeOf(id, "in", 6, attrOf("comm_src", from), attrOf("comm_size", 8), slices.Concat(more...))
 	}
 	fixedSize := func(size uint64) []byte {
-		return nested(10, nested(1, []byte("comm_size")), protowire.AppendFixed64(protowire.AppendTag(nil, 21, protowire.Fixed64Type), size))
+		return nested(10, nested(1, []byte("comm_size")),
+			protowire.AppendFixed64(protowire.AppendTag(nil, 21, protowire.Fixed64Type), size))
 	}
-	listed := nodeOf(9, "## process_group:init ##", 1, nested(8, nested(1, []byte(`['[{"pg_name": "0", "ranks": [], "group_size": 3}]']`))))
+	listed := nodeOf(9, "## process_group:init ##", 1,
+		nested(8, nested(1, []byte(`['[{"pg_name": "0", "ranks": [], "group_size": 3}]']`))))
 	inWorld := nested(10, nested(1, []byte("pg_name")), nested(29, []byte("0")))
 	in := func(group string) [][]byte {
 		return nodes{sum(1, "a", 8, nested(10, nested(1, []byte("pg_name")), nested(29, []byte(group))))}
@@ -79,9 +81,11 @@ func TestVerdicts(t *testing.T) {
 		verdict schedule.Verdict
 		mention string
 	}{
-		"alone":               {[]nodes{{sum(1, "k", 8), sum(2, "k", 8)}}, schedule.Racy, "k#2"},
-		"wrapper":             {[]nodes{{sum(1, "k", 8), nodeOf(2, "c10d::allreduce_", 7)}}, schedule.Safe, "1 communicating"},
-		"untyped kernel":      {[]nodes{{sum(1, "k", 8), nodeOf(2, "ncclKernel", 7, attrOf("is_cpu_op", 0))}}, schedule.Unknown, "no comm_type"},
+		"alone": {[]nodes{{sum(1, "k", 8), sum(2, "k", 8)}}, schedule.Racy, "k#2"},
+		"wrapper": {[]nodes{{sum(1, "k", 8), nodeOf(2, "c10d::allreduce_", 7)}}, schedule.Safe,
+			"1 communicating"},
+		"untyped kernel": {[]nodes{{sum(1, "k", 8), nodeOf(2, "ncclKernel", 7, attrOf("is_cpu_op", 0))}},
+			schedule.Unknown, "no comm_type"},
 		"untyped collective":  {beside(nodeOf(2, "grads", 7)), schedule.Unknown, "node grads"},
 		"typed as compute":    {beside(nodeOf(2, "grads", 4, attrOf("comm_type", 0))), schedule.Unknown, "node grads"},
 		"kernel as compute":   {beside(nodeOf(2, "ncclDevKernel_AllReduce", 4)), schedule.Unknown, "may communicate"},
@@ -91,19 +95,26 @@ func TestVerdicts(t *testing.T) {
 		"unseen member":       {[]nodes{in("x"), in("x"), {nodeOf(1, "x", 4)}}, schedule.Unknown, "rank 2 uses few"},
 		"only user":           {[]nodes{in("x"), in("y")}, schedule.Unknown, `only rank 0 uses group "x"`},
 		"lone rank of a mesh": {[]nodes{append(in("tp"), mesh)}, schedule.Unknown, `outside group "tp"`},
-		"fixed-width size":    {[]nodes{{nodeOf(1, "a", 7, attrOf("comm_type", 0), fixedSize(8))}, {nodeOf(1, "a", 7, attrOf("comm_type", 0), fixedSize(4))}}, schedule.Mismatch, "size"},
-		"unlisted world":      {[]nodes{{sum(1, "a", 8)}, {sum(1, "a", 8)}}, schedule.Safe, "group world has ranks 0-1"},
-		"roots":               {[]nodes{{nodeOf(1, "a", 7, attrOf("comm_type", 5))}, {nodeOf(1, "a", 7, attrOf("comm_type", 5))}}, schedule.Safe, "agree on roots"},
-		"ctrl_deps":           {[]nodes{{sum(1, "a", 8), sum(2, "b", 8, number(4, 1))}}, schedule.Racy, ""},
-		"unpacked deps":       {[]nodes{{sum(1, "a", 8, number(5, 2)), sum(2, "b", 8)}}, schedule.Safe, ""},
-		"dangling":            {[]nodes{{sum(1, "a", 8, after(7))}}, schedule.Unknown, "id 7"},
-		"by position":         {[]nodes{{sum(1, "k", 8), sum(2, "k", 4, after(1))}, {sum(6, "k", 4, after(5)), sum(5, "k", 8)}}, schedule.Safe, ""},
-		"size":                {[]nodes{{sum(1, "a", 8)}, {sum(1, "a", 4)}}, schedule.Mismatch, "size"},
-		"missing":             {[]nodes{{sum(1, "a", 8)}, {nodeOf(1, "idle", 4)}}, schedule.Mismatch, "rank 1"},
-		"absent trace":        {[]nodes{{listed, sum(1, "a", 8, inWorld)}, {sum(1, "a", 8, inWorld)}}, schedule.Unknown, "no trace from rank 2"},
-		"transfers":           {[]nodes{{send(1, 1), recv(2, 1, after(1))}, {recv(1, 0), send(2, 0, after(1))}}, schedule.Safe, ""},
-		"both send first":     {[]nodes{{send(1, 1), recv(2, 1, after(1))}, {send(1, 0), recv(2, 0, after(1))}}, schedule.Deadlock, ""},
-		"no peer":             {[]nodes{{nodeOf(1, "out", 5)}, {nodeOf(1, "in", 6)}}, schedule.Unknown, "comm_dst"},
+		"fixed-width size": {[]nodes{{nodeOf(1, "a", 7, attrOf("comm_type", 0), fixedSize(8))},
+			{nodeOf(1, "a", 7, attrOf("comm_type", 0), fixedSize(4))}}, schedule.Mismatch, "size"},
+		"unlisted world": {[]nodes{{sum(1, "a", 8)}, {sum(1, "a", 8)}}, schedule.Safe,
+			"group world has ranks 0-1"},
+		"roots": {[]nodes{{nodeOf(1, "a", 7, attrOf("comm_type", 5))},
+			{nodeOf(1, "a", 7, attrOf("comm_type", 5))}}, schedule.Safe, "agree on roots"},
+		"ctrl_deps":     {[]nodes{{sum(1, "a", 8), sum(2, "b", 8, number(4, 1))}}, schedule.Racy, ""},
+		"unpacked deps": {[]nodes{{sum(1, "a", 8, number(5, 2)), sum(2, "b", 8)}}, schedule.Safe, ""},
+		"dangling":      {[]nodes{{sum(1, "a", 8, after(7))}}, schedule.Unknown, "id 7"},
+		"by position": {[]nodes{{sum(1, "k", 8), sum(2, "k", 4, after(1))},
+			{sum(6, "k", 4, after(5)), sum(5, "k", 8)}}, schedule.Safe, ""},
+		"size":    {[]nodes{{sum(1, "a", 8)}, {sum(1, "a", 4)}}, schedule.Mismatch, "size"},
+		"missing": {[]nodes{{sum(1, "a", 8)}, {nodeOf(1, "idle", 4)}}, schedule.Mismatch, "rank 1"},
+		"absent trace": {[]nodes{{listed, sum(1, "a", 8, inWorld)}, {sum(1, "a", 8, inWorld)}},
+			schedule.Unknown, "no trace from rank 2"},
+		"transfers": {[]nodes{{send(1, 1), recv(2, 1, after(1))}, {recv(1, 0), send(2, 0, after(1))}},
+			schedule.Safe, ""},
+		"both send first": {[]nodes{{send(1, 1), recv(2, 1, after(1))}, {send(1, 0), recv(2, 0, after(1))}},
+			schedule.Deadlock, ""},
+		"no peer": {[]nodes{{nodeOf(1, "out", 5)}, {nodeOf(1, "in", 6)}}, schedule.Unknown, "comm_dst"},
 	} {
 		t.Run(name, func(t *testing.T) { check(t, filesOf(c.ranks...), c.verdict, c.mention) })
 	}
@@ -114,7 +125,8 @@ func TestRewrite(t *testing.T) {
 	padding := nested(99, make([]byte, 122-len(sum(2, "b", 4))))
 	a := sum(300, "a", 8, number(7, 15))
 	files := filesOf([][]byte{sum(2, "b", 4, padding), a}, [][]byte{sum(1, "a", 8), sum(2, "b", 4)})
-	want := filesOf([][]byte{sum(2, "b", 4, padding, after(300)), a}, [][]byte{sum(1, "a", 8), sum(2, "b", 4, after(1))})
+	want := filesOf([][]byte{sum(2, "b", 4, padding, after(300)), a},
+		[][]byte{sum(1, "a", 8), sum(2, "b", 4, after(1))})
 	doc := check(t, files, schedule.Racy, "")
 	if cost := doc.Graph.Node(1).Cost; cost != 15*time.Microsecond {
 		t.Errorf("the cost is %v", cost)
@@ -147,7 +159,8 @@ func TestBadInput(t *testing.T) {
 		"already a node with id 1":                 filesOf([][]byte{sum(1, "a", 8), sum(1, "b", 8)}),
 		"field 2 has wire type 0":                  filesOf([][]byte{sum(1, "a", 8), number(2, 1)}),
 	} {
-		if _, err := read(files, format.Options{}); !sniff(files[0].Data) || err == nil || !strings.Contains(err.Error(), want) {
+		_, err := read(files, format.Options{})
+		if !sniff(files[0].Data) || err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

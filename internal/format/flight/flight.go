@@ -45,7 +45,7 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 	if len(opts.Targets) > 0 {
 		return nil, report.Error{Cause: finding.DumpsHaveNoTargets{}}
 	}
-	if err := refuseTwins(files); err != nil {
+	if err := refuseDuplicates(files); err != nil {
 		return nil, err
 	}
 	dumps, errs := make([]*dump, len(files)), make([]error, len(files))

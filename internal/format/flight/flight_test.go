@@ -96,30 +96,42 @@ func TestScriptedJobs(t *testing.T) {
 		verdict   schedule.Verdict
 		mention   string
 	}{
-		"spellings":          {"0 1 _all_gather_base 4; 0 2 all_reduce_barrier 1", "0 1 all_gather 4; 0 2 all_reduce_barrier 1", schedule.Safe, ""},
-		"size":               {"0 1 all_reduce 4 12", "0 1 all_reduce 5 12", schedule.Mismatch, "util.py:3 in helper"},
-		"uneven all-to-all":  {"0 1 all_to_all 4", "0 1 all_to_all 5", schedule.Safe, ""},
-		"barrier and sum":    {"0 1 all_reduce_barrier 1", "0 1 all_reduce 1", schedule.Mismatch, "barrier"},
-		"nothing logged":     {"0 1 all_reduce 4?", "", schedule.Mismatch, "rank 1"},
-		"all wait":           {"0 1 all_reduce 4?", "0 1 all_reduce 4?", schedule.Unknown, "unfinished on ranks 0-1"},
-		"cycle":              {"0 1 all_reduce 4?", "back 1 all_reduce 4?", schedule.Deadlock, ""},
-		"lines differ":       {"0 1 all_reduce 4 10; 0 2 all_reduce 4 10", "0 1 all_reduce 4 20; 0 2 all_reduce 4 20", schedule.Safe, ""},
-		"swap behind helper": {"0 1 all_reduce 4 10; 0 2 all_reduce 4 20", "0 1 all_reduce 4 20; 0 2 all_reduce 4 10", schedule.Mismatch, "train.py:20"},
-		"root takes turns":   {"0 1 broadcast 4 10; 0 2 broadcast 4 20", "0 1 broadcast 4 20; 0 2 broadcast 4 10", schedule.Unknown, "root changes"},
-		"wrapped":            {"...; 0 7 all_reduce 7; 0 8 all_reduce 8", "...; 0 8 all_reduce 8", schedule.Safe, "TORCH_FR_BUFFER_SIZE"},
-		"wrapped and wrong":  {"...; 0 7 all_reduce 7; 0 8 all_reduce 8", "...; 0 8 all_reduce 9", schedule.Mismatch, "all_reduce#8"},
-		"group forgotten":    {"back 1 barrier; 0 1 barrier", "...; 0 1 barrier", schedule.Safe, ""},
-		"forgotten, awaited": {"back 1 barrier; 0 1 barrier; back 2 barrier?", "...; 0 1 barrier", schedule.Mismatch, "barrier#2"},
-		"restarted":          {"0 1 barrier; 0 2 barrier; 0 1 barrier", "0 1 barrier; 0 2 barrier; 0 1 barrier", schedule.Unknown, "start again"},
-		"transfers":          {"0 5 send/0->1 4; 0 6 recv/0<-1 4", "0 1 recv/1<-0 4; 0 2 send/1->0 4", schedule.Safe, ""},
-		"places in a group":  {"back 1 send/1->0 4", "back 1 recv/0<-1 4", schedule.Safe, ""},
-		"both send first":    {"0 1 send/0->1 4?", "0 1 send/1->0 4?", schedule.Deadlock, ""},
-		"transfer size":      {"0 1 send/0->1 4", "0 1 recv/1<-0 5", schedule.Mismatch, "size"},
-		"batch":              {exchange, "0 1 send/1->0 4?; 0 1 recv/1<-0 4?; 0 1 coalesced", schedule.Safe, ""},
-		"batch cut by ring":  {exchange + "; 0 1 barrier", "...; 0 1 recv/1<-0 4?; 0 1 coalesced; 0 1 barrier", schedule.Safe, ""},
-		"wrapped transfers":  {"...; 0 8 recv/0<-1 4; 0 9 send/0->1 4?", "...; 0 3 send/1->0 4?", schedule.Deadlock, "first unfinished"},
-		"batched broadcasts": {"0 1 _broadcast_oop 4; 0 1 _broadcast_oop 5; 0 1 coalesced", "0 1 _broadcast_oop 4; 0 1 _broadcast_oop 6; 0 1 coalesced", schedule.Mismatch, "#1.1"},
-		"peer out of range":  {"0 1 send/0->7 4; 0 1 barrier", "0 1 barrier", schedule.Unknown, "peer"},
+		"spellings": {"0 1 _all_gather_base 4; 0 2 all_reduce_barrier 1",
+			"0 1 all_gather 4; 0 2 all_reduce_barrier 1", schedule.Safe, ""},
+		"size":              {"0 1 all_reduce 4 12", "0 1 all_reduce 5 12", schedule.Mismatch, "util.py:3 in helper"},
+		"uneven all-to-all": {"0 1 all_to_all 4", "0 1 all_to_all 5", schedule.Safe, ""},
+		"barrier and sum":   {"0 1 all_reduce_barrier 1", "0 1 all_reduce 1", schedule.Mismatch, "barrier"},
+		"nothing logged":    {"0 1 all_reduce 4?", "", schedule.Mismatch, "rank 1"},
+		"all wait":          {"0 1 all_reduce 4?", "0 1 all_reduce 4?", schedule.Unknown, "unfinished on ranks 0-1"},
+		"cycle":             {"0 1 all_reduce 4?", "back 1 all_reduce 4?", schedule.Deadlock, ""},
+		"lines differ": {"0 1 all_reduce 4 10; 0 2 all_reduce 4 10",
+			"0 1 all_reduce 4 20; 0 2 all_reduce 4 20", schedule.Safe, ""},
+		"swap behind helper": {"0 1 all_reduce 4 10; 0 2 all_reduce 4 20",
+			"0 1 all_reduce 4 20; 0 2 all_reduce 4 10", schedule.Mismatch, "train.py:20"},
+		"root changes": {"0 1 broadcast 4 10; 0 2 broadcast 4 20", "0 1 broadcast 4 20; 0 2 broadcast 4 10",
+			schedule.Unknown, "root changes"},
+		"wrapped": {"...; 0 7 all_reduce 7; 0 8 all_reduce 8", "...; 0 8 all_reduce 8", schedule.Safe,
+			"TORCH_FR_BUFFER_SIZE"},
+		"wrapped and wrong": {"...; 0 7 all_reduce 7; 0 8 all_reduce 8", "...; 0 8 all_reduce 9",
+			schedule.Mismatch, "all_reduce#8"},
+		"group forgotten": {"back 1 barrier; 0 1 barrier", "...; 0 1 barrier", schedule.Safe, ""},
+		"forgotten, awaited": {"back 1 barrier; 0 1 barrier; back 2 barrier?", "...; 0 1 barrier",
+			schedule.Mismatch, "barrier#2"},
+		"restarted": {"0 1 barrier; 0 2 barrier; 0 1 barrier", "0 1 barrier; 0 2 barrier; 0 1 barrier",
+			schedule.Unknown, "start again"},
+		"transfers": {"0 5 send/0->1 4; 0 6 recv/0<-1 4", "0 1 recv/1<-0 4; 0 2 send/1->0 4",
+			schedule.Safe, ""},
+		"slots in a group": {"back 1 send/1->0 4", "back 1 recv/0<-1 4", schedule.Safe, ""},
+		"both send first":  {"0 1 send/0->1 4?", "0 1 send/1->0 4?", schedule.Deadlock, ""},
+		"transfer size":    {"0 1 send/0->1 4", "0 1 recv/1<-0 5", schedule.Mismatch, "size"},
+		"batch":            {exchange, "0 1 send/1->0 4?; 0 1 recv/1<-0 4?; 0 1 coalesced", schedule.Safe, ""},
+		"batch cut by ring": {exchange + "; 0 1 barrier", "...; 0 1 recv/1<-0 4?; 0 1 coalesced; 0 1 barrier",
+			schedule.Safe, ""},
+		"wrapped transfers": {"...; 0 8 recv/0<-1 4; 0 9 send/0->1 4?", "...; 0 3 send/1->0 4?", schedule.Deadlock,
+			"first unfinished"},
+		"batched broadcasts": {"0 1 _broadcast_oop 4; 0 1 _broadcast_oop 5; 0 1 coalesced",
+			"0 1 _broadcast_oop 4; 0 1 _broadcast_oop 6; 0 1 coalesced", schedule.Mismatch, "#1.1"},
+		"peer out of range": {"0 1 send/0->7 4; 0 1 barrier", "0 1 barrier", schedule.Unknown, "peer"},
 	} {
 		t.Run(name, func(t *testing.T) { check(t, scripted(config, c.zero, c.one), c.verdict, c.mention) })
 	}
@@ -149,8 +161,9 @@ func TestAbsentAndDamagedDumps(t *testing.T) {
 func TestTimedOutWorkIsUnfinished(t *testing.T) {
 	for _, backend := range []string{"nccl", "xccl"} {
 		files := scripted(map[string]string{"0": "[0, 1]"}, "0 1 broadcast 4?", "0 1 broadcast 4?")
+		retire := strings.NewReplacer(`"retired":false`, `"retired":true`, "nccl", backend)
 		for i, f := range files {
-			files[i].Data = []byte(strings.NewReplacer(`"retired":false`, `"retired":true`, "nccl", backend).Replace(string(f.Data)))
+			files[i].Data = []byte(retire.Replace(string(f.Data)))
 		}
 		check(t, files, schedule.Unknown, "unfinished on ranks 0-1")
 	}
@@ -159,7 +172,8 @@ func TestTimedOutWorkIsUnfinished(t *testing.T) {
 func TestGlooHidesATimeout(t *testing.T) {
 	gloo := func(script string) []format.File {
 		files := scripted(map[string]string{"0": "[0, 1]"}, script, script)
-		asGloo := strings.NewReplacer("nccl:", "gloo:", `"completed"`, `"scheduled"`, `"retired":false`, `"retired":true`)
+		asGloo := strings.NewReplacer("nccl:", "gloo:", `"completed"`, `"scheduled"`,
+			`"retired":false`, `"retired":true`)
 		for i, f := range files {
 			files[i].Data = []byte(asGloo.Replace(string(f.Data)))
 		}
@@ -194,7 +208,8 @@ func TestNumbersThatAreNoRanks(t *testing.T) {
 func TestPickle(t *testing.T) {
 	// {"a": (-2, 2**40, True), "b": "a"}, as protocol 4 writes it.
 	var tr tree
-	f := &format.File{Data: []byte("\x80\x04\x95\x00\x00\x00\x00\x00\x00\x00\x00}\x94(\x8c\x01a\x94J\xfe\xff\xff\xff\x8a\x06\x00\x00\x00\x00\x00\x01\x88\x87\x94\x8c\x01bh\x01u.")}
+	f := &format.File{Data: []byte("\x80\x04\x95\x00\x00\x00\x00\x00\x00\x00\x00}\x94(\x8c\x01a\x94" +
+		"J\xfe\xff\xff\xff\x8a\x06\x00\x00\x00\x00\x00\x01\x88\x87\x94\x8c\x01bh\x01u.")}
 	tr.reset(f.Data)
 	root, err := tr.readPickle(f)
 	var got []any
@@ -211,8 +226,8 @@ func TestPickle(t *testing.T) {
 
 func TestBadPickles(t *testing.T) {
 	text := func(s string) string { return "\x8c" + string(rune(len(s))) + s }
-	entry := "}q\x00(" + text("profiling_name") + text("nccl:barrier") + text("process_group") + text("0") + "\x85" + text("seq_id") + "K\x01" +
-		text("frames") + "](" + strings.Repeat("N", 50000) + "eu"
+	entry := "}q\x00(" + text("profiling_name") + text("nccl:barrier") + text("process_group") + text("0") +
+		"\x85" + text("seq_id") + "K\x01" + text("frames") + "](" + strings.Repeat("N", 50000) + "eu"
 	for data, want := range map[string]string{
 		"cbuiltins\nprint\n)R.":         "at byte 2: pickle opcode 0x63 is not plain data",
 		"X\xff\xff\xff\xffab":           "ends too soon",
@@ -223,7 +238,8 @@ func TestBadPickles(t *testing.T) {
 		"}" + text("entries") + "]Nas.": "entry 0: it has no profiling_name",
 		"}" + text("entries") + "](" + entry + strings.Repeat("h\x00", 50000) + "es.": "far more data",
 	} {
-		if _, err := parse(&format.File{Name: "f", Data: []byte("\x80\x02" + data)}); err == nil || !strings.Contains(err.Error(), want) {
+		_, err := parse(&format.File{Name: "f", Data: []byte("\x80\x02" + data)})
+		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.40q: got %v, want %q", data, err, want)
 		}
 	}

@@ -60,7 +60,7 @@ func newOp(profilingName string, in, out tensors) (trace.Op, opInfo) {
 	// Members may contribute different amounts to these.
 	uneven := op.Kind == graph.AllToAll || strings.HasSuffix(name, "_v") || strings.Contains(name, "sparse")
 	switch {
-	case op.Kind == graph.Compute: // whatever it is, all members must call it in turn
+	case op.Kind == graph.Compute: // whatever it is, all members must call it at the same position
 		op.Kind, op.Attrs = graph.Barrier, name
 	case op.Kind == graph.Barrier:
 		op.Attrs = "barrier"

@@ -68,14 +68,14 @@ var (
 	extension  = regexp.MustCompile(`(\.json|\.pkl|\.pickle)?(\.gz)?$`)
 )
 
-// refuseTwins keeps two forms of one rank's dump from posing as two ranks.
-func refuseTwins(files []format.File) error {
+// refuseDuplicates keeps two forms of one rank's dump from posing as two ranks.
+func refuseDuplicates(files []format.File) error {
 	seen := map[string]string{}
 	for _, f := range files {
 		stem := extension.ReplaceAllString(f.Name, "")
-		if twin, ok := seen[stem]; ok {
+		if other, ok := seen[stem]; ok {
 			return fmt.Errorf("%s and %s are dumps of one rank; pass one for each rank, and prefer the pickle",
-				twin, f.Name)
+				other, f.Name)
 		}
 		seen[stem] = f.Name
 	}

@@ -60,7 +60,8 @@ func (m *module) resolve() error {
 			text := idText(in)
 			if parsed[text] == nil {
 				ids, err := parseIDs(text)
-				if err = cmp.Or(err, m.spend(ids.size)); err != nil {
+				err = cmp.Or(err, m.spend(ids.size))
+				if err != nil {
 					return m.file.ErrorAt(int(in.start), "the devices of %s: %w", in.name, err)
 				}
 				parsed[text] = ids
@@ -84,7 +85,8 @@ func (m *module) resolve() error {
 }
 
 func (d *devices) spend(members int) error {
-	if d.members += members; d.members > maxMembers {
+	d.members += members
+	if d.members > maxMembers {
 		return fmt.Errorf("the module's groups and pairs list more than the limit of %d devices in all", maxMembers)
 	}
 	return nil
@@ -120,7 +122,8 @@ func (m *module) countDevices(needs map[idMode]int) error {
 	var stated [2]int
 	for i, key := range []string{"replica_count", "num_partitions"} {
 		if s := (scanner{src: attribute(m.header, key)}); s.src != "" {
-			if stated[i] = s.number(maxDevices); s.err != nil {
+			stated[i] = s.number(maxDevices)
+			if s.err != nil {
 				return fmt.Errorf("%s: %w", key, s.err)
 			}
 		}
@@ -135,7 +138,8 @@ func (m *module) countDevices(needs map[idMode]int) error {
 	}
 	// One device could never race, so a module that is silent gets two.
 	m.unstated = stated == [2]int{}
-	if m.guessed = m.unstated && m.size() == 1 && len(needs) > 0; m.guessed {
+	m.guessed = m.unstated && m.size() == 1 && len(needs) > 0
+	if m.guessed {
 		if needs[partitionIDs]+needs[deviceIDs]+needs[wholeReplicas] > 0 {
 			m.partitions = 2
 		}
@@ -153,9 +157,12 @@ type placement struct {
 
 // place turns a collective's ids into devices.
 func (d *devices) place(c *collective, placed map[placement]*deviceGroups) error {
-	limit := [...]int{replicaIDs: d.replicas, partitionIDs: d.partitions, wholeReplicas: d.replicas, deviceIDs: d.size()}[c.mode]
+	limit := [...]int{
+		replicaIDs: d.replicas, partitionIDs: d.partitions, wholeReplicas: d.replicas, deviceIDs: d.size(),
+	}[c.mode]
 	if c.ids.count > limit {
-		return fmt.Errorf("id %d is out of range for replica_count=%d and num_partitions=%d", c.ids.count-1, d.replicas, d.partitions)
+		return fmt.Errorf("id %d is out of range for replica_count=%d and num_partitions=%d",
+			c.ids.count-1, d.replicas, d.partitions)
 	}
 	at := placement{c.ids, c.mode}
 	paired := c.kind == graph.Permute || c.kind.PointToPoint()
@@ -175,7 +182,8 @@ func (d *devices) place(c *collective, placed map[placement]*deviceGroups) error
 			return err
 		}
 	}
-	if c.groups = placed[at]; c.groups != nil {
+	c.groups = placed[at]
+	if c.groups != nil {
 		return nil
 	}
 	lists := [][]int{upTo(limit)}

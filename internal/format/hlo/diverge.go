@@ -6,8 +6,9 @@ import (
 	"strings"
 )
 
-// Classes number a module's devices so that those with one number are known to
-// hold the same value. Nil means that all do. They are interned.
+// Classes number a module's devices so that those with one number are known to hold
+// the same value. After an all-reduce over {{0,1},{2,3}} they are 0, 0, 1, 1. Nil
+// means that all devices hold the same value. They are interned.
 type classes struct{ of []int32 }
 
 // A variation says how a value varies between devices.
@@ -36,11 +37,13 @@ type follower struct {
 	depth          int
 }
 
+// A gathering is a collective's groups, with the classes of what goes into it.
 type gathering struct {
 	classes *classes
 	groups  *deviceGroups
 }
 
+// A splitting is a computation, with the classes of the predicate that decides whether it runs.
 type splitting struct {
 	classes *classes
 	comp    *computation
@@ -71,7 +74,8 @@ func (m *module) chooses() bool {
 
 // classifyBy makes the classes in which devices with equal labels fall together.
 func classifyBy[L comparable](f *follower, label func(device int) L) *classes {
-	if f.budget -= f.size(); f.budget < 0 {
+	f.budget -= f.size()
+	if f.budget < 0 {
 		return nil
 	}
 	c, numbers := &classes{make([]int32, f.size())}, map[L]int32{}
@@ -111,7 +115,8 @@ func (f *follower) join(a, b variation) variation {
 func (f *follower) merge(a, b variation) (variation, bool) {
 	merged := f.join(a, b)
 	changed := merged.classes != a.classes
-	if f.budget--; f.budget >= 0 && a.elements != nil {
+	f.budget--
+	if f.budget >= 0 && a.elements != nil {
 		merged.elements = make([]variation, len(a.elements))
 		for i := range a.elements {
 			var grew bool
@@ -131,7 +136,8 @@ func (s variation) element(i int) variation {
 
 // run returns the variation of a computation's result.
 func (f *follower) run(c *computation, args []variation) variation {
-	if f.budget -= len(c.body); f.budget < 0 || f.depth > maxCallDepth {
+	f.budget -= len(c.body)
+	if f.budget < 0 || f.depth > maxCallDepth {
 		f.budget = -1
 		return variation{}
 	}
@@ -185,7 +191,10 @@ func (f *follower) step(c *computation, in *instruction, operands []variation) v
 		return f.communicate(in, all)
 	}
 	switch action := in.action(); {
-	case in.fromOutside(), f.unstated && (action == "partition-id" && f.partitions == 1 || action == "replica-id" && f.replicas == 1):
+	case in.fromOutside():
+		return f.distinct(in)
+	// Without a header, a count of 1 is only a guess, so the id may still vary.
+	case f.unstated && (action == "partition-id" && f.partitions == 1 || action == "replica-id" && f.replicas == 1):
 		return f.distinct(in)
 	case action == "partition-id":
 		return variation{classes: classifyBy(f, func(d int) int { return d % f.partitions }), cause: in}
@@ -281,7 +290,8 @@ func (f *follower) distinct(cause *instruction) variation {
 func (f *follower) sharded(cause *instruction, sharding string) variation {
 	_, tiles, ok := strings.Cut(sharding, "devices=")
 	switch {
-	case strings.Contains(sharding, "manual") || strings.Contains(sharding, "maximal") || strings.Contains(sharding, "unreduced") || namesAxes(sharding):
+	case strings.Contains(sharding, "manual"), strings.Contains(sharding, "maximal"),
+		strings.Contains(sharding, "unreduced"), namesAxes(sharding):
 		return f.distinct(cause)
 	case !ok:
 		return variation{}
@@ -349,7 +359,8 @@ func tupleElement(shape string, i int) string {
 
 // require records a caller whose predicate splits a group under it.
 func (f *follower) require(caller *instruction, predicate variation) {
-	if predicate.classes == nil || !caller.calls || slices.ContainsFunc(f.found, func(d divergence) bool { return d.caller == caller }) {
+	if predicate.classes == nil || !caller.calls ||
+		slices.ContainsFunc(f.found, func(d divergence) bool { return d.caller == caller }) {
 		return
 	}
 	if op := f.split(caller, predicate.classes); op != nil {
@@ -372,7 +383,8 @@ func (f *follower) split(in *instruction, by *classes) *instruction {
 		for i := 0; !ok && c.communicates && op == nil && i < len(c.body) && f.budget >= 0; i++ {
 			op = f.split(&c.body[i], by)
 		}
-		if f.checked[splitting{by, c}] = op; op != nil {
+		f.checked[splitting{by, c}] = op
+		if op != nil {
 			return op
 		}
 	}

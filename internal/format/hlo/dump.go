@@ -33,18 +33,26 @@ var (
 	lastNumber = regexp.MustCompile(`(\d+)\D*$`)
 )
 
-// stage ranks the dumps of one module by how near they are to what runs.
+// The stages at which XLA dumps a module, in rising order of how near they are to what runs.
+const (
+	otherStage = iota
+	beforeOptimizations
+	betweenPasses
+	afterOptimizations
+)
+
 func stage(f *format.File) int {
 	name := strings.TrimSuffix(filepath.Base(f.Name), ".gz")
-	switch name = strings.TrimSuffix(name, filepath.Ext(name)); {
+	name = strings.TrimSuffix(name, filepath.Ext(name))
+	switch {
 	case strings.HasSuffix(name, "after_optimizations"):
-		return 3
+		return afterOptimizations
 	case strings.HasSuffix(name, "before_optimizations"):
-		return 1
+		return beforeOptimizations
 	case passName.MatchString(name):
-		return 2
+		return betweenPasses
 	}
-	return 0
+	return otherStage
 }
 
 // passName matches the dumps that XLA makes between passes.
@@ -54,7 +62,8 @@ var passName = regexp.MustCompile(`\.\d{4,}\.|(before|after)_spmd_partitioning$`
 // process, of which only each module's latest stage is kept. Any other file is
 // a process by itself.
 func processes(files []format.File) (all []*process, dumped bool) {
-	if all = dumpDirectories(files); all != nil {
+	all = dumpDirectories(files)
+	if all != nil {
 		return all, true
 	}
 	for i := range files {
@@ -70,11 +79,14 @@ func dumpDirectories(files []format.File) (all []*process) {
 		sorted[i] = &files[i]
 	}
 	slices.SortFunc(sorted, func(a, b *format.File) int { return text.Compare(a.Name, b.Name) })
+	if !slices.ContainsFunc(sorted, func(f *format.File) bool { return stage(f) != otherStage }) {
+		return nil
+	}
 	byDir, place := map[string]*process{}, map[string]int{}
 	for _, f := range sorted {
 		dir, base := filepath.Split(f.Name)
 		id := dumpName.FindString(base)
-		if id == "" || stage(f) == 0 && !slices.ContainsFunc(sorted, func(f *format.File) bool { return stage(f) > 0 }) {
+		if id == "" {
 			return nil
 		}
 		p := byDir[dir]
@@ -86,8 +98,8 @@ func dumpDirectories(files []format.File) (all []*process) {
 		switch {
 		case !seen:
 			place[dir+id], p.files = len(p.files), append(p.files, f)
-		case stage(f) == stage(p.files[i]) && stage(f)%2 == 1:
-			return nil // several processes have written here
+		case stage(f) == stage(p.files[i]) && (stage(f) == beforeOptimizations || stage(f) == afterOptimizations):
+			return nil // each is dumped once, so several processes have written here
 		case stage(f) >= stage(p.files[i]):
 			p.files[i] = f
 		}
@@ -130,7 +142,8 @@ func programs(all []*process, dumped bool) (found []program) {
 		for _, m := range p.modules {
 			var name string
 			if dumped {
-				if name = m.name; !m.entry.communicates && (!communicates[name] || repeated[name]) && !m.awaitsPartitioner() {
+				name = m.name
+				if !m.entry.communicates && (!communicates[name] || repeated[name]) && !m.awaitsPartitioner() {
 					continue
 				}
 			}

@@ -25,7 +25,8 @@ func sortPatch(p graph.Patch, sites []site) (map[*module]additions, error) {
 		}
 		for _, in := range []*instruction{from.instruction(), to.instruction()} {
 			if in.nested {
-				return nil, to.comp.module.file.ErrorAt(int(in.start), "this %s needs a control edge; give it a name and a line of its own", in.opcode)
+				return nil, to.comp.module.file.ErrorAt(int(in.start),
+					"this %s needs a control edge; give it a name and a line of its own", in.opcode)
 			}
 		}
 		if added[to.comp.module] == nil {
@@ -68,7 +69,8 @@ func (c *computation) order(after map[int32][]int32) (order []int32, acyclic boo
 		for stack = append(stack, int32(i)); len(stack) > 0; {
 			top := stack[len(stack)-1]
 			if state[top] != 0 {
-				if stack = stack[:len(stack)-1]; state[top] == open {
+				stack = stack[:len(stack)-1]
+				if state[top] == open {
 					order, state[top] = append(order, top), placed
 				}
 				continue
@@ -102,7 +104,8 @@ func (m *module) edits(c *computation, after map[int32][]int32) ([]format.Edit, 
 	case !acyclic:
 		return nil, fmt.Errorf("%s: the edges would make a cycle in computation %s", m.file.Name, c.name)
 	case m.scheduled && !slices.IsSorted(order):
-		return nil, fmt.Errorf("%s: the edges would change the schedule of computation %s; rewrite the module before it is scheduled", m.file.Name, c.name)
+		return nil, fmt.Errorf("%s: the edges would change the schedule of computation %s; "+
+			"rewrite the module before it is scheduled", m.file.Name, c.name)
 	}
 	w, slot, gaining := editor{data: m.file.Data}, 0, c.gaining(after)
 	for _, i := range order {
@@ -150,7 +153,8 @@ func (w *editor) replace(start, end uint32, text []byte) {
 // move puts an instruction in another's place. Neighbours mostly move together,
 // and then share an edit.
 func (w *editor) move(in, old *instruction) {
-	if n := len(w.edits) - 1; w.to != 0 && w.to <= in.start && bytes.Equal(w.data[w.to:in.start], w.data[w.edits[n].End:old.start]) {
+	n := len(w.edits) - 1
+	if w.to != 0 && w.to <= in.start && bytes.Equal(w.data[w.to:in.start], w.data[w.edits[n].End:old.start]) {
 		w.edits[n].End, w.edits[n].Text = int(old.end), w.data[w.from:in.end:in.end]
 	} else {
 		w.replace(old.start, old.end, w.data[in.start:in.end:in.end])
@@ -162,7 +166,8 @@ func (w *editor) move(in, old *instruction) {
 // insertion returns the text that gives an instruction more predecessors.
 func (c *computation) insertion(in *instruction, after []int32) (text []byte) {
 	for _, j := range after {
-		if text = append(text, ", "...); c.body[j].percent {
+		text = append(text, ", "...)
+		if c.body[j].percent {
 			text = append(text, '%')
 		}
 		text = append(text, c.body[j].name...)
@@ -179,7 +184,8 @@ func sortEdits(f *format.File, edits []format.Edit) error {
 	slices.SortFunc(edits, func(a, b format.Edit) int { return cmp.Compare(a.Start, b.Start) })
 	for i := 1; i < len(edits); i++ {
 		if edits[i].Start < edits[i-1].End {
-			return f.ErrorAt(edits[i].Start, "this inline computation needs a control edge and must move too; define it on its own")
+			return f.ErrorAt(edits[i].Start,
+				"this inline computation needs a control edge and must move too; define it on its own")
 		}
 	}
 	return nil

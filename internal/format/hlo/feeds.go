@@ -35,7 +35,8 @@ func (m *module) feeds() []feed {
 			args[n] = derive(cmp.Or(attribute(in.attr("metadata"), "op_name"), strconv.Itoa(n)))
 		}
 	}
-	if d.run(m.entry, args, 0); d.budget < 0 {
+	d.run(m.entry, args, 0)
+	if d.budget < 0 {
 		return nil
 	}
 	return d.feeds
@@ -91,16 +92,19 @@ func (b *builder) noteFeeds(modules []*moduleTrace) {
 	agreeing := []int{lead.Rank}
 	packings := map[int][]packing{} // by the index of the feed
 	for _, other := range modules[1:] {
-		var feeds []feed
 		if !bytes.Equal(lead.module.file.Data, other.module.file.Data) {
-			feeds = other.module.feeds()
-			feeds = feeds[:min(len(feeds), len(leads()))]
+			feeds := other.module.feeds()
+			changed, repacked := compareFeeds(leads(), feeds)
+			if changed >= 0 {
+				ops := [2]finding.Node{lead.describe(leads()[changed].in), other.describe(feeds[changed].in)}
+				b.notes.Add(finding.FeedsDiffer{Ops: ops})
+			}
+			if repacked >= 0 {
+				packings[repacked] = addPacking(packings[repacked], other, feeds[repacked])
+				continue
+			}
 		}
-		if i := b.compareFeeds(lead, other, leads, feeds); i >= 0 {
-			packings[i] = addPacking(packings[i], other, feeds[i])
-		} else {
-			agreeing = append(agreeing, other.Rank)
-		}
+		agreeing = append(agreeing, other.Rank)
 	}
 	for _, i := range slices.Sorted(maps.Keys(packings)) {
 		sides := []finding.Packing{{Ranks: agreeing, Op: lead.describe(leads()[i].in)}}
@@ -111,20 +115,20 @@ func (b *builder) noteFeeds(modules []*moduleTrace) {
 	}
 }
 
-// compareFeeds returns the index of the first feed that holds the lead's values in another
-// order, or -1. It doubts the first one before that which holds other values.
-func (b *builder) compareFeeds(lead, other *moduleTrace, leads func() []feed, feeds []feed) int {
-	doubted := false
-	for i, y := range feeds {
-		switch x := leads()[i]; {
-		case x.value.hash == y.value.hash && x.value.layout != y.value.layout:
-			return i
-		case x.value.hash != y.value.hash && !doubted:
-			doubted = true
-			b.notes.Add(finding.FeedsDiffer{Ops: [2]finding.Node{lead.describe(x.in), other.describe(y.in)}})
+// compareFeeds finds the first feed that holds the same values in another order, and the
+// first before it that holds other values. An index is -1 if there is no such feed.
+func compareFeeds(a, b []feed) (changed, repacked int) {
+	changed = -1
+	for i := range min(len(a), len(b)) {
+		x, y := a[i].value, b[i].value
+		if x.hash == y.hash && x.layout != y.layout {
+			return changed, i
+		}
+		if x.hash != y.hash && changed < 0 {
+			changed = i
 		}
 	}
-	return -1
+	return changed, -1
 }
 
 // A packing is the ranks that lay out one feed alike.

@@ -24,7 +24,8 @@ func parse(f *format.File, custom map[string]graph.Kind, pieceSize int) ([]*modu
 	r := fileReader{parser: parser{scanner: scanner{src: format.String(f.Data)}, custom: custom}, file: f}
 	var modules []*module
 	for r.peek(); r.pos < len(r.src) || modules == nil; r.peek() {
-		if r.readHeader(); modules == nil {
+		r.readHeader()
+		if modules == nil {
 			r.pieces = r.parsePieces(pieceSize)
 		}
 		r.readComputations()
@@ -74,7 +75,8 @@ func (r *fileReader) readComputations() {
 	}
 	if m.entry == nil {
 		// XLA prints both, and the entry last.
-		if r.peek(); r.pos == len(r.src) && attribute(m.header, "entry_computation_layout") != "" {
+		r.peek()
+		if r.pos == len(r.src) && attribute(m.header, "entry_computation_layout") != "" {
 			r.unexpected("the ENTRY computation that the header describes")
 		}
 		m.entry = m.computations[len(m.computations)-1]
@@ -103,7 +105,8 @@ func (r *fileReader) link(d *draft) {
 		}
 	}
 	slices.Sort(c.launches)
-	switch c.communicates = c.launches != nil; {
+	c.communicates = c.launches != nil
+	switch {
 	case d.inline:
 		return
 	case r.named[c.name] != nil:
@@ -119,7 +122,8 @@ func (r *fileReader) link(d *draft) {
 func (r *fileReader) linkCall(c *computation, call call) {
 	in, callee := &c.body[call.from], call.inline
 	if callee == nil {
-		if callee = r.named[call.name]; callee == nil {
+		callee = r.named[call.name]
+		if callee == nil {
 			r.fail(int(call.at), "no earlier computation is named %q", call.name)
 			return
 		}

@@ -95,7 +95,8 @@ func (s *scanner) iota() []int {
 		}
 		axes = given
 	}
-	if s.product(shape); s.err != nil {
+	s.product(shape)
+	if s.err != nil {
 		return nil
 	}
 	strides, stride := make([]int, len(shape)), 1
@@ -142,7 +143,8 @@ func (s *scanner) mesh() [][]int {
 	order := upTo(n)
 	if s.accept(',') && s.keyword("device_ids") {
 		s.expect('=')
-		if order = s.deviceIDs(); len(order) != n {
+		order = s.deviceIDs()
+		if len(order) != n {
 			s.fail(s.pos, "the mesh has %d devices, but device_ids has %d", n, len(order))
 		}
 	}
@@ -190,7 +192,8 @@ func (s *scanner) axisName() string {
 
 func (s *scanner) deviceIDs() []int {
 	start := s.pos
-	if s.expect('('); s.peek() != '[' {
+	s.expect('(')
+	if s.peek() != '[' {
 		s.back(start, start)
 		return s.numbers('(', ')')
 	}

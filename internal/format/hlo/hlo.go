@@ -130,12 +130,14 @@ func parseAll(all []*process, opts format.Options) (cut []error, err error) {
 	}
 	modules, cut := make([][]*module, len(files)), make([]error, len(files))
 	err = format.Each(len(files), opts.Progress, func(i int) (err error) {
-		if modules[i], err = parse(files[i], opts.Ops, pieceSize); files[i].Listed && errors.Is(err, format.ErrTruncated) {
+		modules[i], err = parse(files[i], opts.Ops, pieceSize)
+		if files[i].Listed && errors.Is(err, format.ErrTruncated) {
 			cut[i], err = err, nil
 		}
 		return err
 	})
-	if cut = slices.DeleteFunc(cut, func(err error) bool { return err == nil }); len(cut) == len(files) {
+	cut = slices.DeleteFunc(cut, func(err error) bool { return err == nil })
+	if len(cut) == len(files) {
 		return nil, cut[0]
 	}
 	for _, p := range all {

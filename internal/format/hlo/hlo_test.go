@@ -123,7 +123,8 @@ func TestReplicaGroups(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, c := range cases {
-		doc, err := read(filesOf(fmt.Sprintf("HloModule m, replica_count=%d, num_partitions=%d\ne { p = f32[1] parameter(0) g = f32[8] all-gather(p), replica_groups=%s, dimensions={0} }",
+		doc, err := read(filesOf(fmt.Sprintf("HloModule m, replica_count=%d, num_partitions=%d\n"+
+			"e { p = f32[1] parameter(0) g = f32[8] all-gather(p), replica_groups=%s, dimensions={0} }",
 			c.Replicas, c.Partitions, c.Spelling)), format.Options{})
 		if err != nil {
 			t.Fatal(err)
@@ -136,15 +137,20 @@ func TestReplicaGroups(t *testing.T) {
 }
 
 const (
-	two      = "ENTRY e {\n p = f32[4] parameter(0)\n b = f32[4] all-reduce(p), $all\n a = f32[4] all-reduce(p), $all\n}"
+	two = "ENTRY e {\n p = f32[4] parameter(0)\n b = f32[4] all-reduce(p), $all\n" +
+		" a = f32[4] all-reduce(p), $all\n}"
 	transfer = `t = token[] after-all() p = f32[4] parameter(0)
 		r = (f32[4], u32[], token[]) recv(t), PEERS  s = (f32[4], u32[], token[]) send(p, t), PEERS `
 	branches = `quiet { p = f32[4] parameter(0) } loud { p = f32[4] parameter(0) r = f32[4] all-reduce(p), INNER }
-		ENTRY e { x = f32[4] parameter(0), sharding={devices=[4]<=[4]} SOURCE c = f32[4] conditional(i, x, x), branch_computations={quiet, loud} }`
-	loop = `test { s = (s32[], s32[]) parameter(0) i = s32[] get-tuple-element(s), index=0 n = s32[] constant(9) ROOT c = pred[] compare(i, n), direction=LT }
-		body { s = (s32[], s32[]) parameter(0) i = s32[] get-tuple-element(s), index=0 id = s32[] get-tuple-element(s), index=1
+		ENTRY e { x = f32[4] parameter(0), sharding={devices=[4]<=[4]} SOURCE
+			c = f32[4] conditional(i, x, x), branch_computations={quiet, loud} }`
+	loop = `test { s = (s32[], s32[]) parameter(0) i = s32[] get-tuple-element(s), index=0
+			n = s32[] constant(9) ROOT c = pred[] compare(i, n), direction=LT }
+		body { s = (s32[], s32[]) parameter(0) i = s32[] get-tuple-element(s), index=0
+			id = s32[] get-tuple-element(s), index=1
 			r = s32[] all-reduce(id), $all j = s32[] add(i, STEP) ROOT t = (s32[], s32[]) tuple(j, id) }
-		ENTRY e { z = s32[] constant(0) id = u32[] partition-id() w = (s32[], s32[]) while(tuple(z, id)), body=body, condition=test }`
+		ENTRY e { z = s32[] constant(0) id = u32[] partition-id()
+			w = (s32[], s32[]) while(tuple(z, id)), body=body, condition=test }`
 )
 
 func fill(text string, pairs ...string) string { return strings.NewReplacer(pairs...).Replace(text) }
@@ -152,46 +158,80 @@ func fill(text string, pairs ...string) string { return strings.NewReplacer(pair
 func TestVerdicts(t *testing.T) {
 	grouped := "g { " + fill(transfer, "PEERS", "$ring") + ` ROOT o = () tuple(r, s) }
 		ENTRY e { p = f32[4] parameter(0) s = () async-start(p), calls=g u = () async-update(s) d = () async-done(u) }`
+	// The source computes i, which decides whether a sum over the groups runs.
+	choice := func(groups, source string) string {
+		return "$scheduled" + fill(branches, "INNER", groups, "SOURCE", source)
+	}
 	for name, c := range map[string]struct {
 		text    string
 		verdict schedule.Verdict
 		mention string
 	}{
-		"unordered":             {"$plain" + two, open, "rank0.hlo:5"},
-		"comment up to a CR":    {"$plain// note\r" + fill(two, "\n", "\r"), open, ""},
-		"scheduled":             {"$scheduled" + two, schedule.Safe, ""},
-		"no device count":       {"e { p = f32[4] parameter(0) a = f32[8] all-gather(p), dimensions={0} b = f32[8] all-gather(p), dimensions={0} }", open, "runs on 2"},
-		"async pairs":           {fixture(t, "async_pairs.before.hlo"), open, "models.py:23"},
-		"conditionals":          {fixture(t, "conditional.before.hlo"), open, ""},
-		"reduced loop test":     {fixture(t, "while_cond.after.hlo"), schedule.Safe, ""},
-		"axis index":            {fixture(t, "divergent.before.hlo"), schedule.Unknown, "partition-id"},
-		"sharded predicate":     {"$scheduled" + fill(branches, "INNER", "$all", "SOURCE", "i = s32[] convert(x)"), schedule.Unknown, "sharded data"},
-		"sharded over a mesh":   {"$scheduled" + fill(branches, "INNER", "$all", "SOURCE", "i = s32[] parameter(1), sharding={mesh['a'=4], [{'a'}]}"), schedule.Unknown, "sharded data"},
-		"copied over a mesh":    {"$scheduled" + fill(branches, "INNER", "$all", "SOURCE", "i = s32[] parameter(1), sharding={mesh['a'=4], [{}]}"), schedule.Safe, ""},
-		"partial sums":          {"$scheduled" + fill(branches, "INNER", "$all", "SOURCE", "i = s32[] parameter(1), sharding={unreduced}"), schedule.Unknown, "sharded data"},
-		"asynchronous branch":   {"$scheduled" + fill(branches, "INNER", "$all", "SOURCE", "i = u32[] partition-id()", "conditional(", "conditional-start(", "loud} }", "loud} d = f32[4] conditional-done(c) }"), schedule.Unknown, "partition-id"},
-		"mesh, not partitioned": {"e { p = f32[4] parameter(0), sharding={mesh['a'=4], [{'a'}]} }", schedule.Unknown, "after_optimizations"},
-		"host callback":         {"$scheduled" + fill(branches, "INNER", "$all", "SOURCE", `i = s32[] custom-call(), custom_call_target="xla_ffi_python_cpu_callback"`), schedule.Unknown, "each device gets"},
-		"infeed":                {"$scheduled" + fill(branches, "INNER", "$all", "SOURCE", "f = (s32[], token[]) infeed(after-all()) i = s32[] get-tuple-element(f), index=0"), schedule.Unknown, "each device gets"},
-		"manual parameter":      {"$plain" + fill(branches, "INNER", "$all", "SOURCE", "i = s32[] parameter(1), sharding={manual}"), schedule.Unknown, "sharded data"},
-		"uncounted replicas":    {sum + fill(branches, "INNER", "$all", "SOURCE", "i = u32[] replica-id()"), schedule.Unknown, "replica-id"},
-		"uncounted partitions":  {sum + fill(two, "$all", "replica_groups={{0}}, channel_id=1, to_apply=sum"), open, "runs on 2"},
-		"reduced over rows":     {"$scheduled" + fill(branches, "INNER", "$rows", "SOURCE", "i = s32[] all-reduce(x), $rows"), schedule.Safe, ""},
-		"reduced over others":   {"$scheduled" + fill(branches, "INNER", "$rows", "SOURCE", "i = s32[] all-reduce(x), $columns"), schedule.Unknown, "sharded data"},
-		"reduced over both":     {"$scheduled" + fill(branches, "INNER", "$all", "SOURCE", "h = s32[] all-reduce(x), $rows i = s32[] all-reduce(h), $columns"), schedule.Safe, ""},
-		"id beside a counter":   {"$plain" + fill(loop, "STEP", "r"), schedule.Safe, ""},
-		"id in a counter":       {"$plain" + fill(loop, "STEP", "id"), schedule.Unknown, "partition-id"},
-		"chain of transfers":    {"$scheduled e { " + fill(transfer, "PEERS", "$chain") + "a = () recv-done(r) b = () send-done(s) }", schedule.Safe, ""},
-		"ring of transfers":     {"$scheduled e { " + fill(transfer, "PEERS", "$ring") + "a = () recv-done(r) b = () send-done(s) }", schedule.Deadlock, ""},
-		"ring in one group":     {"$scheduled" + grouped, schedule.Safe, ""},
-		"send without recv":     {"$scheduled e { p = f32[4] parameter(0) s = () send(p, after-all()), $chain d = () send-done(s) }", schedule.Mismatch, ""},
-		"start without done":    {"$scheduled e { p = f32[4] parameter(0) s = f32[4] all-reduce-start(p), $all }", schedule.Unknown, "nothing in computation e waits"},
-		"host transfer":         {"e { t = token[] after-all() r = () recv(t), channel_id=1, is_host_transfer=true }", schedule.Unknown, "0 communicating"},
-		"not yet partitioned":   {"e { p = f32[4] parameter(0), sharding={devices=[4]<=[4]} }", schedule.Unknown, "after_optimizations"},
-		"shared callee":         {"$plain f { p = f32[4] parameter(0) r = f32[4] all-reduce(p), $all } e { p = f32[4] parameter(0) a = f32[4] call(p), to_apply=f b = f32[4] call(p), to_apply=f }", open, "1 communicating"},
-		"inline callee":         {"$plain e { p = f32[4] parameter(0) c = call(p), to_apply={ q = f32[4] parameter(0) b = all-reduce(q), $all a = all-reduce(q), $all } }", open, ""},
-		"asynchronous call": {`$plain f { p = f32[4] parameter(0) a = f32[4] all-reduce(p), $all b = f32[4] all-reduce(a), $all }
-			e { p = f32[4] parameter(0) s = () call-start(p), to_apply=f x = f32[4] all-reduce(p), $rows d = f32[4] call-done(s) }`, open, ""},
+		"unordered":          {"$plain" + two, open, "rank0.hlo:5"},
+		"comment up to a CR": {"$plain// note\r" + fill(two, "\n", "\r"), open, ""},
+		"scheduled":          {"$scheduled" + two, schedule.Safe, ""},
+		"no device count": {"e { p = f32[4] parameter(0) a = f32[8] all-gather(p), dimensions={0} " +
+			"b = f32[8] all-gather(p), dimensions={0} }", open, "runs on 2"},
+		"async pairs":       {fixture(t, "async_pairs.before.hlo"), open, "models.py:23"},
+		"conditionals":      {fixture(t, "conditional.before.hlo"), open, ""},
+		"reduced loop test": {fixture(t, "while_cond.after.hlo"), schedule.Safe, ""},
+		"axis index":        {fixture(t, "divergent.before.hlo"), schedule.Unknown, "partition-id"},
+		"sharded predicate": {choice("$all", "i = s32[] convert(x)"),
+			schedule.Unknown, "sharded data"},
+		"sharded over a mesh": {choice("$all", "i = s32[] parameter(1), sharding={mesh['a'=4], [{'a'}]}"),
+			schedule.Unknown, "sharded data"},
+		"copied over a mesh": {choice("$all", "i = s32[] parameter(1), sharding={mesh['a'=4], [{}]}"),
+			schedule.Safe, ""},
+		"partial sums": {choice("$all", "i = s32[] parameter(1), sharding={unreduced}"),
+			schedule.Unknown, "sharded data"},
+		"asynchronous branch": {fill(choice("$all", "i = u32[] partition-id()"),
+			"conditional(", "conditional-start(", "loud} }", "loud} d = f32[4] conditional-done(c) }"),
+			schedule.Unknown, "partition-id"},
+		"mesh, not partitioned": {"e { p = f32[4] parameter(0), sharding={mesh['a'=4], [{'a'}]} }",
+			schedule.Unknown, "after_optimizations"},
+		"host callback": {choice("$all",
+			`i = s32[] custom-call(), custom_call_target="xla_ffi_python_cpu_callback"`),
+			schedule.Unknown, "each device gets"},
+		"infeed": {choice("$all",
+			"f = (s32[], token[]) infeed(after-all()) i = s32[] get-tuple-element(f), index=0"),
+			schedule.Unknown, "each device gets"},
+		"manual parameter": {"$plain" +
+			fill(branches, "INNER", "$all", "SOURCE", "i = s32[] parameter(1), sharding={manual}"),
+			schedule.Unknown, "sharded data"},
+		"uncounted replicas": {sum + fill(branches, "INNER", "$all", "SOURCE", "i = u32[] replica-id()"),
+			schedule.Unknown, "replica-id"},
+		"uncounted partitions": {sum + fill(two, "$all", "replica_groups={{0}}, channel_id=1, to_apply=sum"), open,
+			"runs on 2"},
+		"reduced over rows": {choice("$rows", "i = s32[] all-reduce(x), $rows"),
+			schedule.Safe, ""},
+		"reduced over others": {choice("$rows", "i = s32[] all-reduce(x), $columns"),
+			schedule.Unknown, "sharded data"},
+		"reduced over both": {choice("$all", "h = s32[] all-reduce(x), $rows i = s32[] all-reduce(h), $columns"),
+			schedule.Safe, ""},
+		"id beside a counter": {"$plain" + fill(loop, "STEP", "r"), schedule.Safe, ""},
+		"id in a counter":     {"$plain" + fill(loop, "STEP", "id"), schedule.Unknown, "partition-id"},
+		"chain of transfers": {"$scheduled e { " + fill(transfer, "PEERS", "$chain") +
+			"a = () recv-done(r) b = () send-done(s) }", schedule.Safe, ""},
+		"ring of transfers": {"$scheduled e { " + fill(transfer, "PEERS", "$ring") +
+			"a = () recv-done(r) b = () send-done(s) }", schedule.Deadlock, ""},
+		"ring in one group": {"$scheduled" + grouped, schedule.Safe, ""},
+		"send without recv": {"$scheduled e { p = f32[4] parameter(0) s = () send(p, after-all()), $chain " +
+			"d = () send-done(s) }", schedule.Mismatch, ""},
+		"start without done": {"$scheduled e { p = f32[4] parameter(0) s = f32[4] all-reduce-start(p), $all }",
+			schedule.Unknown, "nothing in computation e waits"},
+		"host transfer": {"e { t = token[] after-all() r = () recv(t), channel_id=1, is_host_transfer=true }",
+			schedule.Unknown, "0 communicating"},
+		"not yet partitioned": {"e { p = f32[4] parameter(0), sharding={devices=[4]<=[4]} }", schedule.Unknown,
+			"after_optimizations"},
+		"shared callee": {"$plain f { p = f32[4] parameter(0) r = f32[4] all-reduce(p), $all } " +
+			"e { p = f32[4] parameter(0) a = f32[4] call(p), to_apply=f b = f32[4] call(p), to_apply=f }",
+			open, "1 communicating"},
+		"inline callee": {"$plain e { p = f32[4] parameter(0) c = call(p), to_apply={ " +
+			"q = f32[4] parameter(0) b = all-reduce(q), $all a = all-reduce(q), $all } }", open, ""},
+		"asynchronous call": {`$plain f { p = f32[4] parameter(0) a = f32[4] all-reduce(p), $all
+				b = f32[4] all-reduce(a), $all }
+			e { p = f32[4] parameter(0) s = () call-start(p), to_apply=f
+				x = f32[4] all-reduce(p), $rows d = f32[4] call-done(s) }`, open, ""},
 		"two modules": {"$scheduled" + two + "\n// -----\n" + sum + two, open, "4 communicating"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -199,7 +239,8 @@ func TestVerdicts(t *testing.T) {
 			if !sniff(files[0].Data) {
 				t.Error("not recognised")
 			}
-			if check(t, files, c.verdict, c.mention); c.verdict == schedule.Safe || c.verdict == open {
+			check(t, files, c.verdict, c.mention)
+			if c.verdict == schedule.Safe || c.verdict == open {
 				settle(t, files)
 			}
 		})
@@ -208,24 +249,28 @@ func TestVerdicts(t *testing.T) {
 
 func TestRewriteMovesLinesAndMarksTheRoot(t *testing.T) {
 	got := settle(t, filesOf("$plain"+two))
-	want := expand("$plainENTRY e {\n p = f32[4] parameter(0)\n ROOT a = f32[4] all-reduce(p), $all\n b = f32[4] all-reduce(p), $all, control-predecessors={a}\n}")
+	want := expand("$plainENTRY e {\n p = f32[4] parameter(0)\n ROOT a = f32[4] all-reduce(p), $all\n" +
+		" b = f32[4] all-reduce(p), $all, control-predecessors={a}\n}")
 	if got != want {
 		t.Errorf("got\n%s\nwant\n%s", got, want)
 	}
 }
 
 func TestRewriteLeavesCommentsInPlace(t *testing.T) {
-	const p, b, x, y, z, a = "p = f32[4] parameter(0)", "b = f32[4] all-reduce(p), $all", "x = f32[4] iota()", "y = f32[4] iota()", "z = f32[4] iota()", "a = f32[4] all-reduce(x, y, z), $all"
+	const p, b, x, y, z, a = "p = f32[4] parameter(0)", "b = f32[4] all-reduce(p), $all", "x = f32[4] iota()",
+		"y = f32[4] iota()", "z = f32[4] iota()", "a = f32[4] all-reduce(x, y, z), $all"
 	const layout = "$plain ENTRY e {\n %s\n %s\n %s\n %s // fourth\n %s\n %s\n ROOT t = () tuple(a, b) }"
 	files := filesOf(fmt.Sprintf(layout, p, b, x, y, z, a))
-	if got, want := settle(t, files), expand(fmt.Sprintf(layout, p, x, y, z, a, b+", control-predecessors={a}")); got != want {
+	got, want := settle(t, files), expand(fmt.Sprintf(layout, p, x, y, z, a, b+", control-predecessors={a}"))
+	if got != want {
 		t.Errorf("got\n%s\nwant\n%s", got, want)
 	}
 }
 
 func TestRewritePinsASchedule(t *testing.T) {
 	const text = "$scheduled ENTRY %e {\r\n %p = f32[4] parameter(0)\r\n %b = f32[4] all-reduce-start(%p), $all\r\n" +
-		" %a = f32[4] all-reduce-start(%p), control-predecessors={%pMORE}, $all // why\r\n %x = f32[4] all-reduce-done(%a)\r\n %y = f32[4] all-reduce-done(%b)\r\n}"
+		" %a = f32[4] all-reduce-start(%p), control-predecessors={%pMORE}, $all // why\r\n" +
+		" %x = f32[4] all-reduce-done(%a)\r\n %y = f32[4] all-reduce-done(%b)\r\n}"
 	if got, want := settle(t, filesOf(fill(text, "MORE", ""))), expand(fill(text, "MORE", ", %b")); got != want {
 		t.Errorf("got\n%s\nwant\n%s", got, want)
 	}
@@ -302,14 +347,15 @@ func TestEffects(t *testing.T) {
 func TestBadInput(t *testing.T) {
 	doubling := "$plain f0 { p = f32[4] parameter(0) r = f32[4] all-reduce(p), $all }\n"
 	for i := range 40 {
-		doubling += fmt.Sprintf("f%d { p = f32[4] parameter(0) a = f32[4] call(p), to_apply=f%d b = f32[4] call(a), to_apply=f%[2]d }\n", i+1, i)
+		doubling += fmt.Sprintf("f%d { p = f32[4] parameter(0) a = f32[4] call(p), to_apply=f%d "+
+			"b = f32[4] call(a), to_apply=f%[2]d }\n", i+1, i)
 	}
 	gather := func(groups string) string {
-		return "HloModule m, replica_count=4\ne { p = f32[4] parameter(0) g = f32[8] all-gather(p), replica_groups=" + groups + " }"
+		return "HloModule m, replica_count=4\n" +
+			"e { p = f32[4] parameter(0) g = f32[8] all-gather(p), replica_groups=" + groups + " }"
 	}
 	for text, want := range map[string]string{
 		"HloModule m\ne {\n p = f32[4] parameter(0)":                   "rank0.hlo:3:25: the file ends too soon",
-		"e { a = f32[] negate(b) }":                                    `1:22: no earlier instruction of this computation is named "b"`,
 		"e { a = f32[] call(), to_apply=e }":                           `no earlier computation is named "e"`,
 		"e { a = f32[] iota() a = f32[] iota() }":                      "already an instruction",
 		"e { a = f32[] iota(), control-predecessors={} }":              "is empty",
@@ -324,17 +370,21 @@ func TestBadInput(t *testing.T) {
 		gather("mesh['a'=4] {'a','a'}"):                                "overlap",
 		"HloModule m, num_partitions=99999999\ne { a = f32[] iota() }": "num_partitions",
 		"HloModule m, entry_computation_layout={()->f32[]}\n" + sum:    "ends too soon: expected the ENTRY",
-		doubling: "called too often",
+		doubling:                    "called too often",
+		"e { a = f32[] negate(b) }": `1:22: no earlier instruction of this computation is named "b"`,
 	} {
-		if _, err := read(filesOf(text), format.Options{SkipShapes: true}); err == nil || !strings.Contains(err.Error(), want) {
+		_, err := read(filesOf(text), format.Options{SkipShapes: true})
+		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.60q: got %v, want %q", text, err, want)
 		}
 	}
 }
 
 func FuzzRewrite(f *testing.F) {
-	for _, text := range []string{"$plain" + two, "$plain" + fill(loop, "STEP", "id"), "$scheduled e { " + fill(transfer, "PEERS", "$ring") + "}",
-		"$plain" + fill(branches, "INNER", "replica_groups=mesh['a'=4], device_ids=([2,2]T(1,0)) {'a':(1)2}", "SOURCE", "i = s32[] convert(x)")} {
+	for _, text := range []string{"$plain" + two, "$plain" + fill(loop, "STEP", "id"),
+		"$scheduled e { " + fill(transfer, "PEERS", "$ring") + "}",
+		"$plain" + fill(branches, "INNER", "replica_groups=mesh['a'=4], device_ids=([2,2]T(1,0)) {'a':(1)2}",
+			"SOURCE", "i = s32[] convert(x)")} {
 		f.Add([]byte(expand(text)))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
@@ -349,7 +399,8 @@ func FuzzRewrite(f *testing.F) {
 
 // FuzzPieces holds parsing in the smallest pieces to parsing in one.
 func FuzzPieces(f *testing.F) {
-	const first, second = "f {\n  p = f32[4] parameter(0)\n  r = f32[4] all-reduce(p), $all\n}\n", "g {\n  p = f32[4] parameter(0)\n  c = f32[4] call(p), to_apply=f\n}\n"
+	const first, second = "f {\n  p = f32[4] parameter(0)\n  r = f32[4] all-reduce(p), $all\n}\n",
+		"g {\n  p = f32[4] parameter(0)\n  c = f32[4] call(p), to_apply=f\n}\n"
 	for _, text := range []string{
 		fixture(f, "conditional.before.hlo"), fixture(f, "while_cond.after.hlo"),
 		"$plain" + first + "/*\n}\n" + second + "*/" + second,
@@ -379,8 +430,10 @@ func BenchmarkRewrite(b *testing.B) {
 		var text strings.Builder
 		text.WriteString("$plain ENTRY %e {\n  %x0 = f32[64,64]{1,0} parameter(0)\n")
 		for i := range layers {
-			fmt.Fprintf(&text, "  %%x%d = f32[64,64]{1,0} dot(%%x%d, %%x0), lhs_contracting_dims={1}, rhs_contracting_dims={0}, metadata={op_name=\"jit(f)/dot\"}\n", i+1, i)
-			fmt.Fprintf(&text, "  %%r%d = f32[64,64]{1,0} all-reduce(%%x%[1]d), $all, metadata={op_name=\"jit(f)/psum\"}\n", i)
+			fmt.Fprintf(&text, "  %%x%d = f32[64,64]{1,0} dot(%%x%d, %%x0), lhs_contracting_dims={1}, "+
+				"rhs_contracting_dims={0}, metadata={op_name=\"jit(f)/dot\"}\n", i+1, i)
+			fmt.Fprintf(&text, "  %%r%d = f32[64,64]{1,0} all-reduce(%%x%[1]d), $all, "+
+				"metadata={op_name=\"jit(f)/psum\"}\n", i)
 		}
 		files := filesOf(text.String() + "}")
 		b.Run(fmt.Sprint(layers), func(b *testing.B) {

@@ -34,11 +34,13 @@ func (m *module) countCopies(copies int) (int, error) {
 					uses = 2 // the test comes before the body and after it
 				}
 				e.size, e.depth = e.size+uses*callee.size, max(e.depth, callee.depth+1)
-				if copies += uses * callee.size; !callee.called {
+				copies += uses * callee.size
+				if !callee.called {
 					copies, callee.called = copies-callee.size, true
 				}
 				if copies > maxCopies || e.depth > maxCallDepth {
-					return 0, m.file.ErrorAt(int(in.start), "computation %s is called too often or too deeply: the limits are %d copied instructions and %d levels",
+					return 0, m.file.ErrorAt(int(in.start), "computation %s is called too often or too deeply: "+
+						"the limits are %d copied instructions and %d levels",
 						in.callees[k].name, maxCopies, maxCallDepth)
 				}
 			}

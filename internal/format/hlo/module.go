@@ -181,7 +181,8 @@ func (c *computation) startOf(done *instruction) int32 {
 	}
 	for in := done; len(in.operands) > 0; {
 		i := in.operands[0]
-		if in = &c.body[i]; in.starts() && in.launches() {
+		in = &c.body[i]
+		if in.starts() && in.launches() {
 			return i
 		}
 		if !in.updates() {

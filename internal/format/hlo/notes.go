@@ -46,8 +46,10 @@ func (b *builder) noteChoice(programs []program, files int) {
 
 // noteExtent says what a proof covers, which is never how the modules are called.
 func (b *builder) noteExtent(programs []program, processes int) {
-	communicates := func(c compiled) bool { return c.module.entry.communicates }
-	if processes > 1 && slices.ContainsFunc(slices.Concat(programs...), communicates) && !b.notes.Has(finding.Mismatch) {
+	communicates := slices.ContainsFunc(slices.Concat(programs...), func(c compiled) bool {
+		return c.module.entry.communicates
+	})
+	if processes > 1 && communicates && !b.notes.Has(finding.Mismatch) {
 		b.notes.Add(finding.OnlyCompiled{Processes: processes})
 	}
 	b.notes.Add(finding.Modules{Count: max(len(programs), 1)})

@@ -31,7 +31,8 @@ func (b *builder) op(c *computation, in *instruction, key string) graph.Op {
 		}
 		n, known := op.Shape.Count()
 		m, alsoKnown := a.shape.Count()
-		if op.Shape = nil; known && alsoKnown && m <= math.MaxInt64-n {
+		op.Shape = nil
+		if known && alsoKnown && m <= math.MaxInt64-n {
 			op.Shape = tensor.Shape{n + m}
 		}
 		if a.dtype != op.DType {
@@ -66,7 +67,8 @@ func (b *builder) keyedOp(at site, name string, transfers map[*instruction]strin
 
 // key makes a name unique, since computations may share names and have copies.
 func (b *builder) key(name string) string {
-	if b.keys[name]++; b.keys[name] > 1 {
+	b.keys[name]++
+	if b.keys[name] > 1 {
 		return fmt.Sprintf("%s#%d", name, b.keys[name])
 	}
 	return name
@@ -201,7 +203,8 @@ func (b *builder) addBatch(at site, members []site, scope graph.ScopeID) span {
 			shown = member
 		}
 		op := b.keyedOp(member, shown.instruction().name, transfers)
-		if op.Async = wrapper.starts(); len(members) > 1 {
+		op.Async = wrapper.starts()
+		if len(members) > 1 {
 			op.Batch = b.batch
 		}
 		id := b.addNode(shown, scope, false)

@@ -101,14 +101,17 @@ func (p *parser) parseBody(d draft) {
 func (p *parser) parseHead(in *instruction) (root bool) {
 	c := p.peek()
 	in.start = uint32(p.pos)
-	if root = c == 'R' && p.keyword("ROOT"); root {
+	root = c == 'R' && p.keyword("ROOT")
+	if root {
 		c = p.peek()
 	}
 	in.percent = c == '%'
-	if in.name = p.name("an instruction"); !p.printed(" = ") {
+	in.name = p.name("an instruction")
+	if !p.printed(" = ") {
 		p.expect('=')
 	}
-	if in.shape = p.plainShape(); in.shape == "" {
+	in.shape = p.plainShape()
+	if in.shape == "" {
 		in.shape = p.shape()
 	}
 	in.opcode = p.name("an opcode")
@@ -121,7 +124,8 @@ func (p *parser) add(in *instruction, f *frame) int32 {
 	if action == "custom-call" {
 		target := in.target()
 		var listed bool
-		if kind, listed = p.custom[target]; !listed && !annotates(target) {
+		kind, listed = p.custom[target]
+		if !listed && !annotates(target) {
 			if p.lookalikes == nil {
 				p.lookalikes = format.Lookalikes{}
 			}
@@ -149,7 +153,8 @@ func annotates(target string) bool {
 
 // enter bounds recursion. The caller must decrement depth.
 func (p *parser) enter() bool {
-	if p.depth++; p.depth > format.MaxDepth {
+	p.depth++
+	if p.depth > format.MaxDepth {
 		p.fail(p.pos, "%w", format.ErrTooDeep)
 	}
 	return p.err == nil
@@ -162,14 +167,16 @@ func (p *parser) parseOperands(in *instruction, f *frame) {
 		f.elided = f.elided || strings.Contains(p.src[start:p.pos], "{...}")
 		if in.opcode == "parameter" && p.err == nil {
 			number := scanner{src: p.src[start+1 : p.pos]}
-			if in.parameter = int32(number.number(1 << 30)); number.err != nil {
+			in.parameter = int32(number.number(1 << 30))
+			if number.err != nil {
 				p.fail(start, "%w", number.err)
 			}
 		}
 		return
 	}
 	base := len(p.operands)
-	if p.expect('('); !p.accept(')') {
+	p.expect('(')
+	if !p.accept(')') {
 		for more := true; more; more = p.printed(", ") || p.accept(',') {
 			id := p.parseOperand(f)
 			p.operands = append(p.operands, id)
@@ -264,7 +271,8 @@ func (p *parser) parseAfter(in *instruction, f *frame) {
 		p.operands = append(p.operands, p.lookUp(p.name("an instruction"), start, f))
 		in.own().afterEnd = uint32(p.pos)
 	})
-	if in.own().after = p.keep(base); len(in.after) == 0 {
+	in.own().after = p.keep(base)
+	if len(in.after) == 0 {
 		p.fail(int(in.start), "control-predecessors is empty")
 	}
 }
@@ -273,7 +281,8 @@ func (p *parser) parseCallee(in *instruction, f *frame, first bool) {
 	inline := p.peek() == '{'
 	c := call{at: uint32(p.pos), from: int32(len(p.body) - f.base), first: first}
 	if inline {
-		if c.inline = (&computation{name: in.name}); p.enter() {
+		c.inline = (&computation{name: in.name})
+		if p.enter() {
 			p.parseBody(draft{computation: c.inline, inline: true})
 		}
 		p.depth--

@@ -48,7 +48,8 @@ func nextCut(src string, from int) int {
 			break
 		}
 		rest := strings.TrimLeft(src[from+n+2:], "\r\n")
-		if from = len(src) - len(rest); rest != "" && src[from-1] == '\n' && (rest[0] == '%' || inWord[rest[0]]) {
+		from = len(src) - len(rest)
+		if rest != "" && src[from-1] == '\n' && (rest[0] == '%' || inWord[rest[0]]) {
 			return from
 		}
 	}
@@ -62,7 +63,8 @@ func (c *piece) parse(p *parser) {
 	p.body = make([]instruction, 0, min(strings.Count(text, "\n"), len(text)/32))
 	pages.UseHuge(p.body)
 	for p.parseComputation(); p.err == nil; p.parseComputation() {
-		if c.drafts, c.end = p.drafts, p.pos; p.tables() != nil || p.moduleEnds() {
+		c.drafts, c.end = p.drafts, p.pos
+		if p.tables() != nil || p.moduleEnds() {
 			return
 		}
 	}

@@ -97,14 +97,16 @@ func (m *module) predicates() map[*instruction]uint64 {
 	if !m.chooses() {
 		return d.predicates
 	}
-	if d.run(m.entry, nil, 0); d.budget < 0 {
+	d.run(m.entry, nil, 0)
+	if d.budget < 0 {
 		return nil
 	}
 	return d.predicates
 }
 
 func (d *deriver) run(c *computation, args []formula, depth int) formula {
-	if d.budget -= len(c.body); d.budget < 0 || depth > maxCallDepth {
+	d.budget -= len(c.body)
+	if d.budget < 0 || depth > maxCallDepth {
 		d.budget = -1
 		return formula{}
 	}

@@ -11,7 +11,8 @@ import (
 // noteProcesses notes how the processes' modules of one program differ.
 func (b *builder) noteProcesses(p program, all []*process) {
 	b.notes.Add(finding.OtherProcessesAgree)
-	if lead := p[0].module; len(p) < len(all) {
+	if len(p) < len(all) {
+		lead := p[0].module
 		missing := finding.ModuleMissing{Module: lead.name, File: lead.file.Name}
 		for _, other := range all {
 			if !slices.ContainsFunc(p, func(c compiled) bool { return c.rank == other.rank }) {
@@ -117,7 +118,8 @@ func (m *module) forced() bool {
 func (m *module) builtLike(other *module) bool {
 	return m.scheduled == other.scheduled && m.entry.index == other.entry.index &&
 		slices.EqualFunc(m.computations, other.computations, func(c, d *computation) bool {
-			return c.communicates == d.communicates && (!c.communicates || slices.EqualFunc(c.body, d.body, sameInstruction))
+			return c.communicates == d.communicates &&
+				(!c.communicates || slices.EqualFunc(c.body, d.body, sameInstruction))
 		})
 }
 

@@ -25,18 +25,22 @@ func TestProcesses(t *testing.T) {
 	const text = `ENTRY e { p = f32[4] parameter(0) q = f32[6] parameter(1)
 		a = f32[4] all-reduce(p), $all, metadata={op_name="loss" source_file="train.py" source_line=7}
 		b = f32[6] all-reduce(q), $rows }`
-	base, renamed := "$scheduled"+text, "$scheduled"+fill(text, "a = ", "z = ", "$rows", "replica_groups=[2,2]<=[4], channel_id=9, use_global_device_ids=true, to_apply=sum")
+	base, renamed := "$scheduled"+text,
+		"$scheduled"+fill(text, "a = ", "z = ", "$rows",
+			"replica_groups=[2,2]<=[4], channel_id=9, use_global_device_ids=true, to_apply=sum")
 	if report := agree(t, filesOf(base, base, renamed)); report.Collectives != 6 {
 		t.Errorf("counted %d collectives", report.Collectives)
 	}
 	settle(t, filesOf(base, renamed, base))
 	settle(t, filesOf("$plain"+text, "$plain"+text))
-	check(t, filesOf(base, fill(base, "f32[4]", "f32[5]"), base), schedule.Mismatch, "ranks 0, 2", "rank 1", "float32[5]", "train.py:7 in loss")
+	check(t, filesOf(base, fill(base, "f32[4]", "f32[5]"), base), schedule.Mismatch, "ranks 0, 2", "rank 1",
+		"float32[5]", "train.py:7 in loss")
 	check(t, filesOf(base, fill(base, "$rows", "$columns")), schedule.Mismatch, "after 1 collective", "{{0,2},{1,3}}")
 	check(t, filesOf(base, fill(base, "all-reduce(q), $rows", "negate(q)")), schedule.Mismatch, "nothing more")
 
 	// Each would be ordered by its own names, and the orders would cross.
-	if _, err := rewrite(filesOf("$plain"+text, "$plain"+fill(text, "a = ", "z = "))); err == nil || !strings.Contains(err.Error(), "found no order") {
+	_, err := rewrite(filesOf("$plain"+text, "$plain"+fill(text, "a = ", "z = ")))
+	if err == nil || !strings.Contains(err.Error(), "found no order") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -45,24 +49,30 @@ func TestProcessesWithEqualEvents(t *testing.T) {
 	module := func(lines ...string) string {
 		return "$scheduled e { p = f32[4] parameter(0) q = f32[4] parameter(1)\n" + strings.Join(lines, "\n") + " }"
 	}
-	const a, b, from = "a = f32[4] all-reduce(p), $all", "b = f32[4] all-reduce(q), $all", `, metadata={source_file="train.py" source_line=`
+	const a, b, from = "a = f32[4] all-reduce(p), $all", "b = f32[4] all-reduce(q), $all",
+		`, metadata={source_file="train.py" source_line=`
 	check(t, filesOf(module(a, b), module(b, a)), schedule.Mismatch, "corrupts data")
-	check(t, filesOf(module(a+from+"1}", b+from+"2}"), module(a+from+"2}", b+from+"1}")), schedule.Mismatch, "train.py:1", "train.py:2")
+	check(t, filesOf(module(a+from+"1}", b+from+"2}"), module(a+from+"2}", b+from+"1}")), schedule.Mismatch,
+		"train.py:1", "train.py:2")
 	agree(t, filesOf(module(a+from+"1}", b+from+"2}"), module(a+from+"2}", b+from+"3}")))
-	check(t, filesOf(module(a, b), module(fill(a, "(p)", "(q)"), fill(b, "(q)", "(p)"))), schedule.Unknown, "corrupts data")
+	check(t, filesOf(module(a, b), module(fill(a, "(p)", "(q)"), fill(b, "(q)", "(p)"))), schedule.Unknown,
+		"corrupts data")
 
 	nine := "$scheduled" + fill(loop, "STEP", "r")
 	agree(t, filesOf(nine, nine))
-	check(t, filesOf(nine, fill(nine, "constant(9)", "constant(8)")), schedule.Unknown, `tests with "9"`, `tests with "8"`)
+	check(t, filesOf(nine, fill(nine, "constant(9)", "constant(8)")), schedule.Unknown, `tests with "9"`,
+		`tests with "8"`)
 }
 
 func TestProcessesWithOtherConstants(t *testing.T) {
 	choice := func(source, value string) string {
-		return "$scheduled" + fill(branches, "INNER", "$all", "SOURCE", "no = s32[] constant(0) yes = s32[] constant(1) k = s32[] constant("+value+") "+source)
+		return "$scheduled" + fill(branches, "INNER", "$all", "SOURCE",
+			"no = s32[] constant(0) yes = s32[] constant(1) k = s32[] constant("+value+") "+source)
 	}
 	const steers, summed, idle = "i = s32[] add(k, no)", "i = s32[] all-reduce(k), $all", "i = s32[] add(yes, no)"
 	agree(t, filesOf(choice(steers, "1"), choice(steers, "1")))
-	check(t, filesOf(choice(steers, "0"), choice(steers, "1")), schedule.Unknown, "predicate of a conditional", "rank 1: c (rank1.hlo")
+	check(t, filesOf(choice(steers, "0"), choice(steers, "1")), schedule.Unknown, "predicate of a conditional",
+		"rank 1: c (rank1.hlo")
 	agree(t, filesOf(choice(steers, "0"), choice("copy = s32[] copy(no) i = s32[] add(copy, no)", "7")))
 	report := check(t, filesOf(choice(summed, "0"), choice(summed, "1")), schedule.Unknown, "what feeds")
 	if strings.Contains(report.String(), "predicate") {
@@ -81,7 +91,8 @@ func TestProcessesWithOtherConstants(t *testing.T) {
 // dump makes the files of a directory from names and texts in turn.
 func dump(pairs ...string) (files []format.File) {
 	for pair := range slices.Chunk(pairs, 2) {
-		files = append(files, format.File{Name: filepath.FromSlash(pair[0]), Rank: len(files), Listed: true, Data: []byte(expand(pair[1]))})
+		files = append(files, format.File{Name: filepath.FromSlash(pair[0]), Rank: len(files), Listed: true,
+			Data: []byte(expand(pair[1]))})
 	}
 	return files
 }
@@ -92,12 +103,14 @@ func TestDumpCutShort(t *testing.T) {
 	for end := 100; end < len(whole)-4; end += 61 {
 		check(t, dump("p0"+name, whole, "p1"+name, whole[:end]), schedule.Unknown, "left out: p1")
 	}
-	check(t, dump("p0"+name, whole, "p1"+name, whole[:900], "p2"+name, "$scheduled"+fill(two, "f32", "s32"), "p3"+name, "$scheduled"+two), schedule.Mismatch)
+	check(t, dump("p0"+name, whole, "p1"+name, whole[:900], "p2"+name, "$scheduled"+fill(two, "f32", "s32"),
+		"p3"+name, "$scheduled"+two), schedule.Mismatch)
 }
 
 func TestDumpDirectories(t *testing.T) {
 	first := dump(
-		"host4/module_0001.init.cpu_after_optimizations.txt", "HloModule init, is_scheduled=true e { c = f32[] constant(1) }",
+		"host4/module_0001.init.cpu_after_optimizations.txt",
+		"HloModule init, is_scheduled=true e { c = f32[] constant(1) }",
 		"host4/module_0002.m.before_optimizations.txt", "$plain"+two,
 		"host4/module_0002.m.0003.simplify.after_cse.before_dce.txt", "$plain"+two,
 		"host4/module_0002.m.cpu_after_optimizations.txt", "$scheduled"+two)
@@ -106,15 +119,19 @@ func TestDumpDirectories(t *testing.T) {
 	check(t, first[:1], schedule.Unknown)
 	const peer = "host7/module_0009.m.cpu_after_optimizations.txt"
 	agree(t, slices.Concat(first, dump(peer, "$scheduled"+two)))
-	check(t, slices.Concat(first, dump(peer, "$scheduled"+fill(two, "$all", "$rows"))), schedule.Mismatch, "rank 4", "rank 7")
-	check(t, slices.Concat(first, dump(peer, "HloModule other e { c = f32[] constant(1) }")), schedule.Unknown, "rank 7")
-	check(t, slices.Concat(first, dump(peer, "$scheduled e { c = f32[] constant(1) }")), schedule.Mismatch, "rank 7: nothing more")
+	check(t, slices.Concat(first, dump(peer, "$scheduled"+fill(two, "$all", "$rows"))), schedule.Mismatch, "rank 4",
+		"rank 7")
+	check(t, slices.Concat(first, dump(peer, "HloModule other e { c = f32[] constant(1) }")), schedule.Unknown,
+		"rank 7")
+	check(t, slices.Concat(first, dump(peer, "$scheduled e { c = f32[] constant(1) }")), schedule.Mismatch,
+		"rank 7: nothing more")
 
 	f, g := "$scheduled"+two, fill(expand("$scheduled"+two), "HloModule m", "HloModule g")
 	const end = ".cpu_after_optimizations.txt"
 	lead := dump("p0/module_0001.m"+end, f, "p0/module_0002.g"+end, g)
 	agree(t, slices.Concat(lead, dump("p1/module_0004.m"+end, f, "p1/module_0009.g"+end, g)))
-	check(t, slices.Concat(lead, dump("p1/module_0001.g"+end, g, "p1/module_0002.m"+end, f)), schedule.Unknown, "different orders")
+	check(t, slices.Concat(lead, dump("p1/module_0001.g"+end, g, "p1/module_0002.m"+end, f)), schedule.Unknown,
+		"different orders")
 }
 
 func TestWhatFeedsACollective(t *testing.T) {

@@ -19,7 +19,10 @@ type scanner struct {
 
 var isSpace = [256]bool{' ': true, '\n': true, '\t': true, '\r': true}
 
-var inDims = [256]bool{'0': true, '1': true, '2': true, '3': true, '4': true, '5': true, '6': true, '7': true, '8': true, '9': true, ',': true}
+var inDims = [256]bool{
+	'0': true, '1': true, '2': true, '3': true, '4': true, '5': true, '6': true, '7': true, '8': true, '9': true,
+	',': true,
+}
 
 var inWord, inBrackets, inValue = classify()
 
@@ -43,7 +46,8 @@ func (s *scanner) fail(pos int, cause string, args ...any) {
 
 // unexpected fails at the next token.
 func (s *scanner) unexpected(want string) {
-	if s.peek(); s.pos == len(s.src) {
+	s.peek()
+	if s.pos == len(s.src) {
 		s.fail(s.pos, "%w: expected %s", format.ErrTruncated, want)
 		return
 	}
@@ -57,7 +61,8 @@ func (s *scanner) peek() byte {
 	for uint(i) < uint(len(src)) && isSpace[src[i]] {
 		i++
 	}
-	if s.pos = i; uint(i) >= uint(len(src)) {
+	s.pos = i
+	if uint(i) >= uint(len(src)) {
 		return 0
 	}
 	if src[i] == '/' {
@@ -182,7 +187,8 @@ func (s *scanner) number(limit int) int {
 
 // list reads items between brackets, with commas between them.
 func (s *scanner) list(open, shut byte, item func()) {
-	if s.expect(open); s.accept(shut) {
+	s.expect(open)
+	if s.accept(shut) {
 		return
 	}
 	for item(); s.accept(','); {
@@ -233,7 +239,8 @@ func (s *scanner) brackets() {
 		s.pos = i
 		switch c {
 		case '{', '[', '(':
-			if depth++; depth > format.MaxDepth {
+			depth++
+			if depth > format.MaxDepth {
 				s.fail(i, "%w", format.ErrTooDeep)
 				return
 			}
@@ -246,7 +253,8 @@ func (s *scanner) brackets() {
 			}
 		default:
 			s.pos++
-			if depth--; depth == 0 {
+			depth--
+			if depth == 0 {
 				return
 			}
 		}
@@ -275,7 +283,8 @@ func (s *scanner) value() string {
 		case c == ',' || s.atLineEnd():
 			return s.src[start:s.pos]
 		default:
-			if end := s.pos; s.peek() != '{' {
+			end := s.pos
+			if s.peek() != '{' {
 				return s.back(start, end)
 			}
 		}
@@ -304,15 +313,18 @@ func (s *scanner) plainShape() string {
 		n++
 		return n < len(rest) && rest[n-1] == c
 	}
-	if skip(&inWord); n == 0 || !pass('[') {
+	skip(&inWord)
+	if n == 0 || !pass('[') {
 		return ""
 	}
-	if skip(&inDims); !pass(']') {
+	skip(&inDims)
+	if !pass(']') {
 		return ""
 	}
 	if rest[n] == '{' {
 		n++
-		if skip(&inDims); !pass('}') {
+		skip(&inDims)
+		if !pass('}') {
 			return ""
 		}
 	}
@@ -335,7 +347,8 @@ func (s *scanner) shape() string {
 		s.brackets()
 	case s.at('[') && w != "":
 		s.brackets()
-		if end := s.pos; !s.layout() {
+		end := s.pos
+		if !s.layout() {
 			return s.back(start, end)
 		}
 	default:
@@ -383,7 +396,8 @@ func attribute(list, key string) string {
 		if !s.accept('=') {
 			return ""
 		}
-		if v := s.attributeValue(k); k == key {
+		v := s.attributeValue(k)
+		if k == key {
 			return v
 		}
 	}

@@ -26,7 +26,8 @@ func (m *module) decodeSource(metadata string) string {
 	if file == "" {
 		return op
 	}
-	if file = unquote(file) + ":" + line; op == "" {
+	file = unquote(file) + ":" + line
+	if op == "" {
 		return file
 	}
 	return file + " in " + op
@@ -41,7 +42,8 @@ func (m *module) describe(in *instruction) finding.Node {
 func (s site) describe() finding.Node { return s.comp.module.describeAt(s.instruction(), s.line()) }
 
 func (m *module) describeAt(in *instruction, line int) finding.Node {
-	return finding.Node{ID: graph.None, Name: in.name, Place: graph.Pos{File: m.file.Name, Line: line}, Source: m.source(in)}
+	place := graph.Pos{File: m.file.Name, Line: line}
+	return finding.Node{ID: graph.None, Name: in.name, Place: place, Source: m.source(in)}
 }
 
 // line counts the lines of a whole computation at once, so that a walk does not scan

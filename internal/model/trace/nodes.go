@@ -105,7 +105,8 @@ func (w *nodeWriter) addRank(r *rank) {
 // setRoot turns the slot of a root into its rank.
 func (r *rank) setRoot(op *graph.Op, root Slot, g *group) {
 	complete := !g.inferred && len(g.members) >= len(g.slots)
-	switch number, known := g.rankIn(root); {
+	number, known := g.rankIn(root)
+	switch {
 	case root == ThisRank:
 		op.Root = r.Rank
 	case root == OtherRank && complete: // otherwise it may be a rank that has no trace

@@ -36,7 +36,8 @@ func (r *roster) dropEarlierGroups() {
 		}
 		earlier := func(i int, c Call) bool { return i < starts[c.Group] && c.Seq > 0 && !rank.IsTransfer(c) }
 		for i, c := range rank.Calls[:slices.Max(append(starts, 0))] {
-			if g := rank.joined[c.Group]; earlier(i, c) && !endsWith(restarted[g], rank) {
+			g := rank.joined[c.Group]
+			if earlier(i, c) && !endsWith(restarted[g], rank) {
 				restarted[g], restarts = append(restarted[g], rank), true
 			}
 		}
@@ -167,7 +168,8 @@ func (r *roster) dropUnpairedTransfers() {
 				return false
 			}
 			number, known := rank.peerOf(c)
-			switch peer := r.byRank[number]; {
+			peer := r.byRank[number]
+			switch {
 			case !known:
 				unknown.add(rank, c, graph.None)
 			case peer == nil: // its trace is missing, which is a doubt already
