@@ -11,14 +11,6 @@ var assumedOfModules = map[finding.Assumed]phrase{
 		"to the same choices in loops and conditionals",
 }
 
-var variations = map[finding.Variation]phrase{
-	finding.PartitionID:  "partition-id",
-	finding.ReplicaID:    "replica-id",
-	finding.ShardedData:  "the sharded data of",
-	finding.ReplicaInput: "each replica's own",
-	finding.FromOutside:  "what each device gets from",
-}
-
 func (w *writer) hlo(c finding.Cause) bool {
 	return w.hloInput(c) || w.hloDoubts(c) || w.hloProcesses(c)
 }
@@ -82,11 +74,6 @@ func (w *writer) hloDoubts(c finding.Cause) bool {
 		w.say("%v has no _xla_send_recv_source_target_pairs, so its peers are not known", mention(c.Op))
 	case finding.TransferSpansComputations:
 		w.say("the other side of %v is in another computation, and transfers are paired only within one", mention(c.Op))
-	case finding.PredicateVaries:
-		w.say("devices may disagree on whether to run a collective, and would then hang")
-		w.say("  collective: %v", mention(c.Op))
-		w.say("  is under the %v %v", c.UnderType, mention(c.Under))
-		w.say("  whose predicate derives from %v %v", variations[c.Varies], mention(c.From))
 	case finding.PredicatesUntraced:
 		w.say("%v is too intricate to tell whether its predicates derive from partition-id or replica-id", c.File)
 	default:

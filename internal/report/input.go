@@ -69,6 +69,8 @@ func (w *writer) input(c finding.Cause) bool {
 		w.advise("Pass every rank's file.")
 	case finding.OpMayCommunicate:
 		w.opMayCommunicate(c)
+	case finding.PredicateVaries:
+		w.predicateVaries(c)
 	default:
 		return false
 	}
@@ -143,4 +145,26 @@ func (w *writer) opMayCommunicate(c finding.OpMayCommunicate) {
 		w.advise("If it is one, pass %v.", w.opOption(c.Type, "KIND"))
 	}
 	w.advise("If it is compute, pass %v.", w.opOption(c.Type, "compute"))
+}
+
+var variations = map[finding.Variation]phrase{
+	finding.PartitionID:  "partition-id",
+	finding.ReplicaID:    "replica-id",
+	finding.OwnRank:      "the rank, by way of",
+	finding.ShardedData:  "the sharded data of",
+	finding.ReplicaInput: "each replica's own",
+	finding.FromOutside:  "what each device gets from",
+}
+
+func (w *writer) predicateVaries(c finding.PredicateVaries) {
+	source := sprintf("%v %v", variations[c.Varies], mention(c.From))
+	if c.Op.Name == "" {
+		w.say("the predicate of %v derives from %v, so ranks may differ in the collectives that they run",
+			mention(c.Under), source)
+		return
+	}
+	w.say("devices may disagree on whether to run a collective, and would then hang")
+	w.say("  collective: %v", mention(c.Op))
+	w.say("  is under the %v %v", c.UnderType, mention(c.Under))
+	w.say("  whose predicate derives from %v", source)
 }

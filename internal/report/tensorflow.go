@@ -26,26 +26,19 @@ func (w *writer) tensorFlow(c finding.Cause) bool {
 		w.advise("If they share one, list it as in %v.", w.groupOption(c.Group, "0,1"))
 	case finding.DeviceAmbiguous:
 		w.say("%v is placed on %v, which leaves open which of %d ranks runs it",
-			withPlace(c.Op), c.Device, c.Candidates)
+			mention(c.Op), c.Device, c.Candidates)
 	case finding.NcclPeerUnplaced:
-		w.say("the devices of %v depend on where TensorFlow places %v", withPlace(c.Op), c.Peer)
+		w.say("the devices of %v depend on where TensorFlow places %v", mention(c.Op), c.Peer)
 	case finding.FunctionRunsUnseen:
 		w.say("%v carries a function that communicates, and it is not known when a %v runs it",
-			withPlace(c.Node), c.Type)
+			mention(c.Node), c.Type)
 	case finding.CompiledByXLA:
-		what := withPlace(c.Call)
+		what := mention(c.Call)
 		if c.Call.Name == "" {
 			what = sprintf("the function %v", c.Function)
 		}
 		w.say("XLA compiles %v and orders its collectives anew", what)
 		w.advise("Check the HLO module that it makes.")
-	case finding.PredicateFromRank:
-		source := sprintf("%v", c.Type)
-		if c.Call != "" {
-			source = sprintf("the rank, in %v", c.Call)
-		}
-		w.say("the predicate of %v derives from %v, so ranks may differ in the collectives that they run",
-			withPlace(c.Node), source)
 	case finding.GroupSizesDiffer:
 		w.groupSizesDiffer(c)
 	case finding.GroupSizeWrong:
@@ -64,8 +57,6 @@ func (w *writer) tensorFlow(c finding.Cause) bool {
 	}
 	return true
 }
-
-func withPlace(n finding.Node) phrase { return sprintf("%v (%v)", n, n.Place) }
 
 func (w *writer) groupSizesDiffer(c finding.GroupSizesDiffer) {
 	declared := func(side finding.DeclaredSize) phrase { return sprintf("size %d on %v", side.Size, side.Ranks) }

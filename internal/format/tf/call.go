@@ -12,7 +12,7 @@ import (
 func (c *copier) addCall(v int32, call *call, scope graph.ScopeID) {
 	if _, copied := c.plan.copied[v]; !copied {
 		if slices.ContainsFunc(call.callees, func(fn *body) bool { return fn.ranked }) {
-			c.r.predicates.sources = append(c.r.predicates.sources, source{id: c.ids[v], call: c.name(v)})
+			c.addSource(v)
 		}
 		if call.communicates {
 			c.r.notes.Add(finding.FunctionRunsUnseen{Node: c.describe(v), Type: c.op(v).name}, c.nodesOf(v)...)

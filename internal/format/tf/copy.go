@@ -168,7 +168,7 @@ func (c *copier) addNode(v int32, scope graph.ScopeID) {
 	case t.role == forwardRole && len(c.operands(v)) > 1:
 		c.addForwarder(v, scope)
 	case t.role == rankRole:
-		c.r.predicates.sources = append(c.r.predicates.sources, source{id: id, opType: t.name})
+		c.addSource(v)
 	case t.role == suspectRole:
 		cause := finding.OpMayCommunicate{Type: t.name}
 		if c.origins != nil && c.origins[v] != id+1 { // a later copy is no new site

@@ -19,23 +19,28 @@ type predicates struct {
 	decisions []decision
 }
 
-// A source is a node whose value derives from the rank. That first came from an op of
-// some type, or out of a call that is not copied.
+// A source is a node whose value derives from the rank.
 type source struct {
-	id           graph.NodeID
-	opType, call string
+	id   graph.NodeID
+	from *finding.Node // the op that gives the rank, or a call that holds one and is not copied
 }
 
 // A decision is a branch or a loop that communicates.
 type decision struct {
 	predicate graph.NodeID
 	node      finding.Node
+	opType    string
+}
+
+// addSource records that the latest copy of node v gives the rank.
+func (c *copier) addSource(v int32) {
+	c.r.predicates.sources = append(c.r.predicates.sources, source{c.ids[v], new(c.describe(v))})
 }
 
 // addPredicate records a node whose value decides whether node v's collectives run.
 func (c *copier) addPredicate(v int32, predicate graph.NodeID) {
 	if ps := &c.r.predicates; ps.tracked && predicate != graph.None {
-		ps.decisions = append(ps.decisions, decision{predicate, c.describe(v)})
+		ps.decisions = append(ps.decisions, decision{predicate, c.describe(v), c.op(v).name})
 	}
 }
 
@@ -66,12 +71,13 @@ func (r *reader) doubtPredicates() {
 			return cmp.Compare(e.From, id)
 		})
 		for ; i < len(ps.flows) && ps.flows[i].From == s.id; i++ {
-			queue = append(queue, source{ps.flows[i].To, s.opType, s.call})
+			queue = append(queue, source{ps.flows[i].To, s.from})
 		}
 	}
-	for _, c := range ps.decisions {
-		if s, ok := derived[c.predicate]; ok {
-			r.notes.Add(finding.PredicateFromRank{Node: c.node, Type: s.opType, Call: s.call}, c.predicate)
+	for _, d := range ps.decisions {
+		if s, ok := derived[d.predicate]; ok {
+			cause := finding.PredicateVaries{Under: d.node, UnderType: d.opType, From: *s.from, Varies: finding.OwnRank}
+			r.notes.Add(cause, d.predicate)
 		}
 	}
 }

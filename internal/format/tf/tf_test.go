@@ -255,7 +255,7 @@ func TestDoubts(t *testing.T) {
 		"when a MapDataset runs":               start + nodes("a HorovodAllreduce x; b MapDataset a f=&f"),
 		"XLA compiles":                         start + nodes("c PartitionedCall x f=&f _XlaMustCompile=true"),
 		"of c (g0:":                            start + nodes("c If first x then_branch=&f else_branch=&skip"),
-		"derives from HorovodRank":             start + nodes("s Switch x first; a HorovodAllreduce s:1"),
+		"the rank, by way of rank (g0:":        start + nodes("s Switch x first; a HorovodAllreduce s:1"),
 		"only at run time":                     nodes("x Placeholder; a CollectiveReduceV2 x x x x"),
 	} {
 		t.Run(words, func(t *testing.T) {

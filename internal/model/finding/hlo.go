@@ -90,28 +90,6 @@ type TransferSpansComputations struct{ Op Node }
 
 func (TransferSpansComputations) Class() Class { return Class{"transfer-spans-computations", Doubt} }
 
-// A Variation says why a value differs between devices.
-type Variation string
-
-// The variations.
-const (
-	PartitionID  Variation = "partition-id"
-	ReplicaID    Variation = "replica-id"
-	ShardedData  Variation = "sharded-data"
-	ReplicaInput Variation = "replica-input"
-	FromOutside  Variation = "from-outside" // from the device's host, or its random state
-)
-
-// PredicateVaries is a collective under a loop or a conditional whose predicate may differ between its members.
-type PredicateVaries struct {
-	Op, Under Node
-	UnderType string
-	From      Node // the predicate derives from it
-	Varies    Variation
-}
-
-func (PredicateVaries) Class() Class { return Class{"predicate-varies", Doubt} }
-
 // PredicatesUntraced is a module in which the search for such predicates ran out.
 type PredicatesUntraced struct{ File string }
 

@@ -127,3 +127,27 @@ type OpMayCommunicate struct {
 }
 
 func (OpMayCommunicate) Class() Class { return Class{"op-may-communicate", Doubt} }
+
+// A Variation says why a value differs between devices.
+type Variation string
+
+// The variations.
+const (
+	PartitionID  Variation = "partition-id"
+	ReplicaID    Variation = "replica-id"
+	OwnRank      Variation = "rank" // from an op such as HorovodRank, or a call that holds one
+	ShardedData  Variation = "sharded-data"
+	ReplicaInput Variation = "replica-input"
+	FromOutside  Variation = "from-outside" // from the device's host, or its random state
+)
+
+// PredicateVaries is a collective under a loop or a conditional whose predicate may differ between its members.
+type PredicateVaries struct {
+	Op        Node // empty if the reader does not single one out
+	Under     Node
+	UnderType string
+	From      Node // the predicate derives from it
+	Varies    Variation
+}
+
+func (PredicateVaries) Class() Class { return Class{"predicate-varies", Doubt} }

@@ -71,15 +71,6 @@ type CompiledByXLA struct {
 
 func (CompiledByXLA) Class() Class { return Class{"compiled-by-xla", Doubt} }
 
-// PredicateFromRank is a branch or a loop that communicates, and whose predicate
-// derives from the rank. That comes from an op of the given Type, or out of a Call.
-type PredicateFromRank struct {
-	Node       Node
-	Type, Call string
-}
-
-func (PredicateFromRank) Class() Class { return Class{"predicate-from-rank", Doubt} }
-
 // GroupSizesDiffer is a group whose ops declare different sizes for it.
 type GroupSizesDiffer struct {
 	Group string
