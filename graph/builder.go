@@ -131,27 +131,31 @@ func (b *Builder) SetOp(id NodeID, o Op) {
 }
 
 // SetDone makes an op asynchronous, and a compute node wait until it has
-// finished. The ops of a batch may share one such node.
+// finished. Several nodes may wait for one op, and one node for several ops.
 func (b *Builder) SetDone(start, done NodeID) {
 	if !b.has(start) || !b.has(done) {
 		return
 	}
 	g := &b.g
-	switch {
-	case !g.Communicates(start):
+	if !g.Communicates(start) {
 		b.fail(&NodeError{g.Node(done), fmt.Sprintf("it waits for %q, which does not communicate", g.name[start])})
-	case g.Done(start) != None:
-		b.fail(&NodeError{g.Node(done), fmt.Sprintf("%q already waits for %q", g.name[g.Done(start)], g.name[start])})
-	default:
-		o := &g.ops[g.op[start]]
-		o.async, o.done = true, done
-		b.AddEdge(start, done, Data)
+		return
 	}
+	o := &g.ops[g.op[start]]
+	switch {
+	case o.done == None:
+		o.async, o.done = true, done
+	case g.moreDones == nil:
+		g.moreDones = map[NodeID][]NodeID{start: {done}}
+	default:
+		g.moreDones[start] = append(g.moreDones[start], done)
+	}
+	b.AddEdge(start, done, Data)
 }
 
 // SetOrigin records that the graph's file holds one node where the graph has
-// several: in a function with many callers, in the trips of a loop, or in an op
-// that stands for several ranks. The origin must be the first of them.
+// several: in a function with many callers, in the iterations of a loop, or in
+// an op that stands for several ranks. The origin must be the first of them.
 func (b *Builder) SetOrigin(id, origin NodeID) {
 	switch {
 	case !b.has(id) || !b.has(origin):

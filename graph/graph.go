@@ -104,10 +104,11 @@ type nodes struct {
 	effect   sparse[bool]
 	feed     sparse[bool]
 
-	ops     []op
-	pairs   map[NodeID][][2]int
-	strings []string
-	values  []value
+	ops       []op
+	pairs     map[NodeID][][2]int
+	moreDones map[NodeID][]NodeID // after the one in ops
+	strings   []string
+	values    []value
 }
 
 type value struct {
@@ -201,12 +202,23 @@ func (g *Graph) Op(id NodeID) Op {
 	}
 }
 
-// Done returns the node that waits for an asynchronous op, or None.
-func (g *Graph) Done(start NodeID) NodeID {
-	if !g.Communicates(start) {
-		return None
+// Dones yields the nodes that wait for an asynchronous op to finish.
+func (g *Graph) Dones(start NodeID) iter.Seq[NodeID] {
+	return func(yield func(NodeID) bool) {
+		if !g.Communicates(start) || g.ops[g.op[start]].done == None || !yield(g.ops[g.op[start]].done) {
+			return
+		}
+		for _, done := range g.moreDones[start] {
+			if !yield(done) {
+				return
+			}
+		}
 	}
-	return g.ops[g.op[start]].done
+}
+
+// Awaits reports whether a node is one of an op's Dones.
+func (g *Graph) Awaits(id, start NodeID) bool {
+	return g.Communicates(start) && (g.ops[g.op[start]].done == id || slices.Contains(g.moreDones[start], id))
 }
 
 // Inputs yields the nodes that id waits for, in the order in which their edges

@@ -60,8 +60,8 @@ func TestNodesAndOpsReadBack(t *testing.T) {
 			t.Errorf("got %+v, want %+v", got, want)
 		}
 	}
-	if got := g.Op(2); !reflect.DeepEqual(got, op) || g.Done(2) != 3 || g.Communicates(1) {
-		t.Errorf("got %+v, done by %d", got, g.Done(2))
+	if got := g.Op(2); !reflect.DeepEqual(got, op) || !g.Awaits(3, 2) || g.Communicates(1) {
+		t.Errorf("got %+v, done by %v", got, slices.Collect(g.Dones(2)))
 	}
 	if got := g.Ranks(); !slices.Equal(got, []int{0, 3, 5}) {
 		t.Errorf("ranks %v", got)
@@ -101,8 +101,8 @@ func TestBuildRefuses(t *testing.T) {
 		"does not communicate":                                func(b *graph.Builder) { b.SetDone(b.Add(graph.Node{}), b.Add(graph.Node{})) },
 		"the cost is negative":                                func(b *graph.Builder) { b.Add(graph.Node{Cost: -1, HasCost: true}) },
 		"there is no scope 2":                                 func(b *graph.Builder) { b.Add(graph.Node{Scope: 2}) },
-		"arm of no conditional":                               func(b *graph.Builder) { b.AddScope(graph.Scope{Kind: graph.Arm}) },
-		"has no arms":                                         func(b *graph.Builder) { b.AddScope(graph.Scope{Kind: graph.Cond}) },
+		"branch of no conditional":                            func(b *graph.Builder) { b.AddScope(graph.Scope{Kind: graph.Branch}) },
+		"has no branches":                                     func(b *graph.Builder) { b.AddScope(graph.Scope{Kind: graph.Cond}) },
 		"names node 0":                                        func(b *graph.Builder) { b.AddStep("train", 0) },
 		"more than 1000 deep": func(b *graph.Builder) {
 			for parent := range graph.ScopeID(1001) {

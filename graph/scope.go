@@ -7,17 +7,17 @@ type ScopeID int32
 type ScopeKind uint8
 
 const (
-	// Call is one run of a body: a function at one call site, or one trip's
+	// Call is one run of a body: a function at one call site, or one iteration's
 	// test or body in a loop. The top level is a Call too.
 	Call ScopeKind = iota
-	// Cond is a choice. Exactly one of the Arm scopes that are its children
+	// Cond is a choice. Exactly one of the Branch scopes that are its children
 	// runs, and it has one for every outcome, empty or not.
 	Cond
-	// Arm is one outcome of its parent. Arms are numbered in the order added.
-	// An edge out of an arm that is not taken is void: nothing waits for it.
-	Arm
-	// Loop holds the trips of a loop. Each Cond between it and a trip chooses
-	// another trip (arm 0) or the end (arm 1).
+	// Branch is one outcome of its parent. Branches are numbered in the order added.
+	// An edge out of a branch that is not taken is void: nothing waits for it.
+	Branch
+	// Loop holds the iterations of a loop. Each Cond between it and an iteration chooses
+	// another iteration (branch 0) or the end (branch 1).
 	Loop
 )
 
@@ -25,19 +25,19 @@ const (
 // added edges cannot cross freely.
 //
 // Scopes leave the graph flat and acyclic. A function that communicates is
-// copied into each call site, and a loop is unrolled until its last trip stands
+// copied into each call site, and a loop is unrolled until its last iteration stands
 // for all later ones:
 //
-//	Loop{ test, Cond{ Arm{ body, test, Cond{ Arm{ body, test }, Arm{} } }, Arm{} } }
+//	Loop{ test, Cond{ Branch{ body, test, Cond{ Branch{ body, test }, Branch{} } }, Branch{} } }
 //
-// Where trips may overlap and a trip may skip an op, that takes a third trip.
+// Where iterations may overlap and an iteration may skip an op, that takes a third iteration.
 //
 // Edges cross scopes wherever the runtime has a dependency. Each must hold in
 // every run that it stands for, since proofs rest on it. A value that leaves a
-// Cond goes through a node that has an edge from each arm.
+// Cond goes through a node that has an edge from each branch.
 //
 // The members of an instance must lie in scopes that correspond: nested alike,
-// with the same kinds, keys and arms. Ranks are assumed to choose alike.
+// with the same kinds, keys and branches. Ranks are assumed to choose alike.
 type Scope struct {
 	Kind   ScopeKind
 	Parent ScopeID
@@ -45,11 +45,11 @@ type Scope struct {
 	Key    string // must be equal between ranks, as a TensorFlow frame's name must
 	// Open scopes are written inline in their parent, so that an added edge may
 	// cross them directly where they lack a port. None leaves a Cond that way,
-	// since an edge out of an arm that is not taken may stop its target.
+	// since an edge out of a branch that is not taken may stop its target.
 	Open bool
 	// Whole scopes may run all their nodes if they run any, whatever is fetched.
 	Whole bool
-	// Repeat marks the later trips of a loop. Listings leave them out.
+	// Repeat marks the later iterations of a loop. Listings leave them out.
 	Repeat bool
 }
 
@@ -66,7 +66,7 @@ type Scope struct {
 // body, which is to say that only Open scopes lie between them.
 type Ports struct {
 	Enter  NodeID // in the parent: every op of the scope depends on it
-	Return NodeID // in the scope: the Exit, or a loop's next trip, depends on it
+	Return NodeID // in the scope: the Exit, or a loop's next iteration, depends on it
 	Exit   NodeID // in the parent
 }
 

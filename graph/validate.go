@@ -78,8 +78,11 @@ func (g *Graph) nodeFault(id NodeID, members [][]int, faults []error, overflows 
 		return faults[o.group].Error()
 	case overflows[o.value]:
 		return fmt.Sprintf("the size of shape %v overflows 64 bits", g.values[o.value].shape)
-	case o.done != None && g.Communicates(o.done):
-		return fmt.Sprintf("its done node %q must not communicate", g.name[o.done])
+	}
+	for done := range g.Dones(id) {
+		if g.Communicates(done) {
+			return fmt.Sprintf("its done node %q must not communicate", g.name[done])
+		}
 	}
 	outside := func(role string, rank int) string {
 		if _, ok := slices.BinarySearch(members[o.group], rank); ok {
@@ -118,24 +121,24 @@ func pairsFault(pairs [][2]int, outside func(string, int) string) string {
 }
 
 func (g *Graph) validateScopes() error {
-	depth, arms := make([]int, len(g.scopes)), make([]int, len(g.scopes))
+	depth, branches := make([]int, len(g.scopes)), make([]int, len(g.scopes))
 	for i, s := range g.scopes[1:] {
 		id := i + 1
 		switch {
 		case s.Parent < 0 || int(s.Parent) >= id:
 			return fmt.Errorf("scope %q comes before its parent", s.Name)
-		case s.Kind == Arm && g.scopes[s.Parent].Kind != Cond:
-			return fmt.Errorf("scope %q is an arm of no conditional", s.Name)
+		case s.Kind == Branch && g.scopes[s.Parent].Kind != Cond:
+			return fmt.Errorf("scope %q is a branch of no conditional", s.Name)
 		case depth[s.Parent] >= maxDepth:
 			return fmt.Errorf("scope %q is nested more than %d deep", s.Name, maxDepth)
-		case s.Kind == Arm:
-			arms[s.Parent]++
+		case s.Kind == Branch:
+			branches[s.Parent]++
 		}
 		depth[id] = depth[s.Parent] + 1
 	}
 	for id, s := range g.scopes {
-		if s.Kind == Cond && arms[id] == 0 {
-			return fmt.Errorf("conditional %q has no arms", s.Name)
+		if s.Kind == Cond && branches[id] == 0 {
+			return fmt.Errorf("conditional %q has no branches", s.Name)
 		}
 	}
 	return nil

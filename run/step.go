@@ -10,6 +10,7 @@ import (
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/backend"
 	"github.com/lockstep-sched/lockstep/internal/job/runplan"
+	"github.com/lockstep-sched/lockstep/internal/model/program"
 	"github.com/lockstep-sched/lockstep/internal/text"
 	"github.com/lockstep-sched/lockstep/tensor"
 )
@@ -176,13 +177,13 @@ func (j *Job) timeReleases(plan *runplan.Step, l *launch) {
 			return false
 		}
 		other := &plan.Launches[plan.Nodes[next].Launch]
-		return other.Lane == l.Lane && other.Release == runplan.OnLeaving && !slices.ContainsFunc(other.Ops, needsResult)
+		return other.Lane == l.Lane && other.Release == program.OnLeaving && !slices.ContainsFunc(other.Ops, needsResult)
 	}
 	for _, next := range plan.Nodes[l.Node].Next {
 		switch {
-		case l.Release == runplan.OnReady:
+		case l.Release == program.OnReady:
 			l.onReady = append(l.onReady, next)
-		case l.Release == runplan.OnIssue || queuesBehind(next):
+		case l.Release == program.OnIssue || queuesBehind(next):
 			l.onIssue = append(l.onIssue, next)
 		default:
 			l.onLeaving = append(l.onLeaving, next)

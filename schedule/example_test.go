@@ -43,7 +43,7 @@ func ExampleVerify() {
 	//   rank 0 may issue sum/w2 before sum/w1
 	//   rank 1 may issue sum/w1 before sum/w2
 	// Ops pair by position, so sum/w1 meets sum/w2. Their sizes are equal: the data is corrupted, and nothing hangs.
-	// `serialize rewrite` adds the edges that fix one order.
+	// schedule.Serialize adds the edges that fix one order.
 }
 
 func ExampleSerialize() {

@@ -191,7 +191,7 @@ func (s sample) build(order []int) (*graph.Graph, error) {
 		cond := b.AddScope(graph.Scope{Kind: graph.Cond, Name: "cond"})
 		b.SetPorts(cond, graph.Ports{Enter: named("enter"), Return: graph.None, Exit: named("exit")})
 		for arm := 1; arm <= 2; arm++ {
-			scopes[rank][arm] = b.AddScope(graph.Scope{Kind: graph.Arm, Parent: cond})
+			scopes[rank][arm] = b.AddScope(graph.Scope{Kind: graph.Branch, Parent: cond})
 			b.SetPorts(scopes[rank][arm], graph.Ports{Enter: graph.None, Return: named(fmt.Sprint("return", arm)), Exit: graph.None})
 		}
 	}

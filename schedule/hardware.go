@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/lockstep-sched/lockstep/internal/model/timing"
-	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
 // Hardware holds the figures from which Overlap and Simulate estimate the costs
@@ -40,23 +39,8 @@ func (h Hardware) validate() error {
 
 func (h Hardware) orDefault() timing.Hardware {
 	return timing.Hardware{
-		Latency: min(cmp.Or(h.Latency, 20*time.Microsecond), timing.Forever), Bandwidth: cmp.Or(h.Bandwidth, 25e9),
-		MemoryBandwidth: cmp.Or(h.MemoryBandwidth, 1e12), FLOPS: cmp.Or(h.FLOPS, 100e12),
+		Latency:   min(cmp.Or(h.Latency, 20*time.Microsecond), timing.Forever),
+		Bandwidth: cmp.Or(h.Bandwidth, 25e9), MemoryBandwidth: cmp.Or(h.MemoryBandwidth, 1e12),
+		FLOPS: cmp.Or(h.FLOPS, 100e12),
 	}
-}
-
-const nothingToGoOn = "the graph gives no costs and no shapes, so there is nothing to go on"
-
-// describeCosts says which of a model's costs were given and which assumed.
-func (h Hardware) describeCosts(m *timing.Model) string {
-	figures := h.orDefault()
-	s := "costs: " + text.Count(m.Counts[timing.Given], "node") + " given"
-	if n := m.Counts[timing.Estimated]; n > 0 {
-		s += fmt.Sprintf("; %d estimated from shapes, for links of %v and %g GB/s, memory of %g GB/s, and %g TFLOP/s",
-			n, figures.Latency, figures.Bandwidth/1e9, figures.MemoryBandwidth/1e9, figures.FLOPS/1e12)
-	}
-	if n := m.Counts[timing.Unknown]; n > 0 {
-		s += fmt.Sprintf("; %d with neither cost nor shape, taken to be instant but for an op's latency", n)
-	}
-	return s
 }

@@ -27,7 +27,7 @@ func shiftLoop(t *testing.T) *graph.Graph {
 	}
 	choose := func(parent graph.ScopeID, repeat bool) (yes, no graph.ScopeID) {
 		cond := s.AddScope(graph.Scope{Kind: graph.Cond, Parent: parent, Repeat: repeat})
-		return s.AddScope(graph.Scope{Kind: graph.Arm, Parent: cond}), s.AddScope(graph.Scope{Kind: graph.Arm, Parent: cond})
+		return s.AddScope(graph.Scope{Kind: graph.Branch, Parent: cond}), s.AddScope(graph.Scope{Kind: graph.Branch, Parent: cond})
 	}
 	outer, a, b, test := s.AddScope(graph.Scope{Kind: graph.Loop}), graph.None, graph.None, s.compute(0, "test")
 	for trip := range 3 {

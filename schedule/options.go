@@ -1,9 +1,7 @@
 // Package schedule proves that the ranks of a job launch their collectives in
 // one order, and adds the control edges that make them do so.
 //
-// One rule underlies it: order is proved in the graph as written, and deadlock
-// is sought where the ranks meet. The package does no I/O, and its results
-// depend on nothing but its arguments.
+// It does no I/O, and its results depend on nothing but its arguments.
 package schedule
 
 import (
@@ -12,7 +10,9 @@ import (
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/model/plan"
 	"github.com/lockstep-sched/lockstep/internal/model/program"
+	"github.com/lockstep-sched/lockstep/internal/report"
 )
 
 // Options adjust Verify, Serialize and Waves. The zero value is the default.
@@ -30,6 +30,9 @@ type Options struct {
 	// Whole says that each step will run whole, as in package run, so that added
 	// edges may tie its outputs together.
 	Whole bool
+	// ForCommand words advice for users of the serialize command, who pass flags
+	// where a Go program sets options.
+	ForCommand bool
 	// Hardware matters only to Overlap and Simulate.
 	Hardware Hardware
 }
@@ -125,7 +128,11 @@ func (o Options) PolicyFor(g *graph.Graph) Policy {
 	return Wave
 }
 
-// lower makes the program for one step.
-func (o Options) lower(g *graph.Graph, live program.Mask) (*program.Program, error) {
-	return program.New(g, program.Model(o.Model), live)
+func (o Options) audience() report.Audience { return report.Audience(o.ForCommand) }
+
+func (o Options) forPlan(g *graph.Graph) plan.Options {
+	return plan.Options{
+		Model: program.Model(o.Model), Policy: plan.Policy(o.PolicyFor(g)), Chain: plan.Chain(o.Chain),
+		Budget: o.Budget, Hardware: o.Hardware.orDefault(), Alone: o.alone(g), Whole: o.Whole,
+	}
 }

@@ -173,8 +173,8 @@ func (s sample) failsAs(w *schedule.Witness, g *graph.Graph, order []int) bool {
 			}
 		}
 	}
-	if len(w.Arms) > 0 {
-		arm = int(w.Arms[0] - g.Scopes()[w.Arms[0]].Parent)
+	if len(w.Branches) > 0 {
+		arm = int(w.Branches[0] - g.Scopes()[w.Branches[0]].Parent)
 	}
 	e := j.explore(arm, before)
 	return e.fails && !e.completes

@@ -324,9 +324,9 @@ func TestManyOptionalCollectives(t *testing.T) {
 		s.scope = 0
 		enter, exit, cond := s.compute(0, "enter"), s.compute(0, "exit"), s.AddScope(graph.Scope{Kind: graph.Cond})
 		s.SetPorts(cond, graph.Ports{Enter: enter, Return: graph.None, Exit: exit})
-		s.scope = s.AddScope(graph.Scope{Kind: graph.Arm, Parent: cond})
+		s.scope = s.AddScope(graph.Scope{Kind: graph.Branch, Parent: cond})
 		s.AddEdge(s.sum(0, fmt.Sprint(i), enter), exit, graph.Control)
-		s.scope = s.AddScope(graph.Scope{Kind: graph.Arm, Parent: cond})
+		s.scope = s.AddScope(graph.Scope{Kind: graph.Branch, Parent: cond})
 		s.AddEdge(s.compute(0, "skip", enter), exit, graph.Control)
 	}
 	_, edges, patched := serialize(t, s.graph(t), defaults)

@@ -18,7 +18,7 @@ func (s *sketch) choice(rank int, after graph.NodeID, arms ...func(enter graph.N
 	cond := s.AddScope(graph.Scope{Kind: graph.Cond, Parent: parent, Name: "cond"})
 	s.SetPorts(cond, graph.Ports{Enter: enter, Return: graph.None, Exit: exit})
 	for _, arm := range arms {
-		s.scope = s.AddScope(graph.Scope{Kind: graph.Arm, Parent: cond})
+		s.scope = s.AddScope(graph.Scope{Kind: graph.Branch, Parent: cond})
 		s.AddEdge(s.compute(rank, "end", arm(enter)), exit, graph.Control)
 	}
 	s.scope = parent
@@ -82,8 +82,8 @@ func TestNoEdgeLeavesAnArmButByItsExit(t *testing.T) {
 	s := newSketch(1)
 	s.sum(0, "b")
 	cond := s.AddScope(graph.Scope{Kind: graph.Cond, Open: true})
-	s.AddScope(graph.Scope{Kind: graph.Arm, Parent: cond, Open: true})
-	s.scope = s.AddScope(graph.Scope{Kind: graph.Arm, Parent: cond, Open: true})
+	s.AddScope(graph.Scope{Kind: graph.Branch, Parent: cond, Open: true})
+	s.scope = s.AddScope(graph.Scope{Kind: graph.Branch, Parent: cond, Open: true})
 	s.sum(0, "a")
 	g := s.graph(t)
 	if plan, err := schedule.Serialize(g, defaults); err == nil && slices.ContainsFunc(plan.Patch, func(e graph.Edge) bool { return g.ScopeOf(e.From) != 0 }) {
@@ -98,7 +98,7 @@ func TestRefusalNamesTheStepThatWouldRunMore(t *testing.T) {
 	exit := s.compute(0, "exit")
 	cond := s.AddScope(graph.Scope{Kind: graph.Cond, Open: true})
 	s.SetPorts(cond, graph.Ports{Enter: graph.None, Return: graph.None, Exit: exit})
-	s.scope = s.AddScope(graph.Scope{Kind: graph.Arm, Parent: cond, Open: true})
+	s.scope = s.AddScope(graph.Scope{Kind: graph.Branch, Parent: cond, Open: true})
 	loss, grad := s.sum(0, "loss"), s.sum(0, "grad")
 	end := s.compute(0, "end", grad)
 	s.SetPorts(s.scope, graph.Ports{Enter: graph.None, Return: end, Exit: graph.None})

@@ -6,8 +6,11 @@ import (
 	"time"
 
 	"github.com/lockstep-sched/lockstep/graph"
-	"github.com/lockstep-sched/lockstep/internal/model/program"
+	"github.com/lockstep-sched/lockstep/internal/model/explain"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
+	"github.com/lockstep-sched/lockstep/internal/model/plan"
 	"github.com/lockstep-sched/lockstep/internal/model/timing"
+	"github.com/lockstep-sched/lockstep/internal/report"
 )
 
 // A Prediction is how one step would run in a model with one compute stream for
@@ -46,81 +49,40 @@ func Simulate(g *graph.Graph, opts Options) ([]Prediction, error) {
 	if opts.Chain == Inputs {
 		opts.Chain = Both
 	}
-	plan, err := Serialize(g, opts)
+	serialized, err := Serialize(g, opts)
+	if err != nil {
+		return nil, err
+	}
+	steps, err := plan.Follow(g, opts.forPlan(g), serialized.Patch)
 	if err != nil {
 		return nil, err
 	}
 	var predictions []Prediction
 	informed := false
-	err = followPlan(g, opts, plan, func(step string, a *analysis, m *timing.Model, run *timing.Run) error {
+	for _, step := range steps {
 		switch {
-		case run == nil:
-			return fmt.Errorf("%w: the graph does not say which ops meet, or in what order; verify tells what it lacks", ErrNoPrediction)
-		case run.Time == timing.Forever:
-			return errors.New("the costs add up to more than 70 years")
+		case step.Run == nil:
+			return nil, fmt.Errorf("%w: %w", ErrNoPrediction, report.Error{Cause: finding.NoOrderToSimulate{}})
+		case step.Run.Time == timing.Forever:
+			return nil, errors.New("the costs add up to more than 70 years")
 		}
-		spans := run.Spans()
-		p := Prediction{
-			Step: step, Time: run.Time, Bound: m.Bound(), Exposed: timing.Exposed(g, spans), Spans: make([]Span, len(spans)),
-			Assumptions: append([]string{opts.Hardware.describeCosts(m)}, a.timingAssumptions()...),
-		}
-		for i, s := range spans {
-			p.Spans[i] = Span{s.Node, s.Lane, s.Start, s.End, m.Bases[s.Node] == timing.Given, s.Critical}
-		}
-		predictions, informed = append(predictions, p), informed || m.Informed()
-		return nil
-	})
-	switch {
-	case err != nil:
-		return nil, err
-	case !informed:
-		return nil, fmt.Errorf("%w: %s", ErrNoPrediction, nothingToGoOn)
+		predictions, informed = append(predictions, opts.predict(g, step)), informed || step.Model.Informed()
+	}
+	if !informed {
+		return nil, fmt.Errorf("%w: %w", ErrNoPrediction, report.Error{Cause: finding.NoCosts{}})
 	}
 	return predictions, nil
 }
 
-// followPlan simulates each step with a plan's edges. The model that it passes
-// on is of the graph without them; the run is nil if the step has no order.
-func followPlan(g *graph.Graph, opts Options, plan *Plan, visit func(string, *analysis, *timing.Model, *timing.Run) error) error {
-	patched, err := g.Apply(plan.Patch)
-	if err != nil {
-		return err
+func (o Options) predict(g *graph.Graph, step plan.Simulation) Prediction {
+	m, spans := step.Model, step.Run.Spans()
+	assumed := append([]finding.Cause{m.Costs()}, explain.TimingAssumptions(step.Program)...)
+	p := Prediction{
+		Step: step.Step, Time: step.Run.Time, Bound: m.Bound(), Exposed: timing.Exposed(g, spans),
+		Spans: make([]Span, len(spans)), Assumptions: o.audience().Lines(assumed),
 	}
-	for _, step := range program.Steps(g) {
-		p, err := opts.lower(g, step.Live)
-		if err != nil {
-			return err
-		}
-		var (
-			m   *timing.Model
-			run *timing.Run
-		)
-		a := analyze(p.With(patched))
-		if _, unorderable := a.unorderable(); !unorderable {
-			m = timing.New(p, opts.Hardware.orDefault())
-			if run = m.Follow(a.launchesIn(a.order(Options{}, nil)), plan.Patch); !run.Completed {
-				run = nil
-			}
-		}
-		if err := visit(step.Name, a, m, run); err != nil {
-			return err
-		}
+	for i, s := range spans {
+		p.Spans[i] = Span{s.Node, s.Lane, s.Start, s.End, m.Bases[s.Node] == timing.Given, s.Critical}
 	}
-	return nil
-}
-
-func (a *analysis) timingAssumptions() (list []string) {
-	if a.Graph.Traits().SPMD {
-		list = append(list, "all ranks keep the same pace and take part in every op, so one stands for all")
-		if a.PointToPoint {
-			list = append(list, "no send or receive waits for its peer, so a pipeline's fill and drain are left out")
-		}
-	}
-	if a.Loops {
-		list = append(list, "each loop makes only the trips that the graph spells out")
-	}
-	if a.Branches {
-		list = append(list, "each conditional takes its first branch")
-	}
-	return list
+	return p
 }

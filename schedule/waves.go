@@ -6,7 +6,10 @@ import (
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/model/explain"
+	"github.com/lockstep-sched/lockstep/internal/model/order"
 	"github.com/lockstep-sched/lockstep/internal/model/program"
+	"github.com/lockstep-sched/lockstep/internal/model/prove"
 )
 
 // Waves layers the nodes that the graph's steps run, by the length of the
@@ -18,39 +21,27 @@ func Waves(g *graph.Graph, opts Options) ([][]graph.NodeID, error) {
 	if err := opts.Validate(); err != nil {
 		return nil, err
 	}
-	p, err := opts.lower(g, program.Fetched(g))
+	p, err := program.New(g, program.Model(opts.Model), program.Fetched(g))
 	if err != nil {
 		return nil, err
 	}
-	a := analyze(p)
 	if !p.Acyclic {
-		report := newReport(g)
-		report.add(a.explainLoop())
-		return nil, &Refusal{Report: report}
+		cycles := explain.Result(g, prove.Result{Outcome: prove.Cyclic, Program: p})
+		return nil, &Refusal{Report: opts.newReport(g, cycles, nil)}
 	}
-	c := a.contract(func(int32) bool { return true }, false)
-	tangled := make([]bool, c.Len())
-	p.Next.Edges(func(from, to int32) {
-		if v := c.vertex[from]; v == c.vertex[to] {
-			tangled[v] = true
-		}
-	})
-	if slices.Contains(tangled, true) {
-		vertex := c.vertex
-		c = a.contract(func(i int32) bool { return !tangled[vertex[p.Vertex(p.Ops[p.Members(i)[0]].Node)]] }, false)
-	}
-	depth := c.Depths(c.sorted)
+	depth := order.Waves(p)
 	waves := make([][]graph.NodeID, slices.Max(append(depth, 0))+1)
 	types := make([]string, g.Len())
 	for id := range graph.NodeID(g.Len()) {
 		if n := g.Node(id); p.Live.Has(id) && !n.Implicit && !p.Repeats(n.Scope) {
-			wave := &waves[depth[c.vertex[p.Vertex(id)]]]
+			wave := &waves[depth[id]]
 			*wave, types[id] = append(*wave, id), n.Type
 		}
 	}
 	for _, wave := range waves {
 		slices.SortStableFunc(wave, func(x, y graph.NodeID) int {
-			return cmp.Or(strings.Compare(types[x], types[y]), strings.Compare(g.Name(x), g.Name(y)), g.Rank(x)-g.Rank(y))
+			byName := strings.Compare(g.Name(x), g.Name(y))
+			return cmp.Or(strings.Compare(types[x], types[y]), byName, g.Rank(x)-g.Rank(y))
 		})
 	}
 	return slices.DeleteFunc(waves, func(wave []graph.NodeID) bool { return len(wave) == 0 }), nil

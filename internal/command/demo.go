@@ -46,7 +46,7 @@ func demo(c *cli.Context) error {
 		return err
 	}
 	g := set.Graph()
-	report, err := schedule.Verify(g, schedule.Options{})
+	report, err := schedule.Verify(g, schedule.Options{ForCommand: true})
 	if err != nil {
 		return err
 	}

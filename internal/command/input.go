@@ -52,7 +52,7 @@ func planFlags() []cli.Flag {
 func scheduleOptions(c *cli.Context) (schedule.Options, error) {
 	opts := schedule.Options{
 		Model: schedule.Model(c.String("model")), Policy: schedule.Policy(c.String("policy")),
-		Chain: schedule.Chain(c.String("chain")), Budget: c.Int("budget"),
+		Chain: schedule.Chain(c.String("chain")), Budget: c.Int("budget"), ForCommand: true,
 	}
 	var err error
 	if opts.Hardware, err = hardware(c); err != nil {

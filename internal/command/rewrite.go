@@ -13,7 +13,8 @@ import (
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/graph/graphfile"
 	"github.com/lockstep-sched/lockstep/internal/job/launch"
-	"github.com/lockstep-sched/lockstep/internal/model/program"
+	"github.com/lockstep-sched/lockstep/internal/model/explain"
+	"github.com/lockstep-sched/lockstep/internal/report"
 	"github.com/lockstep-sched/lockstep/internal/sys/interrupt"
 	"github.com/lockstep-sched/lockstep/schedule"
 )
@@ -134,7 +135,8 @@ func deliver(c *cli.Context, set *graphfile.Set, out string, plan *schedule.Plan
 	if err != nil {
 		return err
 	}
-	note(c, append(notes, program.Unfetched(set.Graph())...)...)
+	_, unfetched := explain.Extent(set.Graph())
+	note(c, append(notes, report.Command.Lines(unfetched)...)...)
 	tell("warning", plan.Warnings...)
 	switch {
 	case c.Bool("json"):
@@ -165,16 +167,17 @@ func save(set *graphfile.Set, out string, patch graph.Patch) (notes []string, er
 }
 
 type planJSON struct {
-	Version     int        `json:"version"`
-	Edges       []edgeJSON `json:"edges"`
-	Order       []string   `json:"order"`
-	Digest      string     `json:"digest"`
-	Proved      bool       `json:"proved"`
-	Condition   string     `json:"condition,omitempty"`
-	Extent      string     `json:"extent,omitempty"`
-	Warnings    []string   `json:"warnings"`
-	Assumptions []string   `json:"assumptions"`
-	Text        string     `json:"text"`
+	Version     int                `json:"version"`
+	Edges       []edgeJSON         `json:"edges"`
+	Order       []string           `json:"order"`
+	Digest      string             `json:"digest"`
+	Proved      bool               `json:"proved"`
+	Condition   string             `json:"condition,omitempty"`
+	Extent      string             `json:"extent,omitempty"`
+	Findings    []schedule.Finding `json:"findings"`
+	Warnings    []string           `json:"warnings"`
+	Assumptions []string           `json:"assumptions"`
+	Text        string             `json:"text"`
 }
 
 type edgeJSON struct {
@@ -191,6 +194,7 @@ func newPlanJSON(g *graph.Graph, plan *schedule.Plan) planJSON {
 	}
 	return planJSON{
 		jsonVersion, edges, plan.Order, plan.Digest, plan.Proved, plan.Condition, plan.Extent,
+		append([]schedule.Finding{}, plan.Findings...),
 		append([]string{}, plan.Warnings...), append([]string{}, plan.Assumptions...), plan.String(),
 	}
 }

@@ -3,6 +3,7 @@ package command
 import (
 	"errors"
 	"os"
+	"slices"
 
 	"github.com/urfave/cli/v2"
 
@@ -55,13 +56,18 @@ func verify(c *cli.Context) error {
 type reportJSON struct {
 	Version int `json:"version"`
 	*schedule.Report
-	*notesJSON
+	// Notes hides the report's own, and holds them too.
+	Notes    []string          `json:"notes"`
+	Skipped  []string          `json:"skipped"`
+	Obstacle *schedule.Finding `json:"obstacle,omitempty"`
 	// Text is what the command prints without --json.
 	Text string `json:"text"`
 }
 
 func newReportJSON(c *cli.Context, r *schedule.Report) reportJSON {
-	return reportJSON{jsonVersion, r, notesOf(c), r.String()}
+	said := notesOf(c)
+	notes := append(slices.Clone(said.Notes), r.Notes...)
+	return reportJSON{Version: jsonVersion, Report: r, Notes: notes, Skipped: said.Skipped, Text: r.String()}
 }
 
 // refused reports a [schedule.Refusal], which is the job's fault and not the
@@ -73,7 +79,7 @@ func refused(c *cli.Context, err error) error {
 	}
 	if c.Bool("json") {
 		result := newReportJSON(c, refusal.Report)
-		result.Text = refusal.Error()
+		result.Obstacle, result.Text = refusal.Obstacle, refusal.Error()
 		if err := printJSON(c, result); err != nil {
 			return err
 		}

@@ -2,7 +2,10 @@ package report
 
 import "github.com/lockstep-sched/lockstep/internal/model/finding"
 
-const noOrder = "found no order that added edges can force"
+const (
+	noOrder = "found no order that added edges can force"
+	noCosts = "the graph gives no costs and no shapes, so there is nothing to go on"
+)
 
 func (w *writer) plan(c finding.Cause) bool {
 	switch c := c.(type) {
@@ -37,7 +40,11 @@ func (w *writer) plan(c finding.Cause) bool {
 		w.advise("To have that checked, %v, or let them agree through a store.",
 			w.pick("pass all the ranks' files to one command", "read all the ranks' files together"))
 	case finding.NoCosts:
-		w.say("the graph gives no costs and no shapes, so there is nothing to go on")
+		w.say(noCosts)
+	case finding.WaveOrderKept:
+		w.say(noCosts + "; the wave order is kept")
+	case finding.NoOrderToSimulate:
+		w.say("the graph does not say which ops meet, or in what order; verify tells what it lacks")
 	case finding.CostsGuessed:
 		w.say("the order rests on assumed %v", costs(c.Costs))
 	case finding.OverlapSlowsStep:

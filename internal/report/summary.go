@@ -15,7 +15,7 @@ import (
 type Item struct {
 	Verdict string
 	Words
-	Secondary bool
+	Doubt, Secondary bool
 }
 
 func (i Item) String() string { return i.Verdict + ": " + paragraph(i.Message, i.Advice) }
@@ -41,10 +41,12 @@ func (v Verdict) String() string {
 		}
 		b.WriteString(": every run completes, with like paired with like" + covering(v.Extent) + "\n")
 	}
-	for i, item := range v.Items {
-		if !item.Secondary {
-			b.WriteString(Lead(v.Items[i:]).String() + "\n")
-		}
+	all := leads(v.Items)
+	for _, lead := range all[:min(len(all), maxItems)] {
+		b.WriteString(lead.String() + "\n")
+	}
+	if more := len(all) - maxItems; more > 0 {
+		fmt.Fprintf(&b, "... and %d more, which the list of findings holds.\n", more)
 	}
 	for _, note := range v.Notes {
 		b.WriteString("note: " + note + "\n")
@@ -55,6 +57,18 @@ func (v Verdict) String() string {
 		b.WriteString(" Assumed:\n  - " + strings.Join(v.Assumptions, "\n  - "))
 	}
 	return b.String()
+}
+
+// maxItems bounds the findings that a report's text shows.
+const maxItems = 20
+
+func leads(items []Item) (list []Item) {
+	for i, item := range items {
+		if i == 0 || !item.Secondary {
+			list = append(list, Lead(items[i:]))
+		}
+	}
+	return list
 }
 
 // Lead returns the first of some items, with a count of those that follow from it.
@@ -97,12 +111,15 @@ func (r Rewrite) String() string {
 	return s + "; the result is not proved safe"
 }
 
-// Warning words a finding about a plan.
-func (a Audience) Warning(f finding.Finding) string {
-	if f.Kind() == finding.Doubt {
-		return "the result is not proved safe: " + a.WordFinding(f).String()
+// Warnings words the findings about a plan.
+func Warnings(items []Item) (warnings []string) {
+	for _, lead := range leads(items) {
+		if lead.Doubt {
+			lead.Message = "the result is not proved safe: " + lead.Message
+		}
+		warnings = append(warnings, lead.Words.String())
 	}
-	return a.WordFinding(f).String()
+	return warnings
 }
 
 // Refusal says why no order was found, and what is wrong with the graph as it

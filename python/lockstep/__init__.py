@@ -8,9 +8,21 @@ import importlib
 from types import ModuleType
 
 from lockstep._files import rewrite, verify
-from lockstep._results import Edge, Error, Finding, LockstepWarning, Node, Plan, Report, UnsafeError
+from lockstep._results import Edge, Error, Finding, LockstepWarning, Node, Plan, Report, Suspect, UnsafeError
 
-__all__ = ["Edge", "Error", "Finding", "LockstepWarning", "Node", "Plan", "Report", "UnsafeError", "rewrite", "verify"]
+__all__ = [
+    "Edge",
+    "Error",
+    "Finding",
+    "LockstepWarning",
+    "Node",
+    "Plan",
+    "Report",
+    "Suspect",
+    "UnsafeError",
+    "rewrite",
+    "verify",
+]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -17,11 +17,22 @@ class Node:
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
-    """One fault, or one reason for doubt."""
+    """One fault, or one reason for doubt. Its `code` is stable where its wording is not."""
 
     kind: str
+    code: str
     message: str
+    advice: str
     nodes: tuple[Node, ...]
+    evidence: Mapping[str, Any] = field(hash=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A rank to look at first."""
+
+    rank: int
+    reason: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +44,8 @@ class Report:
     nodes: int
     collectives: int
     findings: tuple[Finding, ...]
+    suspects: tuple[Suspect, ...]
+    notes: tuple[str, ...]
     assumptions: tuple[str, ...]
     text: str = field(repr=False)
 
@@ -68,6 +81,7 @@ class Plan:
     digest: str
     proved: bool
     condition: str = ""
+    findings: tuple[Finding, ...]
     warnings: tuple[str, ...]
     assumptions: tuple[str, ...]
     text: str = field(repr=False)
@@ -97,16 +111,26 @@ class LockstepWarning(UserWarning):
     """A result rests on something that lockstep could not check."""
 
 
+def _finding(data: Mapping[str, Any]) -> Finding:
+    return Finding(
+        kind=data["kind"],
+        code=data["code"],
+        message=data["message"],
+        advice=data["advice"],
+        nodes=tuple(Node(n["rank"], n["name"]) for n in data["nodes"]),
+        evidence=data["evidence"],
+    )
+
+
 def parse_report(data: Mapping[str, Any]) -> Report:
     return Report(
         verdict=data["verdict"],
         ranks=data["ranks"],
         nodes=data["nodes"],
         collectives=data["collectives"],
-        findings=tuple(
-            Finding(kind=f["kind"], message=f["message"], nodes=tuple(Node(n["rank"], n["name"]) for n in f["nodes"]))
-            for f in data["findings"]
-        ),
+        findings=tuple(map(_finding, data["findings"])),
+        suspects=tuple(Suspect(s["rank"], s["reason"]) for s in data["suspects"]),
+        notes=tuple(data["notes"]),
         assumptions=tuple(data["assumptions"]),
         text=data["text"],
     )
@@ -119,6 +143,7 @@ def parse_plan(data: Mapping[str, Any]) -> Plan:
         digest=data["digest"],
         proved=data["proved"],
         condition=data.get("condition", ""),
+        findings=tuple(map(_finding, data["findings"])),
         warnings=tuple(data["warnings"]),
         assumptions=tuple(data["assumptions"]),
         text=data["text"],

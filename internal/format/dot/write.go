@@ -217,7 +217,7 @@ func (d *drawing) edges(to graph.NodeID) {
 			style = " [kind=recorded, style=dotted]"
 		case kind == graph.Weak:
 			style = " [kind=weak, style=dotted, color=gray]"
-		case d.g.Done(from) == to && !waited[from]:
+		case d.g.Awaits(to, from) && !waited[from]:
 			style, waited[from] = " [kind=wait, style=bold]", true
 		}
 		d.printf("  n%d -> n%d%s;\n", from, to, style)

@@ -226,7 +226,7 @@ func (b *builder) addCaller(at site, parent graph.ScopeID) span {
 	case "conditional":
 		scope = nest(graph.Cond, parent, false)
 		for _, c := range in.callees {
-			ends = append(ends, run(c, nest(graph.Arm, scope, false), enter))
+			ends = append(ends, run(c, nest(graph.Branch, scope, false), enter))
 		}
 	case "while":
 		// Iterations cannot overlap, so the first stands for them all.
@@ -234,10 +234,10 @@ func (b *builder) addCaller(at site, parent graph.ScopeID) span {
 		scope = nest(graph.Loop, parent, false)
 		tested := run(test, nest(graph.Call, scope, false), enter)
 		choice := nest(graph.Cond, scope, false)
-		again := nest(graph.Arm, choice, false)
+		again := nest(graph.Branch, choice, false)
 		ran := run(body, nest(graph.Call, again, false), tested)
 		ends = append(ends, run(test, nest(graph.Call, again, true), ran))
-		ends = append(ends, b.addJoin(at, nest(graph.Arm, choice, false), tested))
+		ends = append(ends, b.addJoin(at, nest(graph.Branch, choice, false), tested))
 	default:
 		if action := in.action(); action != "call" && action != "fusion" && action != "async" {
 			b.notes.Add(finding.CallCountUnknown{Op: at.describe()})

@@ -65,7 +65,7 @@ func TestRead(t *testing.T) {
 	})
 	check("compute", g.Node(1), graph.Node{Name: "g", Type: "Conv", Rank: 3, Cost: 1500 * time.Nanosecond,
 		HasCost: true, Pos: graph.Pos{File: "r0.json", Line: 4}})
-	check("done", g.Done(0), graph.NodeID(2))
+	check("done", slices.Collect(g.Dones(0)), []graph.NodeID{2})
 	check("send", g.Op(3), graph.Op{Kind: graph.Send, Key: "12", Peer: 3, Batch: 1})
 	check("edges", edges(g), []string{"1>0:1", "0>2:0"})
 	check("steps", g.Steps(),

@@ -60,7 +60,7 @@ func (c *copier) copyCall(v int32, s *expansion, parent graph.ScopeID) {
 		id := r.AddScope(scope)
 		r.SetPorts(id, ports)
 		for _, fn := range call.callees {
-			branch := r.AddScope(graph.Scope{Kind: graph.Arm, Parent: id, Name: c.name(v), Whole: true})
+			branch := r.AddScope(graph.Scope{Kind: graph.Branch, Parent: id, Name: c.name(v), Whole: true})
 			pivot := c.addImplicit(v, branch)
 			r.edge(c.ids[v], pivot, graph.Control)
 			c.connect(in[0], pivot)

@@ -33,7 +33,7 @@ func (c *copier) copyRegion(r *region, scope graph.ScopeID) {
 					port = 1 - port // the true branch comes first, as in an If
 				}
 				c.scopes[cond.branches[port]] = c.r.AddScope(graph.Scope{
-					Kind: graph.Arm, Parent: id, Name: cond.name, Open: true,
+					Kind: graph.Branch, Parent: id, Name: cond.name, Open: true,
 				})
 				regions = append(regions, cond.branches[port])
 			}

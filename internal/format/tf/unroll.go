@@ -71,7 +71,7 @@ func (u *unroller) unroll(scope graph.ScopeID, iterations int) []graph.NodeID {
 		return ends
 	}
 	choice := add(graph.Cond, scope, "")
-	again, done := add(graph.Arm, choice, ""), add(graph.Arm, choice, "")
+	again, done := add(graph.Branch, choice, ""), add(graph.Branch, choice, "")
 	bodyScope, firstOp := add(graph.Call, again, " (body)"), len(r.groups.ops)
 	end := u.iterate(bodyScope, t.predicate)
 	returnAt(bodyScope, end)

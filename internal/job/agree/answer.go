@@ -26,9 +26,9 @@ type Answer struct {
 	Edges []Edge
 	// Written is the SHA-256 of the rank's file with the edges in it.
 	Written []byte
-	Refusal []byte // a schedule.Report, in JSON
-	// Obstacle and Advice are those of the refusal.
-	Obstacle, Advice string
+	// Findings are the plan's, and Refusal is a schedule.Refusal. Both are in JSON,
+	// which unlike gob can carry evidence of any shape.
+	Findings, Refusal []byte
 }
 
 // An Edge names its nodes, since their IDs differ when a file is read alone.
@@ -98,11 +98,11 @@ func Refuse(err error, size int) ([][]byte, error) {
 	if !ok {
 		return nil, err
 	}
-	report, err := json.Marshal(refusal.Report)
+	encoded, err := json.Marshal(refusal)
 	if err != nil {
 		return nil, err
 	}
-	return Repeat(Answer{Refusal: report, Obstacle: refusal.Obstacle, Advice: refusal.Advice}, size)
+	return Repeat(Answer{Refusal: encoded}, size)
 }
 
 // Repeat gives every rank one answer.
@@ -135,11 +135,15 @@ func (job *Job) split(plan *schedule.Plan) ([]Answer, error) {
 			return nil, err
 		}
 	}
+	findings, err := json.Marshal(plan.Findings)
+	if err != nil {
+		return nil, err
+	}
 	answers := make([]Answer, job.size)
 	for rank, patch := range patches {
 		a := &answers[rank]
 		a.Plan = *plan
-		a.Plan.Patch = nil
+		a.Plan.Patch, a.Plan.Findings, a.Findings = nil, nil, findings
 		for _, e := range patch {
 			switch {
 			case job.files != nil:
@@ -218,20 +222,33 @@ func Open(data []byte) (*Answer, error) {
 	if err := meet.Decode("answer", data, a); err != nil {
 		return nil, fmt.Errorf("the answer of rank 0: %w", err)
 	}
-	if a.Refusal == nil {
-		a.Plan.Order = append([]string{}, a.Plan.Order...)
-		return a, nil
+	if a.Refusal != nil {
+		refusal := new(schedule.Refusal)
+		if err := json.Unmarshal(a.Refusal, refusal); err != nil || refusal.Report == nil {
+			return nil, fmt.Errorf("the answer of rank 0: %w", cmp.Or(err, errNoReport))
+		}
+		forgetIDs(refusal.Report.Findings)
+		return nil, refusal
 	}
-	report := new(schedule.Report)
-	if err := json.Unmarshal(a.Refusal, report); err != nil {
-		return nil, fmt.Errorf("the answer of rank 0: %w", err)
-	}
-	for _, f := range report.Findings {
-		for i := range f.Nodes {
-			f.Nodes[i].ID = graph.None // they are nodes of a graph that no rank has
+	if a.Findings != nil {
+		if err := json.Unmarshal(a.Findings, &a.Plan.Findings); err != nil {
+			return nil, fmt.Errorf("the answer of rank 0: %w", err)
 		}
 	}
-	return nil, &schedule.Refusal{Report: report, Obstacle: a.Obstacle, Advice: a.Advice}
+	forgetIDs(a.Plan.Findings)
+	a.Plan.Order = append([]string{}, a.Plan.Order...)
+	return a, nil
+}
+
+var errNoReport = errors.New("it refuses, and gives no report; all ranks must run one release")
+
+// forgetIDs is for findings about the joined graph, which no rank has.
+func forgetIDs(findings []schedule.Finding) {
+	for _, f := range findings {
+		for i := range f.Nodes {
+			f.Nodes[i].ID = graph.None
+		}
+	}
 }
 
 // Bind returns the plan for a rank's file, read alone. It checks that the patch

@@ -10,14 +10,14 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
-// tripTest returns the loop for which a Cond chooses between another trip and
-// the end, and how many trips come before it. It returns 0 for any other Cond.
-func tripTest(scopes []graph.Scope, cond graph.ScopeID) (loop graph.ScopeID, before int) {
+// iterationTest returns the loop for which a Cond chooses between another iteration and
+// the end, and how many iterations come before it. It returns 0 for any other Cond.
+func iterationTest(scopes []graph.Scope, cond graph.ScopeID) (loop graph.ScopeID, before int) {
 	for s := scopes[cond].Parent; ; s = scopes[s].Parent {
 		switch scopes[s].Kind {
 		case graph.Loop:
 			return s, before
-		case graph.Arm:
+		case graph.Branch:
 			before++
 		case graph.Call:
 			return 0, 0
@@ -25,15 +25,15 @@ func tripTest(scopes []graph.Scope, cond graph.ScopeID) (loop graph.ScopeID, bef
 	}
 }
 
-// ways returns, by scope, the arms of each conditional and the trips to which
+// ways returns, by scope, the branches of each conditional and the iterations to which
 // each loop is unrolled. It is 0 for other scopes.
 func ways(scopes []graph.Scope) []int {
 	n := make([]int, len(scopes))
 	for _, s := range scopes {
-		if s.Kind != graph.Arm {
+		if s.Kind != graph.Branch {
 			continue
 		}
-		if loop, before := tripTest(scopes, s.Parent); loop != 0 {
+		if loop, before := iterationTest(scopes, s.Parent); loop != 0 {
 			n[loop] = max(n[loop], before+1)
 		} else {
 			n[s.Parent]++
@@ -55,7 +55,7 @@ func (c *compiler) checkTake() error {
 		found[s.Name] = true
 		switch want := c.Take[s.Name]; {
 		case s.Kind == graph.Loop && (want < 0 || want > n):
-			return fmt.Errorf("loop %s can make from 0 to %d trips, not %d: its last stands for all later ones", text.Name(s.Name), n, want)
+			return fmt.Errorf("loop %s can run from 0 to %d iterations, not %d: its last stands for all later ones", text.Name(s.Name), n, want)
 		case s.Kind == graph.Cond && (want < 0 || want >= n):
 			return fmt.Errorf("conditional %s has branches 0 to %d, and no branch %d", text.Name(s.Name), n-1, want)
 		}
@@ -83,10 +83,10 @@ func (c *compiler) choice(p *program.Program) program.Choice {
 		if s.Kind != graph.Cond {
 			continue
 		}
-		loop, before := tripTest(scopes, cond)
-		if arm, ok := c.Take[s.Name]; ok && loop == 0 {
-			choice[p.Class(cond)] = int32(arm)
-		} else if trips, ok := c.Take[scopes[loop].Name]; ok && loop != 0 && before >= trips {
+		loop, before := iterationTest(scopes, cond)
+		if branch, ok := c.Take[s.Name]; ok && loop == 0 {
+			choice[p.Class(cond)] = int32(branch)
+		} else if iterations, ok := c.Take[scopes[loop].Name]; ok && loop != 0 && before >= iterations {
 			choice[p.Class(cond)] = 1
 		}
 	}
@@ -94,7 +94,7 @@ func (c *compiler) choice(p *program.Program) program.Choice {
 }
 
 // describe lists the branches that a step takes, once for all ranks.
-func (c *compiler) describe(p *program.Program, arms []graph.ScopeID) {
+func (c *compiler) describe(p *program.Program, branches []graph.ScopeID) {
 	if !p.Branches {
 		return
 	}
@@ -106,9 +106,9 @@ func (c *compiler) describe(p *program.Program, arms []graph.ScopeID) {
 		}
 	}
 	taken := map[graph.ScopeID]int{}
-	for _, arm := range arms {
-		cond, number := scopes[arm].Parent, int(p.ArmNumber(arm))
-		if loop, before := tripTest(scopes, cond); loop != 0 {
+	for _, branch := range branches {
+		cond, number := scopes[branch].Parent, int(p.BranchNumber(branch))
+		if loop, before := iterationTest(scopes, cond); loop != 0 {
 			taken[loop] = max(taken[loop], before+1-number)
 		} else {
 			taken[cond] = number

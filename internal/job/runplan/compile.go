@@ -56,8 +56,8 @@ type step struct {
 	name    string
 	outline *program.Outline // if it is the expansion of an SPMD graph
 	runs    program.Mask
-	ops     []Op      // by the program's op; set for those that run
-	scripts [][]int32 // by lane
+	ops     []Op                 // by the program's op; set for those that run
+	scripts [][]program.LaunchID // by lane
 }
 
 // source returns the node of the given graph that one of the step's stands for.
@@ -182,11 +182,11 @@ func (c *compiler) lower(from program.Step) error {
 		p = p.Loosened() // a witness may go against a weak edge
 	}
 	s := &step{Program: p, name: from.Name}
-	arms := p.Taken(c.choice(p))
+	branches := p.Taken(c.choice(p))
 	if replayed {
-		arms = c.witness.Arms
+		branches = c.witness.Branches
 	}
-	c.describe(p, arms)
+	c.describe(p, branches)
 	if c.graph.Traits().SPMD {
 		s.outline = new(p.Whole())
 		if s.outline.Size() > maxExpansion/len(c.dense) {
@@ -196,7 +196,7 @@ func (c *compiler) lower(from program.Step) error {
 			return err
 		}
 	}
-	s.runs = s.Running(arms)
+	s.runs = s.Running(branches)
 	if replayed {
 		c.script(s)
 	}
@@ -206,10 +206,10 @@ func (c *compiler) lower(from program.Step) error {
 
 // script sorts the witness's orders into the step's lanes.
 func (c *compiler) script(s *step) {
-	s.scripts = make([][]int32, len(s.Lanes))
+	s.scripts = make([][]program.LaunchID, len(s.Lanes))
 	listed := make([]bool, len(s.Launches))
 	add := func(id graph.NodeID) {
-		if l := s.LaunchOf(int32(id)); l >= 0 && !listed[l] && s.runs.Has(id) {
+		if l := s.LaunchOf(id); l >= 0 && !listed[l] && s.runs.Has(id) {
 			lane := s.Launches[l].Lane
 			listed[l], s.scripts[lane] = true, append(s.scripts[lane], l)
 		}
@@ -224,7 +224,7 @@ func (c *compiler) script(s *step) {
 		}
 	}
 	for _, node := range s.Order {
-		add(graph.NodeID(node))
+		add(node)
 	}
 }
 

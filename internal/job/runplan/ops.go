@@ -8,6 +8,7 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/backend/kernel"
+	"github.com/lockstep-sched/lockstep/internal/model/program"
 	"github.com/lockstep-sched/lockstep/internal/text"
 	"github.com/lockstep-sched/lockstep/tensor"
 )
@@ -27,7 +28,7 @@ const (
 // that says it, so members differ only where the graph makes them.
 func (c *compiler) resolve(s *step) error {
 	s.ops = make([]Op, len(s.Ops))
-	for instance := range int32(len(s.Instances)) {
+	for instance := range program.InstanceID(len(s.Instances)) {
 		members, said := s.Members(instance), Op{Root: -1, Count: -1}
 		for _, m := range members {
 			op := c.op(s, m)
@@ -45,10 +46,10 @@ func (c *compiler) resolve(s *step) error {
 			}
 			s.ops[m] = op
 		}
-		if said.Root < 0 && slices.ContainsFunc(members, func(m int32) bool { return s.ops[m].Kind.Rooted() }) {
+		if said.Root < 0 && slices.ContainsFunc(members, func(m program.OpID) bool { return s.ops[m].Kind.Rooted() }) {
 			said.Root = c.common.Groups[s.ops[members[0]].Group].Ranks[0]
 			// The root may be the one member that does not rule itself out.
-			roots := slices.DeleteFunc(slices.Clone(members), func(m int32) bool {
+			roots := slices.DeleteFunc(slices.Clone(members), func(m program.OpID) bool {
 				return s.Graph.Op(s.Ops[m].Node).Root == graph.OtherRank
 			})
 			if len(roots) > 0 {
@@ -76,11 +77,11 @@ func (c *compiler) resolve(s *step) error {
 }
 
 // op returns what one member says. Root and Count are -1 if it does not.
-func (c *compiler) op(s *step, member int32) Op {
+func (c *compiler) op(s *step, member program.OpID) Op {
 	node, instance := s.Ops[member].Node, s.Ops[member].Instance
 	o, rank := s.Graph.Op(node), s.Graph.Rank(node)
 	op := Op{
-		Instance: instance, Key: s.Instances[instance].Key, Kind: o.Kind, Group: c.group(s, node, o),
+		Instance: int32(instance), Key: s.Instances[instance].Key, Kind: o.Kind, Group: c.group(s, node, o),
 		Root: -1, To: -1, From: -1, Reduce: o.Reduce, DType: o.DType, Shape: o.Shape, Count: -1,
 	}
 	switch {
@@ -121,7 +122,7 @@ func (c *compiler) listPairs() {
 	for _, s := range c.steps {
 		for i, op := range s.ops {
 			if s.runs.Has(s.Ops[i].Node) {
-				rank := c.dense[s.RankOf(int32(i))]
+				rank := c.dense[s.RankOf(program.OpID(i))]
 				add(op.Group, rank, op.To)
 				add(op.Group, op.From, rank)
 			}
@@ -142,7 +143,7 @@ func (c *compiler) size() error {
 		for i := range s.ops {
 			if op := &s.ops[i]; s.runs.Has(s.Ops[i].Node) {
 				guessed, replaced := c.sizeOp(op)
-				if ops = append(ops, op); s.Members(op.Instance)[0] == int32(i) {
+				if ops = append(ops, op); s.Members(s.Ops[i].Instance)[0] == program.OpID(i) {
 					unsized, swapped = unsized+oneIf(guessed), swapped+oneIf(replaced)
 				}
 			}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/model/program"
 	"github.com/lockstep-sched/lockstep/tensor"
 )
 
@@ -35,11 +36,11 @@ type Group struct {
 	Pairs [][2]int // the sender and the receiver of its transfers, once each
 }
 
-// A Branch is the way taken through a conditional, or the trips round a loop.
+// A Branch is the way taken through a conditional, or the iterations round a loop.
 type Branch struct {
 	Name string
 	Loop bool
-	// Taken is an arm's number, of that many arms; or trips, of at most that many.
+	// Taken is an branch's number, of that many branches; or iterations, of at most that many.
 	Taken, Of int
 }
 
@@ -66,20 +67,10 @@ type Node struct {
 	Passes bool
 }
 
-// A Release says when a launch lets the nodes that follow it go.
-type Release uint8
-
-// The moments of release.
-const (
-	OnLeaving Release = iota
-	OnIssue
-	OnReady // an asynchronous op under the exclusive model
-)
-
 // A Launch is an op or a batch. Node holds the edges of all its ops.
 type Launch struct {
 	Node, Lane int32
-	Release    Release
+	Release    program.Release
 	Ops        []Op
 	Dones      []int32
 }

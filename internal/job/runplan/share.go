@@ -21,14 +21,14 @@ func (c *compiler) share() ([]*Plan, error) {
 		last.Local = append(last.Local, place)
 	}
 	for _, s := range c.steps {
-		d := &dealer{compiler: c, step: s, local: dag.Filled(s.Graph.Len(), -1)}
+		d := &dealer{compiler: c, step: s, local: dag.Filled[int32](s.Graph.Len(), -1)}
 		if err := d.checkEdges(); err != nil {
 			return nil, err
 		}
 		// Nodes without a rank come last, and go to every process.
-		owned := dag.Buckets(len(plans)+1, s.Graph.Len(), func(id int32) int32 {
-			switch rank := s.Graph.Rank(graph.NodeID(id)); {
-			case !s.runs.Has(graph.NodeID(id)):
+		owned := dag.Buckets(len(plans)+1, s.Graph.Len(), func(id graph.NodeID) int32 {
+			switch rank := s.Graph.Rank(id); {
+			case !s.runs.Has(id):
 				return -1
 			case !c.Spread:
 				return 0
@@ -38,7 +38,7 @@ func (c *compiler) share() ([]*Plan, error) {
 			return int32(len(plans))
 		})
 		instances := 0
-		for i := range int32(len(s.Instances)) {
+		for i := range program.InstanceID(len(s.Instances)) {
 			instances += oneIf(s.runs.Has(s.Ops[s.Members(i)[0]].Node))
 		}
 		for i, plan := range plans {
@@ -65,30 +65,29 @@ func (d *dealer) checkEdges() error {
 	const shared = -2
 	g := d.Graph
 	// follows[v] is the rank whose ops v waits for: NoRank if none, or shared.
-	follows := dag.Filled(g.Len(), graph.NoRank)
-	for _, v := range d.Order {
-		id := graph.NodeID(v)
+	follows := dag.Filled[int32](g.Len(), graph.NoRank)
+	for _, id := range d.Order {
 		if !d.runs.Has(id) {
 			continue
 		}
 		if err := d.checkInputs(id); err != nil {
 			return err
 		}
-		if rank := int32(g.Rank(id)); rank != graph.NoRank && follows[v] != graph.NoRank && follows[v] != rank {
-			follows[v] = shared
+		if rank := int32(g.Rank(id)); rank != graph.NoRank && follows[id] != graph.NoRank && follows[id] != rank {
+			follows[id] = shared
 		}
 		if g.Communicates(id) {
-			if follows[v] == shared {
+			if follows[id] == shared {
 				return &graph.NodeError{Node: g.Node(id), Cause: fmt.Sprint(
 					"it waits for an op through a node of another rank, and no edge can cross processes. ",
 					"Run this graph in one process.")}
 			}
-			follows[v] = int32(g.Rank(id))
+			follows[id] = int32(g.Rank(id))
 		}
-		for _, w := range d.Next.Out(v) {
+		for _, w := range d.Next.Out(id) {
 			if follows[w] == graph.NoRank {
-				follows[w] = follows[v]
-			} else if follows[v] != graph.NoRank && follows[v] != follows[w] {
+				follows[w] = follows[id]
+			} else if follows[id] != graph.NoRank && follows[id] != follows[w] {
 				follows[w] = shared
 			}
 		}
@@ -110,14 +109,14 @@ func (d *dealer) checkInputs(id graph.NodeID) error {
 	return nil
 }
 
-func (d *dealer) deal(nodes []int32) Step {
+func (d *dealer) deal(nodes []graph.NodeID) Step {
 	for i, id := range nodes {
 		d.local[id] = int32(i)
 	}
 	out := Step{Name: d.name, Nodes: make([]Node, len(nodes))}
-	launches, lanes := map[int32]int32{}, map[int32]int32{}
+	launches, lanes := map[program.LaunchID]int32{}, map[program.LaneID]int32{}
 	for i, id := range nodes {
-		out.Nodes[i] = d.node(graph.NodeID(id))
+		out.Nodes[i] = d.node(id)
 		l := d.LaunchOf(id)
 		if l < 0 {
 			continue
@@ -159,7 +158,7 @@ func (d *dealer) node(id graph.NodeID) Node {
 			n.Inputs = append(n.Inputs, d.local[copied])
 		}
 	}
-	for _, next := range d.Next.Out(int32(id)) {
+	for _, next := range d.Next.Out(id) {
 		if d.local[next] >= 0 {
 			n.Next = append(n.Next, d.local[next])
 		}
@@ -167,22 +166,17 @@ func (d *dealer) node(id graph.NodeID) Node {
 	return n
 }
 
-func (d *dealer) launch(id, lane int32) Launch {
+func (d *dealer) launch(id program.LaunchID, lane int32) Launch {
 	from := d.Launches[id]
-	l := Launch{Node: d.local[from.Node], Lane: lane, Ops: slices.Clone(d.ops[from.First:from.End])}
+	l := Launch{Node: d.local[from.Node], Lane: lane, Release: from.Release}
+	l.Ops = slices.Clone(d.ops[from.First:from.End])
 	for i, op := range d.OpsOf(id) {
 		l.Ops[i].Node = d.local[op.Node]
 	}
-	if !from.Async {
-		return l
-	}
-	if l.Release = OnIssue; d.Program.Model == program.Exclusive {
-		l.Release = OnReady
-	}
-	d.Dones(id, func(done int32) {
+	for done := range d.Dones(id) {
 		if d.local[done] >= 0 {
 			l.Dones = append(l.Dones, d.local[done])
 		}
-	})
+	}
 	return l
 }

@@ -3,8 +3,8 @@ package dag
 // Blocks gives each edge of an undirected graph of n vertices the number of its
 // biconnected component. Two edges have the same number exactly when some cycle
 // passes through both, and through no vertex twice.
-func Blocks(n int, edges [][2]int32) []int32 {
-	incident := Build(n, func(add func(from, to int32)) {
+func Blocks(n int, edges [][2]int32) []Vertex {
+	incident := Group(n, func(add func(from, to int32)) {
 		for i, e := range edges {
 			add(e[0], int32(i))
 			add(e[1], int32(i))
@@ -13,8 +13,8 @@ func Blocks(n int, edges [][2]int32) []int32 {
 	across := func(edge, v int32) int32 { return edges[edge][0] + edges[edge][1] - v }
 	// A depth-first forest, in which every other edge leads to an ancestor.
 	// low is the least depth that such an edge reaches from a vertex's subtree.
-	depth, low, parentEdge, done := Filled(n, -1), make([]int32, n), Filled(n, -1), make([]int32, n)
-	blocks := NewSets(len(edges))
+	depth, low, parentEdge, done := Filled[int32](n, -1), make([]int32, n), Filled[int32](n, -1), make([]int32, n)
+	blocks := NewSets[int32](len(edges))
 	for root := range int32(n) {
 		if depth[root] >= 0 {
 			continue

@@ -3,88 +3,117 @@
 // function says otherwise.
 package dag
 
-import "slices"
+import (
+	"slices"
+	"unsafe"
+)
 
-// A Graph lists the successors of each vertex.
-type Graph struct {
+// An ID numbers things densely from 0. Each kind of thing has a type of its own,
+// so that the compiler catches a mix-up.
+type ID interface{ ~int32 }
+
+// A Vertex numbers the vertices of a graph that was derived from another.
+type Vertex int32
+
+// Lists holds a list of values for each key.
+type Lists[K, V ID] struct {
 	start []int32
-	to    []int32
+	to    []V
 }
 
-// Build makes a graph of n vertices. It calls edges twice, once to count and
-// once to fill, which saves holding a list of them.
-func Build(n int, edges func(add func(from, to int32))) *Graph {
-	b := NewBuilder(n)
-	edges(func(from, _ int32) { b.Count(from) })
-	b.Counted()
-	edges(func(from, to int32) { b.Add(from, to) })
-	return b.Graph()
+// Len returns the number of keys.
+func (l *Lists[K, V]) Len() int { return len(l.start) - 1 }
+
+// NumEdges returns the number of values in all.
+func (l *Lists[K, V]) NumEdges() int { return len(l.to) }
+
+// Out returns the list of a key. In a graph, those are a vertex's successors.
+func (l *Lists[K, V]) Out(k K) []V { return l.to[l.start[k]:l.start[k+1]:l.start[k+1]] }
+
+// Edges calls visit with each key and each of its values.
+func (l *Lists[K, V]) Edges(visit func(from K, to V)) {
+	for k := K(0); int(k) < l.Len(); k++ {
+		for _, v := range l.Out(k) {
+			visit(k, v)
+		}
+	}
 }
 
-// A Builder is Build for callers that make the two passes themselves.
-type Builder Graph
+// A Builder makes Lists in two passes, one to count and one to fill, which saves
+// holding the pairs in between.
+type Builder[K, V ID] Lists[K, V]
 
-// NewBuilder starts a graph of n vertices.
-func NewBuilder(n int) *Builder { return &Builder{start: make([]int32, n+2)} }
+// NewBuilder starts lists for n keys.
+func NewBuilder[K, V ID](n int) *Builder[K, V] { return &Builder[K, V]{start: make([]int32, n+2)} }
 
-// Count announces an edge.
-func (b *Builder) Count(from int32) { b.start[from+2]++ }
+// Count announces a value.
+func (b *Builder[K, V]) Count(from K) { b.start[from+2]++ }
 
-// Counted makes room for the edges announced.
-func (b *Builder) Counted() {
+// Counted allocates for the values announced.
+func (b *Builder[K, V]) Counted() {
 	for i := 2; i < len(b.start); i++ {
 		b.start[i] += b.start[i-1]
 	}
-	b.to = make([]int32, b.start[len(b.start)-1])
+	b.to = make([]V, b.start[len(b.start)-1])
 }
 
-// Add adds an edge that was announced.
-func (b *Builder) Add(from, to int32) {
+// Add adds a value that was announced.
+func (b *Builder[K, V]) Add(from K, to V) {
 	b.to[b.start[from+1]] = to
 	b.start[from+1]++
 }
 
-// Graph returns the graph, once every edge has been added.
-func (b *Builder) Graph() *Graph { return &Graph{b.start[:len(b.start)-1], b.to} }
+// Lists returns the lists, once every value has been added.
+func (b *Builder[K, V]) Lists() Lists[K, V] { return Lists[K, V]{b.start[:len(b.start)-1], b.to} }
+
+// Group makes lists for n keys. It calls pairs twice.
+func Group[K, V ID](n int, pairs func(add func(from K, to V))) *Lists[K, V] {
+	b := NewBuilder[K, V](n)
+	pairs(func(from K, _ V) { b.Count(from) })
+	b.Counted()
+	pairs(func(from K, to V) { b.Add(from, to) })
+	return new(b.Lists())
+}
 
 // Buckets lists the numbers below n by class: Out(c) holds, in rising order,
 // those for which class returns c. A negative class is none.
-func Buckets(classes, n int, class func(i int32) int32) *Graph {
-	b := NewBuilder(classes)
-	for i := range int32(n) {
+func Buckets[K, V ID](classes, n int, class func(V) K) *Lists[K, V] {
+	b := NewBuilder[K, V](classes)
+	for i := V(0); int(i) < n; i++ {
 		if c := class(i); c >= 0 {
 			b.Count(c)
 		}
 	}
 	b.Counted()
-	for i := range int32(n) {
+	for i := V(0); int(i) < n; i++ {
 		if c := class(i); c >= 0 {
 			b.Add(c, i)
 		}
 	}
-	return b.Graph()
+	return new(b.Lists())
 }
 
-// Len returns the number of vertices.
-func (g *Graph) Len() int { return len(g.start) - 1 }
+// A Graph lists the successors of each vertex.
+type Graph[V ID] struct{ Lists[V, V] }
 
-// NumEdges returns the number of edges.
-func (g *Graph) NumEdges() int { return len(g.to) }
+// Build makes a graph of n vertices. It calls edges twice.
+func Build[V ID](n int, edges func(add func(from, to V))) *Graph[V] {
+	return &Graph[V]{*Group(n, edges)}
+}
 
-// Out returns the successors of v.
-func (g *Graph) Out(v int32) []int32 { return g.to[g.start[v]:g.start[v+1]:g.start[v+1]] }
+// Same returns g as its own quotient, in which no vertices are merged. The two
+// share their memory.
+func (g *Graph[V]) Same() *Graph[Vertex] {
+	return &Graph[Vertex]{Lists[Vertex, Vertex]{g.start, Retype[Vertex](g.to)}}
+}
 
-// Edges calls visit with each edge.
-func (g *Graph) Edges(visit func(from, to int32)) {
-	for v := range int32(g.Len()) {
-		for _, w := range g.Out(v) {
-			visit(v, w)
-		}
-	}
+// Retype views IDs of one type as IDs of another, without copying them.
+func Retype[W, V ID](ids []V) []W {
+	return unsafe.Slice((*W)(unsafe.Pointer(unsafe.SliceData(ids))), len(ids))
 }
 
 // Indegrees returns the number of edges into each vertex.
-func (g *Graph) Indegrees() []int32 {
+func (g *Graph[V]) Indegrees() []int32 {
 	in := make([]int32, g.Len())
 	for _, w := range g.to {
 		in[w]++
@@ -94,10 +123,10 @@ func (g *Graph) Indegrees() []int32 {
 
 // Quotient merges the vertices of each of n classes, and drops the edges that
 // stay within one.
-func (g *Graph) Quotient(class []int32, n int) *Graph {
-	return Build(n, func(add func(from, to int32)) {
+func (g *Graph[V]) Quotient(class []Vertex, n int) *Graph[Vertex] {
+	return Build(n, func(add func(from, to Vertex)) {
 		for v, from := range class {
-			for _, w := range g.Out(int32(v)) {
+			for _, w := range g.Out(V(v)) {
 				if to := class[w]; to != from {
 					add(from, to)
 				}
@@ -106,73 +135,8 @@ func (g *Graph) Quotient(class []int32, n int) *Graph {
 	})
 }
 
-// Sort returns the vertices in topological order. It reports false, and leaves
-// out those on or after a cycle, if there is one.
-func (g *Graph) Sort() ([]int32, bool) {
-	in, order := g.Indegrees(), make([]int32, 0, g.Len())
-	// Following the IDs as far as possible keeps memory access local.
-	var late []int32
-	for next := range int32(g.Len()) {
-		if in[next] != 0 {
-			continue
-		}
-		for late = append(late, next); len(late) > 0; {
-			v := late[len(late)-1]
-			late, order = late[:len(late)-1], append(order, v)
-			for _, w := range g.Out(v) {
-				if in[w]--; in[w] == 0 && w < next {
-					late = append(late, w)
-				}
-			}
-		}
-	}
-	return order, len(order) == g.Len()
-}
-
-// Depths returns the length of the longest path to each vertex, given a
-// topological order.
-func (g *Graph) Depths(order []int32) []int32 {
-	depth := make([]int32, g.Len())
-	for _, v := range order {
-		for _, w := range g.Out(v) {
-			depth[w] = max(depth[w], depth[v]+1)
-		}
-	}
-	return depth
-}
-
-// SortBy is Sort with a priority: it takes a ready vertex that is not ranked if
-// there is one, and else the least.
-func (g *Graph) SortBy(ranked func(v int32) bool, compare func(a, b int32) int) []int32 {
-	in, order := g.Indegrees(), make([]int32, 0, g.Len())
-	ready := Heap[int32]{Compare: compare}
-	release := func(v int32) {
-		if ranked(v) {
-			ready.Push(v)
-		} else {
-			order = append(order, v)
-		}
-	}
-	for v, n := range in {
-		if n == 0 {
-			release(int32(v))
-		}
-	}
-	for i := 0; i < len(order) || ready.Len() > 0; i++ {
-		if i == len(order) {
-			order = append(order, ready.Pop())
-		}
-		for _, w := range g.Out(order[i]) {
-			if in[w]--; in[w] == 0 {
-				release(w)
-			}
-		}
-	}
-	return order
-}
-
 // Positions inverts an order of the numbers below n.
-func Positions(order []int32, n int) []int32 {
+func Positions[V ID](order []V, n int) []int32 {
 	pos := make([]int32, n)
 	for i, v := range order {
 		pos[v] = int32(i)
@@ -181,4 +145,4 @@ func Positions(order []int32, n int) []int32 {
 }
 
 // Filled returns n copies of v.
-func Filled(n int, v int32) []int32 { return slices.Repeat([]int32{v}, n) }
+func Filled[V ID](n int, v V) []V { return slices.Repeat([]V{v}, n) }

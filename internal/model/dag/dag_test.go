@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"gonum.org/v1/gonum/graph"
 	"gonum.org/v1/gonum/graph/simple"
 	"gonum.org/v1/gonum/graph/topo"
 )
@@ -35,11 +36,18 @@ func TestAgainstGonum(t *testing.T) {
 		}
 		for _, members := range want {
 			for _, m := range members {
-				v := int32(m.ID())
-				if cyclic := len(members) > 1; component[v] != component[members[0].ID()] || g.OnCycle()[v] != cyclic || (g.Cycle(v) != nil) != cyclic {
+				v, cyclic := int32(m.ID()), len(members) > 1
+				together := component[v] == component[members[0].ID()]
+				if !together || g.OnCycle()[v] != cyclic || (g.Cycle(v) != nil) != cyclic {
 					t.Fatalf("%v: wrong about vertex %d", edges, v)
 				}
 			}
+		}
+		cycles := g.Cycles(func(int32) bool { return true }, cmp.Compare)
+		cyclic := slices.DeleteFunc(want, func(members []graph.Node) bool { return len(members) == 1 })
+		longer := func(cycle []int32) bool { return len(cycle) != len(g.Cycle(cycle[0])) }
+		if len(cycles) != len(cyclic) || slices.ContainsFunc(cycles, longer) {
+			t.Fatalf("%v: got the cycles %v", edges, cycles)
 		}
 		order, acyclic := g.Sort()
 		if acyclic != (count == n) {
@@ -67,11 +75,11 @@ func TestHeapSorts(t *testing.T) {
 }
 
 func TestSetsAreNumberedDensely(t *testing.T) {
-	s := NewSets(6)
+	s := NewSets[int32](6)
 	s.Union(5, 3)
 	s.Union(4, 0)
 	s.Union(3, 1)
-	if class, n := s.Number(); n != 3 || !slices.Equal(class, []int32{0, 1, 2, 1, 0, 1}) {
+	if class, n := s.Number(); n != 3 || !slices.Equal(class, []Vertex{0, 1, 2, 1, 0, 1}) {
 		t.Errorf("got %v, %d", class, n)
 	}
 }
@@ -86,9 +94,9 @@ func TestBlocks(t *testing.T) {
 			ends := random.Perm(n)
 			edges[i] = [2]int32{int32(ends[0]), int32(ends[1])}
 		}
-		want := NewSets(len(edges))
+		want := NewSets[int32](len(edges))
 		for v := range int32(n) {
-			without, far := NewSets(n), map[int32]int32{}
+			without, far := NewSets[int32](n), map[int32]int32{}
 			for i, e := range edges {
 				if e[0] == v || e[1] == v {
 					far[int32(i)] = e[0] + e[1] - v

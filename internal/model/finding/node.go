@@ -1,6 +1,7 @@
 package finding
 
 import (
+	"fmt"
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
@@ -76,6 +77,32 @@ func ValuesOf(op graph.Op) Values {
 		v.Pairs = op.Pairs
 	}
 	return v
+}
+
+// A Fingerprint is equal for equal Values, and can be a map's key.
+type Fingerprint struct {
+	kind       graph.Kind
+	reduce     tensor.Reduction
+	dtype      tensor.DType
+	peer, root int
+	attrs      string
+	lists      string
+}
+
+// Fingerprint returns the values in a form that compares with ==.
+func (v Values) Fingerprint() Fingerprint {
+	f := Fingerprint{v.Kind, v.Reduce, v.DType, graph.NoRank, graph.NoRank, v.Attrs, v.Shape.String()}
+	switch {
+	case v.Peer != nil:
+		f.peer = *v.Peer
+	case v.Root != nil:
+		f.root = *v.Root
+	case v.OtherRoot:
+		f.root = graph.OtherRank
+	case v.Pairs != nil:
+		f.lists += fmt.Sprint(v.Pairs)
+	}
+	return f
 }
 
 // A Side is the ranks that pass the same values to a collective, and the op of one of them.

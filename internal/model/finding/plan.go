@@ -82,7 +82,17 @@ func (PlannedAlone) Class() Class { return Class{"planned-alone", Warning} }
 // NoCosts is a graph that gives nothing from which to predict a time.
 type NoCosts struct{}
 
-func (NoCosts) Class() Class { return Class{"no-costs", Warning} }
+func (NoCosts) Class() Class { return Class{"no-costs", Obstacle} }
+
+// WaveOrderKept is NoCosts for a plan that was to overlap communication.
+type WaveOrderKept struct{}
+
+func (WaveOrderKept) Class() Class { return Class{"wave-order-kept", Warning} }
+
+// NoOrderToSimulate is a step whose ops could not be ordered.
+type NoOrderToSimulate struct{}
+
+func (NoOrderToSimulate) Class() Class { return Class{"no-order-to-simulate", Obstacle} }
 
 // CostsGuessed is an order that was chosen by costs which the graph did not give.
 type CostsGuessed struct{ Costs }

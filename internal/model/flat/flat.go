@@ -3,6 +3,8 @@
 package flat
 
 import (
+	"slices"
+
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/tensor"
 )
@@ -23,9 +25,14 @@ type Node struct {
 	graph.Node
 	Op           *graph.Op
 	Done, Origin graph.NodeID
+	MoreDones    []graph.NodeID // if several nodes wait for the op
 	Inputs       []Input
 	// These say which slices are empty rather than nil, which gob forgets.
 	Scalar, ScalarOp, Paired bool
+}
+
+func (n *Node) awaitedBy(id graph.NodeID) bool {
+	return n.Done == id || slices.Contains(n.MoreDones, id)
 }
 
 // An Input is an edge into a node.
@@ -48,7 +55,14 @@ func From(g *graph.Graph) *Graph {
 		Steps: g.Steps(), Outputs: g.Outputs(), Notes: g.Notes(),
 	}
 	for id := range graph.NodeID(g.Len()) {
-		n := Node{Node: g.Node(id), Done: g.Done(id), Origin: g.Origin(id)}
+		n := Node{Node: g.Node(id), Done: graph.None, Origin: g.Origin(id)}
+		for done := range g.Dones(id) {
+			if n.Done == graph.None {
+				n.Done = done
+			} else {
+				n.MoreDones = append(n.MoreDones, done)
+			}
+		}
 		if g.Communicates(id) {
 			n.Op = new(g.Op(id))
 			n.ScalarOp, n.Paired = n.Op.Shape != nil && len(n.Op.Shape) == 0, n.Op.Pairs != nil
@@ -99,7 +113,7 @@ func (f *Graph) Build() (*graph.Graph, error) {
 		id, linked := graph.NodeID(i), map[graph.NodeID]bool(nil)
 		for _, in := range n.Inputs {
 			// SetDone adds the edge from a start to its done node.
-			if uint(in.From) < uint(len(f.Nodes)) && f.Nodes[in.From].Done == id && !linked[in.From] {
+			if uint(in.From) < uint(len(f.Nodes)) && f.Nodes[in.From].awaitedBy(id) && !linked[in.From] {
 				if linked == nil {
 					linked = map[graph.NodeID]bool{}
 				}

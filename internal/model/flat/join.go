@@ -90,7 +90,7 @@ func (j *joiner) add(rank int, f *Graph) error {
 			return fmt.Errorf("node %s is on rank %d; either each rank holds only its own nodes, or all hold one graph", text.Name(n.Name), n.Rank)
 		}
 		n.Rank, n.Scope, n.Done, n.Origin = rank, j.scopeID(n.Scope), j.id(n.Done), j.id(n.Origin)
-		n.Inputs = slices.Clone(n.Inputs)
+		n.MoreDones, n.Inputs = j.ids(n.MoreDones), slices.Clone(n.Inputs)
 		for i := range n.Inputs {
 			n.Inputs[i].From += j.node
 		}
@@ -147,7 +147,7 @@ func (j *joiner) localize(n *Node, group graph.GroupID) {
 		}
 	}
 	if n.Op = &op; !takesPart {
-		n.Op, n.Done = nil, graph.None
+		n.Op, n.Done, n.MoreDones = nil, graph.None, nil
 	}
 }
 

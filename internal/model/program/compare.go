@@ -8,7 +8,7 @@ import (
 
 // compareMembers reports the instances whose members disagree.
 func (p *Program) compareMembers() {
-	for i := range int32(len(p.Instances)) {
+	for i := range InstanceID(len(p.Instances)) {
 		differences, sized := p.Compare(i)
 		if differences != nil {
 			p.fault(Differs, i)
@@ -21,7 +21,7 @@ func (p *Program) compareMembers() {
 
 // Compare names the things on which an instance's members disagree, and reports
 // whether all have a known type and size. What is not known is not compared.
-func (p *Program) Compare(instance int32) (differences []string, sized bool) {
+func (p *Program) Compare(instance InstanceID) (differences []string, sized bool) {
 	differ := func(what string, is bool) {
 		if is && !slices.Contains(differences, what) {
 			differences = append(differences, what)
@@ -41,7 +41,7 @@ func (p *Program) Compare(instance int32) (differences []string, sized bool) {
 		differ("size", known && conflict(&count, n, -1))
 		differ("reduction", conflict(&first.Reduce, op.Reduce, ""))
 		differ("attributes", conflict(&first.Attrs, op.Attrs, ""))
-		differ("pairs", !slices.Equal(first.Pairs, op.Pairs) && !slices.Equal(bySender(first.Pairs), bySender(op.Pairs)))
+		differ("pairs", !samePairs(first.Pairs, op.Pairs))
 		if op.Kind.Rooted() && op.Root == graph.OtherRank {
 			disowned++
 		} else if op.Kind.Rooted() {
@@ -50,15 +50,19 @@ func (p *Program) Compare(instance int32) (differences []string, sized bool) {
 		sized = sized && (known && op.DType != "" || op.Kind == graph.Barrier)
 	}
 	if disowned > 0 {
-		differ("root", disowned == len(members) && len(p.Absent(instance)) == 0 || slices.ContainsFunc(members, func(m int32) bool {
+		nobody := disowned == len(members) && len(p.Absent(instance)) == 0
+		differ("root", nobody || slices.ContainsFunc(members, func(m OpID) bool {
 			return p.RankOf(m) == root && p.Graph.Op(p.Ops[m].Node).Root == graph.OtherRank
 		}))
 	}
 	return differences, sized
 }
 
-func bySender(pairs [][2]int) [][2]int {
-	return slices.SortedFunc(slices.Values(pairs), func(a, b [2]int) int { return a[0] - b[0] })
+func samePairs(a, b [][2]int) bool {
+	bySender := func(pairs [][2]int) [][2]int {
+		return slices.SortedFunc(slices.Values(pairs), func(x, y [2]int) int { return x[0] - y[0] })
+	}
+	return slices.Equal(a, b) || slices.Equal(bySender(a), bySender(b))
 }
 
 // conflict reports whether v is known and differs from the first known value.

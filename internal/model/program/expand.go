@@ -11,17 +11,17 @@ import (
 // An Outline is some of a program's nodes, with edges that order them as the
 // whole graph does.
 type Outline struct {
-	Nodes  []graph.NodeID // rising
-	Inputs *dag.Graph     // by index in Nodes
+	Nodes  []NodeID          // rising
+	Inputs *dag.Graph[int32] // by index in Nodes
 }
 
 // Whole returns the outline that keeps every node of the step.
 func (p *Program) Whole() Outline {
 	keep := make([]bool, p.Graph.Len())
 	for id := range keep {
-		keep[id] = p.Live.Has(graph.NodeID(id))
+		keep[id] = p.Live.Has(NodeID(id))
 	}
-	return outline(keep, func(add func(from, to int32)) { p.Next.Edges(add) })
+	return outline(keep, p.Next.Edges)
 }
 
 // Skeleton returns an outline with the ops of an acyclic program, their done
@@ -32,7 +32,9 @@ func (p *Program) Skeleton() Outline {
 	keep := make([]bool, n)
 	for _, op := range p.Ops {
 		keep[op.Node] = true
-		p.Dones(op.Launch, func(done int32) { keep[done] = p.Live.Has(graph.NodeID(done)) })
+		for done := range p.Graph.Dones(op.Node) {
+			keep[done] = p.Live.Has(done)
+		}
 	}
 	for scope := range p.scopes {
 		if enter := p.Graph.Ports(graph.ScopeID(scope)).Enter; enter != graph.None {
@@ -41,23 +43,23 @@ func (p *Program) Skeleton() Outline {
 	}
 	leads := slices.Clone(keep)
 	for _, v := range slices.Backward(p.Order) {
-		leads[v] = leads[v] || slices.ContainsFunc(p.Next.Out(v), func(w int32) bool { return leads[w] })
+		leads[v] = leads[v] || slices.ContainsFunc(p.Next.Out(v), func(w NodeID) bool { return leads[w] })
 	}
 	// A node that is dropped is stood for by the one kept node that it follows.
-	stand := dag.Filled(n, -1)
+	stand := dag.Filled(n, graph.None)
 	for _, v := range p.Order {
 		if keep[v] {
 			stand[v] = v
 		}
 		for _, w := range p.Next.Out(v) {
 			if stand[v] >= 0 && leads[w] && !keep[w] {
-				keep[w] = stand[w] >= 0 && stand[w] != stand[v] || p.ArmOf(v) != p.ArmOf(w)
+				keep[w] = stand[w] >= 0 && stand[w] != stand[v] || p.BranchOf(v) != p.BranchOf(w)
 				stand[w] = stand[v]
 			}
 		}
 	}
-	return outline(keep, func(add func(from, to int32)) {
-		p.Next.Edges(func(from, to int32) {
+	return outline(keep, func(add func(from, to NodeID)) {
+		p.Next.Edges(func(from, to NodeID) {
 			if stand[from] >= 0 {
 				add(stand[from], to)
 			}
@@ -65,16 +67,16 @@ func (p *Program) Skeleton() Outline {
 	})
 }
 
-func outline(keep []bool, edges func(add func(from, to int32))) Outline {
+func outline(keep []bool, edges func(add func(from, to NodeID))) Outline {
 	var o Outline
 	index := make([]int32, len(keep))
 	for id, kept := range keep {
 		if kept {
-			index[id], o.Nodes = int32(len(o.Nodes)), append(o.Nodes, graph.NodeID(id))
+			index[id], o.Nodes = int32(len(o.Nodes)), append(o.Nodes, NodeID(id))
 		}
 	}
 	o.Inputs = dag.Build(len(o.Nodes), func(add func(from, to int32)) {
-		edges(func(from, to int32) {
+		edges(func(from, to NodeID) {
 			if keep[from] && keep[to] {
 				add(index[to], index[from])
 			}
@@ -87,7 +89,7 @@ func outline(keep []bool, edges func(add func(from, to int32))) Outline {
 func (o Outline) Size() int { return len(o.Nodes) + o.Inputs.NumEdges() }
 
 // Source returns the node of which a node of an expansion is a copy.
-func (o Outline) Source(id graph.NodeID) graph.NodeID { return o.Nodes[int(id)%len(o.Nodes)] }
+func (o Outline) Source(id NodeID) NodeID { return o.Nodes[int(id)%len(o.Nodes)] }
 
 // Expand gives each of these ranks its own copy of an outline of an SPMD
 // program, one after the other. Other ranks are left out of the groups, and an
@@ -102,9 +104,9 @@ func (p *Program) Expand(o Outline, ranks []int) (*Program, error) {
 	}
 	parts, keys := p.addParts(&b, ranks), p.uniqueKeys()
 	for _, rank := range ranks {
-		base := graph.NodeID(b.Len())
+		base := NodeID(b.Len())
 		// A batch's edges go to the first of its ops that this rank takes part in.
-		hub := map[int32]graph.NodeID{}
+		hub := map[LaunchID]NodeID{}
 		for _, id := range o.Nodes {
 			n := g.Node(id)
 			n.Rank = rank
@@ -114,27 +116,30 @@ func (p *Program) Expand(o Outline, ranks []int) (*Program, error) {
 			if p.launchOf[id] < 0 {
 				continue
 			}
-			op, copied := g.Op(id), base+graph.NodeID(i)
+			op, copied := g.Op(id), base+NodeID(i)
 			part, ok := parts[op.Group][rank]
 			if !ok || !localize(&op, rank, parts[op.Group]) {
 				continue
 			}
-			if op.Group = part; !op.Kind.PointToPoint() {
+			op.Group = part
+			if !op.Kind.PointToPoint() {
 				op.Key = keys[id]
 			}
 			b.SetOp(copied, op)
 			if _, ok := hub[p.launchOf[id]]; !ok && op.Batch != 0 {
 				hub[p.launchOf[id]] = copied
 			}
-			if done, ok := slices.BinarySearch(o.Nodes, g.Done(id)); ok {
-				b.SetDone(copied, base+graph.NodeID(done))
+			for done := range g.Dones(id) {
+				if place, ok := slices.BinarySearch(o.Nodes, done); ok {
+					b.SetDone(copied, base+NodeID(place))
+				}
 			}
 		}
-		copyOf := func(i int32) graph.NodeID {
+		copyOf := func(i int32) NodeID {
 			if copied, ok := hub[p.launchOf[o.Nodes[i]]]; ok {
 				return copied
 			}
-			return base + graph.NodeID(i)
+			return base + NodeID(i)
 		}
 		o.Inputs.Edges(func(to, from int32) { b.AddEdge(copyOf(from), copyOf(to), graph.Data) })
 	}
@@ -150,17 +155,26 @@ func (p *Program) Expand(o Outline, ranks []int) (*Program, error) {
 	return q, nil
 }
 
-// Enter returns the Enter of a scope around a node, or -1. The shared scopes of
-// an expansion have no ports, so there it is the copy on the node's rank.
-func (p *Program) Enter(scope graph.ScopeID, node int32) int32 {
+// Source returns the node of the SPMD graph that a node of an expansion is a copy
+// of. In any other program it is the node itself.
+func (p *Program) Source(node NodeID) NodeID {
 	if p.source == nil {
-		return int32(p.Graph.Ports(scope).Enter)
+		return node
+	}
+	return p.outline.Source(node)
+}
+
+// Enter returns the Enter of a scope around a node, or None. The shared scopes of
+// an expansion have no ports, so there it is the copy on the node's rank.
+func (p *Program) Enter(scope graph.ScopeID, node NodeID) NodeID {
+	if p.source == nil {
+		return p.Graph.Ports(scope).Enter
 	}
 	i, ok := slices.BinarySearch(p.outline.Nodes, p.source.Ports(scope).Enter)
 	if !ok {
-		return -1
+		return None
 	}
-	return node - node%int32(len(p.outline.Nodes)) + int32(i)
+	return node - node%NodeID(len(p.outline.Nodes)) + NodeID(i)
 }
 
 // addParts adds a group for each communicator that any of the ranks is in, and
@@ -196,8 +210,8 @@ func (p *Program) addParts(b *graph.Builder, ranks []int) []map[int]graph.GroupI
 }
 
 // uniqueKeys gives each op a key that no other in its group has.
-func (p *Program) uniqueKeys() map[graph.NodeID]string {
-	keys, used := make(map[graph.NodeID]string, len(p.Ops)), make(map[Instance]bool, len(p.Ops))
+func (p *Program) uniqueKeys() map[NodeID]string {
+	keys, used := make(map[NodeID]string, len(p.Ops)), make(map[Instance]bool, len(p.Ops))
 	for _, op := range p.Ops {
 		instance := p.Instances[op.Instance]
 		for used[instance] {
@@ -221,7 +235,8 @@ func localize(op *graph.Op, rank int, part map[int]graph.GroupID) bool {
 	op.Pairs = nil
 	switch {
 	case op.Kind == graph.Permute:
-		op.Pairs = slices.DeleteFunc(slices.Clone(pairs), func(pair [2]int) bool { return !near(pair[0]) || !near(pair[1]) })
+		far := func(pair [2]int) bool { return !near(pair[0]) || !near(pair[1]) }
+		op.Pairs = slices.DeleteFunc(slices.Clone(pairs), far)
 	case pairs != nil:
 		side := int(op.Kind - graph.Send)
 		i := slices.IndexFunc(pairs, func(pair [2]int) bool { return pair[side] == rank })

@@ -44,25 +44,39 @@ const (
 // A Fault is an instance that cannot meet as it should, or may not.
 type Fault struct {
 	Kind     FaultKind
-	Instance int32
-	Ops      []int32
+	Instance InstanceID
+	Ops      []OpID
 }
 
 // Matching is the outcome of sorting ops into instances.
 type Matching struct {
-	Channels []Channel
-	Rules    []Rule // by group
-	Faults   []Fault
-	Unsized  int // instances with a member whose type or size is not known
+	Instances []Instance
+	members   *dag.Lists[InstanceID, OpID]
+	Channels  []Channel
+	Rules     []Rule // by group
+	Faults    []Fault
+	Unsized   int // instances with a member whose type or size is not known
 }
 
+// An Instance is one collective, or one send with its receive.
+type Instance struct {
+	Key     string // the key, or else the name by which it was matched
+	Channel ChannelID
+}
+
+// Members returns the ops of an instance.
+func (m *Matching) Members(instance InstanceID) []OpID { return m.members.Out(instance) }
+
 // A matcher sorts ops into instances, one channel at a time.
+//
+// An instance has a slot for each member. Those of a collective are its group's
+// ranks in rising order, and those of a transfer are the sender and the receiver.
 type matcher struct {
 	*Program
-	channel int32
-	seats   int     // on this channel
-	seat    []int32 // by op: the member that it is, from 0; -1 for an outsider
-	taken   []int32 // by seat: the last set of ops found to fill it
+	channel ChannelID
+	slots   int     // on this channel
+	slot    []int32 // by op; -1 for a rank outside the group
+	filled  []int32 // by slot: the last set of ops that was found to fill it
 	sets    int32
 	labels  map[string]int32
 	reach   *Reach
@@ -70,25 +84,25 @@ type matcher struct {
 
 func (p *Program) match() {
 	p.Rules = make([]Rule, len(p.Graph.Groups()))
-	m := &matcher{Program: p, seat: make([]int32, len(p.Ops)), labels: map[string]int32{}}
+	m := &matcher{Program: p, slot: make([]int32, len(p.Ops)), labels: map[string]int32{}}
 	channels, keys := m.findChannels()
 	if p.Graph.Traits().SPMD {
 		p.Instances = make([]Instance, 0, len(p.Ops))
 	}
-	for m.channel = range int32(len(p.Channels)) {
+	for m.channel = range ChannelID(len(p.Channels)) {
 		ops := channels.Out(m.channel)
 		if p.Graph.Traits().SPMD {
 			m.matchAlone(ops, keys)
 			continue
 		}
-		m.assignSeats(ops)
+		m.assignSlots(ops)
 		m.chainBatches(ops)
 		m.poolWithUnkeyed(ops, keys)
-		for _, same := range m.sortBy(ops, func(op int32) string { return keys[op] }) {
+		for _, same := range m.sortBy(ops, func(op OpID) string { return keys[op] }) {
 			m.matchKey(same, keys[same[0]])
 		}
 	}
-	p.members = dag.Buckets(len(p.Instances), len(p.Ops), func(op int32) int32 { return p.Ops[op].Instance })
+	p.members = dag.Buckets(len(p.Instances), len(p.Ops), func(op OpID) InstanceID { return p.Ops[op].Instance })
 	if !p.Graph.Traits().SPMD {
 		p.compareMembers()
 		p.correspond()
@@ -96,17 +110,18 @@ func (p *Program) match() {
 }
 
 // findChannels lists the ops of each channel, and the key of each op. It also
-// seats senders and receivers.
-func (m *matcher) findChannels() (*dag.Graph, []string) {
+// gives senders and receivers their slots.
+func (m *matcher) findChannels() (*dag.Lists[ChannelID, OpID], []string) {
 	g := m.Graph
-	keys, channelOf := make([]string, len(m.Ops)), make([]int32, len(m.Ops))
-	collectives, transfers := dag.Filled(len(g.Groups()), -1), map[Channel]int32{}
+	keys, channelOf := make([]string, len(m.Ops)), make([]ChannelID, len(m.Ops))
+	collectives, transfers := dag.Filled[ChannelID](len(g.Groups()), None), map[Channel]ChannelID{}
 	for i, o := range m.Ops {
-		op, next := g.Op(o.Node), int32(len(m.Channels))
+		op, next := g.Op(o.Node), ChannelID(len(m.Channels))
 		c, id := Channel{op.Group, -1, -1}, next
 		if op.Kind.PointToPoint() && !g.Traits().SPMD {
-			if c.Sender, c.Receiver = int32(g.Rank(o.Node)), int32(op.Peer); op.Kind == graph.Recv {
-				c.Sender, c.Receiver, m.seat[i] = c.Receiver, c.Sender, 1
+			c.Sender, c.Receiver = int32(g.Rank(o.Node)), int32(op.Peer)
+			if op.Kind == graph.Recv {
+				c.Sender, c.Receiver, m.slot[i] = c.Receiver, c.Sender, 1
 			}
 			if known, ok := transfers[c]; ok {
 				id = known
@@ -123,37 +138,38 @@ func (m *matcher) findChannels() (*dag.Graph, []string) {
 		}
 		keys[i], channelOf[i] = op.Key, id
 	}
-	return dag.Buckets(len(m.Channels), len(m.Ops), func(op int32) int32 { return channelOf[op] }), keys
+	return dag.Buckets(len(m.Channels), len(m.Ops), func(op OpID) ChannelID { return channelOf[op] }), keys
 }
 
-func (m *matcher) assignSeats(ops []int32) {
-	m.seats = 2
+func (m *matcher) assignSlots(ops []OpID) {
+	m.slots = 2
 	if c := m.Channels[m.channel]; !c.Transfer() {
 		ranks := slices.Sorted(slices.Values(m.Graph.Groups()[c.Group].Ranks))
-		last, seat := -1, int32(0)
+		last, slot := -1, int32(0)
 		for _, op := range ops {
 			if rank := m.RankOf(op); rank != last {
 				i, ok := slices.BinarySearch(ranks, rank)
-				if last, seat = rank, int32(i); !ok {
-					seat = -1
+				last, slot = rank, int32(i)
+				if !ok {
+					slot = -1
 				}
 			}
-			m.seat[op] = seat
+			m.slot[op] = slot
 		}
-		m.seats = len(ranks)
+		m.slots = len(ranks)
 	}
-	m.taken = append(m.taken, make([]int32, max(m.seats-len(m.taken), 0))...)
+	m.filled = append(m.filled, make([]int32, max(m.slots-len(m.filled), 0))...)
 }
 
 // chainBatches sets After. A launch's ops are adjacent, and fill at most two
-// seats of a channel: both only if a rank sends to itself.
-func (m *matcher) chainBatches(ops []int32) {
+// slots of a channel: both only if a rank sends to itself.
+func (m *matcher) chainBatches(ops []OpID) {
 	if !m.Batched {
 		return
 	}
-	last := [2]int32{-1, -1}
+	last := [2]OpID{None, None}
 	for _, op := range ops {
-		side := m.seat[op] & 1
+		side := m.slot[op] & 1
 		if before := last[side]; before >= 0 && m.Ops[before].Launch == m.Ops[op].Launch {
 			m.Ops[op].After = before
 		}
@@ -162,7 +178,7 @@ func (m *matcher) chainBatches(ops []int32) {
 }
 
 // sortBy splits ops into sets that have one label, keeping their order.
-func (m *matcher) sortBy(ops []int32, label func(op int32) string) [][]int32 {
+func (m *matcher) sortBy(ops []OpID, label func(op OpID) string) [][]OpID {
 	if len(m.labels) > 4*len(ops) {
 		m.labels = map[string]int32{} // clearing costs as much as a map has ever held
 	}
@@ -179,7 +195,9 @@ func (m *matcher) sortBy(ops []int32, label func(op int32) string) [][]int32 {
 			class[i], m.labels[name], names = int32(len(names)), int32(len(names)), append(names, name)
 		}
 	}
-	buckets, sets := dag.Buckets(len(names), len(ops), func(i int32) int32 { return class[i] }), make([][]int32, len(names))
+	// The buckets hold places in ops, and then the ops themselves.
+	buckets := dag.Buckets(len(names), len(ops), func(i OpID) int32 { return class[i] })
+	sets := make([][]OpID, len(names))
 	for c := range sets {
 		sets[c] = buckets.Out(int32(c))
 		for j, i := range sets[c] {
@@ -189,25 +207,25 @@ func (m *matcher) sortBy(ops []int32, label func(op int32) string) [][]int32 {
 	return sets
 }
 
-// repeated returns an op that shares its seat with an earlier one, or -1.
-func (m *matcher) repeated(ops []int32) int32 {
+// repeated returns an op that shares its slot with an earlier one, or None.
+func (m *matcher) repeated(ops []OpID) OpID {
 	m.sets++
 	for _, op := range ops {
-		if seat := m.seat[op]; seat >= 0 {
-			if m.taken[seat] == m.sets {
+		if slot := m.slot[op]; slot >= 0 {
+			if m.filled[slot] == m.sets {
 				return op
 			}
-			m.taken[seat] = m.sets
+			m.filled[slot] = m.sets
 		}
 	}
-	return -1
+	return None
 }
 
 // matchKey makes instances of the ops that share a key, or that have none.
-func (m *matcher) matchKey(ops []int32, key string) {
+func (m *matcher) matchKey(ops []OpID, key string) {
 	group := m.Channels[m.channel].Group
 	again := m.repeated(ops)
-	outsider := slices.IndexFunc(ops, func(op int32) bool { return m.seat[op] < 0 })
+	outsider := slices.IndexFunc(ops, func(op OpID) bool { return m.slot[op] < 0 })
 	switch {
 	case outsider >= 0:
 		m.fault(Outsider, m.instance(ops, key), ops[outsider])
@@ -215,9 +233,9 @@ func (m *matcher) matchKey(ops []int32, key string) {
 		m.Rules[group] |= ByKey
 		m.expect(ops, key)
 	case key != "" && !m.Graph.Groups()[group].ReusesKeys:
-		first := slices.IndexFunc(ops, func(op int32) bool { return m.seat[op] == m.seat[again] })
+		first := slices.IndexFunc(ops, func(op OpID) bool { return m.slot[op] == m.slot[again] })
 		m.fault(Duplicate, m.instance(ops, key), ops[first], again)
-	case m.seats == 1:
+	case m.slots == 1:
 		for i := range ops {
 			m.instance(ops[i:i+1], key)
 		}
@@ -228,12 +246,12 @@ func (m *matcher) matchKey(ops []int32, key string) {
 
 // matchAlone makes an instance of each op of an SPMD graph, but for a send and
 // its receive, which are ordered as one.
-func (m *matcher) matchAlone(ops []int32, keys []string) {
+func (m *matcher) matchAlone(ops []OpID, keys []string) {
 	type transfer struct {
 		key   string
 		scope graph.ScopeID
 	}
-	transfers := map[transfer]int32{}
+	transfers := map[transfer]InstanceID{}
 	for i, op := range ops {
 		node := m.Ops[op].Node
 		if m.PointToPoint && keys[op] != "" && m.Graph.Op(node).Kind.PointToPoint() {
@@ -242,15 +260,15 @@ func (m *matcher) matchAlone(ops []int32, keys []string) {
 				m.Ops[op].Instance = instance
 				continue
 			}
-			transfers[t] = int32(len(m.Instances))
+			transfers[t] = InstanceID(len(m.Instances))
 		}
 		m.instance(ops[i:i+1], keys[op])
 	}
 }
 
 // instance makes an instance. Without a key it goes by its least name.
-func (m *matcher) instance(ops []int32, key string) int32 {
-	id, named := int32(len(m.Instances)), key == ""
+func (m *matcher) instance(ops []OpID, key string) InstanceID {
+	id, named := InstanceID(len(m.Instances)), key == ""
 	for _, op := range ops {
 		m.Ops[op].Instance = id
 		if named && (key == "" || m.Graph.Name(m.Ops[op].Node) < key) {
@@ -261,19 +279,20 @@ func (m *matcher) instance(ops []int32, key string) int32 {
 	return id
 }
 
-// expect makes an instance of ops in different seats, which should fill them all.
-func (m *matcher) expect(ops []int32, key string) {
-	if id := m.instance(ops, key); len(ops) < m.seats {
+// expect makes an instance of ops in different slots, which should fill them all.
+func (m *matcher) expect(ops []OpID, key string) {
+	id := m.instance(ops, key)
+	if len(ops) < m.slots {
 		m.fault(Missing, id)
 	}
 }
 
-func (m *Matching) fault(kind FaultKind, instance int32, ops ...int32) {
+func (m *Matching) fault(kind FaultKind, instance InstanceID, ops ...OpID) {
 	m.Faults = append(m.Faults, Fault{kind, instance, ops})
 }
 
 // Absent returns the ranks that should have a member in an instance and do not.
-func (p *Program) Absent(instance int32) []int {
+func (p *Program) Absent(instance InstanceID) []int {
 	c, members := p.Channels[p.Instances[instance].Channel], p.Members(instance)
 	switch {
 	case c.Transfer() && len(members) > 1:
@@ -285,5 +304,5 @@ func (p *Program) Absent(instance int32) []int {
 	for _, op := range members {
 		present[p.RankOf(op)] = true
 	}
-	return slices.DeleteFunc(slices.Clone(p.Graph.Groups()[c.Group].Ranks), func(rank int) bool { return present[rank] })
+	return slices.DeleteFunc(slices.Clone(p.GroupOf(instance).Ranks), func(rank int) bool { return present[rank] })
 }

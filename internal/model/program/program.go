@@ -1,36 +1,36 @@
-// Package program lowers one step of a graph to the model that is proved and
-// run: ops grouped into launches, launches queued on lanes, and the instances
-// in which ops meet. Everything is a slice indexed by a dense int32.
+// Package program holds the first two passes over one step of a graph. Lowering
+// groups its ops into launches, and queues those on lanes. Matching sorts the ops
+// into the instances in which they meet. The result is what is proved, planned,
+// timed and run.
 package program
 
 import (
-	"fmt"
+	"cmp"
+	"math"
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/model/dag"
+	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
-// A Model says which launches share a lane, and what orders them there.
-type Model string
-
-// The models. Package schedule documents them.
-const (
-	Device    Model = "device"
-	Exclusive Model = "exclusive"
-	Group     Model = "group"
+// Each kind of index has a type of its own, so that the compiler catches a mix-up.
+type (
+	// A NodeID is a node of the graph.
+	NodeID = graph.NodeID
+	// An OpID indexes [Program.Ops].
+	OpID int32
+	// A LaunchID indexes [Program.Launches].
+	LaunchID int32
+	// A LaneID indexes [Program.Lanes].
+	LaneID int32
+	// An InstanceID indexes [Matching.Instances].
+	InstanceID int32
+	// A ChannelID indexes [Matching.Channels].
+	ChannelID int32
 )
 
-// For returns the model under which g is judged when m is asked for, or none.
-func (m Model) For(g *graph.Graph) Model {
-	switch traits := g.Traits(); {
-	case m == "" && traits.Exclusive:
-		return Exclusive
-	case m == "", m == Exclusive && traits.Prefix:
-		// A trace shows no done nodes, so only its order of starts can be judged.
-		return Device
-	}
-	return m
-}
+// None stands for no index of any kind.
+const None = -1
 
 // A Program is one step of a graph under one model.
 type Program struct {
@@ -38,23 +38,23 @@ type Program struct {
 	Model Model
 	Live  Mask
 
-	Ops       []Op // a launch's ops are adjacent, in their listed order
-	Launches  []Launch
-	Lanes     []Lane
-	Instances []Instance
-	members   *dag.Graph
-	launchOf  []int32 // by node, or -1
-	kinds     kinds   // of the edges that there are
+	Ops      []Op // a launch's ops are adjacent, in their listed order
+	Launches []Launch
+	Lanes    []Lane
+	launchOf []LaunchID // by node, or None
 
 	// Next holds the graph's edges. All the edges of a batch are moved to the
 	// node of its first op, which leaves the others with none.
-	Next *dag.Graph
+	Next *dag.Graph[NodeID]
 	// Firm is Next without the weak edges. Proofs of order rest on it alone.
-	Firm *dag.Graph
+	Firm *dag.Graph[NodeID]
 	// Order sorts the nodes topologically. If Next has a cycle, Acyclic is
 	// false, and Order lacks the nodes on and after it.
-	Order   []int32
-	Acyclic bool
+	Order    []NodeID
+	Acyclic  bool
+	kinds    kinds   // of the edges that there are
+	isolated []bool  // see Isolated
+	depths   []int32 // by node, once FirstDone has needed them
 
 	Scopes
 	Matching
@@ -68,44 +68,30 @@ type Program struct {
 
 // An Op is a node that communicates.
 type Op struct {
-	Node     graph.NodeID
-	Launch   int32
-	Instance int32
+	Node     NodeID
+	Launch   LaunchID
+	Instance InstanceID
 	// After is the op of the same batch that comes just before this one on its
-	// channel and so must meet first, or -1.
-	After int32
+	// channel and so must meet first, or None.
+	After OpID
 }
 
 // A Launch is what a rank issues at once: one op, or a batch.
 type Launch struct {
-	Node       int32 // of its first op
-	Lane       int32
-	First, End int32 // its ops
-	Async      bool
+	Node       NodeID // of its first op
+	Lane       LaneID
+	First, End OpID // its ops
+	Release    Release
 }
 
 // A Lane is a FIFO queue of launches.
-type Lane struct {
-	Rank  int
-	Async bool // whether any of its launches is
-}
+type Lane struct{ Rank int }
 
-// An Instance is one collective, or one send with its receive.
-type Instance struct {
-	Key     string // the key, or else the name by which it was matched
-	Channel int32
-}
-
-// New lowers the nodes of g that are live. Faults in matching do not fail it.
+// New lowers the nodes of g that are live, and matches their ops. Faults in
+// matching do not fail it.
 func New(g *graph.Graph, model Model, live Mask) (*Program, error) {
-	p := &Program{Graph: g, Model: model.For(g), Live: live, Scopes: newScopes(g)}
-	groups, err := p.collectLaunches()
+	p, err := lower(g, model.For(g), live)
 	if err != nil {
-		return nil, err
-	}
-	p.assignLanes(groups)
-	p.link()
-	if err := p.checkBatches(); err != nil {
 		return nil, err
 	}
 	p.match()
@@ -121,192 +107,108 @@ func (p *Program) With(g *graph.Graph) *Program {
 	return &q
 }
 
-// LaunchOf returns the launch that a node is an op of, or -1.
-func (p *Program) LaunchOf(node int32) int32 { return p.launchOf[node] }
+// LaunchOf returns the launch that a node is an op of, or None.
+func (p *Program) LaunchOf(node NodeID) LaunchID { return p.launchOf[node] }
 
-// Vertex returns the node that has this node's edges in Next.
-func (p *Program) Vertex(id graph.NodeID) int32 {
-	if p.Batched && p.launchOf[id] >= 0 {
-		return p.Launches[p.launchOf[id]].Node
+// Starts returns the launch whose edges a node holds, or None.
+func (p *Program) Starts(node NodeID) LaunchID {
+	if l := p.launchOf[node]; l != None && p.Launches[l].Node == node {
+		return l
 	}
-	return int32(id)
+	return None
+}
+
+// Holder returns the node that has this node's edges in Next: itself, or the
+// first op of its batch.
+func (p *Program) Holder(node NodeID) NodeID {
+	if p.Batched && p.launchOf[node] != None {
+		return p.Launches[p.launchOf[node]].Node
+	}
+	return node
+}
+
+// LaunchesIn lists the launches in an order of the nodes.
+func (p *Program) LaunchesIn(nodes []NodeID) []LaunchID {
+	launches := make([]LaunchID, 0, len(p.Launches))
+	for _, node := range nodes {
+		if launch := p.Starts(node); launch != None {
+			launches = append(launches, launch)
+		}
+	}
+	return launches
 }
 
 // OpsOf returns the ops of a launch.
-func (p *Program) OpsOf(launch int32) []Op {
+func (p *Program) OpsOf(launch LaunchID) []Op {
 	return p.Ops[p.Launches[launch].First:p.Launches[launch].End]
 }
 
-// Members returns the ops of an instance.
-func (p *Program) Members(instance int32) []int32 { return p.members.Out(instance) }
+// LaunchFor returns the launch that holds an op.
+func (p *Program) LaunchFor(op OpID) *Launch { return &p.Launches[p.Ops[op].Launch] }
 
 // RankOf returns the rank of an op.
-func (p *Program) RankOf(op int32) int { return p.Graph.Rank(p.Ops[op].Node) }
+func (p *Program) RankOf(op OpID) int { return p.Graph.Rank(p.Ops[op].Node) }
 
-// Dones calls visit with each node that waits for an asynchronous launch.
-func (p *Program) Dones(launch int32, visit func(node int32)) {
-	for _, op := range p.OpsOf(launch) {
-		if done := p.Graph.Done(op.Node); done != graph.None {
-			visit(int32(done))
-		}
-	}
+// ChannelOf returns the channel of an op.
+func (p *Program) ChannelOf(op OpID) ChannelID { return p.Instances[p.Ops[op].Instance].Channel }
+
+// GroupOf returns the group of an instance.
+func (p *Program) GroupOf(instance InstanceID) graph.Group {
+	return p.Graph.Groups()[p.Channels[p.Instances[instance].Channel].Group]
 }
 
-// collectLaunches fills Ops and Launches, and returns each op's group.
-func (p *Program) collectLaunches() ([]graph.GroupID, error) {
-	g := p.Graph
-	p.launchOf = dag.Filled(g.Len(), -1)
-	n := 0
-	for id := range graph.NodeID(g.Len()) {
-		if g.Communicates(id) && p.Live.Has(id) {
+// LowestMember returns the op of an instance's lowest rank.
+func (p *Program) LowestMember(instance InstanceID) OpID {
+	members := p.Members(instance)
+	lowest := members[0]
+	for _, op := range members[1:] {
+		if p.RankOf(op) < p.RankOf(lowest) {
+			lowest = op
+		}
+	}
+	return lowest
+}
+
+// ByKey is the last tie-break between instances. It looks only at what all ranks
+// share, since node IDs differ with the order in which a file lists its nodes.
+func (p *Program) ByKey(i, j InstanceID) int {
+	if i == j {
+		return 0
+	}
+	x, y := p.Instances[i], p.Instances[j]
+	if c := text.Compare(x.Key, y.Key); c != 0 {
+		return c
+	}
+	if x.Channel != y.Channel {
+		cx, cy := p.Channels[x.Channel], p.Channels[y.Channel]
+		return cmp.Or(text.Compare(p.GroupOf(i).Name, p.GroupOf(j).Name),
+			cmp.Compare(cx.Sender, cy.Sender), cmp.Compare(cx.Receiver, cy.Receiver), cmp.Compare(cx.Group, cy.Group))
+	}
+	path := func(instance InstanceID) string { return p.Path(p.Ops[p.LowestMember(instance)].Node) }
+	return cmp.Or(text.Compare(path(i), path(j)), cmp.Compare(i, j))
+}
+
+// ByDepth returns a comparison that puts first the instances which a run would
+// reach first: those with the fewest launches on any path to them.
+func (p *Program) ByDepth() func(i, j InstanceID) int {
+	ahead := make([]int32, p.Next.Len())
+	for _, v := range p.Order {
+		n := ahead[v]
+		if p.Starts(v) != None {
 			n++
 		}
-	}
-	p.Ops, p.Launches = make([]Op, n), make([]Launch, 0, n)
-	batches := map[batchID]int32{}
-	for id := range graph.NodeID(g.Len()) {
-		if !g.Communicates(id) || !p.Live.Has(id) {
-			continue
-		}
-		op := g.Op(id)
-		launch, joins := int32(0), false
-		if op.Batch != 0 {
-			if launch, joins = batches[batchOf(g, id, op)]; !joins {
-				batches[batchOf(g, id, op)] = int32(len(p.Launches))
-			}
-		}
-		if !joins {
-			launch, p.Launches = int32(len(p.Launches)), append(p.Launches, Launch{Node: int32(id), Async: op.Async})
-		}
-		l := &p.Launches[launch]
-		if l.Async != op.Async {
-			return nil, p.errorAt(id, "its batch mixes blocking and asynchronous ops, such as %q", g.Name(graph.NodeID(l.Node)))
-		}
-		p.launchOf[id] = launch
-		l.End++
-		p.Batched, p.Async, p.PointToPoint = p.Batched || joins, p.Async || op.Async, p.PointToPoint || op.Kind.PointToPoint()
-	}
-	var first int32
-	for i := range p.Launches {
-		l := &p.Launches[i]
-		l.First, l.End, first = first, first, first+l.End
-	}
-	var groups []graph.GroupID
-	if p.Model == Group {
-		groups = make([]graph.GroupID, n)
-	}
-	for id, launch := range p.launchOf {
-		if launch >= 0 {
-			l := &p.Launches[launch]
-			p.Ops[l.End] = Op{Node: graph.NodeID(id), Launch: launch, After: -1}
-			if groups != nil {
-				groups[l.End] = g.Op(graph.NodeID(id)).Group
-			}
-			l.End++
+		for _, w := range p.Next.Out(v) {
+			ahead[w] = max(ahead[w], n)
 		}
 	}
-	return groups, nil
-}
-
-// A batchID names a batch. Each copy of a body has batches of its own.
-type batchID struct {
-	rank, batch int32
-	scope       graph.ScopeID
-}
-
-func batchOf(g *graph.Graph, id graph.NodeID, op graph.Op) batchID {
-	return batchID{int32(g.Rank(id)), int32(op.Batch), g.ScopeOf(id)}
-}
-
-// assignLanes gives each rank a lane, or one for each of its groups if the
-// ops' groups are given. A batch joins the lanes of its ops.
-func (p *Program) assignLanes(groups []graph.GroupID) {
-	type place struct {
-		rank  int
-		group graph.GroupID
-	}
-	ids, last, lane := map[place]int32{}, place{rank: -1}, int32(0)
-	var joined dag.Sets
-	for i, op := range p.Ops {
-		at := place{rank: p.Graph.Rank(op.Node)}
-		if groups != nil {
-			at.group = groups[i]
-		}
-		if at != last {
-			var ok bool
-			if lane, ok = ids[at]; !ok {
-				lane = int32(len(joined))
-				ids[at], joined = lane, append(joined, lane)
-			}
-			last = at
-		}
-		if l := &p.Launches[op.Launch]; l.First == int32(i) {
-			l.Lane = lane
-		} else if joined.Union(l.Lane, lane) {
-			p.JoinedLanes = true
-		}
-	}
-	class, n := joined.Number()
-	p.Lanes = make([]Lane, n)
-	for i := range p.Launches {
-		l := &p.Launches[i]
-		l.Lane = class[l.Lane]
-		p.Lanes[l.Lane] = Lane{p.Graph.Rank(graph.NodeID(l.Node)), l.Async || p.Lanes[l.Lane].Async}
-	}
-}
-
-// checkBatches refuses a batch whose members depend on each other. Such a
-// batch makes a cycle, so acyclic programs pay nothing for the check.
-func (p *Program) checkBatches() error {
-	if p.Acyclic || !p.Batched {
-		return nil
-	}
-	g := p.Graph
-	component, _ := p.Next.Components()
-	seen := make([]int32, g.Len())
+	depth := dag.Filled[int32](len(p.Instances), math.MaxInt32)
 	for _, op := range p.Ops {
-		if len(p.OpsOf(op.Launch)) == 1 {
-			continue
-		}
-		for todo := []graph.NodeID{op.Node}; len(todo) > 0; todo = todo[1:] {
-			for from, kind := range g.Inputs(todo[0]) {
-				switch {
-				case kind == graph.Recorded || seen[from] == int32(op.Node)+1:
-				case from != op.Node && p.launchOf[from] == op.Launch:
-					return p.errorAt(op.Node, "it depends on %q, but the two are launched together in one batch", g.Name(from))
-				case component[p.Vertex(from)] == component[p.Vertex(op.Node)]:
-					seen[from], todo = int32(op.Node)+1, append(todo, from)
-				}
-			}
-		}
+		depth[op.Instance] = min(depth[op.Instance], ahead[p.Launches[op.Launch].Node])
 	}
-	return nil
-}
-
-func (p *Program) errorAt(id graph.NodeID, cause string, args ...any) error {
-	return &graph.NodeError{Node: p.Graph.Node(id), Cause: fmt.Sprintf(cause, args...)}
-}
-
-// Isolated reports for each lane whether no chain of edges, followed in either
-// direction, ties it to another. What such a lane may launch next depends only
-// on what it has launched.
-func (p *Program) Isolated() []bool {
-	connected := dag.NewSets(p.Next.Len())
-	p.Next.Edges(func(from, to int32) {
-		if p.Live.Has(graph.NodeID(to)) {
-			connected.Union(from, to)
+	return func(i, j InstanceID) int {
+		if depth[i] != depth[j] {
+			return cmp.Compare(depth[i], depth[j])
 		}
-	})
-	isolated, owner := make([]bool, len(p.Lanes)), dag.Filled(p.Next.Len(), -1)
-	for lane := range isolated {
-		isolated[lane] = true
+		return p.ByKey(i, j)
 	}
-	for _, l := range p.Launches {
-		if o := &owner[connected.Find(l.Node)]; *o < 0 {
-			*o = l.Lane
-		} else if *o != l.Lane {
-			isolated[*o], isolated[l.Lane] = false, false
-		}
-	}
-	return isolated
 }

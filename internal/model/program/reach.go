@@ -12,7 +12,7 @@ import (
 // which makes checking a whole lane linear.
 type Reach struct {
 	p    *Program
-	next *dag.Graph
+	next *dag.Graph[NodeID]
 	pos  []int32
 
 	// Added edges are a linked list for each node, numbered from 1.
@@ -21,40 +21,43 @@ type Reach struct {
 
 	query int32
 	seen  []int32 // the last query that reached a node
-	todo  []int32
+	todo  []NodeID
 
-	known   []knownArm // by Cond
-	joined  map[join]bool
-	covered map[join]int32
+	known    []knownBranch // by Cond
+	joined   map[join]bool
+	arrivals map[join]int32 // by how many of a Cond's branches the search has come to a node
 }
 
-type addedEdge struct{ to, next int32 }
-
-type knownArm struct {
-	query int32
-	arm   graph.ScopeID
+type addedEdge struct {
+	to   NodeID
+	next int32
 }
 
-// A join is the way from an arm, or from all arms of a Cond, to a node.
+type knownBranch struct {
+	query  int32
+	branch graph.ScopeID
+}
+
+// A join is the way from a branch, or from all branches of a Cond, to a node.
 type join struct {
 	scope graph.ScopeID
-	node  int32
+	node  NodeID
 }
 
 // NewReach searches next, of which order is a topological order.
-func (p *Program) NewReach(next *dag.Graph, order []int32) *Reach {
+func (p *Program) NewReach(next *dag.Graph[NodeID], order []NodeID) *Reach {
 	r := &Reach{p: p, next: next, pos: dag.Positions(order, next.Len()), seen: make([]int32, next.Len())}
 	if p.Branches {
-		r.known = make([]knownArm, len(p.scopes))
+		r.known = make([]knownBranch, len(p.scopes))
 	}
 	return r
 }
 
 // Position returns a node's place in the order.
-func (r *Reach) Position(node int32) int32 { return r.pos[node] }
+func (r *Reach) Position(node NodeID) int32 { return r.pos[node] }
 
 // Add adds an edge. Searches may miss it if it runs against the order.
-func (r *Reach) Add(from, to int32) {
+func (r *Reach) Add(from, to NodeID) {
 	if r.firstAdded == nil {
 		r.firstAdded, r.added = make([]int32, len(r.pos)), make([]addedEdge, 1)
 	}
@@ -63,16 +66,16 @@ func (r *Reach) Add(from, to int32) {
 }
 
 // Precedes reports whether b waits for a in every run in which both run.
-func (r *Reach) Precedes(a, b int32) bool { return r.PrecedesGiven(a, b, a, b) }
+func (r *Reach) Precedes(a, b NodeID) bool { return r.PrecedesGiven(a, b, a, b) }
 
 // PrecedesGiven reports whether b waits for a in every run in which x and y run.
-func (r *Reach) PrecedesGiven(a, b, x, y int32) bool {
+func (r *Reach) PrecedesGiven(a, b, x, y NodeID) bool {
 	r.query++
 	if r.p.Branches {
-		r.joined, r.covered = nil, nil
-		for _, v := range [...]int32{x, y} {
-			for arm := r.p.ArmOf(v); arm != 0; arm = r.p.Outer(arm) {
-				r.known[r.p.Parent(arm)] = knownArm{r.query, arm}
+		r.joined, r.arrivals = nil, nil
+		for _, v := range [...]NodeID{x, y} {
+			for branch := r.p.BranchOf(v); branch != 0; branch = r.p.Outer(branch) {
+				r.known[r.p.Parent(branch)] = knownBranch{r.query, branch}
 			}
 		}
 	}
@@ -98,7 +101,7 @@ func (r *Reach) PrecedesGiven(a, b, x, y int32) bool {
 }
 
 // follow takes one edge, and reports whether it ends the search.
-func (r *Reach) follow(from, to, goal int32) bool {
+func (r *Reach) follow(from, to, goal NodeID) bool {
 	if r.pos[to] > r.pos[goal] || r.seen[to] == r.query || r.p.Branches && !r.holds(from, to) {
 		return false
 	}
@@ -106,26 +109,26 @@ func (r *Reach) follow(from, to, goal int32) bool {
 	return to == goal
 }
 
-// holds reports whether an edge binds. One that leaves an arm does so if the
-// arm is known to be taken, or once the search has come by every other arm too.
-func (r *Reach) holds(from, to int32) bool {
-	p, inside := r.p, r.p.ArmOf(to)
-	for arm := p.ArmOf(from); !p.Within(inside, arm); arm = p.Outer(arm) {
-		cond := p.Parent(arm)
+// holds reports whether an edge binds. One that leaves a branch does so if the
+// branch is known to be taken, or once the search has come by all the others too.
+func (r *Reach) holds(from, to NodeID) bool {
+	p, inside := r.p, r.p.BranchOf(to)
+	for branch := p.BranchOf(from); !p.Within(inside, branch); branch = p.Outer(branch) {
+		cond := p.Parent(branch)
 		if known := r.known[cond]; known.query == r.query {
-			if known.arm != arm {
+			if known.branch != branch {
 				return false
 			}
 			continue
 		}
 		if r.joined == nil {
-			r.joined, r.covered = map[join]bool{}, map[join]int32{}
+			r.joined, r.arrivals = map[join]bool{}, map[join]int32{}
 		}
-		if !r.joined[join{arm, to}] {
-			r.joined[join{arm, to}] = true
-			r.covered[join{cond, to}]++
+		if !r.joined[join{branch, to}] {
+			r.joined[join{branch, to}] = true
+			r.arrivals[join{cond, to}]++
 		}
-		if r.covered[join{cond, to}] < p.NumArms(cond) {
+		if r.arrivals[join{cond, to}] < p.NumBranches(cond) {
 			return false
 		}
 	}

@@ -10,13 +10,13 @@ import (
 // Scopes holds what is derived from a graph's scopes, indexed by ScopeID.
 type Scopes struct {
 	scopes []graph.Scope
-	arm    []graph.ScopeID // the nearest arm at or above a scope, or 0
-	number []int32         // of an arm, its number; of a Cond, how many arms it has
+	branch []graph.ScopeID // the nearest branch at or above a scope, or 0
+	number []int32         // of a branch, its number; of a Cond, how many branches it has
 	shape  []int32         // equal for scopes that may correspond
 	depth  []int32
 	repeat []bool
 	// classes joins the scopes of different ranks that do correspond.
-	classes dag.Sets
+	classes dag.Sets[graph.ScopeID]
 
 	Branches, Loops bool // whether there is any Cond, any Loop
 }
@@ -25,19 +25,20 @@ func newScopes(g *graph.Graph) Scopes {
 	scopes := g.Scopes()
 	n := len(scopes)
 	s := Scopes{
-		scopes: scopes, classes: dag.NewSets(n), arm: make([]graph.ScopeID, n),
+		scopes: scopes, classes: dag.NewSets[graph.ScopeID](n), branch: make([]graph.ScopeID, n),
 		number: make([]int32, n), shape: make([]int32, n), depth: make([]int32, n), repeat: make([]bool, n),
 	}
 	for id := 1; id < n; id++ {
 		scope, parent := scopes[id], scopes[id].Parent
-		s.arm[id], s.depth[id], s.repeat[id] = s.arm[parent], s.depth[parent]+1, scope.Repeat || s.repeat[parent]
-		if scope.Kind == graph.Arm {
-			s.arm[id], s.number[id] = graph.ScopeID(id), s.number[parent]
+		s.branch[id], s.depth[id] = s.branch[parent], s.depth[parent]+1
+		s.repeat[id] = scope.Repeat || s.repeat[parent]
+		if scope.Kind == graph.Branch {
+			s.branch[id], s.number[id] = graph.ScopeID(id), s.number[parent]
 			s.number[parent]++
 		}
 		s.Branches, s.Loops = s.Branches || scope.Kind == graph.Cond, s.Loops || scope.Kind == graph.Loop
 	}
-	// Conds of one shape have as many arms, or one index could pick unlike arms.
+	// Conds of one shape have as many branches, or one index could pick unlike branches.
 	type shape struct {
 		parent, number int32
 		kind           graph.ScopeKind
@@ -65,20 +66,20 @@ func (s *Scopes) Depth(id graph.ScopeID) int32 { return s.depth[id] }
 
 // Class returns one name for a scope and those that correspond to it.
 func (s *Scopes) Class(id graph.ScopeID) graph.ScopeID {
-	return graph.ScopeID(s.classes.Find(int32(id)))
+	return s.classes.Find(id)
 }
 
-// Repeats reports whether a scope lies in a later trip of a loop.
+// Repeats reports whether a scope lies in a later iteration of a loop.
 func (s *Scopes) Repeats(id graph.ScopeID) bool { return s.repeat[id] }
 
-// Outer returns the nearest arm around an arm's Cond, or 0.
-func (s *Scopes) Outer(arm graph.ScopeID) graph.ScopeID { return s.arm[s.Parent(arm)] }
+// Outer returns the nearest branch around a branch's Cond, or 0.
+func (s *Scopes) Outer(branch graph.ScopeID) graph.ScopeID { return s.branch[s.Parent(branch)] }
 
-// ArmNumber returns an arm's number within its Cond.
-func (s *Scopes) ArmNumber(arm graph.ScopeID) int32 { return s.number[arm] }
+// BranchNumber returns a branch's number within its Cond.
+func (s *Scopes) BranchNumber(branch graph.ScopeID) int32 { return s.number[branch] }
 
-// NumArms returns how many arms a Cond has.
-func (s *Scopes) NumArms(cond graph.ScopeID) int32 { return s.number[cond] }
+// NumBranches returns how many branches a Cond has.
+func (s *Scopes) NumBranches(cond graph.ScopeID) int32 { return s.number[cond] }
 
 // Common returns the innermost scope that holds both a and b.
 func (s *Scopes) Common(a, b graph.ScopeID) graph.ScopeID {
@@ -99,12 +100,12 @@ func (s *Scopes) Within(inner, outer graph.ScopeID) bool {
 	return inner == outer
 }
 
-// Trips returns how many trips of one loop begin between scope a and a later
+// Iterations returns how many iterations of one loop begin between scope a and a later
 // scope b, and the test or body of that loop in which a lies.
-func (s *Scopes) Trips(a, b graph.ScopeID) (n int, trip graph.ScopeID) {
+func (s *Scopes) Iterations(a, b graph.ScopeID) (n int, iteration graph.ScopeID) {
 	common := s.Common(a, b)
 	loop := common
-	for s.scopes[loop].Kind == graph.Arm || s.scopes[loop].Kind == graph.Cond {
+	for s.scopes[loop].Kind == graph.Branch || s.scopes[loop].Kind == graph.Cond {
 		loop = s.Parent(loop)
 	}
 	if s.scopes[loop].Kind != graph.Loop || a == common {
@@ -118,23 +119,23 @@ func (s *Scopes) Trips(a, b graph.ScopeID) (n int, trip graph.ScopeID) {
 		case graph.Cond:
 			n++
 		case graph.Call, graph.Loop:
-			n = 0 // those so far were choices within a trip
+			n = 0 // those so far were choices within an iteration
 		}
 	}
 	return n, a
 }
 
-// ArmOf returns the nearest arm around a node, or 0.
-func (p *Program) ArmOf(node int32) graph.ScopeID {
+// BranchOf returns the nearest branch around a node, or 0.
+func (p *Program) BranchOf(node NodeID) graph.ScopeID {
 	if !p.Branches {
 		return 0
 	}
-	return p.arm[p.Graph.ScopeOf(graph.NodeID(node))]
+	return p.branch[p.Graph.ScopeOf(node)]
 }
 
-// Excludes reports whether two nodes lie in different arms of one Cond.
-func (p *Program) Excludes(a, b int32) bool {
-	x, y := p.ArmOf(a), p.ArmOf(b)
+// Excludes reports whether two nodes lie in different branches of one Cond.
+func (p *Program) Excludes(a, b NodeID) bool {
+	x, y := p.BranchOf(a), p.BranchOf(b)
 	common := p.Common(x, y)
 	if p.scopes[common].Kind != graph.Cond {
 		return false
@@ -145,48 +146,48 @@ func (p *Program) Excludes(a, b int32) bool {
 	for p.Parent(y) != common {
 		y = p.Parent(y)
 	}
-	return p.scopes[x].Kind == graph.Arm && p.scopes[y].Kind == graph.Arm
+	return p.scopes[x].Kind == graph.Branch && p.scopes[y].Kind == graph.Branch
 }
 
-// A Choice picks an arm number for each class of Cond. Those that it does not
-// list take arm 0, which in a loop is another trip.
+// A Choice picks a branch number for each class of Cond. Those that it does not
+// list take branch 0, which in a loop is another iteration.
 type Choice map[graph.ScopeID]int32
 
-// Choose adds the arms around a scope to a choice.
+// Choose adds the branches around a scope to a choice.
 func (s *Scopes) Choose(c Choice, id graph.ScopeID) {
-	for arm := s.arm[id]; arm != 0; arm = s.Outer(arm) {
-		c[s.Class(s.Parent(arm))] = s.number[arm]
+	for branch := s.branch[id]; branch != 0; branch = s.Outer(branch) {
+		c[s.Class(s.Parent(branch))] = s.number[branch]
 	}
 }
 
-// Taken returns the arms that run under a choice, outer ones first.
+// Taken returns the branches that run under a choice, outer ones first.
 func (s *Scopes) Taken(c Choice) []graph.ScopeID {
-	var arms []graph.ScopeID
+	var branches []graph.ScopeID
 	for id, scope := range s.scopes {
-		arm := graph.ScopeID(id)
-		if scope.Kind != graph.Arm || s.number[arm] != c[s.Class(scope.Parent)] {
+		branch := graph.ScopeID(id)
+		if scope.Kind != graph.Branch || s.number[branch] != c[s.Class(scope.Parent)] {
 			continue
 		}
-		if _, ok := slices.BinarySearch(arms, s.Outer(arm)); ok || s.Outer(arm) == 0 {
-			arms = append(arms, arm)
+		if _, ok := slices.BinarySearch(branches, s.Outer(branch)); ok || s.Outer(branch) == 0 {
+			branches = append(branches, branch)
 		}
 	}
-	return arms
+	return branches
 }
 
-// Running returns the nodes of the step that run when these arms are taken.
-func (p *Program) Running(arms []graph.ScopeID) Mask {
+// Running returns the nodes of the step that run when these branches are taken.
+func (p *Program) Running(branches []graph.ScopeID) Mask {
 	if !p.Branches {
 		return p.Live
 	}
 	taken := make([]bool, len(p.scopes))
 	taken[0] = true
-	for _, arm := range arms {
-		taken[arm] = true
+	for _, branch := range branches {
+		taken[branch] = true
 	}
 	runs := make(Mask, p.Graph.Len())
 	for v := range runs {
-		runs[v] = p.Live.Has(graph.NodeID(v)) && taken[p.ArmOf(int32(v))]
+		runs[v] = p.Live.Has(NodeID(v)) && taken[p.BranchOf(NodeID(v))]
 	}
 	return runs
 }
@@ -197,16 +198,16 @@ func (p *Program) correspond() {
 	if !p.Scoped() {
 		return
 	}
-	scopeOf := func(op int32) graph.ScopeID { return p.Graph.ScopeOf(p.Ops[op].Node) }
-	for i := range int32(len(p.Instances)) {
+	scopeOf := func(op OpID) graph.ScopeID { return p.Graph.ScopeOf(p.Ops[op].Node) }
+	for i := range InstanceID(len(p.Instances)) {
 		members := p.Members(i)
 		for _, m := range members[1:] {
 			a, b := scopeOf(members[0]), scopeOf(m)
 			if p.shape[a] != p.shape[b] {
-				p.Faults = append(p.Faults, Fault{Kind: Misplaced, Instance: i, Ops: []int32{members[0], m}})
+				p.fault(Misplaced, i, members[0], m)
 				break
 			}
-			for p.classes.Union(int32(a), int32(b)) {
+			for p.classes.Union(a, b) {
 				a, b = p.Parent(a), p.Parent(b)
 			}
 		}
@@ -218,15 +219,15 @@ func (p *Program) correspond() {
 	}
 	type holder struct {
 		scope graph.ScopeID
-		op    int32
+		op    OpID
 	}
 	held := map[place]holder{}
-	for op := range int32(len(p.Ops)) {
+	for op := range OpID(len(p.Ops)) {
 		for s := scopeOf(op); s != 0; s = p.Parent(s) {
 			at := place{p.Class(s), p.RankOf(op)}
 			if h, ok := held[at]; ok {
 				if h.scope != s {
-					p.Faults = append(p.Faults, Fault{Kind: Split, Instance: p.Ops[op].Instance, Ops: []int32{h.op, op}})
+					p.fault(Split, p.Ops[op].Instance, h.op, op)
 				}
 				break
 			}

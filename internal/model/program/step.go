@@ -12,19 +12,22 @@ import (
 type Mask []bool
 
 // Has reports whether the set holds a node.
-func (m Mask) Has(id graph.NodeID) bool { return m == nil || m[id] }
+func (m Mask) Has(id NodeID) bool { return m == nil || m[id] }
 
 // A Step is a step of a graph, with the nodes that it runs.
 type Step struct {
 	Name string
 	Live Mask
-	// Spare marks the ops and the nodes with an effect that are live only because
-	// their scope is whole. It is nil if there are none.
-	Spare []bool
+	// Prunable marks the ops and the nodes with an effect that are live only because
+	// their scope is whole: a runtime that inlines the scope may drop them. It is nil
+	// if there are none.
+	Prunable []bool
 }
 
 // Keeps reports whether the step runs a node that the runtime cannot prune.
-func (s Step) Keeps(id graph.NodeID) bool { return s.Live.Has(id) && (s.Spare == nil || !s.Spare[id]) }
+func (s Step) Keeps(id NodeID) bool {
+	return s.Live.Has(id) && (s.Prunable == nil || !s.Prunable[id])
+}
 
 // Steps returns the graph's steps, or one nameless step that runs it whole.
 func Steps(g *graph.Graph) []Step {
@@ -34,8 +37,8 @@ func Steps(g *graph.Graph) []Step {
 	needs := newNeeds(g)
 	var steps []Step
 	for _, s := range g.Steps() {
-		live, spare := needs.closure(s.Targets)
-		steps = append(steps, Step{s.Name, live, spare})
+		live, prunable := needs.closure(s.Targets)
+		steps = append(steps, Step{s.Name, live, prunable})
 	}
 	return steps
 }
@@ -45,7 +48,7 @@ func Fetched(g *graph.Graph) Mask {
 	if len(g.Steps()) == 0 {
 		return nil
 	}
-	var targets []graph.NodeID
+	var targets []NodeID
 	for _, s := range g.Steps() {
 		targets = append(targets, s.Targets...)
 	}
@@ -53,33 +56,29 @@ func Fetched(g *graph.Graph) Mask {
 	return live
 }
 
-// Unfetched words the assumption that the ops which no step needs never run. The
-// list is empty if there are none.
-func Unfetched(g *graph.Graph) []string {
+// Unfetched returns the names of the ops that no step needs, sorted.
+func Unfetched(g *graph.Graph) (names []string) {
 	live := Fetched(g)
-	var names []string
-	for id := range graph.NodeID(len(live)) {
+	for id := range NodeID(len(live)) {
 		if !live[id] && g.Communicates(id) && !g.Implicit(id) {
-			names = append(names, text.Name(g.Name(id)))
+			names = append(names, g.Name(id))
 		}
 	}
-	if names == nil {
-		return nil
-	}
 	slices.SortFunc(names, text.Compare)
-	return []string{"the ops that no step needs never run, so these were neither checked nor ordered: " + text.List(slices.Compact(names), 4)}
+	return slices.Compact(names)
 }
 
 // needs knows what running a node entails, beyond its inputs.
 type needs struct {
-	g               *graph.Graph
-	batches         map[batchID][]graph.NodeID
-	nodes, children *dag.Graph // by scope
+	g        *graph.Graph
+	batches  map[batchID][]NodeID
+	nodes    *dag.Lists[graph.ScopeID, NodeID]
+	children *dag.Lists[graph.ScopeID, graph.ScopeID]
 }
 
 func newNeeds(g *graph.Graph) *needs {
-	n, scopes := &needs{g: g, batches: map[batchID][]graph.NodeID{}}, g.Scopes()
-	for id := range graph.NodeID(g.Len()) {
+	n, scopes := &needs{g: g, batches: map[batchID][]NodeID{}}, g.Scopes()
+	for id := range NodeID(g.Len()) {
 		if g.Communicates(id) {
 			if op := g.Op(id); op.Batch != 0 {
 				n.batches[batchOf(g, id, op)] = append(n.batches[batchOf(g, id, op)], id)
@@ -87,24 +86,23 @@ func newNeeds(g *graph.Graph) *needs {
 		}
 	}
 	if len(scopes) > 1 {
-		n.nodes = dag.Buckets(len(scopes), g.Len(), func(id int32) int32 { return int32(g.ScopeOf(graph.NodeID(id))) })
-		n.children = dag.Buckets(len(scopes), len(scopes), func(s int32) int32 { return min(int32(scopes[s].Parent), s-1) })
+		n.nodes = dag.Buckets(len(scopes), g.Len(), g.ScopeOf)
+		n.children = dag.Buckets(len(scopes), len(scopes), func(s graph.ScopeID) graph.ScopeID {
+			return min(scopes[s].Parent, s-1) // the top level is nobody's child
+		})
 	}
 	return n
 }
 
-func (n *needs) closure(targets []graph.NodeID) (live Mask, spare []bool) {
+func (n *needs) closure(targets []NodeID) (live Mask, prunable []bool) {
 	g, scopes := n.g, n.g.Scopes()
 	live, entered, filled := make(Mask, g.Len()), make([]bool, len(scopes)), make([]bool, len(scopes))
 	// The nodes of whole scopes wait until all that the targets depend on is live.
-	todo, later, needed := slices.Clone(targets), []graph.NodeID(nil), true
-	fill := func(s int32) {
-		for inner := []int32{s}; len(inner) > 0; inner = inner[1:] {
+	todo, later, needed := slices.Clone(targets), []NodeID(nil), true
+	fill := func(s graph.ScopeID) {
+		for inner := []graph.ScopeID{s}; len(inner) > 0; inner = inner[1:] {
 			if s := inner[0]; !filled[s] {
-				filled[s], inner = true, append(inner, n.children.Out(s)...)
-				for _, id := range n.nodes.Out(s) {
-					later = append(later, graph.NodeID(id))
-				}
+				filled[s], inner, later = true, append(inner, n.children.Out(s)...), append(later, n.nodes.Out(s)...)
 			}
 		}
 	}
@@ -113,15 +111,16 @@ func (n *needs) closure(targets []graph.NodeID) (live Mask, spare []bool) {
 			todo, later, needed = later, todo, false
 		}
 		id := todo[len(todo)-1]
-		if todo = todo[:len(todo)-1]; live[id] {
+		todo = todo[:len(todo)-1]
+		if live[id] {
 			continue
 		}
 		live[id] = true
-		if !needed && (g.Communicates(id) || g.Node(id).Effect) {
-			if spare == nil {
-				spare = make([]bool, g.Len())
+		if !needed && (g.Communicates(id) || g.Effect(id)) {
+			if prunable == nil {
+				prunable = make([]bool, g.Len())
 			}
-			spare[id] = true
+			prunable[id] = true
 		}
 		for from := range g.Inputs(id) {
 			if !live[from] {
@@ -137,10 +136,11 @@ func (n *needs) closure(targets []graph.NodeID) (live Mask, spare []bool) {
 			}
 		}
 		for s := g.ScopeOf(id); s != 0 && !entered[s]; s = scopes[s].Parent {
-			if entered[s] = true; scopes[s].Whole {
-				fill(int32(s))
+			entered[s] = true
+			if scopes[s].Whole {
+				fill(s)
 			}
 		}
 	}
-	return live, spare
+	return live, prunable
 }

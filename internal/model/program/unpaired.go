@@ -13,8 +13,8 @@ func (p *Program) Unpaired() *Program {
 	q := *p
 	q.Ops, q.Instances = slices.Clone(p.Ops), make([]Instance, len(p.Ops))
 	for i, op := range p.Ops {
-		q.Ops[i].Instance, q.Instances[i] = int32(i), p.Instances[op.Instance]
+		q.Ops[i].Instance, q.Instances[i] = InstanceID(i), p.Instances[op.Instance]
 	}
-	q.members = dag.Buckets(len(q.Ops), len(q.Ops), func(op int32) int32 { return op })
+	q.members = dag.Buckets(len(q.Ops), len(q.Ops), func(op OpID) InstanceID { return InstanceID(op) })
 	return &q
 }

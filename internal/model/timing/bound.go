@@ -6,15 +6,16 @@ import (
 	"time"
 
 	"github.com/lockstep-sched/lockstep/internal/model/dag"
+	"github.com/lockstep-sched/lockstep/internal/model/program"
 )
 
 // tails returns the longest path after each task, not counting its own cost.
 func (m *Model) tails() []time.Duration {
 	order, _ := m.next.Sort()
 	tails := make([]time.Duration, m.next.Len())
-	for _, task := range slices.Backward(order) {
-		for _, to := range m.next.Out(task) {
-			tails[task] = max(tails[task], add(m.cost[to], tails[to]))
+	for _, t := range slices.Backward(order) {
+		for _, to := range m.next.Out(t) {
+			tails[t] = max(tails[t], add(m.cost[to], tails[to]))
 		}
 	}
 	return tails
@@ -32,19 +33,19 @@ type job struct{ head, cost, tail time.Duration }
 func (m *Model) Bound() time.Duration {
 	order, _ := m.next.Sort()
 	heads, tails := make([]time.Duration, m.next.Len()), m.tails()
-	for _, task := range order {
-		for _, to := range m.next.Out(task) {
-			heads[to] = max(heads[to], add(heads[task], m.cost[task]))
+	for _, t := range order {
+		for _, to := range m.next.Out(t) {
+			heads[to] = max(heads[to], add(heads[t], m.cost[t]))
 		}
 	}
 	var bound time.Duration
-	for task, cost := range m.cost {
-		bound = max(bound, add(heads[task], cost))
+	for t, cost := range m.cost {
+		bound = max(bound, add(heads[t], cost))
 	}
 	jobs := make([][]job, m.streams+len(m.p.Lanes))
-	list := func(resource int, task int32) {
-		if m.cost[task] > 0 {
-			jobs[resource] = append(jobs[resource], job{heads[task], m.cost[task], tails[task]})
+	list := func(resource int, t task) {
+		if m.cost[t] > 0 {
+			jobs[resource] = append(jobs[resource], job{heads[t], m.cost[t], tails[t]})
 		}
 	}
 	for node := range m.nodes {
@@ -52,10 +53,10 @@ func (m *Model) Bound() time.Duration {
 	}
 	for i, l := range m.p.Launches {
 		// A batch's transfers overlap, so only its longest surely holds the lane.
-		longest := m.task(m.p.Ops[l.First])
-		for _, op := range m.p.OpsOf(int32(i)) {
-			if m.cost[m.task(op)] > m.cost[longest] {
-				longest = m.task(op)
+		longest := m.taskOf(m.p.Ops[l.First].Instance)
+		for _, op := range m.p.OpsOf(program.LaunchID(i)) {
+			if m.cost[m.taskOf(op.Instance)] > m.cost[longest] {
+				longest = m.taskOf(op.Instance)
 			}
 		}
 		list(m.streams+int(l.Lane), longest)

@@ -1,10 +1,10 @@
 package timing
 
 import (
-	"strings"
 	"time"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/model/work"
 	"github.com/lockstep-sched/lockstep/tensor"
 )
 
@@ -65,54 +65,16 @@ func (h Hardware) transfer(op graph.Op, n int) (time.Duration, Basis) {
 	return add(h.Latency, atRate(bytes, h.Bandwidth)), Estimated
 }
 
-// A work is the way in which a type of node spends its time.
-type work uint8
-
-const (
-	streaming work = iota // reads its inputs and writes its output
-	idle
-	product       // of its first two inputs
-	biasedProduct // of its second and third
-	convolution
-)
-
-var works = func() map[string]work {
-	m := map[string]work{}
-	for w, types := range map[work]string{
-		idle: "identity identityn noop reshape squeeze expanddims stopgradient readvariableop shape switch merge enter exit " +
-			"nextiteration bitcast tuple get-tuple-element opt-barrier view _unsafe_view unsqueeze expand t detach getitem " +
-			"wait_tensor output",
-		product:       "matmul batchmatmul batchmatmulv2 batchmatmulv3 dot mm bmm linear",
-		biasedProduct: "addmm baddbmm",
-		convolution:   "conv1d conv2d conv3d convolution",
-	} {
-		for name := range strings.FieldsSeq(types) {
-			m[name] = w
-		}
-	}
-	return m
-}()
-
-// workOf knows "MatMul" as well as "aten.mm.default" and "aten::mm".
-func workOf(nodeType string) work {
-	for part := range strings.FieldsFuncSeq(strings.ToLower(nodeType), func(r rune) bool { return r == '.' || r == ':' }) {
-		if w, ok := works[part]; ok {
-			return w
-		}
-	}
-	return streaming
-}
-
 // compute estimates a node by the slower of its memory traffic and its arithmetic.
-func (h Hardware) compute(g *graph.Graph, id graph.NodeID, n *graph.Node, w work) (time.Duration, Basis) {
-	if w == idle || n.Implicit {
+func (h Hardware) compute(g *graph.Graph, id graph.NodeID, n *graph.Node, w work.Kind) (time.Duration, Basis) {
+	if w == work.Idle || n.Implicit {
 		return 0, Free
 	}
 	bytes, sized := bytesOf(n.DType, n.Shape)
 	traffic, inputs := atRate(bytes, h.MemoryBandwidth), make([]tensor.Shape, 0, 4)
 	for from, kind := range g.Inputs(id) {
 		switch {
-		case g.Done(from) == id:
+		case g.Awaits(id, from):
 			return 0, Free
 		case kind != graph.Data:
 		case !sized:
@@ -126,35 +88,10 @@ func (h Hardware) compute(g *graph.Graph, id graph.NodeID, n *graph.Node, w work
 		}
 	}
 	switch {
-	case len(inputs) == 0 && w == streaming:
+	case len(inputs) == 0 && w == work.Streaming:
 		return 0, Free // a constant, a parameter or a variable
 	case !sized:
 		return 0, Unknown
 	}
-	return max(traffic, atRate(flops(w, n.Shape, inputs), h.FLOPS)), Estimated
-}
-
-// flops counts the arithmetic of a product or a convolution, or returns 0.
-func flops(w work, out tensor.Shape, in []tensor.Shape) float64 {
-	if w == biasedProduct && len(in) > 0 {
-		w, in = product, in[1:]
-	}
-	if len(in) < 2 || len(out) < 2 {
-		return 0
-	}
-	columns := out[len(out)-1]
-	if left, ok := in[0].Count(); ok && w == product {
-		// Each element of the left factor meets each column, however it is transposed.
-		return 2 * float64(left) * float64(columns)
-	}
-	filter, ok := in[1].Count()
-	if !ok || w != convolution || len(in[1]) < 2 {
-		return 0
-	}
-	channels := in[1][len(in[1])-1]
-	if first := in[1][0]; first == out[1] && (first > channels || channels != columns) {
-		channels = first // the layout that puts channels first
-	}
-	outputs, _ := out.Count()
-	return 2 * float64(outputs) * float64(filter) / float64(max(channels, 1))
+	return max(traffic, atRate(w.Flops(n.Shape, inputs), h.FLOPS)), Estimated
 }

@@ -12,40 +12,48 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/model/dag"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/internal/model/program"
+	"github.com/lockstep-sched/lockstep/internal/model/work"
 )
 
-// A Model is a program as a graph of tasks with costs. The tasks are the nodes,
-// then the instances, then the moments at which batches leave their lanes. An
-// op's own node stands for the moment at which it is issued.
+// A task is something that takes time, or a moment. The tasks are the nodes, then
+// the instances, then the moments at which batches leave their lanes. An op's own
+// node stands for the moment at which it is issued.
+type task int32
+
+// A Model is a program as a graph of tasks with costs.
 type Model struct {
 	// Bases says where each node's cost comes from, and Counts how many of the
 	// nodes that run have each basis.
 	Bases  []Basis
 	Counts [Unknown + 1]int
 
-	p       *program.Program
-	paired  *program.Program // what p was before it was unpaired, or nil
-	runs    program.Mask
-	nodes   int32
-	next    *dag.Graph
-	cost    []time.Duration // by task
-	leave   []int32         // by launch: the task whose end takes it off its lane
-	stream  []int32         // by node that takes time
-	streams int
+	hardware Hardware
+	p        *program.Program
+	paired   *program.Program // what p was before it was unpaired, or nil
+	runs     program.Mask
+	nodes    task // how many tasks are nodes
+	next     *dag.Graph[task]
+	cost     []time.Duration // by task
+	leave    []task          // by launch: the task whose end takes it off its lane
+	stream   []int32         // by node that takes time
+	streams  int
 }
 
 // New costs an acyclic program whose ops all match. Each conditional takes its
-// first arm, as it does in a run.
+// first branch, as it does in a run.
 func New(p *program.Program, h Hardware) *Model {
-	m := &Model{p: p, runs: p.Running(p.Taken(nil)), nodes: int32(p.Graph.Len()), leave: make([]int32, len(p.Launches))}
+	m := &Model{p: p, runs: p.Running(p.Taken(nil)), nodes: task(p.Graph.Len()), leave: make([]task, len(p.Launches))}
+	m.hardware = h
 	if p.Graph.Traits().SPMD && p.PointToPoint {
 		p, m.paired = p.Unpaired(), p
 		m.p = p
 	}
-	tasks := m.nodes + int32(len(p.Instances))
+	tasks := m.nodes + task(len(p.Instances))
 	for i, l := range p.Launches {
-		if m.leave[i] = m.task(p.Ops[l.First]); l.End-l.First > 1 {
+		m.leave[i] = m.taskOf(p.Ops[l.First].Instance)
+		if l.End-l.First > 1 {
 			m.leave[i] = tasks
 			tasks++
 		}
@@ -60,55 +68,63 @@ func New(p *program.Program, h Hardware) *Model {
 // Informed reports whether any cost is given or estimated.
 func (m *Model) Informed() bool { return m.Counts[Given]+m.Counts[Estimated] > 0 }
 
+// Costs says which of the costs were given, and from what the others were estimated.
+func (m *Model) Costs() finding.Costs {
+	h := m.hardware
+	return finding.Costs{
+		Given: m.Counts[Given], Estimated: m.Counts[Estimated], Unknown: m.Counts[Unknown],
+		Latency: h.Latency, Bandwidth: h.Bandwidth, MemoryBandwidth: h.MemoryBandwidth, FLOPS: h.FLOPS,
+	}
+}
+
 // Size returns the number of tasks and edges, to which the work of a run is proportional.
 func (m *Model) Size() int { return m.next.Len() + m.next.NumEdges() }
 
-// task returns the task of an op's instance.
-func (m *Model) task(op program.Op) int32 { return m.nodes + op.Instance }
+func (m *Model) taskOf(i program.InstanceID) task     { return m.nodes + task(i) }
+func (m *Model) instanceOf(t task) program.InstanceID { return program.InstanceID(t - m.nodes) }
 
-func (m *Model) running(node int32) bool { return m.runs.Has(graph.NodeID(node)) }
-
-// release returns the task for which the nodes after a node wait.
-func (m *Model) release(node int32) int32 {
-	if l := m.p.LaunchOf(node); l >= 0 && !m.p.Launches[l].Async {
+// release returns the task for which the nodes after a node wait. The lanes keep a
+// given order here, so a launch that releases early does so as it is issued.
+func (m *Model) release(node program.NodeID) task {
+	if l := m.p.LaunchOf(node); l != program.None && m.p.Launches[l].Release == program.OnLeaving {
 		return m.leave[l]
 	}
-	return node
+	return task(node)
 }
 
-func (m *Model) edges(add func(from, to int32)) {
-	for from := range m.nodes {
-		if !m.running(from) {
+func (m *Model) edges(add func(from, to task)) {
+	for from := range program.NodeID(m.nodes) {
+		if !m.runs.Has(from) {
 			continue
 		}
 		release := m.release(from)
 		for _, to := range m.p.Next.Out(from) {
-			if m.running(to) {
-				add(release, to)
+			if m.runs.Has(to) {
+				add(release, task(to))
 			}
 		}
 	}
-	for i, l := range m.p.Launches {
-		if !m.running(l.Node) {
+	for launch := range program.LaunchID(len(m.p.Launches)) {
+		node, leave := m.p.Launches[launch].Node, m.leave[launch]
+		if !m.runs.Has(node) {
 			continue
 		}
-		for _, op := range m.p.OpsOf(int32(i)) {
-			if add(l.Node, m.task(op)); m.leave[i] != m.task(op) {
-				add(m.task(op), m.leave[i])
+		for _, op := range m.p.OpsOf(launch) {
+			add(task(node), m.taskOf(op.Instance))
+			if leave != m.taskOf(op.Instance) {
+				add(m.taskOf(op.Instance), leave)
 			}
 		}
-		if l.Async {
-			m.p.Dones(int32(i), func(done int32) {
-				if m.running(done) {
-					add(m.leave[i], done)
-				}
-			})
+		for done := range m.p.Dones(launch) {
+			if m.runs.Has(done) {
+				add(leave, task(done))
+			}
 		}
 	}
 }
 
 func (m *Model) costCompute(h Hardware) {
-	g, works, streams := m.p.Graph, map[string]work{}, map[int]int32{}
+	g, works, streams := m.p.Graph, map[string]work.Kind{}, map[int]int32{}
 	m.stream = make([]int32, m.nodes)
 	for id := range graph.NodeID(m.nodes) {
 		if !m.runs.Has(id) || g.Communicates(id) {
@@ -119,7 +135,7 @@ func (m *Model) costCompute(h Hardware) {
 		if !n.HasCost {
 			w, ok := works[n.Type]
 			if !ok {
-				w = workOf(n.Type)
+				w = work.Of(n.Type)
 				works[n.Type] = w
 			}
 			cost, basis = h.compute(g, id, &n, w)
@@ -148,7 +164,7 @@ func (m *Model) costInstances(h Hardware) {
 			sizes[i] = max(sizes[i], len(part))
 		}
 	}
-	for i := range int32(len(m.p.Instances)) {
+	for i := range program.InstanceID(len(m.p.Instances)) {
 		if !m.instanceRuns(i) {
 			continue
 		}
@@ -165,7 +181,7 @@ func (m *Model) costInstances(h Hardware) {
 				longest, best = cost, basis
 			}
 		}
-		m.cost[m.nodes+i] = longest
+		m.cost[m.taskOf(i)] = longest
 		m.Counts[best] += len(members)
 		for _, member := range members {
 			m.Bases[m.p.Ops[member].Node] = best
@@ -173,8 +189,8 @@ func (m *Model) costInstances(h Hardware) {
 	}
 }
 
-func (m *Model) instanceRuns(instance int32) bool {
+func (m *Model) instanceRuns(instance program.InstanceID) bool {
 	return m.runs == nil || m.runs[m.p.Ops[m.p.Members(instance)[0]].Node]
 }
 
-func (m *Model) laneOf(op int32) int32 { return m.p.Launches[m.p.Ops[op].Launch].Lane }
+func (m *Model) laneOf(op program.OpID) program.LaneID { return m.p.LaunchFor(op).Lane }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/model/dag"
+	"github.com/lockstep-sched/lockstep/internal/model/program"
 )
 
 // Proposals yields orders of the instances, as the place of each. Every one is
@@ -36,7 +37,8 @@ func (m *Model) Proposals(usual []int32, rounds int) iter.Seq[[]int32] {
 func (m *Model) unpair(places []int32) []int32 {
 	byOp := make([]int32, len(m.paired.Ops))
 	for i, op := range m.paired.Ops {
-		if byOp[i] = 2 * places[op.Instance]; m.p.Graph.Op(op.Node).Kind == graph.Recv {
+		byOp[i] = 2 * places[op.Instance]
+		if m.p.Graph.Op(op.Node).Kind == graph.Recv {
 			byOp[i]++
 		}
 	}
@@ -45,7 +47,7 @@ func (m *Model) unpair(places []int32) []int32 {
 
 // pair gives each instance the place of its first op.
 func (m *Model) pair(byOp []int32) []int32 {
-	places := dag.Filled(len(m.paired.Instances), math.MaxInt32)
+	places := dag.Filled[int32](len(m.paired.Instances), math.MaxInt32)
 	for i, op := range m.paired.Ops {
 		places[op.Instance] = min(places[op.Instance], byOp[i])
 	}
@@ -71,11 +73,13 @@ type branch struct {
 func (s *search) explore() {
 	s.rounds--
 	c := s.m.newChooser(s.usual, s.tail, s.held)
-	if c.play(); !c.Completed {
+	c.play()
+	if !c.Completed {
 		return
 	}
 	if c.Time < s.best {
-		if s.best = c.Time; !s.yield(c.places()) {
+		s.best = c.Time
+		if !s.yield(c.places()) {
 			s.rounds = 0
 		}
 	}
@@ -92,15 +96,15 @@ func (s *search) explore() {
 // urgent one in the unbroken run ahead of it. It returns the two ways to take
 // that one out of the run's midst, the more promising first.
 func (c *chooser) branches() []branch {
-	critical, latest := int32(-1), time.Duration(-1)
+	critical, latest := program.InstanceID(program.None), time.Duration(-1)
 	for _, i := range c.started {
-		if end := add(c.end(c.m.nodes+i), c.tail[i]); end >= latest {
+		if end := add(c.end(c.m.taskOf(i)), c.tail[i]); end >= latest {
 			critical, latest = i, end
 		}
 	}
 	since, work := Forever, time.Duration(0) // of the urgent instances
 	for i := critical; i >= 0; i = c.ahead[i] {
-		cost := c.m.cost[c.m.nodes+i]
+		cost := c.m.cost[c.m.taskOf(i)]
 		if c.tail[i] >= c.tail[critical] {
 			since, work = min(since, c.since[i]), add(work, cost)
 			continue

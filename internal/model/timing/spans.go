@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/model/program"
 )
 
 // A Span is the time for which a node worked.
@@ -22,14 +23,14 @@ type Span struct {
 func (r *Run) Spans() []Span {
 	m, g := r.m, r.m.p.Graph
 	critical := make([]bool, m.nodes)
-	for task, rank := r.last, graph.NoRank; task >= 0; task = r.cause[task] {
+	for t, rank := r.last, graph.NoRank; t >= 0; t = r.cause[t] {
 		switch {
-		case m.cost[task] == 0:
-		case task < m.nodes:
-			critical[task], rank = true, g.Rank(graph.NodeID(task))
+		case m.cost[t] == 0:
+		case t < m.nodes:
+			critical[t], rank = true, g.Rank(graph.NodeID(t))
 		default:
-			members := m.p.Members(task - m.nodes)
-			same := slices.IndexFunc(members, func(op int32) bool { return m.p.RankOf(op) == rank })
+			members := m.p.Members(m.instanceOf(t))
+			same := slices.IndexFunc(members, func(op program.OpID) bool { return m.p.RankOf(op) == rank })
 			critical[m.p.Ops[members[max(same, 0)]].Node] = true
 		}
 	}
@@ -45,8 +46,9 @@ func (r *Run) Spans() []Span {
 		}
 	}
 	for i, op := range m.p.Ops {
-		if task := m.task(op); m.runs.Has(op.Node) {
-			spans = append(spans, Span{op.Node, numbers[m.laneOf(int32(i))], r.start[task], r.end(task), critical[op.Node]})
+		if t := m.taskOf(op.Instance); m.runs.Has(op.Node) {
+			lane := numbers[m.laneOf(program.OpID(i))]
+			spans = append(spans, Span{op.Node, lane, r.start[t], r.end(t), critical[op.Node]})
 		}
 	}
 	slices.SortFunc(spans, func(a, b Span) int {
@@ -63,7 +65,8 @@ func Exposed(g *graph.Graph, spans []Span) time.Duration {
 	for _, s := range spans {
 		t := ranks[g.Rank(s.Node)]
 		t.busy += max(s.End-max(s.Start, t.until), 0)
-		if t.until = max(t.until, s.End); s.Lane < 0 {
+		t.until = max(t.until, s.End)
+		if s.Lane < 0 {
 			t.computing += s.End - s.Start
 		}
 		ranks[g.Rank(s.Node)] = t

@@ -58,7 +58,9 @@ type instanceData struct {
 
 type findingData struct {
 	Kind    string    `json:"kind"`
+	Code    string    `json:"code"`
 	Message string    `json:"message"`
+	Advice  string    `json:"advice"`
 	Nodes   []refData `json:"nodes"`
 }
 
@@ -86,7 +88,7 @@ func (p Page) gather() (*pageData, error) {
 	d := &pageData{
 		Title: p.Title, Verdict: string(report.Verdict), Rewritten: p.Rewritten, Assumptions: report.Assumptions,
 		Summary: text.Count(report.Nodes, "node") + ", " + text.Count(report.Collectives, "communicating op") + ", " + text.Count(report.Ranks, "rank"),
-		g:       g, index: dag.Filled(g.Len(), -1), interned: map[string]int{},
+		g:       g, index: dag.Filled[int32](g.Len(), -1), interned: map[string]int{},
 	}
 	lowered, err := program.New(g, program.Device, program.Fetched(g))
 	if err != nil {
@@ -101,7 +103,7 @@ func (p Page) gather() (*pageData, error) {
 	d.addNodes(lowered, waves)
 	d.addEdges()
 	for _, f := range report.Findings {
-		finding := findingData{Kind: f.Kind, Message: f.Message}
+		finding := findingData{Kind: f.Kind, Code: f.Code, Message: f.Message, Advice: f.Advice}
 		for _, n := range f.Nodes {
 			finding.Nodes = append(finding.Nodes, refData{d.drawn(n.ID), n.Rank, n.Name})
 		}
@@ -128,7 +130,7 @@ func tangledWaves(p *program.Program) [][]graph.NodeID {
 	waves := make([][]graph.NodeID, slices.Max(depth)+1)
 	for id := range graph.NodeID(p.Graph.Len()) {
 		if p.Live.Has(id) && !p.Graph.Implicit(id) && !p.Repeats(p.Graph.ScopeOf(id)) {
-			wave := &waves[depth[component[p.Vertex(id)]]]
+			wave := &waves[depth[component[p.Holder(id)]]]
 			*wave = append(*wave, id)
 		}
 	}
@@ -153,9 +155,9 @@ func (d *pageData) drawn(id graph.NodeID) int32 {
 }
 
 func (d *pageData) addNodes(p *program.Program, waves [][]graph.NodeID) {
-	g, instances := d.g, dag.Filled(d.g.Len(), -1)
+	g, instances := d.g, dag.Filled[int32](d.g.Len(), -1)
 	for _, op := range p.Ops {
-		instances[op.Node] = op.Instance
+		instances[op.Node] = int32(op.Instance)
 	}
 	for _, i := range p.Instances {
 		d.Instances = append(d.Instances, instanceData{i.Key, p.Channels[i.Channel].Group})

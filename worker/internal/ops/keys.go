@@ -50,7 +50,7 @@ func (p *program) checkKeys() error {
 
 // waitsFor reports whether inputs lead from one node to another. Only the nodes
 // between the two in topological order can be on the way.
-func waitsFor(inputs *dag.Graph, position []int32, from, to int32) bool {
+func waitsFor(inputs *dag.Graph[int32], position []int32, from, to int32) bool {
 	seen := map[int32]bool{}
 	for todo := []int32{from}; len(todo) > 0 && !seen[to]; todo = todo[1:] {
 		for _, id := range inputs.Out(todo[0]) {

@@ -121,6 +121,7 @@ function listFindings() {
     const part = el("div", {}, el("h2", {}, sentence(finding.kind)));
     if (isAboutOrder(finding) && finding.nodes?.length > 1) part.append(orderDiagram(finding));
     part.append(el("p", {}, finding.message));
+    if (finding.advice) part.append(el("p", {}, finding.advice));
     if (finding.nodes) part.append(el("button", { className: "link", onclick }, "Show on the graph"));
     return part;
   }));

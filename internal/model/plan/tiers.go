@@ -1,4 +1,4 @@
-package schedule
+package plan
 
 import (
 	"slices"
@@ -7,44 +7,47 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/model/program"
 )
 
-// A tier places an instance so that it burdens no fetch: first among the calls,
-// branches and loops of the top level, and then within its own. Lower goes first.
-// It is only a priority, and the plan is checked all the same.
-type tier [2]int32
-
 // maxTierWork bounds the words of bits that ranking by burdens may go through.
 const maxTierWork = 1 << 27
 
+// A unit is what is ordered as one: an instance or, past the last instance, a scope.
+type unit int32
+
 // A claim is what some ops of one lane bring along, and what they can take.
 type claim struct {
-	unit, lane int32
+	unit unit
+	lane program.LaneID
 	// brings holds the burdens that whatever follows the ops would gain. tolerates
 	// holds those that every fetch of the ops bears already.
 	brings, tolerates []uint64
 }
 
-// rankByBurdens returns the tier of each instance. A metric that needs only the
-// inputs comes before a gradient that needs the labels too.
-func (a *analysis) rankByBurdens() []tier {
-	g := a.Graph
+// rankByBurdens returns the tiers of each instance: among the calls, branches and
+// loops of the top level, and within its own. A metric that needs only the inputs
+// comes before a gradient that needs the labels too. Tiers are only a priority, and
+// the plan is checked all the same.
+func rankByBurdens(p *program.Program) [][2]int32 {
+	g := p.Graph
 	outermost := func(op program.Op) (s graph.ScopeID) {
-		for s = g.ScopeOf(op.Node); a.Parent(s) != 0; {
-			s = a.Parent(s)
+		for s = g.ScopeOf(op.Node); p.Parent(s) != 0; {
+			s = p.Parent(s)
 		}
 		return s
 	}
 	// An op in a scope is ordered against one outside it through the scope's ports.
-	outer := a.claims(a.views(), func(op program.Op) (int32, graph.Ports) {
+	outer := claimsOf(p, views(p), func(op program.Op) (unit, graph.Ports) {
 		if s := outermost(op); s != 0 {
-			return int32(len(a.Instances)) + int32(a.Class(s)), g.Ports(s)
+			return unit(len(p.Instances)) + unit(p.Class(s)), g.Ports(s)
 		}
-		return op.Instance, g.Ports(0)
+		return unit(op.Instance), g.Ports(0)
 	})
-	inner := a.claims(a.views()[:1], func(op program.Op) (int32, graph.Ports) { return op.Instance, g.Ports(0) })
-	tiers := make([]tier, len(a.Instances))
+	inner := claimsOf(p, views(p)[:1], func(op program.Op) (unit, graph.Ports) {
+		return unit(op.Instance), g.Ports(0)
+	})
+	tiers := make([][2]int32, len(p.Instances))
 	for level, claims := range [][]*claim{outer, inner} {
-		rounds := peel(claims, len(a.Instances)+len(g.Scopes()), len(a.Lanes))
-		for i, op := range a.Ops {
+		rounds := peel(claims, len(p.Instances)+len(g.Scopes()), len(p.Lanes))
+		for i, op := range p.Ops {
 			tiers[op.Instance][level] = rounds[claims[i].unit]
 		}
 	}
@@ -52,14 +55,18 @@ func (a *analysis) rankByBurdens() []tier {
 }
 
 // claims returns each op's claim, which it shares with the ops of its unit and lane.
-func (a *analysis) claims(views []view, unitOf func(program.Op) (int32, graph.Ports)) []*claim {
-	claims, shared := make([]*claim, len(a.Ops)), map[[2]int32]*claim{}
-	enters, exits := make([]graph.NodeID, len(a.Ops)), make([]graph.NodeID, len(a.Ops))
-	for i, op := range a.Ops {
-		unit, ports := unitOf(op)
-		key := [2]int32{unit, a.Launches[op.Launch].Lane}
+func claimsOf(p *program.Program, views []view, unitOf func(program.Op) (unit, graph.Ports)) []*claim {
+	type place struct {
+		unit unit
+		lane program.LaneID
+	}
+	claims, shared := make([]*claim, len(p.Ops)), map[place]*claim{}
+	enters, exits := make([]graph.NodeID, len(p.Ops)), make([]graph.NodeID, len(p.Ops))
+	for i, op := range p.Ops {
+		u, ports := unitOf(op)
+		key := place{u, p.Launches[op.Launch].Lane}
 		if shared[key] == nil {
-			shared[key] = &claim{unit: unit, lane: key[1]}
+			shared[key] = &claim{unit: u, lane: key.lane}
 		}
 		claims[i], enters[i], exits[i] = shared[key], op.Node, op.Node
 		if ports.Enter != graph.None {
@@ -70,18 +77,18 @@ func (a *analysis) claims(views []view, unitOf func(program.Op) (int32, graph.Po
 		}
 	}
 	ends := slices.Clone(exits)
-	for _, op := range a.Ops {
+	for _, op := range p.Ops {
 		ends = append(ends, op.Node)
 	}
 	for _, v := range views {
 		l := v.newLedger(ends)
-		for _, word := range l.words[:min(len(l.words), 1+maxTierWork/(len(a.Ops)+v.Len()))] {
+		for _, word := range l.words[:min(len(l.words), 1+maxTierWork/(len(p.Ops)+v.Len()))] {
 			carried := v.carried(v.Graph, word)
 			tolerated := l.tolerated(carried)
 			for _, c := range shared {
 				c.brings, c.tolerates = append(c.brings, 0), append(c.tolerates, ^uint64(0))
 			}
-			for i, op := range a.Ops {
+			for i, op := range p.Ops {
 				c, last := claims[i], len(claims[i].brings)-1
 				c.brings[last] |= carried[v.at(op.Node)] | carried[v.at(exits[i])]
 				c.tolerates[last] &= tolerated[v.at(op.Node)] & tolerated[v.at(enters[i])]
@@ -100,7 +107,7 @@ func (l *ledger) tolerated(carried []uint64) []uint64 {
 			tolerated[u] &= bears
 		}
 	}
-	for _, u := range slices.Backward(l.sorted) {
+	for _, u := range slices.Backward(l.Sorted) {
 		for _, w := range l.Out(u) {
 			tolerated[u] &= tolerated[w]
 		}

@@ -1,13 +1,14 @@
-package schedule
+package plan
 
 import (
-	"fmt"
 	"math/bits"
 	"slices"
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/model/dag"
-	"github.com/lockstep-sched/lockstep/internal/text"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
+	"github.com/lockstep-sched/lockstep/internal/model/order"
+	"github.com/lockstep-sched/lockstep/internal/model/program"
 )
 
 // An edge from a to b makes fetching b run a, and all that a depends on. That is
@@ -21,15 +22,15 @@ func fetchesOf(g *graph.Graph) []graph.Step { return slices.Concat(g.Steps(), g.
 
 // A view is a graph as one kind of runtime prunes it.
 type view struct {
-	*contraction
-	a *analysis
+	*order.Contraction
+	p *program.Program
 }
 
 // views returns a view that prunes node by node and, if there are whole scopes,
 // one that runs all of a scope or none. A plan must suit both.
-func (a *analysis) views() []view {
-	g, n := a.Graph, a.Next.Len()
-	byNode := view{&contraction{Graph: a.Next, vertex: dag.NewSets(n), sorted: a.Order}, a}
+func views(p *program.Program) []view {
+	g, n := p.Graph, p.Next.Len()
+	byNode := view{order.Contract(p, dag.NewSets[graph.NodeID](n)), p}
 	if !slices.ContainsFunc(g.Scopes(), func(s graph.Scope) bool { return s.Whole }) {
 		return []view{byNode}
 	}
@@ -40,19 +41,26 @@ func (a *analysis) views() []view {
 			outermost[id] = graph.ScopeID(id)
 		}
 	}
-	sets, first := dag.NewSets(n), dag.Filled(len(outermost), -1)
-	for node := range int32(n) {
-		if s := outermost[g.ScopeOf(graph.NodeID(node))]; s != 0 && first[s] < 0 {
+	sets, first := dag.NewSets[graph.NodeID](n), dag.Filled(len(outermost), graph.None)
+	for node := range graph.NodeID(n) {
+		if s := outermost[g.ScopeOf(node)]; s != 0 && first[s] == graph.None {
 			first[s] = node
 		} else if s != 0 {
 			sets.Union(first[s], node)
 		}
 	}
-	vertex, vertices := sets.Number()
-	return []view{byNode, {condense(a.Next.Quotient(vertex, vertices), vertex), a}}
+	return []view{byNode, {order.Contract(p, sets), p}}
 }
 
-func (v view) at(id graph.NodeID) int32 { return v.vertex[v.a.Vertex(id)] }
+func (v view) at(id graph.NodeID) dag.Vertex { return v.VertexOf[v.p.Holder(id)] }
+
+// project returns the view's edges for an earlier program, which had fewer.
+func (v view) project(earlier *program.Program) *dag.Graph[dag.Vertex] {
+	if v.Len() == len(v.VertexOf) {
+		return earlier.Next.Same()
+	}
+	return earlier.Next.Quotient(v.VertexOf, v.Len())
+}
 
 // A ledger numbers the nodes that a fetch must not gain, so that a set of them is
 // a row of bits. Parts of the graph that no edge joins, as the files of two ranks
@@ -71,13 +79,13 @@ type burden struct {
 // A partOfFetch is the targets that a fetch has in one part of the graph.
 type partOfFetch struct {
 	name    string
-	targets []int32 // vertices
+	targets []dag.Vertex
 }
 
 // newLedger numbers the burdens that lead up to any of the given nodes.
 func (v view) newLedger(ends []graph.NodeID) *ledger {
-	g, leads, parts := v.a.Graph, make([]bool, v.Len()), dag.NewSets(v.Len())
-	onRank := map[int]int32{} // nodes of one rank may come to be joined
+	g, leads, parts := v.p.Graph, make([]bool, v.Len()), dag.NewSets[dag.Vertex](v.Len())
+	onRank := map[int]dag.Vertex{} // nodes of one rank may come to be joined
 	for _, id := range ends {
 		leads[v.at(id)] = true
 		if other, ok := onRank[g.Rank(id)]; ok {
@@ -85,19 +93,19 @@ func (v view) newLedger(ends []graph.NodeID) *ledger {
 		}
 		onRank[g.Rank(id)] = v.at(id)
 	}
-	for _, u := range slices.Backward(v.sorted) {
+	for _, u := range slices.Backward(v.Sorted) {
 		for _, w := range v.Out(u) {
 			leads[u] = leads[u] || leads[w]
 			parts.Union(u, w)
 		}
 	}
-	l, used := &ledger{view: v, words: make([][]burden, 1)}, map[int32]int{}
+	l, used := &ledger{view: v, words: make([][]burden, 1)}, map[dag.Vertex]int{}
 	for id := range graph.NodeID(g.Len()) {
 		if g.Communicates(id) {
 			l.words[0] = append(l.words[0], burden{id, 1})
 		}
 		// A loop's first trip stands for the rest.
-		if (g.Feed(id) || g.Effect(id)) && leads[v.at(id)] && !v.a.Repeats(g.ScopeOf(id)) {
+		if (g.Feed(id) || g.Effect(id)) && leads[v.at(id)] && !v.p.Repeats(g.ScopeOf(id)) {
 			part := parts.Find(v.at(id))
 			used[part]++
 			n := used[part]
@@ -108,7 +116,7 @@ func (v view) newLedger(ends []graph.NodeID) *ledger {
 		}
 	}
 	for _, fetch := range fetchesOf(g) {
-		index := map[int32]int{}
+		index := map[dag.Vertex]int{}
 		for _, id := range fetch.Targets {
 			part := parts.Find(v.at(id))
 			i, ok := index[part]
@@ -123,12 +131,12 @@ func (v view) newLedger(ends []graph.NodeID) *ledger {
 }
 
 // carried returns, by vertex, which of one word's burdens it depends on.
-func (v view) carried(edges *dag.Graph, word []burden) []uint64 {
+func (v view) carried(edges *dag.Graph[dag.Vertex], word []burden) []uint64 {
 	carried := make([]uint64, v.Len())
 	for _, b := range word {
 		carried[v.at(b.node)] |= b.bit
 	}
-	for _, u := range v.sorted {
+	for _, u := range v.Sorted {
 		if set := carried[u]; set != 0 {
 			for _, w := range edges.Out(u) {
 				carried[w] |= set
@@ -145,15 +153,9 @@ func (f partOfFetch) bears(carried []uint64) (set uint64) {
 	return set
 }
 
-// A harm is a fetch, and a burden that added edges would give it.
-type harm struct {
-	fetch  string
-	burden graph.NodeID
-}
-
-// findHarm compares a program with the one that a patch made of it. It returns
+// findBurden compares a program with the one that a patch made of it. It returns
 // nil if no fetch gains a burden.
-func findHarm(before, after *analysis, patch graph.Patch) *harm {
+func findBurden(before, after *program.Program, patch graph.Patch) *finding.FetchBurdened {
 	g := after.Graph
 	// Edges between the ops of the only fetch bring nothing new into it.
 	if n := len(fetchesOf(g)); len(patch) == 0 || n == 0 || n == 1 && !after.Scoped() || !after.Acyclic {
@@ -165,17 +167,17 @@ func findHarm(before, after *analysis, patch graph.Patch) *harm {
 			sources = append(sources, e.From)
 		}
 	}
-	for _, v := range after.views() {
-		l, old := v.newLedger(sources), before.Next
-		if v.Graph != after.Next {
-			old = old.Quotient(v.vertex, v.Len())
-		}
+	for _, v := range views(after) {
+		l, old := v.newLedger(sources), v.project(before)
 		for _, word := range l.words {
 			was, is := v.carried(old, word), v.carried(v.Graph, word)
 			for _, fetch := range l.fetches {
 				if gained := fetch.bears(is) &^ fetch.bears(was); gained != 0 {
 					// The highest bit, since a feed or an update says more than "a collective".
-					return &harm{fetch.name, v.source(fetch, word, 1<<(bits.Len64(gained)-1))}
+					id := v.source(fetch, word, 1<<(bits.Len64(gained)-1))
+					return &finding.FetchBurdened{
+						Fetch: fetch.name, Node: finding.NodeOf(g, id), Feed: g.Feed(id), Update: g.Effect(id),
+					}
 				}
 			}
 		}
@@ -189,19 +191,8 @@ func (v view) source(fetch partOfFetch, word []burden, bit uint64) graph.NodeID 
 	for _, u := range fetch.targets {
 		needed[u] = true
 	}
-	for _, u := range slices.Backward(v.sorted) {
-		needed[u] = needed[u] || slices.ContainsFunc(v.Out(u), func(w int32) bool { return needed[w] })
+	for _, u := range slices.Backward(v.Sorted) {
+		needed[u] = needed[u] || slices.ContainsFunc(v.Out(u), func(w dag.Vertex) bool { return needed[w] })
 	}
 	return word[slices.IndexFunc(word, func(b burden) bool { return b.bit == bit && needed[v.at(b.node)] })].node
-}
-
-func (h *harm) describe(g *graph.Graph) string {
-	name := text.Name(g.Name(h.burden))
-	what := "run the collective " + name + ", where it ran none"
-	if g.Effect(h.burden) {
-		what = "run " + name + ", which changes state"
-	} else if g.Feed(h.burden) {
-		what = "need " + name + ", which it did not"
-	}
-	return fmt.Sprintf("fetching %s would also %s%s", text.Name(h.fetch), what, at(g, h.burden))
 }

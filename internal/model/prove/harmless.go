@@ -1,0 +1,127 @@
+package prove
+
+import (
+	"slices"
+
+	"github.com/lockstep-sched/lockstep/internal/model/dag"
+	"github.com/lockstep-sched/lockstep/internal/model/program"
+)
+
+// gapsAreHarmless reports whether no choice of orders can close a cycle of waits,
+// given that the graph's own edges close none. It spares a search of the 2^24
+// states of a rank that sends to 24 peers in any order.
+//
+// A run that hangs has a ring of different lanes, each headed by an instance that
+// waits for the next lane. All the ring's instances can wait for each other, so
+// they lie in one strongly connected component of "may come before". And the ring
+// is a cycle in the graph that joins each lane to its instances, so it lies in one
+// biconnected component of that. If the launches that any such component has on
+// a lane are in a forced order, the ring would be forced too, and there is none.
+func gapsAreHarmless(p *program.Program) bool {
+	if p.Batched || p.Branches || p.Graph.Traits().Partial || slices.Contains(p.Isolated(), false) {
+		return false // there are other ways to wait
+	}
+	byLane := make([]program.LaunchID, 0, len(p.Launches))
+	splitByLane(p, p.LaunchesIn(p.Order)).Edges(func(_ program.LaneID, l program.LaunchID) {
+		byLane = append(byLane, l)
+	})
+	component := mayWaitForEachOther(p, byLane)
+
+	// Each launch is an edge between its instance and its lane within the component.
+	type lanePart struct {
+		lane program.LaneID
+		part dag.Vertex
+	}
+	ends, vertices := make([][2]int32, len(byLane)), map[lanePart]int32{}
+	for i, launch := range byLane {
+		instance := instanceOf(p, launch)
+		key := lanePart{p.Launches[launch].Lane, component[instance]}
+		if _, ok := vertices[key]; !ok {
+			vertices[key] = int32(len(p.Instances) + len(vertices))
+		}
+		ends[i] = [2]int32{int32(instance), vertices[key]}
+	}
+	s, latest := NewSweep(p, p.Next, p.Order), map[lanePart]program.LaunchID{}
+	for i, block := range dag.Blocks(len(p.Instances)+len(vertices), ends) {
+		key := lanePart{p.Launches[byLane[i]].Lane, block}
+		if earlier, ok := latest[key]; ok && !s.Ordered(Pair{earlier, byLane[i]}) {
+			return false
+		}
+		latest[key] = byLane[i]
+	}
+	return true
+}
+
+// instanceOf returns the instance of a launch that is no batch.
+func instanceOf(p *program.Program, launch program.LaunchID) program.InstanceID {
+	return p.Ops[p.Launches[launch].First].Instance
+}
+
+// mayWaitForEachOther numbers the instances so that those on a possible cycle of
+// waits are equal. It takes the launches lane by lane, in a topological order.
+//
+// A launch that is ordered against all others of its lane splits the lane. The
+// launches between two such are taken to go in any order.
+func mayWaitForEachOther(p *program.Program, byLane []program.LaunchID) []dag.Vertex {
+	fixed := fixedInLane(p, byLane)
+	component, _ := dag.Build(len(p.Instances), func(add func(from, to program.InstanceID)) {
+		for i := 1; i < len(byLane); i++ {
+			if first, then := byLane[i-1], byLane[i]; p.Launches[first].Lane == p.Launches[then].Lane {
+				add(instanceOf(p, first), instanceOf(p, then))
+				if !fixed[i-1] && !fixed[i] {
+					add(instanceOf(p, then), instanceOf(p, first))
+				}
+			}
+		}
+	}).Components()
+	return component
+}
+
+// fixedInLane reports, by place in byLane, whether a launch follows all before it
+// in its lane and precedes all after it. No edge may join two lanes.
+func fixedInLane(p *program.Program, byLane []program.LaunchID) []bool {
+	n, nodes := int32(len(byLane)), p.Next.Len()
+	// By node: the place of the first launch that waits for it, and of the last that it waits for.
+	next, previous := dag.Filled(nodes, n), dag.Filled[int32](nodes, -1)
+	start, tail := dag.Filled(nodes, n), dag.Filled[int32](nodes, -1)
+	for i, launch := range byLane {
+		start[p.Launches[launch].Node] = int32(i)
+		if node := p.Tail(launch); node != program.None {
+			tail[node] = int32(i)
+		}
+	}
+	for _, v := range slices.Backward(p.Order) {
+		for _, w := range p.Next.Out(v) {
+			next[v] = min(next[v], next[w], start[w])
+		}
+	}
+	for _, v := range p.Order {
+		for _, w := range p.Next.Out(v) {
+			previous[w] = max(previous[w], previous[v], tail[v])
+		}
+	}
+	newLane := func(i, j int32) bool {
+		return j < 0 || j == n || p.Launches[byLane[i]].Lane != p.Launches[byLane[j]].Lane
+	}
+	// All earlier launches lead to i if each leads to some launch that is not past i.
+	fixed, furthest := make([]bool, n), int32(0)
+	for i := range n {
+		if newLane(i, i-1) {
+			furthest = i
+		}
+		fixed[i] = furthest <= i
+		if node := p.Tail(byLane[i]); node != program.None {
+			furthest = max(furthest, next[node])
+		} else {
+			furthest = n
+		}
+	}
+	for i := n - 1; i >= 0; i-- {
+		if newLane(i, i+1) {
+			furthest = i
+		}
+		fixed[i] = fixed[i] && furthest >= i
+		furthest = min(furthest, previous[p.Launches[byLane[i]].Node])
+	}
+	return fixed
+}

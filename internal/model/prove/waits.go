@@ -1,0 +1,172 @@
+package prove
+
+import (
+	"slices"
+
+	"github.com/lockstep-sched/lockstep/internal/model/dag"
+	"github.com/lockstep-sched/lockstep/internal/model/program"
+)
+
+// An event is a moment of a run, and a vertex of the wait graph: each node starts,
+// each instance meets, and each launch heads its lane and leaves it. An edge says
+// that one event cannot happen before another.
+type event int32
+
+// waits numbers the events. Those of the nodes come first.
+type waits struct {
+	*program.Program
+	meets, leaves, heads event // where each other kind starts
+}
+
+func (w waits) meet(i program.InstanceID) event { return w.meets + event(i) }
+func (w waits) leave(l program.LaunchID) event  { return w.leaves + event(l) }
+
+// head is a blocking launch's own node, since nothing else waits for its start.
+func (w waits) head(l program.LaunchID) event {
+	if release(w.Program, l) == program.OnLeaving {
+		return event(w.Launches[l].Node)
+	}
+	return w.heads + event(l)
+}
+
+// A Hop is one link of a wait cycle: the op Then cannot meet until First has. If
+// Then is None, First's rank never got to its part in the instance.
+type Hop struct {
+	First, Then program.OpID
+	Instance    program.InstanceID // that of Then
+}
+
+// WaitCycles returns a short cycle from each knot of waits among the nodes that
+// run, when the launches of each pair keep that order in their lane.
+func WaitCycles(p *program.Program, runs program.Mask, lanes []Pair) (cycles [][]Hop) {
+	w := waits{Program: p, meets: event(p.Next.Len())}
+	w.leaves = w.meets + event(len(p.Instances))
+	w.heads = w.leaves + event(len(p.Launches))
+	events := int(w.heads)
+	if p.Async {
+		events += len(p.Launches)
+	}
+	unreached := w.unreached()
+	g := dag.Build(events, func(add func(from, to event)) {
+		w.edges(runs, add)
+		for _, pair := range lanes {
+			add(w.leave(pair.First), w.head(pair.Then))
+		}
+		for _, e := range unreached {
+			add(e[0], e[1])
+		}
+	})
+	if _, ok := g.Sort(); ok {
+		return nil
+	}
+	byDepth := p.ByDepth()
+	earlier := func(a, b event) int { return byDepth(w.instance(a), w.instance(b)) }
+	for _, cycle := range g.Cycles(w.isMeeting, earlier) {
+		cycles = append(cycles, w.hops(cycle))
+	}
+	return cycles
+}
+
+func (w waits) isMeeting(e event) bool              { return w.meets <= e && e < w.leaves }
+func (w waits) instance(e event) program.InstanceID { return program.InstanceID(e - w.meets) }
+
+func (w waits) edges(runs program.Mask, add func(from, to event)) {
+	for node := range program.NodeID(w.meets) {
+		if !runs.Has(node) {
+			continue
+		}
+		from := event(node)
+		if launch := w.Starts(node); launch != program.None {
+			head, leave := w.head(launch), w.leave(launch)
+			for _, op := range w.OpsOf(launch) {
+				add(head, w.meet(op.Instance))
+				add(w.meet(op.Instance), leave)
+				if op.After != program.None {
+					add(w.meet(w.Ops[op.After].Instance), w.meet(op.Instance))
+				}
+			}
+			if head == from {
+				from = leave
+			} else {
+				add(from, head)
+				for done := range w.Dones(launch) {
+					add(leave, event(done))
+				}
+			}
+		}
+		for _, to := range w.Next.Out(node) {
+			add(from, event(to))
+		}
+	}
+}
+
+// unreached returns the edges that make an instance wait for the end of the
+// trace of each rank that it lacks.
+func (w waits) unreached() (edges [][2]event) {
+	if len(w.Faults) == 0 || w.Model == program.Group {
+		return nil
+	}
+	last := map[int]program.LaunchID{}
+	for _, launch := range w.LaunchesIn(w.Order) {
+		last[w.Lanes[w.Launches[launch].Lane].Rank] = launch
+	}
+	for _, f := range w.Faults {
+		for _, rank := range w.Absent(f.Instance) {
+			if launch, ok := last[rank]; ok && f.Kind == program.Missing {
+				edges = append(edges, [2]event{w.leave(launch), w.meet(f.Instance)})
+			}
+		}
+	}
+	return edges
+}
+
+// hops turns a cycle of events that starts at a meeting into one of ops.
+func (w waits) hops(cycle []event) []Hop {
+	cycle = append(cycle, cycle[0])
+	member := func(instance program.InstanceID, is func(program.Op) bool) program.OpID {
+		members := w.Members(instance)
+		return members[slices.IndexFunc(members, func(op program.OpID) bool { return is(w.Ops[op]) })]
+	}
+	in := func(launch program.LaunchID) func(program.Op) bool {
+		return func(op program.Op) bool { return op.Launch == launch }
+	}
+	var hops []Hop
+	from := 0
+	for i := 1; i < len(cycle); i++ {
+		if !w.isMeeting(cycle[i]) {
+			continue
+		}
+		met, h := w.instance(cycle[from]), Hop{Then: program.None, Instance: w.instance(cycle[i])}
+		if i == from+1 { // a batch lists the one before the other
+			h.Then = member(h.Instance, func(op program.Op) bool {
+				return op.After != program.None && w.Ops[op.After].Instance == met
+			})
+			h.First = w.Ops[h.Then].After
+		} else {
+			h.First = member(met, in(program.LaunchID(cycle[from+1]-w.leaves)))
+			if before := cycle[i-1]; before >= w.heads {
+				h.Then = member(h.Instance, in(program.LaunchID(before-w.heads)))
+			} else if before < w.meets {
+				h.Then = member(h.Instance, in(w.LaunchOf(program.NodeID(before))))
+			}
+		}
+		hops, from = append(hops, h), i
+	}
+	return shorten(hops)
+}
+
+// shorten joins "a before b" and "b before c" on one rank into "a before c".
+func shorten(hops []Hop) []Hop {
+	short := hops[:1]
+	for _, h := range hops[1:] {
+		if last := &short[len(short)-1]; last.Then == h.First {
+			last.Then, last.Instance = h.Then, h.Instance
+		} else {
+			short = append(short, h)
+		}
+	}
+	if last := short[len(short)-1]; len(short) > 1 && last.Then == short[0].First {
+		short[0].First, short = last.First, short[:len(short)-1]
+	}
+	return short
+}
