@@ -108,7 +108,7 @@ func TestJoinMovesEveryID(t *testing.T) {
 		"first nodes": {first, []graph.NodeID{0, n, 2 * n}},
 		"rank":        {g.Rank(n + start), 1},
 		"inputs":      {From(g).Nodes[n+send].Inputs, []Input{{n + exit, graph.Weak}}},
-		"done":        {g.Done(n + start), n + done},
+		"done":        {g.Awaits(n+done, n+start), true},
 		"origin":      {g.Origin(n + copied), n + input},
 		"ports":       {g.Ports(g.ScopeOf(n + start)), graph.Ports{Enter: n + enter, Return: graph.None, Exit: n + exit}},
 		"step":        {g.Steps(), []graph.Step{{Name: "train", Targets: []graph.NodeID{send, n + send, 2*n + send}}}},

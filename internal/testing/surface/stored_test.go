@@ -41,7 +41,7 @@ func TestStoredGraphsOpenWhole(t *testing.T) {
 			}
 		}
 		sum, out := g.Op(ids["sum"]), g.Op(ids["out"])
-		if g.Node(ids["grad"]).Cost != 120*time.Microsecond || g.Done(ids["sum"]) != ids["update"] || g.Op(ids["cast"]).Root != 1 ||
+		if g.Node(ids["grad"]).Cost != 120*time.Microsecond || !g.Awaits(ids["update"], ids["sum"]) || g.Op(ids["cast"]).Root != 1 ||
 			sum.DType != tensor.Float32 || sum.Reduce != tensor.Sum || !slices.Equal(sum.Shape, tensor.Shape{2, 4}) ||
 			out.Key != "ping" || out.Peer != 1 || out.Batch == 0 || out.Batch != g.Op(ids["in"]).Batch {
 			t.Errorf("%s has lost a field", name)
