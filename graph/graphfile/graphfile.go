@@ -110,9 +110,6 @@ func (s *Set) parse(o Options) (*Set, error) {
 	files := make([]format.File, len(s.inputs))
 	for i, in := range s.inputs {
 		files[i] = in.File
-		if s.format.Consumes {
-			in.Data, in.gzipped = nil, nil
-		}
 	}
 	opts := format.Options{Targets: o.Targets, Ops: o.Ops, Groups: o.Groups, SkipShapes: o.SkipShapes}
 	if o.Progress != nil { // loading was the first half

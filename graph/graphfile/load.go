@@ -29,10 +29,13 @@ func (o Options) load(inputs []*input) {
 		mu    sync.Mutex
 		done  int
 	)
-	group.SetLimit(max(runtime.GOMAXPROCS(0), 8)) // enough to hide a network's delay
+	procs := runtime.GOMAXPROCS(0)
+	workers := max(procs, 8) // enough to hide a network's delay
+	group.SetLimit(workers)
+	l := loader{stdin: o.Stdin, spare: make(chan []byte, workers), parsing: make(chan struct{}, procs)}
 	for _, in := range inputs {
 		group.Go(func() error {
-			in.load(o.Stdin)
+			l.load(in)
 			if o.Progress != nil {
 				mu.Lock()
 				defer mu.Unlock()
@@ -45,16 +48,23 @@ func (o Options) load(inputs []*input) {
 	_ = group.Wait()
 }
 
-func (in *input) load(stdin io.Reader) {
+// A loader is what the goroutines that load files share.
+type loader struct {
+	stdin   io.Reader
+	spare   chan []byte   // the buffers of files that have been parsed
+	parsing chan struct{} // holds a token for each file that is being parsed
+}
+
+func (l loader) load(in *input) {
 	var raw []byte
 	switch {
 	case in.err != nil:
 	case !in.stdin:
-		raw, in.err = readFile(in.path)
-	case stdin == nil:
+		raw, in.err = readFile(in.path, l.buffer)
+	case l.stdin == nil:
 		raw, in.err = readAll(os.Stdin)
 	default:
-		raw, in.err = readAll(stdin)
+		raw, in.err = readAll(l.stdin)
 	}
 	if in.err == nil {
 		in.decode(raw)
@@ -62,9 +72,33 @@ func (in *input) load(stdin io.Reader) {
 	if in.stray() { // a stray may be large, and only its start is of use
 		in.Data, in.gzipped = bytes.Clone(in.Data[:min(len(in.Data), headSize)]), nil
 	}
+	if in.format != nil && in.format.Parse != nil && !in.inXLADump() { // which may yet be taken for a stray
+		l.parsing <- struct{}{}
+		in.Parsed = in.format.Parse(&in.File)
+		<-l.parsing
+		in.Data, in.gzipped = nil, nil
+		select {
+		case l.spare <- raw:
+		default:
+		}
+	}
 }
 
-func readFile(path string) ([]byte, error) {
+// buffer returns memory for a file's content.
+func (l loader) buffer(size int) []byte {
+	select {
+	case spare := <-l.spare:
+		if cap(spare) >= size {
+			return spare[:size]
+		}
+	default:
+	}
+	data := make([]byte, size, size+min(size/16, 1<<20)) // the next rank's file may be a little larger
+	pages.UseHuge(data)
+	return data
+}
+
+func readFile(path string, buffer func(size int) []byte) ([]byte, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, err
@@ -81,8 +115,7 @@ func readFile(path string) ([]byte, error) {
 	}
 	// Most of the time goes to faulting in fresh pages, which cores can share.
 	const piece = 8 << 20
-	data := make([]byte, info.Size())
-	pages.UseHuge(data)
+	data := buffer(int(info.Size()))
 	var group errgroup.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))
 	for start := 0; start < len(data); start += piece {

@@ -31,6 +31,8 @@ type File struct {
 	// Damage, if not nil, says why Data is only the start of the content.
 	// Only a Format that Salvages is given such a file.
 	Damage error
+	// Parsed, if not nil, is what Format.Parse made of the Data.
+	Parsed any
 }
 
 // Options are what the user says that the files do not.
@@ -53,9 +55,10 @@ type Format struct {
 	// Salvages is set if Read makes the best of empty, damaged and unrecognised
 	// files among good ones, and reports them as doubts.
 	Salvages bool
-	// Consumes is set if the Document has no Edits and no pointer into a File's
-	// Data. Read then holds the only reference, and may free it.
-	Consumes bool
+	// Parse, if not nil, may be called on a file as soon as it is loaded, so that the
+	// files of a large job are never all in memory. Read then gets the result in place of
+	// the Data, which is overwritten. Such a format has no Edits.
+	Parse func(f *File) any
 	// Calls is the format's word for what Options.Ops names, if that is not "op type".
 	Calls string
 }

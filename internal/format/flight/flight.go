@@ -16,7 +16,16 @@ import (
 
 // Format reads dumps. They cannot be rewritten.
 var Format = format.Format{
-	Name: "PyTorch Flight Recorder dumps", Sniff: sniff, Read: read, Salvages: true, Consumes: true,
+	Name: "PyTorch Flight Recorder dumps", Sniff: sniff, Read: read, Salvages: true,
+	Parse: func(f *format.File) any {
+		d, err := parse(f)
+		return parsed{d, err}
+	},
+}
+
+type parsed struct {
+	dump *dump
+	err  error
 }
 
 // sniff looks for the keys that only a dump starts with.
@@ -50,8 +59,11 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 	}
 	dumps, errs := make([]*dump, len(files)), make([]error, len(files))
 	firstErr := format.Each(len(files), opts.Progress, func(i int) error {
-		dumps[i], errs[i] = parse(&files[i])
-		files[i].Data = nil
+		if p, ok := files[i].Parsed.(parsed); ok {
+			dumps[i], errs[i] = p.dump, p.err
+		} else {
+			dumps[i], errs[i] = parse(&files[i])
+		}
 		return errs[i]
 	})
 	if !slices.Contains(errs, nil) {

@@ -49,6 +49,12 @@ type box struct {
 type run struct{ start, end, next int32 }
 
 func (t *tree) reset(data []byte) {
+	if t.items == nil {
+		// A usual pickle needs about this much, and growing to it would leave as much garbage again.
+		size := min(len(data), 1<<20)
+		t.items, t.memo = make([]value, 0, size*3/8), make([]value, 0, size/12)
+		t.boxes, t.runs = make([]box, 0, size/12), make([]run, 0, size/12)
+	}
 	*t = tree{
 		data: format.String(data), boxes: t.boxes[:0], runs: append(t.runs[:0], run{}), // 0 ends a chain
 		items: t.items[:0], stack: t.stack[:0], marks: t.marks[:0], memo: t.memo[:0],
