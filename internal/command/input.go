@@ -90,6 +90,9 @@ func load(c *cli.Context, want shapes) (*graphfile.Set, schedule.Options, error)
 	if err != nil {
 		return nil, opts, err
 	}
+	if set.Graph().Traits().Prefix { // the traces that it was made from are garbage now
+		heap.StopDeferring()
+	}
 	noteSkipped(c, set)
 	return set, opts, spareInputs(c, "trace", set.Files()...)
 }

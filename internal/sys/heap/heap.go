@@ -9,16 +9,16 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/sys/pages"
 )
 
+// Nearly all that a reader allocates stays live, so the first collection is put off
+// until 64 MB. Later ones are frequent, but cheap: there are few pointers to follow.
+const untilFirst, afterFirst = 1600, 20
+
 // PrepareToRead fits the heap to reading these inputs, unless GOGC is set. Left
 // alone, a large rewrite spends a third of its time on page faults.
 func PrepareToRead(paths []string) {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
-	// Nearly all that a reader allocates stays live, so the first collection is
-	// put off until 64 MB. Later ones are frequent, but cheap: there are few
-	// pointers to follow.
-	const untilFirst, afterFirst = 1600, 20
 	debug.SetGCPercent(untilFirst)
 	if size := inputSize(paths); size >= 2<<20 {
 		// The advice outlives the buffer, whose untouched pages the heap then reuses.
@@ -28,6 +28,14 @@ func PrepareToRead(paths []string) {
 		debug.SetGCPercent(untilFirst)
 	}
 	runtime.AddCleanup(new([32]byte), func(percent int) { debug.SetGCPercent(percent) }, afterFirst)
+}
+
+// StopDeferring lets the first collection come sooner than PrepareToRead would. It is
+// for a reader that leaves garbage behind.
+func StopDeferring() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(afterFirst)
+	}
 }
 
 // Ballast keeps a server with a small heap from collecting after each large message,
