@@ -39,7 +39,7 @@ func (w *writer) hloInput(c finding.Cause) bool {
 		w.say("the module, which does not say on how many devices it runs, runs on %d", c.Devices)
 	case finding.CustomCallsAreCompute:
 		w.say("no custom call communicates")
-		w.advise("Name one that does with %v.", w.opOption("TARGET", "KIND"))
+		w.advise("If one does, pass %v.", w.opOption("TARGET", "KIND"))
 	case finding.EdgesBeforeOptimization:
 		w.say("the module is not scheduled: control edges added before optimization keep XLA from merging " +
 			"all-reduces, can break its expansion of all-to-all and conditionals, and are lost in conversion " +

@@ -213,9 +213,12 @@ func meeting(by finding.Identity, m finding.Meeting, sides [2][]int) phrase {
 			subject(sides[0], "runs", "run"), a, m.Identities[0],
 			subject(sides[1], "runs", "run"), b, m.Identities[1], at(a, b))
 	}
-	a.Source, b.Source = "", "" // the identities say more
-	return sprintf("%v of group %v: %v from %v, but %v from %v%v", a, quoted(m.Group),
-		subject(sides[0], "calls", "call"), m.Identities[0], sides[1], m.Identities[1], at(a, b))
+	line := sprintf("%v of group %v: %v from %v, but %v from %v", a, quoted(m.Group),
+		subject(sides[0], "calls", "call"), m.Identities[0], sides[1], m.Identities[1])
+	if a.Place.Line == 0 { // next to the call sites, an offset in a binary file is no help
+		return line
+	}
+	return line + at(finding.Node{Place: a.Place}, finding.Node{Place: b.Place})
 }
 
 func (w *writer) differences(opening phrase, all []finding.Difference) {

@@ -318,7 +318,7 @@ func TestComputeThatIsNamedLikeACollective(t *testing.T) {
 			e { p = f32[4] parameter(0) a = f32[4] all-reduce(p), $all c = f32[4] call(p), to_apply=f }`)
 	}
 	const mpi = `custom-call(p), custom_call_target="mpi_allreduce"`
-	check(t, module(mpi), schedule.Unknown, "rank0.hlo:3: node x", "--op mpi_allreduce=KIND")
+	check(t, module(mpi), schedule.Unknown, "rank0.hlo:3: node x", "mpi_allreduce as KIND")
 	check(t, module("collective-shuffle(p)"), schedule.Unknown, "opcode collective-shuffle")
 	check(t, module(`custom-call(p), custom_call_target="__cublas$gemm"`), schedule.Safe)
 	doc, err := read(module(mpi), format.Options{Ops: map[string]graph.Kind{"mpi_allreduce": graph.Compute}})

@@ -162,3 +162,36 @@ func TestWhatFeedsACollective(t *testing.T) {
 	agree(t, filesOf(named(sum, "loss", "norm"), named(fill(sum, "p, q", "q, p"), "norm", "loss")))
 	check(t, filesOf(named(sum, "loss", "norm"), named(sum, "norm", "loss")), schedule.Mismatch)
 }
+
+func TestTheProcessThatDiffersFromMostIsTheSuspect(t *testing.T) {
+	const a, b = "a = f32[8] all-reduce(c), $all\n", "b = f32[8] all-reduce(d), $all\n"
+	right := expand("$scheduled e { p = f32[4] parameter(0) q = f32[4] parameter(1) d = f32[8] parameter(2)\n" +
+		"c = f32[8] concatenate(p, q), dimensions={0}\n" + a + b + "}")
+	for code, wrong := range map[string]string{
+		"programs-differ":      fill(right, "d = f32", "d = s32"),
+		"calls-swapped":        fill(right, expand(a+b), expand(b+a)),
+		"packed-differently":   fill(right, "p, q", "q, p"),
+		"device-counts-differ": fill(right, "num_partitions=4", "num_partitions=8"),
+	} {
+		for rank := range 3 {
+			texts := []string{right, right, right}
+			texts[rank] = wrong
+			report := check(t, filesOf(texts...), schedule.Mismatch)
+			if len(report.Findings) != 1 || report.Findings[0].Code != code ||
+				len(report.Suspects) != 1 || report.Suspects[0].Rank != rank {
+				t.Errorf("want %s on rank %d, got the suspects %v in %v", code, rank, report.Suspects, report)
+			}
+		}
+	}
+}
+
+func TestManyDifferencesAreFolded(t *testing.T) {
+	var texts []string
+	for _, size := range "4456789" {
+		texts = append(texts, "$scheduled"+fill(two, "[4]", "["+string(size)+"]"))
+	}
+	report := check(t, filesOf(texts...), schedule.Mismatch, "ranks 0-1:", "rank 4:", "ranks 5-6 differ in yet other")
+	if len(report.Suspects) != 5 {
+		t.Errorf("got the suspects %v", report.Suspects)
+	}
+}
