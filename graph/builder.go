@@ -83,6 +83,9 @@ func (b *Builder) Add(n Node) NodeID {
 	if n.Feed {
 		g.feed.set(id, true)
 	}
+	if n.Hazard != NoHazard {
+		g.hazard.set(id, min(n.Hazard, MayFail))
+	}
 	if n.HasCost {
 		g.cost.set(id, min(n.Cost, math.MaxInt64-1)+1)
 	}

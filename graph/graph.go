@@ -103,6 +103,7 @@ type nodes struct {
 	implicit sparse[bool]
 	effect   sparse[bool]
 	feed     sparse[bool]
+	hazard   sparse[Hazard]
 
 	ops       []op
 	pairs     map[NodeID][][2]int
@@ -144,8 +145,8 @@ func (g *Graph) Node(id NodeID) Node {
 		Name: g.name[id], Type: g.strings[g.typ[id]], Rank: int(g.rank[id]),
 		DType: v.dtype, Shape: v.shape,
 		Scope: g.scope.get(id), Implicit: g.implicit.get(id), Effect: g.effect.get(id), Feed: g.feed.get(id),
-		Source: g.strings[g.source.get(id)],
-		Pos:    Pos{File: g.strings[g.file[id]]},
+		Hazard: g.hazard.get(id), Source: g.strings[g.source.get(id)],
+		Pos: Pos{File: g.strings[g.file[id]]},
 	}
 	if place := int(g.place[id]); place > 0 {
 		n.Pos.Line = place
@@ -175,6 +176,9 @@ func (g *Graph) Effect(id NodeID) bool { return g.effect.get(id) }
 
 // Feed is Node(id).Feed, but cheaper.
 func (g *Graph) Feed(id NodeID) bool { return g.feed.get(id) }
+
+// Hazard is Node(id).Hazard, but cheaper.
+func (g *Graph) Hazard(id NodeID) Hazard { return g.hazard.get(id) }
 
 // Origin returns the node of which id is a copy, or id itself.
 // See [Builder.SetOrigin].

@@ -35,10 +35,30 @@ type Node struct {
 	// Feed marks a node that fails unless the user has supplied something, such
 	// as a placeholder. No plan makes a step or an output need one that it did not.
 	Feed bool
+	// Hazard is what else a step or an output may suffer by coming to run the node.
+	Hazard Hazard
 
 	Pos    Pos    // where the graph's file holds it
 	Source string // the line of the user's program that made it
 }
+
+// A Hazard is a reason to keep a node from a step or an output that runs no node
+// with the same hazard yet.
+type Hazard uint8
+
+const (
+	// NoHazard is what most nodes have.
+	NoHazard Hazard = iota
+	// SetsUp marks a collective that gives variables their first values. No plan
+	// makes a training step run it again.
+	SetsUp
+	// NeedsSetUp marks a collective that may read those variables. No plan puts it
+	// before their initializers.
+	NeedsSetUp
+	// MayFail marks an assertion, or the read of a variable that may have no value
+	// yet. A plan prefers an order that spreads it no further.
+	MayFail
+)
 
 // A Pos is a place in a file: a line of text, or else an offset in bytes.
 type Pos struct {

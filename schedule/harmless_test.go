@@ -51,3 +51,21 @@ func TestHubThatServesItsPeersInAnyOrder(t *testing.T) {
 		})
 	}
 }
+
+func TestHubThatSendsEachPeerABatch(t *testing.T) {
+	const peers = 200
+	for _, swapped := range []bool{false, true} {
+		s := newSketch(peers + 1)
+		for peer := 1; peer <= peers; peer++ {
+			last := graph.None
+			for _, key := range []string{"weights", "biases"} {
+				s.op(0, fmt.Sprint(key, peer), graph.Op{Kind: graph.Send, Peer: peer, Key: key, Batch: peer})
+				if swapped && peer == peers {
+					last = graph.None // this peer may ask for them in either order
+				}
+				last = s.op(peer, key, graph.Op{Kind: graph.Recv, Key: key}, last)
+			}
+		}
+		expect(t, s.graph(t), defaults, map[bool]schedule.Verdict{false: schedule.Safe, true: schedule.Racy}[swapped])
+	}
+}

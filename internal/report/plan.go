@@ -18,6 +18,10 @@ func (w *writer) plan(c finding.Cause) bool {
 			c.Step, c.Op.Name)
 	case finding.FetchBurdened:
 		w.fetchBurdened(c)
+	case finding.UpdateDropped:
+		w.say(noOrder+": an edge out of a call could make the runtime drop %v, "+
+			"which changes state but feeds only an argument that the function ignores%v", c.Update.Name, at(c.Update))
+		w.advise("Fetch that node too, or make it a control input of what is fetched.")
 	case finding.WokenOnOneRank:
 		w.say(noOrder+": with the edges, %v", prunedApart(c.PrunedOnOneRank))
 		w.advise(keepOnEveryRank)
@@ -60,16 +64,22 @@ func (w *writer) plan(c finding.Cause) bool {
 // Condition says what a rank that is alone takes the others' graphs to be.
 func Condition(c finding.PlannedAlone) string {
 	if c.ByKey {
-		return "every rank has the same collectives, with the same keys and the same dependencies among them"
+		return "every rank has the same collectives in the same steps, " +
+			"with the same keys and the same dependencies among them"
 	}
 	return "every rank has this same graph"
 }
 
 func (w *writer) fetchBurdened(c finding.FetchBurdened) {
 	what := sprintf("run the collective %v, where it ran none", c.Node.Name)
-	if c.Update {
+	switch {
+	case c.SetsUp:
+		what = sprintf("run %v, which gives variables their first values", c.Node.Name)
+	case c.NeedsSetUp:
+		what = sprintf("run %v, which may read variables that have no value yet", c.Node.Name)
+	case c.Update:
 		what = sprintf("run %v, which changes state", c.Node.Name)
-	} else if c.Feed {
+	case c.Feed:
 		what = sprintf("need %v, which it did not", c.Node.Name)
 	}
 	w.say(noOrder+": fetching %v would also %v%v", c.Fetch, what, at(c.Node))

@@ -6,6 +6,11 @@ func (w *writer) tensorFlow(c finding.Cause) bool {
 	switch c := c.(type) {
 	case finding.FunctionsUncalled:
 		w.say("functions that the graph never calls do not run, though they communicate: %v", names(c.Functions, 4))
+	case finding.StepsFetchedApart:
+		w.say("runs that fetch the file's own steps apart from its other collectives")
+	case finding.OutputSpansSteps:
+		w.say("%v needs collectives of the file's own steps and others too, and nothing orders those", c.Output)
+		w.advise("Name each step with %v, alike on all ranks, or give all the ranks' files together.", w.targetOption())
 	case finding.OutputsFetchedApart:
 		fetched := "train_op collection"
 		if c.Signatures {

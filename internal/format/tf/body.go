@@ -24,6 +24,7 @@ type body struct {
 	calls        map[int32]*call // the nodes that name functions
 	communicates bool
 	changesState bool
+	mayFail      bool
 	ranked       bool // something in it asks for the rank
 	feedsCut     bool // a placeholder in it has inputs
 	checked      checkState

@@ -23,9 +23,9 @@ type copier struct {
 	valueIDs []int32                   // into the reader's values; 0 if not yet known
 	attrs    pb.Attrs
 	ahead    *readAhead
-	// setUp is set if initializers communicate, and lie in one step with all else.
-	setUp *search
-	err   error
+	// hazards is set if collectives that set variables up lie in one step with all else.
+	hazards map[int32]graph.Hazard
+	err     error
 }
 
 // An expansion is the nodes of the graph that stand for one node of a file. A call has
@@ -53,7 +53,7 @@ func (r *reader) copyModule(m *module) error {
 		if b != m.top {
 			scope = r.AddScope(graph.Scope{Name: functionStem(b.funcName), Whole: true})
 		} else if m.fetches() == nil && r.opts.Targets == nil && b.communicates {
-			c.setUp = b.initialization()
+			c.hazards = b.setUpHazards()
 		}
 		c.copyBody(scope)
 		if c.err != nil {
@@ -127,18 +127,20 @@ func (c *copier) add(v int32, scope graph.ScopeID, rank int) graph.NodeID {
 		known = c.value(ref{node: v}, 0)
 	}
 	name, t, at := c.name(v), c.op(v), c.pos(v)
-	effect, feed := t.effect, t.feed
-	if c.setUp != nil && c.mayCommunicate(v) {
-		// It sets variables up, and must run only once; or else it may need them.
-		effect, feed = effect || c.setUp.reached(v), !c.setUp.reached(v)
+	effect, hazard := t.effect, t.hazard
+	if c.hazards != nil && c.hazards[v] != graph.NoHazard {
+		hazard = c.hazards[v]
 	}
 	if c.calls != nil && c.calls[v] != nil {
 		_, copied := c.plan.copied[v]
 		effect = effect || !copied && c.calls[v].changesState
+		if !copied && c.calls[v].mayFail && hazard == graph.NoHazard {
+			hazard = graph.MayFail
+		}
 	}
 	return c.r.Add(graph.Node{
 		Name: name, Type: t.name, Rank: rank, DType: known.dtype, Shape: known.shape,
-		Scope: scope, Implicit: v < c.args, Effect: effect, Feed: feed, Pos: at,
+		Scope: scope, Implicit: v < c.args, Effect: effect, Feed: t.feed, Hazard: hazard, Pos: at,
 	})
 }
 

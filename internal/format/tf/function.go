@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
 	"github.com/lockstep-sched/lockstep/internal/format/tf/pb"
 	"github.com/lockstep-sched/lockstep/internal/text"
@@ -36,7 +37,7 @@ type call struct {
 	callees []*body // branches in order, or a loop's test and body
 	direct  bool    // the node's op is the function's name
 
-	communicates, changesState bool
+	communicates, changesState, mayFail bool
 }
 
 func (b *body) errorInFunction(cause string, args ...any) error {
@@ -169,6 +170,7 @@ func (b *body) link(depth int) error {
 		b.communicates = b.communicates || b.mayCommunicate(v)
 		b.ranked = b.ranked || t.role == rankRole
 		b.changesState = b.changesState || t.effect
+		b.mayFail = b.mayFail || t.hazard == graph.MayFail
 		b.feedsCut = b.feedsCut || t.role == feedRole && len(b.inputs(v)) > 0
 		hasFlow = hasFlow || t.role >= switchRole
 	}
@@ -207,8 +209,9 @@ func (b *body) linkCall(v int32, depth int) error {
 		c.callees, c.communicates = append(c.callees, callee), c.communicates || callee.communicates
 		b.ranked = b.ranked || callee.ranked
 		// A dataset only holds its functions, until an iterator runs them.
-		if callee.changesState && !strings.Contains(b.op(v).name, "Dataset") {
-			b.changesState, c.changesState = true, true
+		if !strings.Contains(b.op(v).name, "Dataset") {
+			c.changesState, c.mayFail = c.changesState || callee.changesState, c.mayFail || callee.mayFail
+			b.changesState, b.mayFail = b.changesState || c.changesState, b.mayFail || c.mayFail
 		}
 	}
 	if c.role == computeRole && c.callees == nil {

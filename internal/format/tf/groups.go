@@ -147,6 +147,7 @@ func (r *reader) addGroups() error {
 	spmd := len(r.ranks) == 1 && slices.ContainsFunc(gs.list, func(g *group) bool { return g.size() != 1 })
 	if spmd {
 		r.SetTraits(graph.Traits{SPMD: true, Lone: true})
+		r.alone = true
 		r.notes.Add(finding.OneRankForAll{File: r.files[0].Name})
 	}
 	for _, g := range gs.list {
@@ -201,6 +202,7 @@ func (r *reader) ranksOf(g *group, spmd bool) (ranks []int, partial bool) {
 	case len(r.files) == 1 && !listed && !g.local && size%len(ranks) == 0 && f.oneWorker():
 		r.notes.Add(finding.OneWorkerForAll{File: f.Name})
 		r.SetTraits(graph.Traits{Partial: true})
+		r.alone = true
 		return ranks, true
 	default:
 		r.notes.Add(finding.GroupSizeWrong{Group: g.String(), Size: size, Members: ranks}, g.ops...)

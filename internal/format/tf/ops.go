@@ -19,6 +19,7 @@ type opType struct {
 	effect  bool   // it changes state
 	feed    bool   // it fails unless it is fed
 	assigns bool   // it may be a variable's initializer
+	hazard  graph.Hazard
 }
 
 // A role says what an op does to the order in which nodes run.
@@ -146,6 +147,10 @@ var knownOps = func() map[string]*opType {
 		Select SelectV2 Slice Squeeze StridedSlice Sum Tile Transpose`)
 	ops["Placeholder"].feed, ops["PlaceholderV2"].feed = true, true
 	ops["Assign"].assigns, ops["AssignVariableOp"].assigns = true, true
+	add(opType{}, "Assert ResourceGather")
+	for _, name := range []string{"Assert", "ReadVariableOp", "ResourceGather", "VariableV2"} {
+		ops[name].hazard = graph.MayFail
+	}
 	return ops
 }()
 

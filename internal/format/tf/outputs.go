@@ -2,7 +2,6 @@ package tf
 
 import (
 	pathpkg "path"
-	"slices"
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
@@ -81,63 +80,4 @@ func (c *copier) flowResults() (of map[int32]string, results map[string][]graph.
 		results[of[v]] = append(results[of[v]], c.nodesOf(v)...)
 	}
 	return of, results
-}
-
-// upstream finds the seeds and all that they depend on.
-func (b *body) upstream(seeds []int32) *search {
-	s := newSearch(b)
-	s.from(seeds, func(v int32) { s.pushInputs(b, v) })
-	return s
-}
-
-// initializers lists the nodes that give variables their first values.
-// TensorFlow names each after its variable.
-func (b *body) initializers() (list []int32) {
-	for v := range b.len() {
-		if b.op(v).assigns {
-			if in := b.operands(v); len(in) > 0 && b.name(v) == b.name(in[0].node)+"/Assign" {
-				list = append(list, v)
-			}
-		}
-	}
-	return list
-}
-
-// initialization returns what the initializers run, if any of that communicates.
-func (b *body) initialization() *search {
-	initializers := b.initializers()
-	if initializers == nil {
-		return nil
-	}
-	s, communicates := newSearch(b), false
-	s.from(initializers, func(v int32) {
-		s.pushInputs(b, v)
-		communicates = communicates || b.mayCommunicate(v)
-	})
-	if !communicates {
-		return nil
-	}
-	return s
-}
-
-// addOtherSteps makes steps of the sinks that need a collective which the fetched
-// nodes do not. Those that set up the variables are one step, since they must run
-// before all else, and the rest are another.
-func (c *copier) addOtherSteps(fetched, sinks []int32) {
-	left := slices.DeleteFunc(c.collectives(), c.upstream(fetched).reached)
-	if len(left) == 0 {
-		return
-	}
-	next := c.successors(nil, 0)
-	after := c.downstream(next, left)
-	setUp := c.downstream(next, slices.Concat(
-		slices.DeleteFunc(c.initializers(), func(v int32) bool { return !after.reached(v) }),
-		slices.DeleteFunc(left, func(v int32) bool { return c.op(v).kind != graph.Broadcast })))
-	for _, v := range sinks {
-		if setUp.reached(v) {
-			c.r.steps.add(c.module, "initialization", c.nodesOf(v))
-		} else if after.reached(v) {
-			c.r.steps.add(c.module, "the other outputs", c.nodesOf(v))
-		}
-	}
 }

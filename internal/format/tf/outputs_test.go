@@ -35,7 +35,20 @@ func TestNoOutputGainsAFeedOrAnUpdate(t *testing.T) {
 		"counter":           {nodes(metric + "n AssignAdd x; grad sum1 n"), "2 1"},
 		"next batch":        {nodes(metric + "it IteratorV2; n IteratorGetNext it; g Mul n x; grad sum1 g"), "2 1"},
 		"counter in a call": {tick + nodes(metric+"n StatefulPartitionedCall x f=&tick; grad sum1 n"), "2 1"},
-		"one output":        {nodes(metric + "labels Placeholder; grad sum1 labels; out NoOp ^grad ^metric"), "1 2"},
+		"metric that feeds a summary": {
+			nodes(metric + "labels Placeholder; g Mul x labels; grad sum1 g; out MergeSummary grad metric"), "2 1",
+		},
+		"variable": {nodes(metric + "w VarHandleOp; r ReadVariableOp w; g Mul x r; grad sum1 g"), "2 1"},
+		"first values": {
+			nodes(metric + "k Const; w VarHandleOp; first HorovodBroadcast k root_rank=0; sync AssignVariableOp w first"),
+			"found no order",
+		},
+		"ignored argument": {
+			library("f", "u v", "a:data:0", "a sum1 v") +
+				nodes(metric+"n AssignAdd x; c PartitionedCall n m1 f=&f; late sum3 metric ^m4; out AddN c late; seen Neg n"),
+			"drop n, which changes state",
+		},
+		"one output": {nodes(metric + "labels Placeholder; grad sum1 labels; out NoOp ^grad ^metric"), "1 2"},
 		"no way": {nodes(metric + "labels Placeholder; grad sum1 labels"),
 			"fetching metric would also need labels"},
 		"argument of a call": {
@@ -94,6 +107,25 @@ func TestLoneRankOrdersByKeyOrNotAtAll(t *testing.T) {
 	g := nodes("x Placeholder; own Placeholder; y Mul x own; a sum1 y; b sum2 x")
 	if got := ordered(t, format.Options{}, g); !strings.Contains(got, "may only order by key") {
 		t.Errorf("got %s", got)
+	}
+}
+
+// Only the first rank has a summary, of a gradient and of a loss that training does not sum.
+func TestSummaryOnOneRank(t *testing.T) {
+	meta := func(more string) string {
+		return "graph_def {" + nodes("k Const; a sum1 k; b sum2 k; train NoOp ^a ^b; loss sum3 k;"+more) +
+			`} collection_def { key: "train_op" value { node_list { value: "train" } } }`
+	}
+	ranks := []string{meta("log MergeSummary loss b"), meta("")}
+	expect(t, format.Options{}, ranks, schedule.Racy, "")
+	expect(t, format.Options{Targets: [][]string{{"train", "loss"}}}, rewrite(t, format.Options{}, ranks...),
+		schedule.Safe, "")
+
+	alone := []string{rewrite(t, format.Options{}, ranks[0])[0], rewrite(t, format.Options{}, ranks[1])[0]}
+	expect(t, targets("train", "loss"), alone, schedule.Safe, "")
+	expect(t, format.Options{}, alone[:1], schedule.Unknown, "log needs collectives")
+	if report := verify(t, format.Options{}, alone[1], alone[1]); !strings.Contains(report.Extent, "apart") {
+		t.Errorf("got %v", report)
 	}
 }
 

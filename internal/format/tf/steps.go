@@ -19,6 +19,7 @@ type steps struct {
 	// whole lists the nodes of the graphs that name no step. They are steps too,
 	// if anything else is.
 	whole []wholeGraph
+	ties  []tie
 }
 
 type stepKey struct {
@@ -144,6 +145,7 @@ func (r *reader) addSteps(inputs []format.File) error {
 	if err := r.targets.Check(inputs, topNames(r.files)); err != nil {
 		return err
 	}
+	r.joinTiedSteps()
 	s := &r.steps
 	if s.list != nil || slices.ContainsFunc(s.whole, func(w wholeGraph) bool { return w.module.index > 0 }) {
 		for _, w := range s.whole {

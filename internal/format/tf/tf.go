@@ -31,6 +31,7 @@ type reader struct {
 	opts  format.Options
 	files []*file
 	ranks []int
+	alone bool // the files are one rank's or one worker's
 
 	sites      sites
 	groups     groups

@@ -152,7 +152,8 @@ func IsPart(g *graph.Graph) bool {
 			ranks[g.Rank(id)] = true
 		}
 	}
-	return len(ranks) == 1 && len(g.Ranks()) > 1
+	// A rank with no collective must come too, so that its peers hear of the mismatch.
+	return len(ranks) == 0 || len(ranks) == 1 && len(g.Ranks()) > 1
 }
 
 // CheckRanks refuses a graph that is not for exactly ranks 0 to size-1.

@@ -72,8 +72,8 @@ func (in *Input) LaunchedPeers(getenv func(string) string) (launch.Place, bool, 
 	return place.WithoutMPI(), noPlace == nil && place.Master != "", noPlace
 }
 
-// isPart reports whether the input is one process's part of a job. Any fault in its
-// content is left for whoever reads it next.
+// isPart reports whether the input is one process's part of a job, or may be: a rank
+// that cannot read its file must still meet the others, so that they hear why.
 func (in *Input) isPart() (bool, error) {
 	trial := *in
 	if in.Paths[0] == "-" {
@@ -87,7 +87,7 @@ func (in *Input) isPart() (bool, error) {
 		return false, nil
 	}
 	set, err := trial.readAlone()
-	return err == nil && agree.IsPart(set.Graph()), nil
+	return err != nil || agree.IsPart(set.Graph()), nil
 }
 
 // isRegular is false for a pipe, which cannot be read twice.

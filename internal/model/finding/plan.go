@@ -23,16 +23,21 @@ type StepWouldGrow struct {
 func (StepWouldGrow) Class() Class { return Class{"step-would-grow", Obstacle} }
 
 // FetchBurdened is a step or an output that added edges would make depend on a
-// node. If that is neither a feed nor an update, it is the fetch's first collective.
+// node. If none of the reasons is set, that is the fetch's first collective.
 type FetchBurdened struct {
-	Fetch        string
-	Node         Node
-	Feed, Update bool
+	Fetch                            string
+	Node                             Node
+	Feed, Update, SetsUp, NeedsSetUp bool
 	// OnlyByKey is set if no other order was tried, since the rank is alone.
 	OnlyByKey bool
 }
 
 func (FetchBurdened) Class() Class { return Class{"fetch-burdened", Obstacle} }
+
+// UpdateDropped is a change of state that added edges would let the runtime prune.
+type UpdateDropped struct{ Update Node }
+
+func (UpdateDropped) Class() Class { return Class{"update-dropped", Obstacle} }
 
 // WokenOnOneRank is a pruned collective that added edges would run on only some ranks.
 type WokenOnOneRank struct{ PrunedOnOneRank }

@@ -13,6 +13,16 @@ type OutputsFetchedApart struct{ Signatures bool }
 
 func (OutputsFetchedApart) Class() Class { return Class{"outputs-fetched-apart", Assumption} }
 
+// StepsFetchedApart is the extent of a graph that has collectives outside its own steps.
+type StepsFetchedApart struct{}
+
+func (StepsFetchedApart) Class() Class { return Class{"steps-fetched-apart", Extent} }
+
+// OutputSpansSteps is an output of one rank's graph that needs the collectives of two steps.
+type OutputSpansSteps struct{ Output string }
+
+func (OutputSpansSteps) Class() Class { return Class{"output-spans-steps", Doubt} }
+
 // OneWorkerForAll is a file with several devices, whose groups reach other workers too.
 type OneWorkerForAll struct{ File string }
 

@@ -13,7 +13,8 @@ import (
 
 // An edge from a to b makes fetching b run a, and all that a depends on. That is
 // a fault if it burdens the fetch with a feed that its user does not give, with a
-// change of state, or with its first collective, which its peers may not join.
+// change of state, with a hazard, or with its first collective, which its peers
+// may not join.
 // An edge from a gradient's sum to a metric's would make every evaluation ask
 // for the training labels.
 
@@ -64,12 +65,29 @@ func (v view) project(earlier *program.Program) *dag.Graph[dag.Vertex] {
 
 // A ledger numbers the nodes that a fetch must not gain, so that a set of them is
 // a row of bits. Parts of the graph that no edge joins, as the files of two ranks
-// are, use the same numbers. Bit 0 stands for all collectives.
+// are, use the same numbers. The first bits stand for all nodes of a kind.
 type ledger struct {
 	view
 	words   [][]burden // by word of the row
 	fetches []partOfFetch
 }
+
+// sharedBits is how many bits stand for kinds: bit 0 for collectives, and bit h for hazard h.
+const sharedBits = int(graph.MayFail) + 1
+
+// sharedBitsOf returns the kinds that a node is of.
+func sharedBitsOf(g *graph.Graph, id graph.NodeID) (set uint64) {
+	if g.Communicates(id) {
+		set = 1
+	}
+	if hazard := g.Hazard(id); hazard != graph.NoHazard {
+		set |= 1 << hazard
+	}
+	return set
+}
+
+// mayFail is the one kind that a fetch may gain, if no order spares it that.
+const mayFail = 1 << graph.MayFail
 
 type burden struct {
 	node graph.NodeID
@@ -101,14 +119,14 @@ func (v view) newLedger(ends []graph.NodeID) *ledger {
 	}
 	l, used := &ledger{view: v, words: make([][]burden, 1)}, map[dag.Vertex]int{}
 	for id := range graph.NodeID(g.Len()) {
-		if g.Communicates(id) {
-			l.words[0] = append(l.words[0], burden{id, 1})
+		if kinds := sharedBitsOf(g, id) &^ mayFail; kinds != 0 {
+			l.words[0] = append(l.words[0], burden{id, kinds})
 		}
 		// A loop's first trip stands for the rest.
 		if (g.Feed(id) || g.Effect(id)) && leads[v.at(id)] && !v.p.Repeats(g.ScopeOf(id)) {
 			part := parts.Find(v.at(id))
+			n := sharedBits + used[part]
 			used[part]++
-			n := used[part]
 			if n/64 == len(l.words) {
 				l.words = append(l.words, nil)
 			}
@@ -177,6 +195,7 @@ func findBurden(before, after *program.Program, patch graph.Patch) *finding.Fetc
 					id := v.source(fetch, word, 1<<(bits.Len64(gained)-1))
 					return &finding.FetchBurdened{
 						Fetch: fetch.name, Node: finding.NodeOf(g, id), Feed: g.Feed(id), Update: g.Effect(id),
+						SetsUp: g.Hazard(id) == graph.SetsUp, NeedsSetUp: g.Hazard(id) == graph.NeedsSetUp,
 					}
 				}
 			}
@@ -194,5 +213,5 @@ func (v view) source(fetch partOfFetch, word []burden, bit uint64) graph.NodeID 
 	for _, u := range slices.Backward(v.Sorted) {
 		needed[u] = needed[u] || slices.ContainsFunc(v.Out(u), func(w dag.Vertex) bool { return needed[w] })
 	}
-	return word[slices.IndexFunc(word, func(b burden) bool { return b.bit == bit && needed[v.at(b.node)] })].node
+	return word[slices.IndexFunc(word, func(b burden) bool { return b.bit&bit != 0 && needed[v.at(b.node)] })].node
 }

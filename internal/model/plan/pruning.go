@@ -62,3 +62,63 @@ func (pl *planner) checkPruning() (finding.Cause, error) {
 	}
 	return nil, nil
 }
+
+// findDropped returns an update that a fetch runs only because it feeds an argument
+// which a function ignores, if the patch has an edge out of that call. Such an edge
+// can make the runtime inline the call, and then prune the update.
+func findDropped(p *program.Program, patch graph.Patch) *finding.UpdateDropped {
+	g := p.Graph
+	if !p.Scoped() || !p.Acyclic {
+		return nil
+	}
+	exits := map[graph.NodeID]graph.ScopeID{}
+	for s := range graph.ScopeID(len(g.Scopes())) {
+		if g.Scopes()[s].Kind == graph.Call {
+			exits[g.Ports(s).Exit] = s
+		}
+	}
+	left, follows := map[graph.ScopeID]bool{}, make([]bool, g.Len())
+	for _, e := range patch {
+		if s, ok := exits[e.From]; ok {
+			left[s], follows[e.To] = true, true
+		}
+	}
+	var calls, targets []graph.NodeID
+	for _, v := range p.Order {
+		if left[g.ScopeOf(v)] {
+			calls = append(calls, v)
+		}
+		for _, w := range p.Next.Out(v) {
+			follows[w] = follows[w] || follows[v]
+		}
+	}
+	for _, fetch := range fetchesOf(g) {
+		if slices.ContainsFunc(fetch.Targets, func(id graph.NodeID) bool { return follows[id] }) {
+			targets = append(targets, fetch.Targets...)
+		}
+	}
+	if targets == nil {
+		return nil
+	}
+	seen := make([]bool, g.Len())
+	upstream(g, targets, seen)
+	for _, id := range upstream(g, calls, seen) {
+		if g.Effect(id) && g.ScopeOf(id) == 0 {
+			return &finding.UpdateDropped{Update: finding.NodeOf(g, id)}
+		}
+	}
+	return nil
+}
+
+// upstream marks the nodes and all that they depend on as seen, and returns those that were not yet.
+func upstream(g *graph.Graph, todo []graph.NodeID, seen []bool) (found []graph.NodeID) {
+	for ; len(todo) > 0; todo = todo[1:] {
+		if id := todo[0]; !seen[id] {
+			seen[id], found = true, append(found, id)
+			for from := range g.Inputs(id) {
+				todo = append(todo, from)
+			}
+		}
+	}
+	return found
+}

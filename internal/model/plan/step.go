@@ -16,6 +16,15 @@ import (
 
 // orderStep adds a step's edges.
 func (pl *planner) orderStep(p *program.Program, step program.Step) (finding.Cause, error) {
+	// The user may also fetch a collective that others use, such as a metric that feeds
+	// a summary. Nothing says so, so to spare it is only a preference.
+	if pl.Policy == Wave && !pl.Whole && len(p.Graph.Outputs()) > 0 {
+		if tiers := lightestFirst(p); tiers != nil {
+			if obstacle, err := pl.tryPolicy(p, step, pl.urgency(p, tiers)); obstacle == nil {
+				return nil, err
+			}
+		}
+	}
 	obstacle, err := pl.tryPolicy(p, step, pl.urgency(p, nil))
 	burdened, ok := obstacle.(finding.FetchBurdened)
 	switch {
@@ -110,9 +119,10 @@ func (pl *planner) adopt(p *program.Program, step program.Step, patch graph.Patc
 		after = p.With(patched)
 	}
 	var burdened *finding.FetchBurdened
+	var dropped *finding.UpdateDropped
 	var looking sync.WaitGroup // this only reads, so it can run beside the check
 	if !pl.Whole {
-		looking.Go(func() { burdened = findBurden(p, after, patch) })
+		looking.Go(func() { burdened, dropped = findBurden(p, after, patch), findDropped(p, patch) })
 	}
 	found, ok, err := pl.check(after, step)
 	looking.Wait()
@@ -121,6 +131,8 @@ func (pl *planner) adopt(p *program.Program, step program.Step, patch graph.Patc
 		return nil, err
 	case burdened != nil:
 		return *burdened, nil
+	case dropped != nil:
+		return *dropped, nil
 	case !ok:
 		return finding.NoOrderFound{}, nil
 	}

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/lockstep-sched/lockstep/graph"
@@ -152,4 +153,58 @@ func peel(claims []*claim, units, lanes int) []int32 {
 		}
 	}
 	return rounds
+}
+
+// lightestFirst returns tiers that put an op first if it depends on no burden that
+// the others of its lane lack. It returns nil if that tells no ops apart.
+//
+// To take one pass, it lets burdens share the bits of one word. So with many of them
+// it may miss a difference, or see one op as the lighter of two that only differ.
+func lightestFirst(p *program.Program) [][2]int32 {
+	g, carried := p.Graph, make([]uint64, p.Next.Len())
+	var burdens []graph.NodeID
+	for id := range graph.NodeID(g.Len()) {
+		carried[id] = sharedBitsOf(g, id)
+		if g.Feed(id) || g.Effect(id) {
+			burdens = append(burdens, id)
+		}
+	}
+	// Only those that lead to an op take a bit, and by name, so that the file's order does not matter.
+	leads := make([]bool, g.Len())
+	for _, v := range slices.Backward(p.Order) {
+		leads[v] = g.Communicates(v) || slices.ContainsFunc(p.Next.Out(v), func(w graph.NodeID) bool { return leads[w] })
+	}
+	burdens = slices.DeleteFunc(burdens, func(id graph.NodeID) bool { return !leads[id] })
+	slices.SortFunc(burdens, func(a, b graph.NodeID) int {
+		return cmp.Or(cmp.Compare(g.Rank(a), g.Rank(b)), cmp.Compare(g.Name(a), g.Name(b)), cmp.Compare(a, b))
+	})
+	for i, id := range burdens {
+		carried[id] |= 1 << (sharedBits + i%(64-sharedBits))
+	}
+	for _, v := range p.Order {
+		if set := carried[v]; set != 0 {
+			for _, w := range p.Next.Out(v) {
+				carried[w] |= set
+			}
+		}
+	}
+	first, differ := make([]uint64, len(p.Lanes)), false
+	for _, l := range p.Launches {
+		first[l.Lane] = cmp.Or(first[l.Lane], carried[l.Node])
+		differ = differ || carried[l.Node] != first[l.Lane]
+	}
+	if !differ {
+		return nil
+	}
+	claims := make([]*claim, len(p.Ops))
+	for i, op := range p.Ops {
+		l := p.Launches[op.Launch]
+		own := carried[l.Node : l.Node+1]
+		claims[i] = &claim{unit: unit(op.Instance), lane: l.Lane, brings: own, tolerates: own}
+	}
+	tiers := make([][2]int32, len(p.Instances))
+	for i, round := range peel(claims, len(p.Instances), len(p.Lanes)) {
+		tiers[i][0] = round
+	}
+	return tiers
 }

@@ -17,15 +17,19 @@ import (
 // is a cycle in the graph that joins each lane to its instances, so it lies in one
 // biconnected component of that. If the launches that any such component has on
 // a lane are in a forced order, the ring would be forced too, and there is none.
+//
+// The instances that batches join count as one. A ring within one such needs two of
+// its launches on a lane to be in no forced order, and those share a component too.
 func gapsAreHarmless(p *program.Program) bool {
-	if p.Batched || p.Branches || p.Graph.Traits().Partial || slices.Contains(p.Isolated(), false) {
+	if p.Branches || p.Graph.Traits().Partial || slices.Contains(p.Isolated(), false) {
 		return false // there are other ways to wait
 	}
 	byLane := make([]program.LaunchID, 0, len(p.Launches))
 	splitByLane(p, p.LaunchesIn(p.Order)).Edges(func(_ program.LaneID, l program.LaunchID) {
 		byLane = append(byLane, l)
 	})
-	component := mayWaitForEachOther(p, byLane)
+	joined := joinBatches(p)
+	component := mayWaitForEachOther(p, byLane, joined)
 
 	// Each launch is an edge between its instance and its lane within the component.
 	type lanePart struct {
@@ -34,7 +38,7 @@ func gapsAreHarmless(p *program.Program) bool {
 	}
 	ends, vertices := make([][2]int32, len(byLane)), map[lanePart]int32{}
 	for i, launch := range byLane {
-		instance := instanceOf(p, launch)
+		instance := joined[launch]
 		key := lanePart{p.Launches[launch].Lane, component[instance]}
 		if _, ok := vertices[key]; !ok {
 			vertices[key] = int32(len(p.Instances) + len(vertices))
@@ -52,9 +56,16 @@ func gapsAreHarmless(p *program.Program) bool {
 	return true
 }
 
-// instanceOf returns the instance of a launch that is no batch.
-func instanceOf(p *program.Program, launch program.LaunchID) program.InstanceID {
-	return p.Ops[p.Launches[launch].First].Instance
+// joinBatches returns, by launch, one name for all the instances that batches join to its own.
+func joinBatches(p *program.Program) []program.InstanceID {
+	sets, joined := dag.NewSets[program.InstanceID](len(p.Instances)), make([]program.InstanceID, len(p.Launches))
+	for _, op := range p.Ops {
+		sets.Union(op.Instance, p.Ops[p.Launches[op.Launch].First].Instance)
+	}
+	for i, l := range p.Launches {
+		joined[i] = sets.Find(p.Ops[l.First].Instance)
+	}
+	return joined
 }
 
 // mayWaitForEachOther numbers the instances so that those on a possible cycle of
@@ -62,14 +73,14 @@ func instanceOf(p *program.Program, launch program.LaunchID) program.InstanceID 
 //
 // A launch that is ordered against all others of its lane splits the lane. The
 // launches between two such are taken to go in any order.
-func mayWaitForEachOther(p *program.Program, byLane []program.LaunchID) []dag.Vertex {
+func mayWaitForEachOther(p *program.Program, byLane []program.LaunchID, joined []program.InstanceID) []dag.Vertex {
 	fixed := fixedInLane(p, byLane)
 	component, _ := dag.Build(len(p.Instances), func(add func(from, to program.InstanceID)) {
 		for i := 1; i < len(byLane); i++ {
 			if first, then := byLane[i-1], byLane[i]; p.Launches[first].Lane == p.Launches[then].Lane {
-				add(instanceOf(p, first), instanceOf(p, then))
+				add(joined[first], joined[then])
 				if !fixed[i-1] && !fixed[i] {
-					add(instanceOf(p, then), instanceOf(p, first))
+					add(joined[then], joined[first])
 				}
 			}
 		}
