@@ -34,6 +34,9 @@ type Options struct {
 	// SkipShapes lets a reader leave out the types and shapes of compute nodes,
 	// which only listings and cost estimates need.
 	SkipShapes bool
+	// SkipOffsets leaves byte offsets out of the nodes' places, for content that was
+	// made in memory and that no user could look into.
+	SkipOffsets bool
 	// Progress, if not nil, hears how much of the work is done. It is called from
 	// one goroutine at a time, and the fraction done never falls.
 	Progress func(done, total int)
@@ -110,6 +113,7 @@ func (s *Set) parse(o Options) (*Set, error) {
 	files := make([]format.File, len(s.inputs))
 	for i, in := range s.inputs {
 		files[i] = in.File
+		files[i].SkipOffsets = o.SkipOffsets
 	}
 	opts := format.Options{Targets: o.Targets, Ops: o.Ops, Groups: o.Groups, SkipShapes: o.SkipShapes}
 	if o.Progress != nil { // loading was the first half

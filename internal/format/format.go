@@ -28,6 +28,8 @@ type File struct {
 	Rank int
 	// Listed is set if the file was found in a directory, not named by the user.
 	Listed bool
+	// SkipOffsets is set if no user could look up a byte of it.
+	SkipOffsets bool
 	// Damage, if not nil, says why Data is only the start of the content.
 	// Only a Format that Salvages is given such a file.
 	Damage error

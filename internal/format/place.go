@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"fmt"
 	"unsafe"
+
+	"github.com/lockstep-sched/lockstep/graph"
 )
 
 // ErrorAt returns an error at an offset of a text file, as "name:line:column: cause".
@@ -16,6 +18,14 @@ func (f *File) ErrorAt(offset int, cause string, args ...any) error {
 // ErrorAtByte returns an error at an offset of a binary file.
 func (f *File) ErrorAtByte(offset int, cause string, args ...any) error {
 	return fmt.Errorf("%s at byte %d: %w", f.Name, offset, fmt.Errorf(cause, args...))
+}
+
+// PosAtByte returns the place of a node in a binary file.
+func (f *File) PosAtByte(offset int) graph.Pos {
+	if f.SkipOffsets {
+		offset = 0
+	}
+	return graph.Pos{File: f.Name, Offset: offset}
 }
 
 // Lines turns offsets into line numbers. It is fast when they come in order.

@@ -81,7 +81,7 @@ func (j *job) addNodes(f *rankFile) error {
 			Name: n.name, Type: typeNames[n.typ%uint64(len(typeNames))], Rank: f.file.Rank,
 			DType: op.DType, Shape: op.Shape,
 			Cost: time.Duration(min(n.micros, math.MaxInt64/1000)) * time.Microsecond,
-			Pos:  graph.Pos{File: f.file.Name, Offset: n.prefix},
+			Pos:  f.file.PosAtByte(n.prefix),
 		}
 		// Without targets all of a trace runs, so no edge can add a change of state.
 		node.Effect = len(j.opts.Targets) > 0 && n.typ == typeStore

@@ -96,7 +96,7 @@ func (b *body) pos(v int32) graph.Pos {
 	if f.isText {
 		return graph.Pos{File: f.Name, Line: f.lines.At(prototext.Place(pb.At(f.wire, int(b.heads[v]))))}
 	}
-	return graph.Pos{File: f.Name, Offset: int(b.heads[v])}
+	return f.PosAtByte(int(b.heads[v]))
 }
 
 func (b *body) errorf(v int32, cause string, args ...any) error {
