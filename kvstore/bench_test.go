@@ -49,7 +49,8 @@ func BenchmarkRows(b *testing.B) {
 					b.StartTimer()
 				}
 			}
-			if slices.Sort(ratios); peer != nil {
+			slices.Sort(ratios)
+			if peer != nil {
 				b.ReportMetric(ratios[len(ratios)/2], "x-torch")
 			}
 		})

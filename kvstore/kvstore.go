@@ -70,7 +70,9 @@ func (s *Store) Add(name string, t *tensor.Tensor, policy *Policy) error {
 }
 
 // Init adds a new tensor of zeros, after passing it to fill if that is not nil.
-func (s *Store) Init(name string, dtype tensor.DType, shape tensor.Shape, policy *Policy, fill func(*tensor.Tensor) error) error {
+func (s *Store) Init(
+	name string, dtype tensor.DType, shape tensor.Shape, policy *Policy, fill func(*tensor.Tensor) error,
+) error {
 	t, err := tensor.New(dtype, shape)
 	if err == nil && fill != nil {
 		err = fill(t)

@@ -54,7 +54,8 @@ func (m *model) push(ids []int64, rows, state [][]float64) {
 			sums[id] = make([]float64, len(rows[i]))
 		}
 		for j, g := range rows[i] {
-			switch sums[id][j] += g; m.handler {
+			sums[id][j] += g
+			switch m.handler {
 			case "":
 				m.rows[id][j] = g
 			case "add":
@@ -93,7 +94,8 @@ func TestAgainstModel(t *testing.T) {
 			switch op := rng.IntN(12); {
 			case op == 0 || step < 3:
 				data, plain := matrix(height, width, elem)
-				if err, valid = s.Add(name, data, nil), true; m == nil {
+				err, valid = s.Add(name, data, nil), true
+				if m == nil {
 					models[name] = &model{}
 				}
 				models[name].rows = plain
@@ -105,7 +107,8 @@ func TestAgainstModel(t *testing.T) {
 				handlers := map[string]PushHandler{
 					"add": Accumulate, "sgd": SGD(0.25), "adagrad": Adagrad(name+"/state", 0.5, 1e-8),
 				}
-				if err = s.SetPushHandler(name, handlers[kind]); valid {
+				err = s.SetPushHandler(name, handlers[kind])
+				if valid {
 					m.handler = kind
 				}
 			case op == 4:
@@ -123,13 +126,15 @@ func TestAgainstModel(t *testing.T) {
 				err, valid = s.decode(&file, int64(file.Len())), true
 			default:
 				rows, plain := matrix(len(ids), width, elem)
-				if err = s.Push(name, ids, rows); !valid {
+				err = s.Push(name, ids, rows)
+				if !valid {
 					break
 				}
 				state := models[name+"/state"]
 				if state == nil {
 					_, zeros := matrix(height, width, func() float64 { return 0 })
-					if state = (&model{rows: zeros}); m.handler == "adagrad" {
+					state = (&model{rows: zeros})
+					if m.handler == "adagrad" {
 						models[name+"/state"] = state
 					}
 				}
@@ -162,7 +167,8 @@ func TestPushesAreAtomic(t *testing.T) {
 		wg.Go(func() {
 			ones, out := must(tensor.FromSlice(tensor.Shape{4}, []int32{1, 1, 1, 1})), make([]int32, 4)
 			for range 200 {
-				err := errors.Join(s.Push("n", ids, ones), s.PullInto("n", ids, must(tensor.FromSlice(tensor.Shape{4}, out))))
+				err := errors.Join(s.Push("n", ids, ones),
+					s.PullInto("n", ids, must(tensor.FromSlice(tensor.Shape{4}, out))))
 				if err != nil || slices.Min(out) != slices.Max(out) {
 					t.Errorf("saw %v, %v", out, err)
 				}
@@ -215,7 +221,8 @@ func TestPolicy(t *testing.T) {
 		t.Error("saved a type that the format lacks")
 	}
 	ok(t, loaded.Load(path))
-	if got := must(loaded.Meta("a")).Policy; got != loaded.Policies()[p.Name()] || !slices.Equal(got.Sizes(), p.Sizes()) {
+	if got := must(loaded.Meta("a")).Policy; got != loaded.Policies()[p.Name()] ||
+		!slices.Equal(got.Sizes(), p.Sizes()) {
 		t.Errorf("loaded the policy %v", got)
 	}
 }
@@ -269,14 +276,16 @@ func file(header, data string) []byte {
 	return append(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header+data...)
 }
 
-const goodHeader = `{"a":{"dtype":"I16","shape":[2],"data_offsets":[0,4]},"b":{"dtype":"U8","shape":[],"data_offsets":[4,5]}}       `
+const goodHeader = `{"a":{"dtype":"I16","shape":[2],"data_offsets":[0,4]},` +
+	`"b":{"dtype":"U8","shape":[],"data_offsets":[4,5]}}       `
 
 func TestFileFormat(t *testing.T) {
 	s := New()
 	ok(t, s.Add("a", must(tensor.FromSlice(tensor.Shape{2}, []int16{1, -2})), nil))
 	ok(t, s.Add("b", must(tensor.FromSlice(tensor.Shape{}, []uint8{3})), nil))
 	var got bytes.Buffer
-	if ok(t, s.encode(&got)); !bytes.Equal(got.Bytes(), file(goodHeader, "\x01\x00\xfe\xff\x03")) {
+	ok(t, s.encode(&got))
+	if !bytes.Equal(got.Bytes(), file(goodHeader, "\x01\x00\xfe\xff\x03")) {
 		t.Errorf("wrote %q", got.Bytes())
 	}
 	edit := func(old, with string) []byte { return file(strings.Replace(goodHeader, old, with, 1), "12345") }
@@ -302,7 +311,8 @@ func TestFileFormat(t *testing.T) {
 
 func FuzzLoad(f *testing.F) {
 	f.Add(goodHeader, "12345")
-	f.Add(`{"__metadata__":{"lockstep.policies":"{\"p\":{\"sizes\":[1],\"tensors\":[\"a\"]}}"},"a":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}}`, "1")
+	f.Add(`{"__metadata__":{"lockstep.policies":"{\"p\":{\"sizes\":[1],\"tensors\":[\"a\"]}}"},`+
+		`"a":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}}`, "1")
 	f.Fuzz(func(t *testing.T, header, data string) {
 		s, again, in := New(), New(), file(header, data)
 		if s.decode(bytes.NewReader(in), int64(len(in))) != nil {
@@ -314,7 +324,8 @@ func FuzzLoad(f *testing.F) {
 		var first, second bytes.Buffer
 		ok(t, s.encode(&first))
 		ok(t, again.decode(bytes.NewReader(first.Bytes()), int64(first.Len())))
-		if ok(t, again.encode(&second)); !bytes.Equal(first.Bytes(), second.Bytes()) {
+		ok(t, again.encode(&second))
+		if !bytes.Equal(first.Bytes(), second.Bytes()) {
 			t.Fatal("a round trip changed the file")
 		}
 	})

@@ -86,7 +86,9 @@ func (d Data) claim(state, name string) error {
 	return nil
 }
 
-func adagrad[T float32 | float64](table, state *tensor.Tensor, ids []int64, rows *tensor.Tensor, rate, epsilon T) error {
+func adagrad[T float32 | float64](
+	table, state *tensor.Tensor, ids []int64, rows *tensor.Tensor, rate, epsilon T,
+) error {
 	weights, err := tensor.View[T](table)
 	if err != nil {
 		return err

@@ -32,7 +32,8 @@ func checkRows(table *tensor.Tensor, ids []int64, rows *tensor.Tensor) error {
 	if err := checkIDs(table, ids); err != nil {
 		return err
 	}
-	if want := rowsShape(table, len(ids)); rows == nil || rows.DType() != table.DType() || !slices.Equal(rows.Shape(), want) {
+	want := rowsShape(table, len(ids))
+	if rows == nil || rows.DType() != table.DType() || !slices.Equal(rows.Shape(), want) {
 		return fmt.Errorf("the rows are %v, want %s%s", rows, table.DType(), want)
 	}
 	return nil

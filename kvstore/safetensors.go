@@ -91,7 +91,8 @@ func (s *Store) encode(w io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if text = append(text, bytes.Repeat([]byte{' '}, -len(text)&7)...); len(text) > maxHeader {
+	text = append(text, bytes.Repeat([]byte{' '}, -len(text)&7)...)
+	if len(text) > maxHeader {
 		return fmt.Errorf("the header would be over the limit of %d bytes", maxHeader)
 	}
 	_, err = w.Write(append(binary.LittleEndian.AppendUint64(nil, uint64(len(text))), text...))
@@ -149,7 +150,9 @@ func (s *Store) decode(r io.Reader, size int64) error {
 		}
 		headers[name] = h
 	}
-	slices.SortStableFunc(names, func(a, b string) int { return slices.Compare(headers[a].Offsets, headers[b].Offsets) })
+	slices.SortStableFunc(names, func(a, b string) int {
+		return slices.Compare(headers[a].Offsets, headers[b].Offsets)
+	})
 	tensors := make([]*tensor.Tensor, len(names))
 	offset := int64(0)
 	for i, name := range names {
@@ -188,7 +191,9 @@ func readHeader(r io.Reader, size int64) (map[string]json.RawMessage, int64, err
 		return nil, 0, fmt.Errorf("not a safetensors file: no header: %w", err)
 	}
 	if length > uint64(min(maxHeader, size-8)) {
-		return nil, 0, fmt.Errorf("not a safetensors file, or cut short: a header of %d bytes in a file of %d (the limit is %d)", length, size, maxHeader)
+		return nil, 0, fmt.Errorf(
+			"not a safetensors file, or cut short: a header of %d bytes in a file of %d (the limit is %d)",
+			length, size, maxHeader)
 	}
 	text := make([]byte, length)
 	if _, err := io.ReadFull(r, text); err != nil {
@@ -252,7 +257,8 @@ func readTensor(r io.Reader, h tensorHeader, offset, size int64) (*tensor.Tensor
 	case width == 0:
 		return nil, fmt.Errorf("unsupported type %q", h.DType)
 	case begin != offset:
-		return nil, fmt.Errorf("starts at byte %d of the data, not %d: tensors may neither overlap nor leave gaps", begin, offset)
+		return nil, fmt.Errorf("starts at byte %d of the data, not %d: tensors may neither overlap nor leave gaps",
+			begin, offset)
 	case end > size:
 		return nil, fmt.Errorf("the file is cut short: the tensor ends at byte %d of the data, which has %d", end, size)
 	case !known || end < begin || count > size/width || count*width != end-begin:

@@ -73,7 +73,7 @@ typedef configPrefix ncclConfig_t;
   X(ncclResult_t, ncclRecv, (void *, size_t, ncclDataType_t, int, ncclComm_t, CUstream))
 
 // X(name, suffix, parameters); all return CUresult. The driver also exports the
-// names without their suffixes, with older parameters, so a slip would load.
+// names without their suffixes, with older parameters, so the wrong one would load.
 #define CUDA_FUNCTIONS(X)                                                                         \
   X(cuInit, , (unsigned))                                                                         \
   X(cuGetErrorString, , (CUresult, const char **))                                                \

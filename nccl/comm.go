@@ -108,7 +108,8 @@ func (c *Comm) Abort() error { return c.end(c.lib.abort) }
 
 func (c *Comm) end(call func(handle) error) error {
 	h := c.handle
-	if c.handle = 0; h == 0 {
+	c.handle = 0
+	if h == 0 {
 		return nil
 	}
 	return call(h)
@@ -128,7 +129,8 @@ func Group(f func() error) (err error) {
 		return err
 	}
 	defer func() {
-		if end := lib.groupEnd(); err == nil {
+		end := lib.groupEnd()
+		if err == nil {
 			err = end
 		}
 	}()
@@ -240,7 +242,8 @@ func (c *Comm) check(op *call, inBlocks, outBlocks int, s *Stream) error {
 	case op.peer < 0 || op.peer >= c.size:
 		return fmt.Errorf("%s: rank %d is outside a communicator of %d", op.name, op.peer, c.size)
 	case op.count < 0 || !fits(op.in, inBlocks) || !fits(op.out, outBlocks):
-		return fmt.Errorf("%s: needs %d blocks in and %d out, each of %d %v on GPU %d; the buffers hold %d and %d bytes",
+		return fmt.Errorf(
+			"%s: needs %d blocks in and %d out, each of %d %v on GPU %d; the buffers hold %d and %d bytes",
 			op.name, inBlocks, outBlocks, op.count, op.dtype, c.device.ordinal, op.in.size, op.out.size)
 	}
 	return nil

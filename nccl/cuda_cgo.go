@@ -32,7 +32,10 @@ static CUresult describe(H d, int ordinal, char *name, int size, CUuuid *id, siz
   TRY(cuDeviceGetUuid(id, device));
   return LIB->cuDeviceTotalMem(memory, device);
 }
-static CUresult retain(H d, int ordinal, uintptr_t *ctx) { DEVICE; return LIB->cuDevicePrimaryCtxRetain((CUcontext *)ctx, device); }
+static CUresult retain(H d, int ordinal, uintptr_t *ctx) {
+  DEVICE;
+  return LIB->cuDevicePrimaryCtxRetain((CUcontext *)ctx, device);
+}
 static CUresult release(H d, int ordinal) { DEVICE; return LIB->cuDevicePrimaryCtxRelease(device); }
 
 // The current context belongs to the thread, and a goroutine may change threads
@@ -44,8 +47,10 @@ static CUresult memAlloc(H d, H ctx, CUdeviceptr *p, size_t n) IN(cuMemAlloc(p, 
 static CUresult memFree(H d, H ctx, CUdeviceptr p) IN(cuMemFree(p))
 static CUresult allocPinned(H d, H ctx, void **p, size_t n) IN(cuMemAllocHost(p, n))
 static CUresult freePinned(H d, H ctx, void *p) IN(cuMemFreeHost(p))
-static CUresult upload(H d, H ctx, CUdeviceptr dst, void *src, size_t n, H s) IN(cuMemcpyHtoDAsync(dst, src, n, (CUstream)s))
-static CUresult download(H d, H ctx, void *dst, CUdeviceptr src, size_t n, H s) IN(cuMemcpyDtoHAsync(dst, src, n, (CUstream)s))
+static CUresult upload(H d, H ctx, CUdeviceptr dst, void *src, size_t n, H s)
+  IN(cuMemcpyHtoDAsync(dst, src, n, (CUstream)s))
+static CUresult download(H d, H ctx, void *dst, CUdeviceptr src, size_t n, H s)
+  IN(cuMemcpyDtoHAsync(dst, src, n, (CUstream)s))
 static CUresult streamCreate(H d, H ctx, H *s) IN(cuStreamCreate((CUstream *)s, CU_STREAM_NON_BLOCKING))
 static CUresult streamDestroy(H d, H ctx, H s) IN(cuStreamDestroy((CUstream)s))
 static CUresult streamQuery(H d, H ctx, H s) IN(cuStreamQuery((CUstream)s))
@@ -111,8 +116,10 @@ func (d driver) describe(ordinal int) (GPU, error) {
 		id     C.CUuuid
 		memory C.size_t
 	)
-	code := C.describe(d.c, C.int(ordinal), &name[0], C.int(len(name)-1), &id, &memory) //nolint:gocritic // on code that cgo generates
-	b := C.GoBytes(unsafe.Pointer(&id), C.sizeof_CUuuid)                                //nolint:gocritic // on code that cgo generates
+	//nolint:gocritic // on code that cgo generates
+	code := C.describe(d.c, C.int(ordinal), &name[0], C.int(len(name)-1), &id, &memory)
+	//nolint:gocritic // on code that cgo generates
+	b := C.GoBytes(unsafe.Pointer(&id), C.sizeof_CUuuid)
 	return GPU{
 		Name:   C.GoString(&name[0]),
 		UUID:   fmt.Sprintf("GPU-%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:]),

@@ -244,7 +244,8 @@ func (e *Event) Close() error { return e.device.destroy(&e.handle, e.device.cuda
 // destroy makes a second Close harmless.
 func (d *Device) destroy(h *handle, call func(ctx, h handle) error) error {
 	old := *h
-	if *h = 0; old == 0 {
+	*h = 0
+	if old == 0 {
 		return nil
 	}
 	return call(d.ctx, old)

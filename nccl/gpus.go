@@ -80,7 +80,9 @@ func selectGPUs(all []surveyed, visible string, filtered bool) []GPU {
 		if i, err := strconv.Atoi(entry); err == nil && i >= 0 && i < len(all) {
 			matches = named[i : i+1]
 		} else if strings.HasPrefix(entry, "GPU-") || strings.HasPrefix(entry, "MIG-") {
-			matches = slices.DeleteFunc(slices.Clone(named), func(g GPU) bool { return !strings.HasPrefix(g.UUID, entry) })
+			matches = slices.DeleteFunc(slices.Clone(named), func(g GPU) bool {
+				return !strings.HasPrefix(g.UUID, entry)
+			})
 		}
 		if len(matches) != 1 {
 			break

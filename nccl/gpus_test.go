@@ -65,7 +65,9 @@ func TestVisibleDevices(t *testing.T) {
 	}
 
 	// CUDA's order stands, and so does a GPU that only CUDA knows.
-	gpus := join([]GPU{{UUID: "GPU-a2000000"}, {UUID: "GPU-a7000000"}, {UUID: "GPU-m0000000"}, {UUID: "GPU-other"}}, all)
+	gpus := join([]GPU{
+		{UUID: "GPU-a2000000"}, {UUID: "GPU-a7000000"}, {UUID: "GPU-m0000000"}, {UUID: "GPU-other"},
+	}, all)
 	if g := gpus[0]; !strings.Contains(g.Name, "A100") || g.Memory != 40<<30 || g.BusID != "00000000:02:00.0" ||
 		!slices.Equal(g.Links, []string{"X", "SYS", "NV12", "?"}) || gpus[2].UUID != "MIG-m0000000" {
 		t.Errorf("got %+v", gpus)
@@ -89,7 +91,8 @@ func TestGPUsThroughDlopen(t *testing.T) {
 	standin.Use(t, 4)
 	t.Setenv("CUDA_VISIBLE_DEVICES", "3,0,2")
 	gpus, err := GPUs()
-	if err != nil || len(gpus) != 3 || !strings.HasSuffix(gpus[0].UUID, "03") || !slices.Equal(gpus[0].Links, []string{"X", "PHB", "NV2"}) {
+	if err != nil || len(gpus) != 3 || !strings.HasSuffix(gpus[0].UUID, "03") ||
+		!slices.Equal(gpus[0].Links, []string{"X", "PHB", "NV2"}) {
 		t.Errorf("got %+v, %v", gpus, err)
 	}
 	t.Setenv("CUDA_VISIBLE_DEVICES", "")
@@ -102,7 +105,9 @@ func TestWrongLibraries(t *testing.T) {
 	version := func() error { _, err := Version(); return err }
 	list := func() error { _, err := GPUs(); return err }
 	for variable, call := range map[string]func() error{ncclVariable: version, cudaVariable: list, nvmlVariable: list} {
-		for name, want := range map[string]string{"/no/such.so": variable + "=/no/such.so", "libm.so.6": "has no symbol"} {
+		for name, want := range map[string]string{
+			"/no/such.so": variable + "=/no/such.so", "libm.so.6": "has no symbol",
+		} {
 			standin.Use(t, 1)
 			t.Setenv(variable, name)
 			if err := call(); !errors.Is(err, ErrUnavailable) || !strings.Contains(err.Error(), want) {

@@ -33,7 +33,7 @@ static ncclResult_t initRank(H e, H slot, int size, ncclUniqueId *id, int rank) 
   return LIB->ncclCommInitRankConfig(&COMM, size, *id, rank, &config);
 }
 // Before 2.26 a finished call stays in its thread's state until the communicator is
-// next used, and a call on another one trips over it. Asking for the size is a use.
+// next used, and a call on another one fails on it. Asking for the size is a use.
 static ncclResult_t state(H e, H slot) {
   int size;
   ncclResult_t async, code = LIB->ncclCommGetAsyncError(COMM, &async);
@@ -78,7 +78,8 @@ var (
 		tensor.Float32: C.ncclFloat32, tensor.Float64: C.ncclFloat64,
 	}
 	reductions = map[tensor.Reduction]C.int{
-		tensor.Sum: C.ncclSum, tensor.Prod: C.ncclProd, tensor.Max: C.ncclMax, tensor.Min: C.ncclMin, tensor.Avg: C.ncclAvg,
+		tensor.Sum: C.ncclSum, tensor.Prod: C.ncclProd, tensor.Max: C.ncclMax, tensor.Min: C.ncclMin,
+		tensor.Avg: C.ncclAvg,
 	}
 )
 
@@ -157,7 +158,8 @@ func (e engine) launch(c call, comm, stream handle) error {
 	}
 	in, out, n, peer := C.uint64_t(c.in.address), C.uint64_t(c.out.address), C.size_t(c.count), C.int(c.peer)
 	var code C.ncclResult_t
-	switch slot, s := C.H(comm), C.H(stream); c.name {
+	slot, s := C.H(comm), C.H(stream)
+	switch c.name {
 	case allReduce:
 		code = C.allReduce(e.c, in, out, n, dtype, op, peer, slot, s)
 	case reduceScatter:

@@ -70,7 +70,8 @@ func oneDevice(t *testing.T) {
 	check(second.After(event))
 	check(poll.Until(ctx, second.Done))
 	got := make([]byte, out.Len())
-	if check(out.Read(got)); !bytes.Equal(got[5:], data) || !must(event.Done()) {
+	check(out.Read(got))
+	if !bytes.Equal(got[5:], data) || !must(event.Done()) {
 		t.Error("the second stream ended before the first had moved the data")
 	}
 
@@ -90,7 +91,9 @@ func oneDevice(t *testing.T) {
 	if _, err := comm.Ready(); err == nil {
 		t.Error("a closed communicator is ready")
 	}
-	for _, end := range []func() error{comm.Abort, in.Free, out.Free, event.Close, event.Close, first.Close, second.Close, d.Close, d.Close} {
+	for _, end := range []func() error{
+		comm.Abort, in.Free, out.Free, event.Close, event.Close, first.Close, second.Close, d.Close, d.Close,
+	} {
 		check(end())
 	}
 	_, done := first.Done()
@@ -109,7 +112,8 @@ func TestTwoRanksOnOneGPUAreRefused(t *testing.T) {
 	var ranks sync.WaitGroup
 	for rank := range 2 {
 		ranks.Go(func() {
-			if _, err := d.NewComm(t.Context(), id, 2, rank); err == nil || !strings.Contains(err.Error(), "NCCL error 5") {
+			if _, err := d.NewComm(t.Context(), id, 2, rank); err == nil ||
+				!strings.Contains(err.Error(), "NCCL error 5") {
 				t.Errorf("rank %d got %v, want invalid usage", rank, err)
 			}
 		})

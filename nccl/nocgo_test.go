@@ -11,7 +11,8 @@ import (
 )
 
 func TestBuildWithoutBindings(t *testing.T) {
-	if _, err := nccl.OpenDevice(0); !errors.Is(err, nccl.ErrUnavailable) || !strings.Contains(err.Error(), "CGO_ENABLED=1") {
+	if _, err := nccl.OpenDevice(0); !errors.Is(err, nccl.ErrUnavailable) ||
+		!strings.Contains(err.Error(), "CGO_ENABLED=1") {
 		t.Errorf("got %v, want an error that names the build", err)
 	}
 	if gpus, err := nccl.GPUs(); len(gpus) != 0 || err != nil {

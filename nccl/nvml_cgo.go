@@ -92,7 +92,8 @@ func surveyWith(lib nvml.Interface) ([]surveyed, error) {
 }
 
 func describe(d nvml.Device) (g GPU, ret nvml.Return) {
-	if g.UUID, ret = d.GetUUID(); ret != nvml.SUCCESS {
+	g.UUID, ret = d.GetUUID()
+	if ret != nvml.SUCCESS {
 		return g, ret
 	}
 	// GPUs that share the host's memory, and MIG parents, may not say.

@@ -40,7 +40,8 @@ func compareHeaders(t *testing.T, api string) (string, error) {
 	stream := regexp.MustCompile(`struct \w+ *\* *cudaStream_t;`).Find(types)
 	dir := t.TempDir()
 	for name, text := range map[string]string{
-		"api.h": api, "cuda_runtime.h": "typedef " + string(stream), "cuda_fp16.h": "", "cuda_bf16.h": "", "cuda_fp8.h": "",
+		"api.h": api, "cuda_runtime.h": "typedef " + string(stream), "cuda_fp16.h": "", "cuda_bf16.h": "",
+		"cuda_fp8.h": "",
 	} {
 		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
 			t.Fatal(err)
@@ -63,13 +64,13 @@ func TestRealHeaders(t *testing.T) {
 	if out, err := compareHeaders(t, string(api)); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
-	for right, slip := range map[string]string{
+	for right, wrong := range map[string]string{
 		"X(ncclFloat32, 7)":          "X(ncclFloat32, 6)",
 		"ncclRecv, (void *, size_t,": "ncclRecv, (void *, int,",
 		"X(cuMemFree, _v2,":          "X(cuMemFree, ,",
 	} {
-		if _, err := compareHeaders(t, strings.Replace(string(api), right, slip, 1)); err == nil {
-			t.Errorf("the check missed %s", slip)
+		if _, err := compareHeaders(t, strings.Replace(string(api), right, wrong, 1)); err == nil {
+			t.Errorf("the check missed %s", wrong)
 		}
 	}
 }

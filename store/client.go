@@ -21,10 +21,10 @@ const maxIdle = 8
 // protocol's other requests too. Each call in progress has a connection to
 // itself, so that one that waits holds up no other.
 type Client struct {
-	addr   string
-	secret string
-	life   context.Context // ends on Close
-	close  context.CancelFunc
+	addr     string
+	secret   string
+	lifetime context.Context // ends on Close
+	close    context.CancelFunc
 
 	mu   sync.Mutex
 	idle []*conn
@@ -49,12 +49,12 @@ func DialWithSecret(ctx context.Context, addr, secret string) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("store %s: connect: %w", addr, err)
 	}
-	c.life, c.close = context.WithCancel(context.Background())
+	c.lifetime, c.close = context.WithCancel(context.Background())
 	return c, nil
 }
 
 func (c *Client) do(ctx context.Context, call contract.Call, talk func(*conn)) error {
-	return call.RunWhile(ctx, c.life, c.addr, func(ctx context.Context) error {
+	return call.RunWhile(ctx, c.lifetime, c.addr, func(ctx context.Context) error {
 		conn, err := c.take(ctx)
 		if err != nil {
 			return err
@@ -77,12 +77,12 @@ func (c *Client) take(ctx context.Context) (*conn, error) {
 }
 
 func (c *Client) give(conn *conn) {
-	if conn.waiting && c.life.Err() == nil {
+	if conn.waiting && c.lifetime.Err() == nil {
 		conn.cancelWait()
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if conn.in.err == nil && c.life.Err() == nil && len(c.idle) < maxIdle {
+	if conn.in.err == nil && c.lifetime.Err() == nil && len(c.idle) < maxIdle {
 		c.idle = append(c.idle, conn)
 	} else {
 		_ = conn.Close()
@@ -155,13 +155,15 @@ func (c *Client) Add(ctx context.Context, key string, delta int64) (sum int64, e
 func (c *Client) CompareAndSet(ctx context.Context, key string, expected, desired []byte) (value []byte, err error) {
 	err = c.do(ctx, contract.On("compare and set", key, expected, desired), func(c *conn) {
 		c.request(opCompareSet, key, expected, desired)
-		if value = c.send().value(); len(expected) == 0 || !bytes.Equal(value, expected) {
+		value = c.send().value()
+		if len(expected) == 0 || !bytes.Equal(value, expected) {
 			return
 		}
 		// The server echoes expected for a missing key. A key that held it
 		// would hold desired by now, which only a check tells apart if they are equal.
 		if bytes.Equal(expected, desired) {
-			if c.requestAll(opCheck, key); c.ready() {
+			c.requestAll(opCheck, key)
+			if c.ready() {
 				return
 			}
 		}
@@ -188,7 +190,8 @@ func (c *Client) Wait(ctx context.Context, keys ...string) error {
 // when a compare-and-set of its key fails.
 func waitFor(c *conn, keys []string) {
 	for c.requestAll(opWait, keys...); c.await(); c.requestAll(opWait, keys...) {
-		if c.requestAll(opCheck, keys...); c.ready() {
+		c.requestAll(opCheck, keys...)
+		if c.ready() {
 			return
 		}
 	}
@@ -243,7 +246,8 @@ func (c *Client) MultiSet(ctx context.Context, keys []string, values [][]byte) e
 // is deleted meanwhile may read as empty.
 func (c *Client) MultiGet(ctx context.Context, keys ...string) (values [][]byte, err error) {
 	err = c.do(ctx, contract.OnAll("get", keys...), func(c *conn) {
-		if waitFor(c, keys); c.in.err != nil {
+		waitFor(c, keys)
+		if c.in.err != nil {
 			return
 		}
 		c.requestAll(opMultiGet, keys...)
@@ -278,7 +282,8 @@ func (c *Client) QueuePush(ctx context.Context, key string, value []byte) error 
 func (c *Client) QueuePop(ctx context.Context, key string) (value []byte, err error) {
 	err = c.do(ctx, contract.On("pop from", key), func(c *conn) {
 		for c.requestAll(opWait, key); c.await(); c.requestAll(opWait, key) {
-			if c.request(opQueuePop, key); c.send().i64() > 0 {
+			c.request(opQueuePop, key)
+			if c.send().i64() > 0 {
 				value = c.in.value()
 				return
 			}

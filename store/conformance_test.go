@@ -43,7 +43,8 @@ func TestTCP(t *testing.T) {
 func TestRedis(t *testing.T) {
 	addr := freeAddr()
 	host, port, _ := net.SplitHostPort(addr)
-	ok(t, tool(t, "redis-server", "redis-server", "--bind", host, "--port", port, "--save", "", "--dir", t.TempDir()).Start())
+	ok(t, tool(t, "redis-server", "redis-server", "--bind", host, "--port", port, "--save", "", "--dir",
+		t.TempDir()).Start())
 	conform(t, open(t, "redis://"+addr), open(t, "redis://"+addr))
 	equal(t, must(open(t, "redis://"+addr+"/0?hash=other").NumKeys(t.Context())), 0)
 }
@@ -70,7 +71,9 @@ func conform(t *testing.T, a, b store.Store) {
 		equal(t, bytes.Equal(must(b.Get(ctx, "big")), big), true)
 	})
 	t.Run("add", func(t *testing.T) {
-		equal(t, []int64{must(a.Add(ctx, "n", 0)), must(b.Add(ctx, "n", -7)), must(a.Add(ctx, "n", 2))}, []int64{0, -7, -5})
+		equal(t, []int64{
+			must(a.Add(ctx, "n", 0)), must(b.Add(ctx, "n", -7)), must(a.Add(ctx, "n", 2)),
+		}, []int64{0, -7, -5})
 		refused := []string{"abc", "", strconv.FormatInt(math.MaxInt64, 10)}
 		if strings.HasPrefix(t.Name(), "TestTorchServer") {
 			refused = refused[:2] // PyTorch's server lets a sum wrap around
@@ -83,7 +86,9 @@ func conform(t *testing.T, a, b store.Store) {
 		}
 	})
 	t.Run("compare and set", func(t *testing.T) {
-		for _, c := range [][3]string{{"x", "y"}, {"x", "x"}, {"", "a", "a"}, {"", "b", "a"}, {"x", "b", "a"}, {"a", "a", "a"}, {"a", "b", "b"}} {
+		for _, c := range [][3]string{
+			{"x", "y"}, {"x", "x"}, {"", "a", "a"}, {"", "b", "a"}, {"x", "b", "a"}, {"a", "a", "a"}, {"a", "b", "b"},
+		} {
 			got := must(a.CompareAndSet(ctx, "cas", []byte(c[0]), []byte(c[1])))
 			equal(t, string(got), c[2])
 			equal(t, must(b.Check(ctx, "cas")), got != nil)
@@ -172,8 +177,11 @@ func conformClient(t *testing.T, addr string) {
 }
 
 func TestBadURLs(t *testing.T) {
-	for _, url := range []string{"", "localhost:1", "etcd://x", "tcp://", "tcp://127.0.0.1:70000", "tcp://u:secret@127.0.0.1",
-		"file://dir/name", "file:///x?world_size=0", "file:///x?size=1", "redis://u:secret@127.0.0.1:x", "redis://u:secret@127.0.0.1/a"} {
+	for _, url := range []string{
+		"", "localhost:1", "etcd://x", "tcp://", "tcp://127.0.0.1:70000", "tcp://u:secret@127.0.0.1",
+		"file://dir/name", "file:///x?world_size=0", "file:///x?size=1", "redis://u:secret@127.0.0.1:x",
+		"redis://u:secret@127.0.0.1/a",
+	} {
 		_, err := storeurl.Open(within(t, time.Minute), url)
 		if err == nil || errors.Is(err, context.DeadlineExceeded) || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%q: got %v", url, err)

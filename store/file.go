@@ -33,7 +33,7 @@ func OpenFile(ctx context.Context, path string, worldSize int) (Store, error) {
 		return nil, err
 	}
 	s := &fileStore{name: path, worldSize: worldSize, turn: make(chan struct{}, 1), log: fileLog{path: abs}}
-	s.life, s.end = context.WithCancel(context.Background())
+	s.lifetime, s.end = context.WithCancel(context.Background())
 	err = s.do(ctx, contract.OnAll("open"), writing, func() error {
 		_, err := s.add(keyOpen, 1)
 		return err
@@ -48,7 +48,7 @@ type fileStore struct {
 	name      string
 	worldSize int
 
-	life      context.Context // ends on Close
+	lifetime  context.Context // ends on Close
 	end       context.CancelFunc
 	closeOnce sync.Once
 
@@ -71,12 +71,12 @@ func (s *fileStore) locked(ctx context.Context, write bool, f func() error) erro
 }
 
 func (s *fileStore) do(ctx context.Context, call contract.Call, write bool, f func() error) error {
-	return call.RunWhile(ctx, s.life, s.name, func(ctx context.Context) error { return s.locked(ctx, write, f) })
+	return call.RunWhile(ctx, s.lifetime, s.name, func(ctx context.Context) error { return s.locked(ctx, write, f) })
 }
 
 // poll rereads the file until found reports true.
 func (s *fileStore) poll(ctx context.Context, call contract.Call, found func() bool) error {
-	return call.RunWhile(ctx, s.life, s.name, func(ctx context.Context) error {
+	return call.RunWhile(ctx, s.lifetime, s.name, func(ctx context.Context) error {
 		return contract.Poll(ctx, filePoll, func() (ok bool, err error) {
 			err = s.locked(ctx, reading, func() error {
 				ok = found()
@@ -156,7 +156,8 @@ func (s *fileStore) Wait(ctx context.Context, keys ...string) error {
 
 func (s *fileStore) Delete(ctx context.Context, key string) (existed bool, err error) {
 	err = s.do(ctx, contract.On("delete", key), writing, func() error {
-		if existed = s.has(key); !existed {
+		existed = s.has(key)
+		if !existed {
 			return nil
 		}
 		return s.log.append(deleteMark+userPrefix+key, nil)

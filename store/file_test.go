@@ -26,7 +26,9 @@ func TestTornRecordLosesNoOther(t *testing.T) {
 
 func TestOtherFilesAreLeftAlone(t *testing.T) {
 	const first = "\x09\x00\x00\x00refcount/\x01\x00\x00\x001"
-	for _, text := range []string{"hi", "notes\nof some length\n", first + "\x02\x00\x00\x00/k\xff\xff\xff\x7f" + first} {
+	for _, text := range []string{
+		"hi", "notes\nof some length\n", first + "\x02\x00\x00\x00/k\xff\xff\xff\x7f" + first,
+	} {
 		path := filepath.Join(t.TempDir(), "file")
 		ok(t, os.WriteFile(path, []byte(text), 0o600))
 		_, err := store.OpenFile(t.Context(), path, 1)

@@ -80,7 +80,8 @@ func (l *fileLog) stillNamed() bool {
 // close unlocks first, since a child process being forked shares the descriptor.
 func (l *fileLog) close() error {
 	f := l.file
-	if l.file = nil; f == nil {
+	l.file = nil
+	if f == nil {
 		return nil
 	}
 	return errors.Join(unlock(f), f.Close())

@@ -58,7 +58,8 @@ func (m *memory) await(ctx context.Context, keys ...string) error {
 			err = contract.Err(ctx)
 		}
 		m.mu.Lock()
-		if m.table.unpark(w); err != nil {
+		m.table.unpark(w)
+		if err != nil {
 			return err
 		}
 	}

@@ -23,9 +23,10 @@ func (s *Server) startPlain(listener *net.TCPListener) error {
 }
 
 func (s *Server) servePlain(conn net.Conn) {
-	defer context.AfterFunc(s.life, func() { _ = conn.Close() })()
+	defer context.AfterFunc(s.lifetime, func() { _ = conn.Close() })()
 	link := &plainSocket{Conn: conn, server: s}
-	if link.session = s.admit(link); link.session != nil {
+	link.session = s.admit(link)
+	if link.session != nil {
 		link.session.serve()
 	}
 }

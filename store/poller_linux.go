@@ -28,7 +28,9 @@ const muted = unix.EPOLLONESHOT
 
 // A poller serves every client from one goroutine, the leader, since a goroutine
 // for each costs nearly as much as its few small requests do. A leader whose
-// session needs longer starts a new leader, and stays with that session.
+// session needs longer starts a new leader, and stays with that session. For example,
+// a client sends half of a large value: the leader waits for the rest, and the new
+// leader serves everyone else meanwhile.
 //
 // Its system calls never block, so it makes them without telling the Go scheduler,
 // which would wake its monitor thread for each request to an idle server.
@@ -67,7 +69,7 @@ func (s *Server) start(listener *net.TCPListener) error {
 	}
 	s.running.Go(p.lead)
 	s.running.Add(1)
-	context.AfterFunc(s.life, func() {
+	context.AfterFunc(s.lifetime, func() {
 		defer s.running.Done()
 		p.stop()
 		_ = file.Close()
@@ -92,7 +94,8 @@ func (p *poller) adopt(fd uintptr) {
 
 // watch needs p.mu, and a poller that has not stopped.
 func (p *poller) watch(op, fd int, events uint32) error {
-	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(p.epollFD, op, fd, &unix.EpollEvent{Events: events, Fd: int32(fd)}))
+	return os.NewSyscallError("epoll_ctl",
+		unix.EpollCtl(p.epollFD, op, fd, &unix.EpollEvent{Events: events, Fd: int32(fd)}))
 }
 
 func (p *poller) watchListener(op int, events uint32) error {
@@ -107,14 +110,15 @@ func (p *poller) watchListener(op int, events uint32) error {
 	return err
 }
 
-// lead handles events until this goroutine has stepped aside, or the server closes.
+// lead handles events until this goroutine has handed over the lead, or the server closes.
 func (p *poller) lead() {
 	for leading := true; leading; {
 		if len(p.pending) == 0 && p.await() != nil {
 			return
 		}
 		event := p.pending[0]
-		if p.pending = p.pending[1:]; int(event.Fd) == p.listenerFD {
+		p.pending = p.pending[1:]
+		if int(event.Fd) == p.listenerFD {
 			_ = p.listener.Control(p.accept) // fails only once the server has closed
 		} else if s := p.claim(int(event.Fd)); s != nil {
 			leading = s.turn(event.Events&^unix.EPOLLOUT != 0)
@@ -138,7 +142,8 @@ func (p *poller) await() error {
 }
 
 func (p *poller) fetch(epoll uintptr) {
-	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, epoll, uintptr(unsafe.Pointer(&p.buffer)), uintptr(len(p.buffer)), 0, 0, 0)
+	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, epoll, uintptr(unsafe.Pointer(&p.buffer)),
+		uintptr(len(p.buffer)), 0, 0, 0)
 	if errno == 0 {
 		p.pending = p.buffer[:n]
 	}
@@ -161,7 +166,8 @@ func (p *poller) claim(fd int) *polledSocket {
 		}
 		return nil
 	}
-	if p.streak++; s != p.last {
+	p.streak++
+	if s != p.last {
 		p.last, p.streak = s, 0
 	}
 	s.idle, s.woken = false, false
@@ -184,14 +190,15 @@ func (p *poller) accept(listener uintptr) {
 		if s == nil {
 			return
 		}
-		if s.session = p.admit(s); s.session != nil {
+		s.session = p.admit(s)
+		if s.session != nil {
 			p.pending = append(p.pending, unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(s.fd)})
-			s.rest()
+			s.release()
 		}
 	}
 }
 
-// stop ends the idle sessions. The others end when they next read, write or rest.
+// stop ends the idle sessions. The others end when they next read, write or go idle.
 func (p *poller) stop() {
 	var idle []*polledSocket
 	p.mu.Lock()

@@ -9,7 +9,7 @@ import (
 	"github.com/lockstep-sched/lockstep/store/internal/contract"
 )
 
-var errStranger = errors.New("not a TCPStore client")
+var errNotAClient = errors.New("not a TCPStore client")
 
 // A request holds the fields of any type of request.
 type request struct {
@@ -96,7 +96,7 @@ func (c *session) apply(t *table, req *request) (resp response, err error) {
 	switch req.op {
 	case opValidate:
 		if uint32(req.number) != magic {
-			err = errStranger
+			err = errNotAClient
 		}
 	case opPing:
 		n := req.number
@@ -117,7 +117,8 @@ func (c *session) apply(t *table, req *request) (resp response, err error) {
 		sum, err := t.add(req.key, req.number)
 		return response{number: &sum}, err
 	case opDelete:
-		if resp.number = new(int64); t.delete(req.key) {
+		resp.number = new(int64)
+		if t.delete(req.key) {
 			*resp.number = 1
 		}
 	case opGet:
@@ -127,7 +128,8 @@ func (c *session) apply(t *table, req *request) (resp response, err error) {
 			resp.values = append(resp.values, t.values[key])
 		}
 	case opCheck:
-		if resp.bytes = []byte{replyMissing}; t.hasAll(req.keys) {
+		resp.bytes = []byte{replyMissing}
+		if t.hasAll(req.keys) {
 			resp.bytes[0] = replyReady
 		}
 	case opNumKeys:
@@ -142,7 +144,8 @@ func (c *session) apply(t *table, req *request) (resp response, err error) {
 		err = t.push(req.key, req.value)
 	case opQueuePop:
 		value, n := t.pop(req.key)
-		if resp.number = new(int64(n)); n > 0 {
+		resp.number = new(int64(n))
+		if n > 0 {
 			resp.values = [][]byte{value}
 		}
 	case opQueueLen:
@@ -161,7 +164,8 @@ func (c *session) beginWait(t *table, req *request) (resp response, err error) {
 		return resp, errors.New("a second wait while one is parked")
 	}
 	var ready bool
-	if c.waiter.keys = req.keys; req.op == opWait {
+	c.waiter.keys = req.keys
+	if req.op == opWait {
 		ready = t.wait(&c.waiter)
 	} else if ready, err = t.arrive(&c.waiter, req.key, req.number); err != nil {
 		return resp, err

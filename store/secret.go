@@ -61,7 +61,8 @@ func (c *session) challenge(op byte) {
 	secret, theirs, ours := c.server.opts.Secret, c.in.fixed(nonceSize), newNonce()
 	c.reply(func(e encoder) { _, _ = e.Write(ours) })
 	given := c.in.fixed(sha256.Size)
-	if c.trusted = c.in.err == nil && hmac.Equal(given, proof(secret, "client", theirs, ours)); !c.trusted {
+	c.trusted = c.in.err == nil && hmac.Equal(given, proof(secret, "client", theirs, ours))
+	if !c.trusted {
 		c.reply(func(e encoder) { e.u8(replyMissing) })
 		c.in.fail(ErrSecret)
 		return

@@ -37,7 +37,7 @@ type ServerOptions struct {
 type Server struct {
 	opts     ServerOptions
 	listener net.Listener
-	life     context.Context // ends on Close
+	lifetime context.Context // ends on Close
 	end      context.CancelFunc
 	running  sync.WaitGroup
 	clients  atomic.Int64
@@ -82,7 +82,7 @@ func newServer(opts ServerOptions) *Server {
 	opts.StallTimeout = cmp.Or(opts.StallTimeout, time.Minute)
 	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
 	s := &Server{opts: opts, table: newTable(opts.MaxBytes, opts.MaxKeys)}
-	s.life, s.end = context.WithCancel(context.Background())
+	s.lifetime, s.end = context.WithCancel(context.Background())
 	return s
 }
 
@@ -93,7 +93,8 @@ func (s *Server) Addr() net.Addr { return s.listener.Addr() }
 func (s *Server) Close() error {
 	s.end()
 	err := s.listener.Close()
-	if s.running.Wait(); errors.Is(err, net.ErrClosed) {
+	s.running.Wait()
+	if errors.Is(err, net.ErrClosed) {
 		return nil
 	}
 	return err
@@ -114,12 +115,12 @@ func (s *Server) Shutdown(ctx context.Context) error {
 // pauseAccepting waits after a failure to accept, and reports whether to go on.
 // Running out of descriptors passes when clients leave.
 func (s *Server) pauseAccepting(cause error) bool {
-	if s.life.Err() != nil {
+	if s.lifetime.Err() != nil {
 		return false
 	}
 	s.warn("cannot accept a client", "cause", cause)
 	select {
-	case <-s.life.Done():
+	case <-s.lifetime.Done():
 		return false
 	case <-time.After(250 * time.Millisecond):
 		return true

@@ -40,12 +40,12 @@ func hungUp(conn net.Conn) bool {
 
 func TestBrokenClientsAreDropped(t *testing.T) {
 	eachWay(t, func(t *testing.T, l listen) {
-		_, patient := l.serve(t, store.ServerOptions{})
+		_, noTimeout := l.serve(t, store.ServerOptions{})
 		_, strict := l.serve(t, store.ServerOptions{StallTimeout: 200 * time.Millisecond})
 		idle, wait := connect(t, strict), "\x06"+u64(1)+str("/k")
 		for _, request := range []string{"GET / HTTP/1.1\r\n", hello + "\x63", hello + "\x03" + u64(8193),
 			hello + "\x01" + str("/k") + u64(8<<20+1), hello + "\x05" + u64(1<<63), hello + wait + wait} {
-			equal(t, hungUp(raw(t, patient, request)), true)
+			equal(t, hungUp(raw(t, noTimeout, request)), true)
 		}
 		for _, request := range []string{"", hello + "\x01" + str("/k") + u64(9) + "half"} {
 			equal(t, hungUp(raw(t, strict, request)), true)
@@ -71,7 +71,8 @@ func TestSlowClientsHoldUpNoOther(t *testing.T) {
 func TestReleaseNeverFollowsCancel(t *testing.T) {
 	eachWay(t, func(t *testing.T, l listen) {
 		_, addr := l.serve(t, store.ServerOptions{})
-		conn := raw(t, addr, hello+strings.Repeat("\x06"+u64(1)+str("k")+"\x01"+str("k")+str("")+"\x0c\x08"+str("k"), 200))
+		conn := raw(t, addr,
+			hello+strings.Repeat("\x06"+u64(1)+str("k")+"\x01"+str("k")+str("")+"\x0c\x08"+str("k"), 200))
 		want := strings.Repeat("\x00\x01"+u64(1), 200)
 		equal(t, string(must(io.ReadAll(io.LimitReader(conn, int64(len(want)))))), want)
 	})
@@ -116,7 +117,10 @@ func TestValueThatIsNotPoppedGoesToTheNextWaiter(t *testing.T) {
 	_, addr := serve(t, store.ServerOptions{})
 	ctx, c := within(t, 10*time.Second), connect(t, addr)
 	const cancel = "\x0c"
-	for _, giveUp := range []func(net.Conn){func(conn net.Conn) { _ = conn.Close() }, func(conn net.Conn) { must(io.WriteString(conn, cancel)) }} {
+	for _, giveUp := range []func(net.Conn){
+		func(conn net.Conn) { _ = conn.Close() },
+		func(conn net.Conn) { must(io.WriteString(conn, cancel)) },
+	} {
 		first := raw(t, addr, hello+"\x06"+u64(1)+str("/q")+"\x0dping")
 		must(io.ReadFull(first, make([]byte, 4)))
 		second := blocked(t, func() error { _, err := c.QueuePop(ctx, "q"); return err })
@@ -144,7 +148,9 @@ func TestBusyClientsHoldUpNoOther(t *testing.T) {
 	eachWay(t, func(t *testing.T, l listen) {
 		server, addr := l.serve(t, store.ServerOptions{})
 		var flood sync.WaitGroup
-		for _, request := range []string{"\x01" + str("/k") + str("v"), "\x01" + str("/k") + str(strings.Repeat("v", 5000))} {
+		for _, request := range []string{
+			"\x01" + str("/k") + str("v"), "\x01" + str("/k") + str(strings.Repeat("v", 5000)),
+		} {
 			conn, requests := raw(t, addr, hello), []byte(strings.Repeat(request, 1000))
 			flood.Go(func() {
 				for err := error(nil); err == nil; {
@@ -180,7 +186,9 @@ func TestCloseEndsClientsInEveryState(t *testing.T) {
 		server, addr := l.serve(t, store.ServerOptions{StallTimeout: time.Hour})
 		ok(t, connect(t, addr).Set(t.Context(), "big", make([]byte, store.MaxValueSize)))
 		var conns []net.Conn
-		for _, rest := range []string{"", "\x06" + u64(1) + str("/k"), "\x01" + str("/half"), strings.Repeat("\x03"+str("/big"), 50)} {
+		for _, rest := range []string{
+			"", "\x06" + u64(1) + str("/k"), "\x01" + str("/half"), strings.Repeat("\x03"+str("/big"), 50),
+		} {
 			conn := raw(t, addr, hello+"\x0dping"+rest)
 			must(io.ReadFull(conn, make([]byte, 4)))
 			conns = append(conns, conn)
@@ -207,7 +215,8 @@ func BenchmarkMeet(b *testing.B) {
 							return err
 						}
 						c := clients[i]
-						if err := errors.Join(c.Set(ctx, strconv.Itoa(i), []byte(addr)), c.Barrier(ctx, "all", n)); err != nil {
+						if err := errors.Join(c.Set(ctx, strconv.Itoa(i), []byte(addr)),
+							c.Barrier(ctx, "all", n)); err != nil {
 							return err
 						}
 						_, err = c.Get(ctx, strconv.Itoa((i+1)%n))

@@ -50,11 +50,11 @@ type session struct {
 	waiter       waiter
 	waitReserved int // reserved by the request that parked waiter
 
-	// owed counts the released waits that are not yet answered. Every reply pays
-	// them first, so that a release never follows the answer to its cancellation.
-	owed  atomic.Int32
-	outMu sync.Mutex
-	out   encoder
+	// released counts the waits that have ended but are not yet answered. Every reply
+	// answers them first, so that a release never follows the answer to its cancellation.
+	released atomic.Int32
+	outMu    sync.Mutex
+	out      encoder
 }
 
 func newSession(s *Server, conn socket) *session {
@@ -63,7 +63,7 @@ func newSession(s *Server, conn socket) *session {
 	c.out = encoder{bufio.NewWriterSize(conn, 2<<10)}
 	c.waiter.release = func() {
 		c.endWait()
-		if c.owed.Add(1) == 1 {
+		if c.released.Add(1) == 1 {
 			conn.wake()
 		}
 	}
@@ -76,7 +76,8 @@ func (c *session) serve() bool {
 	for c.in.err == nil {
 		c.midRequest = !c.greeted // a client may not idle before its greeting
 		op, err := c.in.r.ReadByte()
-		switch c.midRequest = true; {
+		c.midRequest = true
+		switch {
 		case errors.Is(err, errIdle):
 			return true
 		case errors.Is(err, io.EOF):
@@ -90,7 +91,7 @@ func (c *session) serve() bool {
 			c.greeted = true
 			c.handle(op)
 		default:
-			c.in.fail(errStranger)
+			c.in.fail(errNotAClient)
 		}
 		c.server.inFlight.Add(-int64(c.reserved))
 		c.deadline, c.size, c.reserved = time.Time{}, 0, 0
@@ -109,7 +110,7 @@ func (c *session) end(cause error) {
 	if errors.Is(cause, os.ErrDeadlineExceeded) {
 		cause = fmt.Errorf("stalled for %v: %w", s.opts.StallTimeout, cause)
 	}
-	if cause != nil && s.life.Err() == nil {
+	if cause != nil && s.lifetime.Err() == nil {
 		s.warn("disconnected a client", "client", c.conn.RemoteAddr(), "cause", cause)
 	}
 	_ = c.flush()
@@ -131,7 +132,7 @@ func (c *session) Read(p []byte) (int, error) {
 func (c *session) reply(write func(encoder)) {
 	c.outMu.Lock()
 	defer c.outMu.Unlock()
-	for range c.owed.Swap(0) {
+	for range c.released.Swap(0) {
 		c.out.u8(replyReady)
 	}
 	write(c.out)
@@ -144,7 +145,8 @@ func (c *session) flush() (err error) {
 
 // reserve accounts for memory that the current request is about to take.
 func (c *session) reserve(bytes int) error {
-	if c.size += bytes; c.size <= smallRequest {
+	c.size += bytes
+	if c.size <= smallRequest {
 		return nil
 	}
 	if c.size > maxRequest {

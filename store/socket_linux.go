@@ -27,12 +27,12 @@ type polledSocket struct {
 	ready   chan struct{} // hears the events that come during a turn
 
 	// These describe the turn.
-	readable  bool // a request may have come
-	aside     bool // its goroutine is not the leader
-	transfers int
+	readable   bool // a request may have come
+	handedOver bool // its goroutine is not the leader
+	transfers  int
 
 	// Guarded by poller.mu.
-	events      uint32 // that it is watched for; 0 until it first rests
+	events      uint32 // that it is watched for; 0 until it is first released
 	idle, woken bool
 }
 
@@ -40,8 +40,8 @@ type polledSocket struct {
 func acceptSocket(p *poller, listener uintptr) (*polledSocket, error) {
 	s := &polledSocket{poller: p, ready: make(chan struct{}, 1)}
 	size := uint32(unix.SizeofSockaddrAny)
-	fd, _, errno := unix.RawSyscall6(unix.SYS_ACCEPT4, listener, uintptr(unsafe.Pointer(&s.peer)), uintptr(unsafe.Pointer(&size)),
-		unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0, 0)
+	fd, _, errno := unix.RawSyscall6(unix.SYS_ACCEPT4, listener, uintptr(unsafe.Pointer(&s.peer)),
+		uintptr(unsafe.Pointer(&size)), unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0, 0)
 	switch errno {
 	case 0:
 		s.fd = int(fd)
@@ -55,16 +55,17 @@ func acceptSocket(p *poller, listener uintptr) (*polledSocket, error) {
 // turn serves the session until it is idle or has ended. The caller leads, and
 // turn reports whether it still does.
 func (s *polledSocket) turn(readable bool) (leading bool) {
-	s.readable, s.aside, s.transfers = readable, false, 0
+	s.readable, s.handedOver, s.transfers = readable, false, 0
 	idle := s.session.serve()
-	if leading = !s.aside; idle {
-		s.rest()
+	leading = !s.handedOver
+	if idle {
+		s.release()
 	}
 	return leading
 }
 
-// rest gives the socket to its poller.
-func (s *polledSocket) rest() {
+// release gives the socket to its poller.
+func (s *polledSocket) release() {
 	events := uint32(unix.EPOLLIN)
 	s.poller.mu.Lock()
 	if s.woken {
@@ -80,7 +81,7 @@ func (s *polledSocket) rest() {
 
 // abandon ends the session outside a turn, where there is no lead to pass on.
 func (s *polledSocket) abandon(cause error) {
-	s.aside = true
+	s.handedOver = true
 	s.session.end(cause)
 }
 
@@ -103,27 +104,30 @@ func (s *polledSocket) watch(events uint32) error {
 func (s *polledSocket) wake() {
 	s.poller.mu.Lock()
 	defer s.poller.mu.Unlock()
-	if s.woken = true; s.idle {
+	s.woken = true
+	if s.idle {
 		_ = s.watch(unix.EPOLLIN | unix.EPOLLOUT) // fails only once the server has closed
 	}
 }
 
-func (s *polledSocket) stepAside() {
-	if !s.aside {
-		s.aside = true
+func (s *polledSocket) handOverLead() {
+	if !s.handedOver {
+		s.handedOver = true
 		s.poller.running.Go(s.poller.lead)
 	}
 }
 
 // transfer moves at most 64 KiB, since the goroutine cannot be preempted meanwhile.
 func (s *polledSocket) transfer(trap uintptr, p []byte, flags uintptr) (int, error) {
-	if s.poller.life.Err() != nil {
+	if s.poller.lifetime.Err() != nil {
 		return 0, net.ErrClosed
 	}
-	if s.transfers++; s.transfers > turnTransfers {
-		s.stepAside()
+	s.transfers++
+	if s.transfers > turnTransfers {
+		s.handOverLead()
 	}
-	n, _, errno := unix.RawSyscall6(trap, uintptr(s.fd), uintptr(unsafe.Pointer(&p[0])), uintptr(min(len(p), 64<<10)), flags, 0, 0)
+	n, _, errno := unix.RawSyscall6(trap, uintptr(s.fd), uintptr(unsafe.Pointer(&p[0])), uintptr(min(len(p), 64<<10)),
+		flags, 0, 0)
 	switch errno {
 	case 0:
 		return int(n), nil
@@ -135,7 +139,7 @@ func (s *polledSocket) transfer(trap uintptr, p []byte, flags uintptr) (int, err
 
 // await waits for the client to move.
 func (s *polledSocket) await(events uint32, deadline time.Time) error {
-	s.stepAside()
+	s.handOverLead()
 	s.poller.mu.Lock()
 	err := s.watch(events)
 	s.poller.mu.Unlock()
@@ -145,7 +149,7 @@ func (s *polledSocket) await(events uint32, deadline time.Time) error {
 	select {
 	case <-s.ready:
 		return nil
-	case <-s.poller.life.Done():
+	case <-s.poller.lifetime.Done():
 		return net.ErrClosed
 	case <-time.After(time.Until(deadline)):
 		return os.ErrDeadlineExceeded

@@ -212,7 +212,8 @@ func (t *table) pop(key string) ([]byte, int) {
 	}
 	value := queue[0]
 	queue[0] = nil
-	if t.queues[key] = queue[1:]; len(queue) == 1 {
+	t.queues[key] = queue[1:]
+	if len(queue) == 1 {
 		delete(t.queues, key)
 	}
 	t.bytes -= cost(key, len(value))
@@ -263,7 +264,8 @@ func (t *table) unpark(w *waiter) {
 		return
 	}
 	waiters := t.parked[w.on]
-	if waiters.Remove(w.entry); waiters.Len() == 0 {
+	waiters.Remove(w.entry)
+	if waiters.Len() == 0 {
 		delete(t.parked, w.on)
 	}
 	w.on, w.entry = event{}, nil
@@ -274,8 +276,10 @@ func (t *table) unpark(w *waiter) {
 func (t *table) wake(on event, onlyOne bool) *waiter {
 	for waiters := t.parked[on]; waiters != nil && waiters.Len() > 0; {
 		w := waiters.Front().Value.(*waiter)
-		if t.unpark(w); t.wait(w) {
-			if w.release(); onlyOne {
+		t.unpark(w)
+		if t.wait(w) {
+			w.release()
+			if onlyOne {
 				return w
 			}
 		}

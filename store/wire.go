@@ -94,7 +94,8 @@ func (d *decoder) number(size int) uint64 {
 		return 0
 	}
 	b, err := d.r.Peek(size)
-	if d.err = err; err != nil {
+	d.err = err
+	if err != nil {
 		return 0
 	}
 	var word [8]byte

@@ -59,7 +59,8 @@ func FromSlice[T Element](shape Shape, elems []T) (*Tensor, error) {
 		return nil, err
 	}
 	dtype := dtypeOf[T]()
-	return FromBytes(dtype, shape, unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(elems))), len(elems)*dtype.Size()))
+	return FromBytes(dtype, shape,
+		unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(elems))), len(elems)*dtype.Size()))
 }
 
 // View returns the elements of t, sharing its memory. T must be t's type, except

@@ -14,7 +14,8 @@ func TestViewsShareAndClonesDoNot(t *testing.T) {
 	}
 	clone := a.Clone()
 	view, _ := View[int32](a)
-	if view[0] = 7; elems[0] != 7 || a.String() != "int32[2,1]" || a.Len() != 2 {
+	view[0] = 7
+	if elems[0] != 7 || a.String() != "int32[2,1]" || a.Len() != 2 {
 		t.Errorf("got %v holding %v", a, elems)
 	}
 	if !bytes.Equal(clone.Bytes(), []byte{1, 0, 0, 0, 0xfe, 0xff, 0xff, 0xff}) {

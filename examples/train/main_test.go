@@ -31,7 +31,8 @@ func TestTrain(t *testing.T) {
 			cmd := exec.CommandContext(t.Context(), os.Args[0], strings.Fields(test.args)...)
 			cmd.Env = append(os.Environ(), "TRAIN_MAIN=1", "GORACE=atexit_sleep_ms=0")
 			out, err := cmd.CombinedOutput()
-			if text := string(out); err != nil || !strings.Contains(text, "step ("+test.backend+")") || !strings.Contains(text, "\nok: ") {
+			if text := string(out); err != nil || !strings.Contains(text, "step ("+test.backend+")") ||
+				!strings.Contains(text, "\nok: ") {
 				t.Errorf("%v\n%s", err, text)
 			}
 		})

@@ -25,7 +25,9 @@ const (
 	Recv                          // Out Count
 )
 
-var kindNames = [...]string{"", "allreduce", "allgather", "reducescatter", "alltoall", "broadcast", "reduce", "barrier", "send", "recv"}
+var kindNames = [...]string{
+	"", "allreduce", "allgather", "reducescatter", "alltoall", "broadcast", "reduce", "barrier", "send", "recv",
+}
 
 func (k Kind) String() string {
 	if k < AllReduce || k > Recv {

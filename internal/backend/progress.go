@@ -94,7 +94,7 @@ const spinTime = 100 * time.Microsecond
 // between. Time in which help reports that it worked does not count.
 //
 // Spinning in vain suggests that other processes have the cores, and that it only
-// delays the peer. Each time it does so, twice as many waits go without.
+// delays the peer. So after each failed spin in a row, twice as many waits skip it.
 func (p *Progress) Spin(t Ticket, help func() bool) {
 	switch {
 	case p.Left(t):

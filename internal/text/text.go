@@ -92,7 +92,8 @@ func Ranks(ranks []int) string {
 		for j+1 < len(ranks) && ranks[j+1] == ranks[j]+1 {
 			j++
 		}
-		if run := strconv.Itoa(ranks[i]); j == i {
+		run := strconv.Itoa(ranks[i])
+		if j == i {
 			runs = append(runs, run)
 		} else {
 			runs = append(runs, run+"-"+strconv.Itoa(ranks[j]))
@@ -113,7 +114,7 @@ func List(items []string, most int) string {
 	return strings.Join(items[:len(items)-1], ", ") + " and " + items[len(items)-1]
 }
 
-// Nearest returns the index of the candidate that name may be a slip for, or -1.
+// Nearest returns the index of the candidate that name may be a misspelling of, or -1.
 func Nearest(name string, candidates []string) int {
 	const longest = 512 // the distance is quadratic
 	best, least := -1, max(len(name)/3, 1)+1

@@ -6,7 +6,10 @@ import (
 )
 
 func TestCompareIsNaturalAndTotal(t *testing.T) {
-	sorted := []string{"", "0", "00", "01", "1", "2", "10", "99999999999999999999999", "a", "a/2", "a1", "a1b", "a02", "a2", "a10", "a10b9", "a10b10", "b"}
+	sorted := []string{
+		"", "0", "00", "01", "1", "2", "10", "99999999999999999999999", "a", "a/2", "a1", "a1b", "a02", "a2", "a10",
+		"a10b9", "a10b10", "b",
+	}
 	for i, a := range sorted {
 		for j, b := range sorted {
 			if got := Compare(a, b); got != cmp.Compare(i, j) {

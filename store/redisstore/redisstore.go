@@ -69,7 +69,7 @@ func Open(ctx context.Context, rawURL string) (store.Store, error) {
 		return nil, fmt.Errorf("store redis://%s: connect: %w", opts.Addr, err)
 	}
 	s := &hashStore{client: redis.NewClient(opts), name: "redis://" + opts.Addr, hash: hash}
-	s.life, s.end = context.WithCancel(context.Background())
+	s.lifetime, s.end = context.WithCancel(context.Background())
 	_, err = do(ctx, s, contract.OnAll("connect"), func(ctx context.Context) (int64, error) {
 		return s.client.HLen(ctx, hash).Result()
 	})
@@ -82,7 +82,7 @@ func Open(ctx context.Context, rawURL string) (store.Store, error) {
 type hashStore struct {
 	client     *redis.Client
 	name, hash string
-	life       context.Context // ends on Close
+	lifetime   context.Context // ends on Close
 	end        context.CancelFunc
 }
 
@@ -90,7 +90,7 @@ type hashStore struct {
 // cancellation. So f may outlive the call, and must not use the caller's slices.
 func do[T any](ctx context.Context, s *hashStore, call contract.Call, f func(context.Context) (T, error)) (T, error) {
 	var result T
-	err := call.RunWhile(ctx, s.life, s.name, func(ctx context.Context) error {
+	err := call.RunWhile(ctx, s.lifetime, s.name, func(ctx context.Context) error {
 		var v T
 		done := make(chan error, 1)
 		go func() {
@@ -146,7 +146,8 @@ func (s *hashStore) Add(ctx context.Context, key string, delta int64) (int64, er
 
 func (s *hashStore) CompareAndSet(ctx context.Context, key string, expected, desired []byte) ([]byte, error) {
 	args := []any{key, string(expected), string(desired)}
-	return do(ctx, s, contract.On("compare and set", key, expected, desired), func(ctx context.Context) ([]byte, error) {
+	call := contract.On("compare and set", key, expected, desired)
+	return do(ctx, s, call, func(ctx context.Context) ([]byte, error) {
 		return optional(compareAndSet.Run(ctx, s.client, []string{s.hash}, args...).Text())
 	})
 }

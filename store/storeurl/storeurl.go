@@ -61,7 +61,8 @@ func Open(ctx context.Context, rawURL string) (store.Store, error) {
 }
 
 func parseFile(u *url.URL) (path string, worldSize int, err error) {
-	if path = u.Path; u.Opaque != "" {
+	path = u.Path
+	if u.Opaque != "" {
 		if path, err = url.PathUnescape(u.Opaque); err != nil {
 			return "", 0, err
 		}

@@ -130,7 +130,9 @@ func (r *rank) do(batch ...backend.Op) {
 // op returns an op on count int32s of one value, with In and Out the same buffer.
 func (r *rank) op(kind backend.Kind, group, peer, count, value int) backend.Op {
 	b := r.buffer(tensor.Int32, count, constant(value))
-	return backend.Op{Kind: kind, Group: group, Peer: peer, Count: count, DType: tensor.Int32, Reduce: tensor.Sum, In: b, Out: b}
+	return backend.Op{
+		Kind: kind, Group: group, Peer: peer, Count: count, DType: tensor.Int32, Reduce: tensor.Sum, In: b, Out: b,
+	}
 }
 
 func (r *rank) holds(what string, op backend.Op, value int) {

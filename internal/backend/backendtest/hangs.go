@@ -10,13 +10,13 @@ import (
 	"github.com/lockstep-sched/lockstep/tensor"
 )
 
-// patience is how long an op must stay unfinished to count as hung. A slow
+// hangTimeout is how long an op must stay unfinished to count as hung. A slow
 // machine can only make these cases pass; it cannot make them fail.
-const patience = 100 * time.Millisecond
+const hangTimeout = 100 * time.Millisecond
 
 func (r *rank) hangs(wait func(context.Context) error) {
 	r.Helper()
-	ctx, cancel := context.WithTimeout(r.ctx, patience)
+	ctx, cancel := context.WithTimeout(r.ctx, hangTimeout)
 	defer cancel()
 	if err := wait(ctx); !errors.Is(err, context.DeadlineExceeded) {
 		r.Errorf("rank %d: the op ended with %v, and should hang", r.id, err)
@@ -27,8 +27,9 @@ func (r *rank) hangs(wait func(context.Context) error) {
 func (s Subject) RunHangs(t *testing.T) {
 	s.each(t, "abort ends a hang", false, func(r *rank) {
 		op := r.op(backend.AllReduce, all, 0, 8, 1)
-		if r.do(op); r.id != 0 {
-			time.Sleep(5 * patience) // stay, or real NCCL would report the peer lost
+		r.do(op)
+		if r.id != 0 {
+			time.Sleep(5 * hangTimeout) // stay, or real NCCL would report the peer lost
 			return
 		}
 		wait := r.issue(op)
@@ -47,8 +48,9 @@ func (s Subject) RunHangs(t *testing.T) {
 	s.each(t, "closing ends work in several groups", false, func(r *rank) {
 		a, b := r.op(backend.AllReduce, all, 0, 8, 1), r.op(backend.AllReduce, reversed, 0, 8, 1)
 		r.do(a)
-		if r.do(b); r.id != 0 {
-			time.Sleep(5 * patience)
+		r.do(b)
+		if r.id != 0 {
+			time.Sleep(5 * hangTimeout)
 			return
 		}
 		r.issue(b)

@@ -30,7 +30,10 @@ func (s Subject) Run(t *testing.T) {
 		for group, members := range r.groups {
 			for kind := backend.AllReduce; kind <= backend.Reduce && slices.Contains(members, r.id); kind++ {
 				for _, count := range []int{0, 1, 9001} {
-					op := backend.Op{Kind: kind, Group: group, DType: tensor.Float32, Reduce: tensor.Sum, Count: count, Peer: r.n - 1}
+					op := backend.Op{
+						Kind: kind, Group: group, DType: tensor.Float32, Reduce: tensor.Sum, Count: count,
+						Peer: r.n - 1,
+					}
 					r.collective(op, group != all && (kind == backend.AllReduce || kind.Rooted()))
 				}
 			}
@@ -39,8 +42,10 @@ func (s Subject) Run(t *testing.T) {
 	s.each(t, "a batch's transfers progress independently", false, func(r *rank) {
 		next, previous := (r.id+1)%r.n, (r.id+r.n-1)%r.n
 		for _, count := range []int{3, 20001} {
-			first, second := r.op(backend.Recv, reversed, previous, count, -1), r.op(backend.Recv, reversed, previous, count, -1)
-			r.do(r.op(backend.Send, reversed, next, count, r.id), r.op(backend.Send, reversed, next, count, 100+r.id), first, second)
+			first := r.op(backend.Recv, reversed, previous, count, -1)
+			second := r.op(backend.Recv, reversed, previous, count, -1)
+			r.do(r.op(backend.Send, reversed, next, count, r.id), r.op(backend.Send, reversed, next, count, 100+r.id),
+				first, second)
 			r.holds("first transfer", first, previous)
 			r.holds("second transfer", second, 100+previous)
 		}
@@ -104,7 +109,8 @@ func input(dtype tensor.DType, position, i int) float64 {
 	if (position+i)%4 != 0 {
 		return 1
 	}
-	if v := float64(2 + (i+position/4)%7); dtype[0] == 'u' || i%3 != 0 {
+	v := float64(2 + (i+position/4)%7)
+	if dtype[0] == 'u' || i%3 != 0 {
 		return v
 	}
 	return -2
@@ -113,7 +119,8 @@ func input(dtype tensor.DType, position, i int) float64 {
 func reduced(op backend.Op, n, i int) float64 {
 	v := input(op.DType, 0, i)
 	for position := 1; position < n; position++ {
-		switch x := input(op.DType, position, i); op.Reduce {
+		x := input(op.DType, position, i)
+		switch op.Reduce {
 		case tensor.Prod:
 			v *= x
 		case tensor.Max:
@@ -125,7 +132,8 @@ func reduced(op backend.Op, n, i int) float64 {
 		}
 	}
 	if op.Reduce == tensor.Avg {
-		if v /= float64(n); strings.Contains(string(op.DType), "int") {
+		v /= float64(n)
+		if strings.Contains(string(op.DType), "int") {
 			v = math.Trunc(v)
 		}
 	}
@@ -142,7 +150,8 @@ func (r *rank) collective(op backend.Op, inPlace bool) {
 	}
 	own := func(i int) float64 { return input(t, me, i) }
 	op.In = r.buffer(t, in/t.Size(), own)
-	if op.Out = op.In; !inPlace {
+	op.Out = op.In
+	if !inPlace {
 		op.Out = r.buffer(t, out/t.Size(), constant(99))
 	}
 	r.do(op)
@@ -191,7 +200,8 @@ func refusals(r *rank) {
 		"must be different buffers": func(op *backend.Op) { op.Kind, op.Count = backend.AllToAll, 4/r.n },
 	} {
 		bad := good
-		if spoil(&bad); bad.Count == 0 {
+		spoil(&bad)
+		if bad.Count == 0 {
 			continue
 		}
 		if _, err := lane.Issue([]backend.Op{good, bad}); err == nil || !strings.Contains(err.Error(), want) {
@@ -200,9 +210,9 @@ func refusals(r *rank) {
 	}
 	_, empty := lane.Issue(nil)
 	_, negative := r.job.Alloc(r.id, -1)
-	_, stranger := r.job.Alloc(r.n, 1)
+	_, outsider := r.job.Alloc(r.n, 1)
 	for what, err := range map[string]error{
-		"an empty batch": empty, "a negative size": negative, "a rank outside the job": stranger,
+		"an empty batch": empty, "a negative size": negative, "a rank outside the job": outsider,
 		"a long write": good.In.Write(make([]byte, 17)), "a long read": good.In.Read(make([]byte, 17)),
 		"a ticket never issued": lane.Wait(r.ctx, 5),
 	} {

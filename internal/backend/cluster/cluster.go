@@ -44,8 +44,9 @@ func Open(ctx context.Context, c backend.Config) (backend.Job, error) {
 		return nil, err
 	}
 	if c.World != world.Size || len(layout.Local) != 1 || layout.Local[0] != world.Rank {
-		return nil, backend.Unavailable(fmt.Errorf("mpi runs one rank a process: this is MPI's rank %d of %d, and was given ranks %v of %d",
-			world.Rank, world.Size, layout.Local, c.World))
+		return nil, backend.Unavailable(
+			fmt.Errorf("mpi runs one rank a process: this is MPI's rank %d of %d, and was given ranks %v of %d",
+				world.Rank, world.Size, layout.Local, c.World))
 	}
 	j := &job{
 		layout: layout, world: world, comms: make([]mpi.Comm, len(c.Groups)),

@@ -52,8 +52,10 @@ func (l *lane) Issue(batch []backend.Op) (backend.Ticket, error) {
 	}
 	for i := range batch {
 		op := &batch[i]
-		if in, out := op.Sizes(l.id.Rank, len(j.layout.Groups[op.Group])); max(in, out)/max(op.DType.Size(), 1) > mpi.MaxCount {
-			return 0, fmt.Errorf("rank %d: %v: MPI takes at most %d elements in a buffer", l.id.Rank, op.Kind, mpi.MaxCount)
+		in, out := op.Sizes(l.id.Rank, len(j.layout.Groups[op.Group]))
+		if max(in, out)/max(op.DType.Size(), 1) > mpi.MaxCount {
+			return 0, fmt.Errorf("rank %d: %v: MPI takes at most %d elements in a buffer",
+				l.id.Rank, op.Kind, mpi.MaxCount)
 		}
 	}
 	if err := j.Err(); err != nil {
@@ -145,10 +147,12 @@ func (l *lane) advance(c *call) (err error) {
 	n := len(layout.Groups[op.Group])
 	in, out := op.Sizes(l.id.Rank, n)
 	next := mpi.Call{Kind: kinds[op.Kind], Comm: l.job.comms[op.Group], Peer: layout.Position(op.Group, op.Peer)}
-	switch header := signature(op); c.phase {
+	header := signature(op)
+	switch c.phase {
 	case queued:
 		// The maximum of the signatures and of their complements equals one's own
-		// exactly when all are equal. A receiver just compares the sender's.
+		// exactly when all are equal: of 3 and 5, the rank with 5 sees the maximum 5, but
+		// ^3 in place of its own ^5. A receiver just compares the sender's.
 		copy(c.header, header[:])
 		if !op.Kind.PointToPoint() {
 			next.Kind, next.Reduce = mpi.AllReduce, tensor.Max

@@ -28,7 +28,8 @@ func (l *lane) run(ctx context.Context, ids []nccl.ID, joined chan<- error) {
 	defer func() { l.endErr = l.endComms() }()
 	for _, g := range l.groups {
 		err := l.join(ctx, g, ids[g])
-		if joined <- err; err != nil {
+		joined <- err
+		if err != nil {
 			return
 		}
 	}

@@ -56,8 +56,8 @@ func Place(c backend.Config) ([]int, error) {
 	case gpus == 1 && local == 1 && c.World > 1 && os.Getenv("CUDA_VISIBLE_DEVICES") != "":
 		// The launcher gave each process a GPU of its own. If it did not, NCCL will say.
 	case c.FirstGPU+local > gpus && !share:
-		err = fmt.Errorf("%d ranks need a GPU each, and CUDA sees %d (NCCL 2.30 and later share one if NCCL_MULTI_RANK_GPU_ENABLE=1)",
-			c.FirstGPU+local, gpus)
+		err = fmt.Errorf("%d ranks need a GPU each, and CUDA sees %d "+
+			"(NCCL 2.30 and later share one if NCCL_MULTI_RANK_GPU_ENABLE=1)", c.FirstGPU+local, gpus)
 	}
 	if err != nil {
 		return nil, backend.Unavailable(err)
@@ -102,7 +102,8 @@ func exchangeIDs(ctx context.Context, l *backend.Layout) ([]nccl.ID, error) {
 	for g, members := range l.Groups {
 		split := slices.ContainsFunc(members, local) && slices.ContainsFunc(members, remote)
 		if split && l.Exchange == nil {
-			return nil, fmt.Errorf("group %v spans processes, and there is no store to pass its NCCL ID through", members)
+			return nil, fmt.Errorf("group %v spans processes, and there is no store to pass its NCCL ID through",
+				members)
 		}
 		if remote(members[0]) {
 			continue
@@ -124,7 +125,8 @@ func exchangeIDs(ctx context.Context, l *backend.Layout) ([]nccl.ID, error) {
 			err = fmt.Errorf("got %d bytes, not %d", len(value), len(ids[g]))
 		}
 		if err != nil {
-			return nil, fmt.Errorf("waiting for rank %d to publish the NCCL ID of group %v: %w", members[0], members, err)
+			return nil, fmt.Errorf("waiting for rank %d to publish the NCCL ID of group %v: %w",
+				members[0], members, err)
 		}
 		ids[g] = nccl.ID(value)
 	}
@@ -173,7 +175,8 @@ func (j *job) Close() error { return j.close() }
 func (j *job) shutDown() error {
 	j.Abort(backend.ErrClosed)
 	if !j.awaitThreads() {
-		return fmt.Errorf("NCCL did not let go within %v, so its GPU memory stays in use until the process ends", stuckAfter)
+		return fmt.Errorf("NCCL did not let go within %v, so its GPU memory stays in use until the process ends",
+			stuckAfter)
 	}
 	var errs []error
 	for _, l := range j.lanes {

@@ -92,7 +92,8 @@ func spawn(t *testing.T, world int) {
 	var ranks sync.WaitGroup
 	for rank := range world {
 		cmd := exec.CommandContext(ctx, os.Args[0], "-test.run=^TestRank$", "-test.v", "-test.failfast")
-		cmd.Env = append(os.Environ(), fmt.Sprint("TEST_RANK=", rank), fmt.Sprint("TEST_WORLD=", world), "TEST_FOLDER="+dir)
+		cmd.Env = append(os.Environ(), fmt.Sprint("TEST_RANK=", rank), fmt.Sprint("TEST_WORLD=", world),
+			"TEST_FOLDER="+dir)
 		if os.Getenv("TEST_HOST_EACH") != "" {
 			cmd.Env = append(cmd.Env, fmt.Sprint("NCCL_HOSTID=host", rank))
 		}
@@ -152,9 +153,15 @@ func TestPlace(t *testing.T) {
 		{gpus: 0, config: backend.Config{World: 1}, refuse: "no GPU"},
 		{gpus: 2, config: backend.Config{World: 3}, refuse: "3 ranks need a GPU each, and CUDA sees 2"},
 		{gpus: 2, env: "NCCL_MULTI_RANK_GPU_ENABLE=1", config: backend.Config{World: 3}, want: []int{0, 1, 0}},
-		{gpus: 1, env: "NCCL_MULTI_RANK_GPU_ENABLE=1 LOCKSTEP_STANDIN_NCCL_VERSION=22903", config: backend.Config{World: 2}, refuse: "2.30"},
+		{
+			gpus: 1, env: "NCCL_MULTI_RANK_GPU_ENABLE=1 LOCKSTEP_STANDIN_NCCL_VERSION=22903",
+			config: backend.Config{World: 2}, refuse: "2.30",
+		},
 		{gpus: 1, env: "NCCL_HOSTID=a", config: backend.Config{World: 2}, refuse: "a GPU each"},
-		{gpus: 4, env: "CUDA_VISIBLE_DEVICES=3", config: backend.Config{World: 4, Local: []int{3}, FirstGPU: 3}, want: []int{0}},
+		{
+			gpus: 4, env: "CUDA_VISIBLE_DEVICES=3", config: backend.Config{World: 4, Local: []int{3}, FirstGPU: 3},
+			want: []int{0},
+		},
 		{gpus: 2, env: "LOCKSTEP_NCCL_LIBRARY=/no/such.so", config: backend.Config{World: 2}, refuse: "/no/such.so"},
 	} {
 		t.Run(c.env+c.refuse, func(t *testing.T) {
@@ -164,7 +171,8 @@ func TestPlace(t *testing.T) {
 				t.Setenv(name, value)
 			}
 			got, err := gpu.Place(c.config)
-			if !slices.Equal(got, c.want) || c.refuse != "" && (!errors.Is(err, backend.ErrUnavailable) || !strings.Contains(err.Error(), c.refuse)) {
+			if !slices.Equal(got, c.want) || c.refuse != "" &&
+				(!errors.Is(err, backend.ErrUnavailable) || !strings.Contains(err.Error(), c.refuse)) {
 				t.Errorf("got %v, %v; want %v, %q", got, err, c.want, c.refuse)
 			}
 		})
@@ -175,7 +183,9 @@ func TestPeerThatNeverStarts(t *testing.T) {
 	standin.Use(t, 2)
 	for rank, want := range []string{"joining group [0 1]", "waiting for rank 0"} {
 		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
-		_, err := gpu.Open(ctx, backend.Config{World: 2, Local: []int{rank}, Groups: [][]int{{0, 1}}, Exchange: files(t.TempDir() + "/")})
+		_, err := gpu.Open(ctx, backend.Config{
+			World: 2, Local: []int{rank}, Groups: [][]int{{0, 1}}, Exchange: files(t.TempDir() + "/"),
+		})
 		cancel()
 		if !errors.Is(err, context.DeadlineExceeded) || !strings.Contains(err.Error(), want) {
 			t.Errorf("rank %d got %v, want a timeout %s", rank, err, want)
@@ -196,7 +206,9 @@ func TestACallThatBlocksIsLeftBehind(t *testing.T) {
 		t.Errorf("got %v, want the cancellation, and word of the call that is stuck", err)
 	}
 	// The peer's coming ends that call.
-	job, err := gpu.Open(t.Context(), backend.Config{World: 2, Local: []int{1}, FirstGPU: 1, Groups: [][]int{{0, 1}}, Exchange: exchange})
+	job, err := gpu.Open(t.Context(), backend.Config{
+		World: 2, Local: []int{1}, FirstGPU: 1, Groups: [][]int{{0, 1}}, Exchange: exchange,
+	})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -209,7 +221,9 @@ func TestLostPeerFailsTheJob(t *testing.T) {
 	t.Setenv("LOCKSTEP_STANDIN_REMOTE_ERRORS", "1")
 	exchange := files(t.TempDir() + "/")
 	open := func(rank int) (backend.Job, error) {
-		return gpu.Open(t.Context(), backend.Config{World: 2, Local: []int{rank}, FirstGPU: rank, Groups: [][]int{{0, 1}}, Exchange: exchange})
+		return gpu.Open(t.Context(), backend.Config{
+			World: 2, Local: []int{rank}, FirstGPU: rank, Groups: [][]int{{0, 1}}, Exchange: exchange,
+		})
 	}
 	var peer sync.WaitGroup
 	defer peer.Wait()
@@ -228,7 +242,8 @@ func TestLostPeerFailsTheJob(t *testing.T) {
 	}
 	defer job.Close()
 	ticket, _ := job.Lane(0, 0).Issue([]backend.Op{{Kind: backend.Barrier}})
-	if err := job.Lane(0, 0).Wait(t.Context(), ticket); err == nil || !strings.Contains(err.Error(), "ncclRemoteError") {
+	if err := job.Lane(0, 0).Wait(t.Context(), ticket); err == nil ||
+		!strings.Contains(err.Error(), "ncclRemoteError") {
 		t.Errorf("got %v, want NCCL's remote error", err)
 	}
 }

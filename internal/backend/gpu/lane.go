@@ -53,7 +53,10 @@ func newLane(r *rank, id backend.LaneID) (*lane, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &lane{Inbox: backend.NewInbox(), rank: r, id: id, stream: stream, streams: []*nccl.Stream{stream}, token: memory(token)}, nil
+	return &lane{
+		Inbox: backend.NewInbox(), rank: r, id: id, stream: stream, streams: []*nccl.Stream{stream},
+		token: memory(token),
+	}, nil
 }
 
 func (l *lane) Issue(batch []backend.Op) (backend.Ticket, error) {
@@ -112,7 +115,8 @@ func (l *lane) step() (moved bool, err error) {
 			return true, nil
 		}
 	}
-	if moved, err = l.retire(); moved || err != nil || l.inFlight.Len() == 0 {
+	moved, err = l.retire()
+	if moved || err != nil || l.inFlight.Len() == 0 {
 		return moved, err
 	}
 	for _, comm := range l.comms { // a lost peer shows only here

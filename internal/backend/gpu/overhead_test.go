@@ -34,7 +34,9 @@ func stepper(t testing.TB, opsPerBatch, batchesPerWait int) func() {
 	buf, _ := job.Alloc(0, 64)
 	batch := make([]backend.Op, opsPerBatch)
 	for i := range batch {
-		batch[i] = backend.Op{Kind: backend.AllReduce, DType: tensor.Float32, Reduce: tensor.Sum, Count: 16, In: buf, Out: buf}
+		batch[i] = backend.Op{
+			Kind: backend.AllReduce, DType: tensor.Float32, Reduce: tensor.Sum, Count: 16, In: buf, Out: buf,
+		}
 	}
 	lane, ctx := job.Lane(0, 0), t.Context()
 	return func() {
@@ -54,9 +56,11 @@ func stepper(t testing.TB, opsPerBatch, batchesPerWait int) func() {
 func graphStepper(t testing.TB) func() {
 	nodes := []string{`{"name":"0","op":"Input"}`}
 	for i := range perStep {
-		nodes = append(nodes, fmt.Sprintf(`{"name":"%d","after":["%d"],"op":"allreduce","group":"g","dtype":"float32","shape":[16]}`, i+1, i))
+		nodes = append(nodes, fmt.Sprintf(
+			`{"name":"%d","after":["%d"],"op":"allreduce","group":"g","dtype":"float32","shape":[16]}`, i+1, i))
 	}
-	set, err := graphfile.Parse("chain.json", fmt.Appendf(nil, `{"lockstep":1,"groups":{"g":[0]},"nodes":[%s]}`, strings.Join(nodes, ",")))
+	set, err := graphfile.Parse("chain.json",
+		fmt.Appendf(nil, `{"lockstep":1,"groups":{"g":[0]},"nodes":[%s]}`, strings.Join(nodes, ",")))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -31,7 +31,8 @@ func (r *rank) start(ctx context.Context, ids []nccl.ID) error {
 	for _, g := range layout.CreationOrder() {
 		if id, member := layout.LaneOf(r.id, g); member {
 			l := r.job.lanes[id]
-			if l.groups = append(l.groups, g); len(l.groups) == 1 {
+			l.groups = append(l.groups, g)
+			if len(l.groups) == 1 {
 				lanes = append(lanes, l)
 			}
 		}

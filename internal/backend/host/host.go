@@ -41,7 +41,8 @@ func Open(c backend.Config) (backend.Job, error) {
 	}
 	if len(layout.Local) != c.World {
 		return nil, backend.Unavailable(fmt.Errorf(
-			"host runs all ranks in one process, and this one has %d of %d; use nccl or mpi", len(layout.Local), c.World))
+			"host runs all ranks in one process, and this one has %d of %d; use nccl or mpi",
+			len(layout.Local), c.World))
 	}
 	j := &job{layout: layout, lanes: map[backend.LaneID]*lane{}, channels: map[backend.Channel]*channel{}}
 	for _, id := range layout.Lanes() {
@@ -138,7 +139,8 @@ func (l *lane) offer() {
 
 // finish records that one op of the first batch is done.
 func (l *lane) finish() {
-	if l.unmet--; l.unmet > 0 {
+	l.unmet--
+	if l.unmet > 0 {
 		return
 	}
 	clear(*l.batches.At(0)) // let go of the buffers

@@ -47,7 +47,9 @@ func TestProgressNeedsNoWaiter(t *testing.T) {
 		buf, _ = job.Alloc(r, count)
 		_ = buf.Write([]byte{byte(r + 7)})
 		for g := max(r-1, 0); g <= min(r, world-2); g++ {
-			op := backend.Op{Kind: backend.Broadcast, Group: g, Peer: g, DType: tensor.Uint8, Count: count, In: buf, Out: buf}
+			op := backend.Op{
+				Kind: backend.Broadcast, Group: g, Peer: g, DType: tensor.Uint8, Count: count, In: buf, Out: buf,
+			}
 			if ticket, err = job.Lane(r, g).Issue([]backend.Op{op}); err != nil {
 				t.Fatal(err)
 			}

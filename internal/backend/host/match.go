@@ -63,7 +63,8 @@ func (j *job) member(l *lane, op *backend.Op) member {
 	default:
 		m.position = j.layout.Position(op.Group, rank)
 	}
-	if m.channel = j.channels[id]; m.channel == nil {
+	m.channel = j.channels[id]
+	if m.channel == nil {
 		m.channel = &channel{queues: make([]backend.Queue[*member], size), current: make(instance, size)}
 		j.channels[id] = m.channel
 	}
@@ -83,7 +84,8 @@ func (j *job) arrive(m *member) {
 	q := &c.queues[m.position]
 	*q.Push() = m
 	if q.Len() == 1 {
-		if c.present++; c.present == len(c.queues) {
+		c.present++
+		if c.present == len(c.queues) {
 			j.ready = append(j.ready, c)
 		}
 	}
@@ -116,7 +118,8 @@ func (j *job) advance() {
 func (j *job) finish(c *channel) {
 	for i := range c.queues {
 		q := &c.queues[i]
-		if q.Pop(); q.Len() == 0 {
+		q.Pop()
+		if q.Len() == 0 {
 			c.present--
 		}
 	}

@@ -104,13 +104,14 @@ func TestJoinMovesEveryID(t *testing.T) {
 		t.Fatal(err)
 	}
 	const n = sampleNodes
+	ports := graph.Ports{Enter: n + enter, Return: graph.None, Exit: n + exit}
 	for what, c := range map[string]struct{ got, want any }{
 		"first nodes": {first, []graph.NodeID{0, n, 2 * n}},
 		"rank":        {g.Rank(n + start), 1},
 		"inputs":      {From(g).Nodes[n+send].Inputs, []Input{{n + exit, graph.Weak}}},
 		"done":        {g.Awaits(n+done, n+start), true},
 		"origin":      {g.Origin(n + copied), n + input},
-		"ports":       {g.Ports(g.ScopeOf(n + start)), graph.Ports{Enter: n + enter, Return: graph.None, Exit: n + exit}},
+		"ports":       {g.Ports(g.ScopeOf(n + start)), ports},
 		"step":        {g.Steps(), []graph.Step{{Name: "train", Targets: []graph.NodeID{send, n + send, 2*n + send}}}},
 		"output":      {g.Outputs()[1].Targets, []graph.NodeID{n + exit}},
 		"note":        {g.Notes()[1].Nodes, []graph.NodeID{n + send}},
@@ -156,7 +157,8 @@ func TestJoinRefuses(t *testing.T) {
 		edited := sample()
 		edit(edited)
 		_, _, err := Join([]*Graph{sample(), edited, sample()})
-		if err == nil || !strings.HasPrefix(err.Error(), "the graph of rank 1: ") || !strings.Contains(err.Error(), want) {
+		if err == nil || !strings.HasPrefix(err.Error(), "the graph of rank 1: ") ||
+			!strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error of rank 1 with %q", err, want)
 		}
 	}

@@ -72,7 +72,8 @@ func TestWritesIntoPipes(t *testing.T) {
 func failRename(t *testing.T, nth int) {
 	t.Cleanup(func() { rename = os.Rename })
 	rename = func(from, to string) error {
-		if nth--; nth == 0 {
+		nth--
+		if nth == 0 {
 			return errFault
 		}
 		return os.Rename(from, to)
@@ -87,7 +88,8 @@ func TestSetRollsBack(t *testing.T) {
 			[]File{{"a", text("1", nil)}, {"b", text("2", nil)}, {"c", text("3", fault)}}, Options{})
 	}
 	for nth, fault := range []error{errFault, nil, nil, nil} {
-		if failRename(t, nth); !errors.Is(write(fault), errFault) {
+		failRename(t, nth)
+		if !errors.Is(write(fault), errFault) {
 			t.Fatal("the fault was not reported")
 		}
 		holds(t, "a=old c=old")
@@ -159,7 +161,8 @@ func TestKeepsOwnerOrRefuses(t *testing.T) {
 
 	chown = func(*os.File, int, int) error { return syscall.EPERM } // as for any other user
 	err := WriteFiles(t.Context(), files, Options{})
-	if chown = (*os.File).Chown; !errors.Is(err, syscall.EPERM) {
+	chown = (*os.File).Chown
+	if !errors.Is(err, syscall.EPERM) {
 		t.Errorf("got %v", err)
 	}
 	holds(t, "a=old b=old")

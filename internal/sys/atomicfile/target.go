@@ -52,7 +52,8 @@ func resolve(name string) (*target, error) {
 		if err != nil || t.direct {
 			break
 		}
-		if t.path = dest; !filepath.IsAbs(dest) {
+		t.path = dest
+		if !filepath.IsAbs(dest) {
 			t.path = dir + string(filepath.Separator) + dest
 		}
 	}

@@ -77,7 +77,8 @@ func (l *Library) Bind(table unsafe.Pointer, names string) error {
 	list := strings.Fields(names)
 	slots := unsafe.Slice((*unsafe.Pointer)(table), len(list))
 	for i, name := range list {
-		if slots[i] = l.Symbol(name); slots[i] == nil {
+		slots[i] = l.Symbol(name)
+		if slots[i] == nil {
 			return fmt.Errorf("%s has no symbol %s", l.Name, name)
 		}
 	}

@@ -52,7 +52,8 @@ func inputSize(paths []string) (size int64) {
 		if err != nil {
 			continue // reading it will say why
 		}
-		if size += info.Size(); info.IsDir() {
+		size += info.Size()
+		if info.IsDir() {
 			entries, _ := os.ReadDir(path)
 			for _, entry := range entries {
 				if info, err := entry.Info(); err == nil {

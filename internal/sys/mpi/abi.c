@@ -49,9 +49,12 @@ int freeComm(library *m, uintptr_t comm) {
 // MPI passes a user's reduction no context, so each needs a function of its own.
 typedef void reduction(void *, void *, int *, void *);
 #define FOUR(X, type) X(type, 0) X(type, 1) X(type, 2) X(type, 3)
-#define ALL(X) FOUR(X, 0) FOUR(X, 1) FOUR(X, 2) FOUR(X, 3) FOUR(X, 4) FOUR(X, 5) FOUR(X, 6) FOUR(X, 7) FOUR(X, 8) FOUR(X, 9)
+#define ALL(X) FOUR(X, 0) FOUR(X, 1) FOUR(X, 2) FOUR(X, 3) FOUR(X, 4) \
+  FOUR(X, 5) FOUR(X, 6) FOUR(X, 7) FOUR(X, 8) FOUR(X, 9)
 #define DEFINE(type, op) \
-  static void reduce##type##op(void *in, void *inout, int *count, void *t) { lockstepReduce(type, op, in, inout, *count); }
+  static void reduce##type##op(void *in, void *inout, int *count, void *t) { \
+    lockstepReduce(type, op, in, inout, *count); \
+  }
 #define ENTRY(type, op) reduce##type##op,
 ALL(DEFINE)
 
@@ -68,9 +71,13 @@ result start(library *m, int kind, void *in, void *out, int n, uintptr_t type, u
     int code = -1;
     switch (kind) {
       case ALL_REDUCE: code = CALL(Iallreduce, P, P, int, H, H, H, H *)(source, out, n, type, op, comm, &r); break;
-      case REDUCE_SCATTER: code = CALL(Ireduce_scatter_block, P, P, int, H, H, H, H *)(in, out, n, type, op, comm, &r); break;
+      case REDUCE_SCATTER:
+        code = CALL(Ireduce_scatter_block, P, P, int, H, H, H, H *)(in, out, n, type, op, comm, &r);
+        break;
       case REDUCE: code = CALL(Ireduce, P, P, int, H, H, int, H, H *)(source, out, n, type, op, peer, comm, &r); break;
-      case ALL_GATHER: code = CALL(Iallgather, P, int, H, P, int, H, H, H *)(in, n, type, out, n, type, comm, &r); break;
+      case ALL_GATHER:
+        code = CALL(Iallgather, P, int, H, P, int, H, H, H *)(in, n, type, out, n, type, comm, &r);
+        break;
       case ALL_TO_ALL: code = CALL(Ialltoall, P, int, H, P, int, H, H, H *)(in, n, type, out, n, type, comm, &r); break;
       case BROADCAST: code = CALL(Ibcast, P, int, H, int, H, H *)(out, n, type, peer, comm, &r); break;
       case SEND: code = CALL(Issend, P, int, H, int, int, H, H *)(in, n, type, peer, 0, comm, &r); break;
@@ -82,5 +89,6 @@ result start(library *m, int kind, void *in, void *out, int n, uintptr_t type, u
 
 // The value is whether the request is done, in which case MPI has freed it.
 result test(library *m, uintptr_t request) {
-  BOTH(H r = request; int done = 0, code = CALL(Test, H *, int *, void *)(&r, &done, STATUS_IGNORE); return (result){code, done};)
+  BOTH(H r = request; int done = 0, code = CALL(Test, H *, int *, void *)(&r, &done, STATUS_IGNORE);
+       return (result){code, done};)
 }

@@ -32,7 +32,9 @@ var constants = map[string]C.uintptr_t{
 	"ompi_mpi_uint64_t":      0x4c00083e,
 }
 
-var typeBySize = [...]string{1: "ompi_mpi_uint8_t", 2: "ompi_mpi_uint16_t", 4: "ompi_mpi_uint32_t", 8: "ompi_mpi_uint64_t"}
+var typeBySize = [...]string{
+	1: "ompi_mpi_uint8_t", 2: "ompi_mpi_uint16_t", 4: "ompi_mpi_uint32_t", 8: "ompi_mpi_uint64_t",
+}
 
 type cLibrary struct {
 	c       *C.library
@@ -55,7 +57,8 @@ func load(want family) (library, error) {
 	if lib.Symbol("ompi_mpi_comm_world") != nil {
 		got, l.c.openMPI, l.handles = openMPI, 1, map[string]C.uintptr_t{}
 		for name := range constants {
-			if l.handles[name] = C.uintptr_t(uintptr(lib.Symbol(name))); l.handles[name] == 0 {
+			l.handles[name] = C.uintptr_t(uintptr(lib.Symbol(name)))
+			if l.handles[name] == 0 {
 				return nil, fmt.Errorf("%s has no symbol %s", lib.Name, name)
 			}
 		}

@@ -27,5 +27,6 @@ void errorString(library *, int code, char text[1024]);
 result split(library *, uintptr_t comm, int color, int key);
 int freeComm(library *, uintptr_t comm);
 result createOp(library *, int index);
-result start(library *, int kind, void *in, void *out, int count, uintptr_t type, uintptr_t op, int peer, uintptr_t comm);
+result start(library *, int kind, void *in, void *out, int count, uintptr_t type, uintptr_t op,
+    int peer, uintptr_t comm);
 result test(library *, uintptr_t request);

@@ -208,7 +208,8 @@ func (w *World) Start(c Call) (r Request, err error) {
 // Test drives MPI and reports whether the request is done, after which it is gone.
 func (w *World) Test(r Request) (done bool, err error) {
 	err = w.do(func() error {
-		if done, err = w.lib.test(r); done {
+		done, err = w.lib.test(r)
+		if done {
 			w.pending--
 		}
 		return err

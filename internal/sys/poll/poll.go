@@ -14,12 +14,12 @@ const (
 
 // A Backoff paces one wait. The zero value starts a new one.
 type Backoff struct {
-	// Eager prolongs the wait's youth, for a caller that has a core to itself.
+	// Eager adds to the time for which Pause does not sleep, for a caller that has a core to itself.
 	Eager time.Duration
 	start time.Time
 }
 
-// Pause returns at once while the wait is young. Later it sleeps for an eighth of
+// Pause returns at once early in the wait. Later it sleeps for an eighth of
 // the time waited, so that a hang costs no core and a result is seen soon.
 func (b *Backoff) Pause() {
 	if b.start.IsZero() {
@@ -59,7 +59,8 @@ func Nap(d time.Duration) {
 	const late = 80 * time.Microsecond // what a sleep may overrun by
 	start := time.Now()
 	runtime.Gosched()
-	if d -= time.Since(start); d > late {
+	d -= time.Since(start)
+	if d > late {
 		sleep(min(d-late, late))
 	}
 }

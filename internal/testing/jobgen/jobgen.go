@@ -52,10 +52,11 @@ func (j Job) FaultyRank() int { return j.Ranks() * 2 / 3 }
 func (j Job) rank(data, stage, tensor int) int { return (data*j.Pipeline+stage)*j.Tensor + tensor }
 
 func (j Job) check() error {
+	ranks := float64(j.Tensor) * float64(j.Pipeline) * float64(j.Data) // in floats, which cannot overflow
 	switch {
 	case min(j.Tensor, j.Pipeline, j.Data, j.Microbatches, j.Chunks, j.Layers) < 1:
 		return errors.New("every count must be at least 1")
-	case float64(j.Tensor)*float64(j.Pipeline)*float64(j.Data)*float64(j.Microbatches)*float64(j.Chunks)*(float64(j.Layers)+3) > 8e6:
+	case ranks*float64(j.Microbatches)*float64(j.Chunks)*(float64(j.Layers)+3) > 8e6:
 		return errors.New("the job would have more than 16 million nodes")
 	case j.Chunks > 1 && (j.Pipeline == 1 || j.Microbatches%j.Pipeline != 0):
 		return errors.New("an interleaved schedule needs several stages, and microbatches in multiples of them")
@@ -93,8 +94,10 @@ func (j Job) Write(w io.Writer) error {
 // axes returns a rank's place, and the names of its three groups.
 func (j Job) axes(rank int) (data, stage, tensor int, tp, pp, dp string) {
 	data, stage, tensor = rank/j.Tensor/j.Pipeline, rank/j.Tensor%j.Pipeline, rank%j.Tensor
-	return data, stage, tensor,
-		fmt.Sprint("tp", data*j.Pipeline+stage), fmt.Sprint("pp", data*j.Tensor+tensor), fmt.Sprint("dp", stage*j.Tensor+tensor)
+	tp = fmt.Sprint("tp", data*j.Pipeline+stage)
+	pp = fmt.Sprint("pp", data*j.Tensor+tensor)
+	dp = fmt.Sprint("dp", stage*j.Tensor+tensor)
+	return data, stage, tensor, tp, pp, dp
 }
 
 func (j Job) writeGroups(out *writer) {
@@ -103,7 +106,8 @@ func (j Job) writeGroups(out *writer) {
 	for rank := range j.Ranks() {
 		_, _, _, tp, pp, dp := j.axes(rank)
 		for _, name := range []string{tp, pp, dp} {
-			if members[name] = append(members[name], strconv.Itoa(rank)); len(members[name]) == 2 {
+			members[name] = append(members[name], strconv.Itoa(rank))
+			if len(members[name]) == 2 {
 				names = append(names, name)
 			}
 		}
@@ -153,7 +157,8 @@ func (j Job) writeRank(out *writer, rank int, stages [][]pass) {
 	}
 	for chunk := 0; chunk < j.Chunks && j.Data > 1; chunk++ {
 		out.item(`
-    {"name": "sum_grads%d", "op": "allreduce"%s, "group": "%s", "dtype": "float32", "shape": [1048576], "reduce": "sum"}`,
+    {"name": "sum_grads%d", "op": "allreduce"%s, "group": "%s", `+
+			`"dtype": "float32", "shape": [1048576], "reduce": "sum"}`,
 			chunk, edge("inputs", lastOfChunk[chunk]), dp)
 	}
 }
@@ -205,7 +210,8 @@ func WriteSPMD(w io.Writer, ranks, ops int) error {
 	for i := range ops {
 		grad := fmt.Sprint("grad", i)
 		out.item("\n  {\"name\": %q, \"op\": \"MatMul\"%s}", grad, edge("inputs", last))
-		out.item("\n  {\"name\": \"sum%d\", \"op\": \"allreduce\"%s, \"group\": \"world\", %s}", i, edge("inputs", grad), activation)
+		out.item("\n  {\"name\": \"sum%d\", \"op\": \"allreduce\"%s, \"group\": \"world\", %s}",
+			i, edge("inputs", grad), activation)
 		last = grad
 	}
 	out.printf("]}\n")

@@ -104,7 +104,8 @@ func TestFaultsAreFound(t *testing.T) {
 		if fault == Swap {
 			want = schedule.Deadlock
 		}
-		if report.Verdict != want || !strings.Contains(report.Findings[0].Message, fmt.Sprint("rank ", j.FaultyRank())) {
+		if report.Verdict != want ||
+			!strings.Contains(report.Findings[0].Message, fmt.Sprint("rank ", j.FaultyRank())) {
 			t.Errorf("%s on rank %d: %v", fault, j.FaultyRank(), report)
 		}
 	}

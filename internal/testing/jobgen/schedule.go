@@ -55,7 +55,9 @@ func (j Job) pass(stage, n int, backward bool) pass {
 	if backward {
 		chunk, step, what = j.Chunks-1-chunk, -1, "grad"
 	}
-	p := pass{backward: backward, micro: n/(j.Pipeline*j.Chunks)*j.Pipeline + n%j.Pipeline, part: chunk*j.Pipeline + stage}
+	p := pass{
+		backward: backward, micro: n/(j.Pipeline*j.Chunks)*j.Pipeline + n%j.Pipeline, part: chunk*j.Pipeline + stage,
+	}
 	with := func(other, producer int) transfer {
 		if other < 0 || other == j.Pipeline*j.Chunks {
 			return transfer{}
@@ -77,7 +79,8 @@ func batch(stages [][]pass) {
 	}
 	for _, passes := range stages {
 		for i := 1; i < len(passes); i++ {
-			if send, recv := &passes[i-1].send, &passes[i].recv; send.key != "" && recv.key != "" && next[recv.key] == send.key {
+			send, recv := &passes[i-1].send, &passes[i].recv
+			if send.key != "" && recv.key != "" && next[recv.key] == send.key {
 				send.batch, recv.batch = send.key, send.key
 			}
 		}

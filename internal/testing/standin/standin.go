@@ -31,7 +31,10 @@ var libraries = []struct {
 }{
 	{"LOCKSTEP_CUDA_LIBRARY", "libcuda.so.1", []string{"cuda.c"}},
 	{"LOCKSTEP_NVML_LIBRARY", "libnvidia-ml.so.1", []string{"nvml.c"}},
-	{"LOCKSTEP_NCCL_LIBRARY", "libnccl.so.2", []string{"nccl.c", "transport.c", "reduce.c", "-l:libcuda.so.1", "-lm", "-lrt"}},
+	{
+		"LOCKSTEP_NCCL_LIBRARY", "libnccl.so.2",
+		[]string{"nccl.c", "transport.c", "reduce.c", "-l:libcuda.so.1", "-lm", "-lrt"},
+	},
 }
 
 // Env returns the variables that select the stand-ins in dir, with that many GPUs.

@@ -54,19 +54,19 @@ func (c Call) Run(ctx context.Context, store string, do func() error) error {
 	return fmt.Errorf("store %s: %s %.120q and %d more: %w", store, c.Verb, c.Keys[0], len(c.Keys)-1, err)
 }
 
-// RunWhile is Run for a handle that is open until life ends. The context that it
+// RunWhile is Run for a handle that is open until lifetime ends. The context that it
 // gives to do ends with either.
-func (c Call) RunWhile(ctx, life context.Context, store string, do func(context.Context) error) error {
+func (c Call) RunWhile(ctx, lifetime context.Context, store string, do func(context.Context) error) error {
 	return c.Run(ctx, store, func() error {
-		if life.Err() != nil {
+		if lifetime.Err() != nil {
 			return ErrClosed
 		}
 		both, cancel := context.WithCancel(ctx)
 		defer cancel()
-		defer context.AfterFunc(life, cancel)()
+		defer context.AfterFunc(lifetime, cancel)()
 		err := do(both)
 		switch {
-		case err != nil && life.Err() != nil:
+		case err != nil && lifetime.Err() != nil:
 			return ErrClosed
 		case err != nil && Err(ctx) != nil:
 			return Err(ctx)

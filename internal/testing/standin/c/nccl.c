@@ -39,7 +39,8 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
   struct timespec now;
   clock_gettime(CLOCK_REALTIME, &now);
   *id = (ncclUniqueId){0};
-  snprintf(id->internal, sizeof id->internal, "%s%d-%d-%ld.%ld", PREFIX, getpid(), made++, (long)now.tv_sec, now.tv_nsec);
+  snprintf(id->internal, sizeof id->internal, "%s%d-%d-%ld.%ld", PREFIX, getpid(), made++,
+      (long)now.tv_sec, now.tv_nsec);
   return ncclSuccess;
 }
 
@@ -125,7 +126,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *out, int size, ncclUniqueId id, 
 
   size_t bytes = sizeof(segment) + 2 * size * size * sizeof(mailbox);
   int fd = shm_open(id.internal, O_CREAT | O_RDWR, 0600);
-  segment *shared = fd < 0 || ftruncate(fd, bytes) ? MAP_FAILED : mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+  segment *shared = fd < 0 || ftruncate(fd, bytes)
+      ? MAP_FAILED : mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
   if (fd >= 0) close(fd);
   if (shared == MAP_FAILED) return fail(ncclSystemError, "cannot map shared memory");
 
@@ -158,7 +160,8 @@ static ncclResult_t usable(ncclComm_t c) {
   // Some versions leave a non-blocking call's state with its thread, and have the
   // communicator's next call wipe it, whatever that thread is doing by then.
   if (!c->blocking && c->thread != thisThread()) return fail(ncclInvalidUsage, "another thread made the communicator");
-  if (c->state != READY || c->deferred) return fail(ncclInvalidArgument, "the communicator's last call is still in progress");
+  if (c->state != READY || c->deferred)
+    return fail(ncclInvalidArgument, "the communicator's last call is still in progress");
   return finishLastCall(c);
 }
 
@@ -241,9 +244,11 @@ static ncclResult_t check(operation *op, CUstream stream) {
   if (s->root < 0 || s->root >= c->size || op->to >= c->size || op->from >= c->size ||
       (s->kind == TRANSFER && op->to < 0 && op->from < 0))
     return fail(ncclInvalidArgument, "bad root or peer");
-  if (standinStreamGPU(stream) != c->gpu) return fail(ncclUnhandledCudaError, "the stream is not on the communicator's GPU");
+  if (standinStreamGPU(stream) != c->gpu)
+    return fail(ncclUnhandledCudaError, "the stream is not on the communicator's GPU");
   launch *l = *launchOf(c);
-  if (l && l->stream != stream) return fail(ncclInvalidUsage, "in a group the stand-in takes one stream for each communicator");
+  if (l && l->stream != stream)
+    return fail(ncclInvalidUsage, "in a group the stand-in takes one stream for each communicator");
 
   size_t in = s->count * typeSize(s->type), out = in;
   if (s->kind == REDUCE_SCATTER) in *= c->size;
@@ -273,15 +278,18 @@ static ncclResult_t submit(operation op, CUstream stream) {
 
 #define COLLECTIVE(kind, op, root) submit((operation){c, {n, kind, type, op, root}, in, out, -1, -1}, s)
 
-ncclResult_t ncclAllReduce(const void *in, void *out, size_t n, ncclDataType_t type, ncclRedOp_t op, ncclComm_t c, CUstream s) {
+ncclResult_t ncclAllReduce(const void *in, void *out, size_t n, ncclDataType_t type, ncclRedOp_t op,
+    ncclComm_t c, CUstream s) {
   return COLLECTIVE(ALL_REDUCE, op, 0);
 }
 
-ncclResult_t ncclReduceScatter(const void *in, void *out, size_t n, ncclDataType_t type, ncclRedOp_t op, ncclComm_t c, CUstream s) {
+ncclResult_t ncclReduceScatter(const void *in, void *out, size_t n, ncclDataType_t type, ncclRedOp_t op,
+    ncclComm_t c, CUstream s) {
   return COLLECTIVE(REDUCE_SCATTER, op, 0);
 }
 
-ncclResult_t ncclReduce(const void *in, void *out, size_t n, ncclDataType_t type, ncclRedOp_t op, int root, ncclComm_t c, CUstream s) {
+ncclResult_t ncclReduce(const void *in, void *out, size_t n, ncclDataType_t type, ncclRedOp_t op,
+    int root, ncclComm_t c, CUstream s) {
   return COLLECTIVE(REDUCE, op, root);
 }
 
@@ -289,7 +297,8 @@ ncclResult_t ncclAllGather(const void *in, void *out, size_t n, ncclDataType_t t
   return COLLECTIVE(ALL_GATHER, 0, 0);
 }
 
-ncclResult_t ncclBroadcast(const void *in, void *out, size_t n, ncclDataType_t type, int root, ncclComm_t c, CUstream s) {
+ncclResult_t ncclBroadcast(const void *in, void *out, size_t n, ncclDataType_t type, int root,
+    ncclComm_t c, CUstream s) {
   return COLLECTIVE(BROADCAST, 0, root);
 }
 

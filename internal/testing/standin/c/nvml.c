@@ -21,7 +21,9 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned i, device *d) { return *d = i + 1, i 
 int nvmlDeviceGetName(device d, char *name, unsigned size) { return snprintf(name, size, "Stand-in GPU"), OK; }
 int nvmlDeviceGetMemoryInfo(device d, memory *m) { return *m = (memory){16ull << 30, 16ull << 30, 0}, OK; }
 int nvmlDeviceGetPciInfo_v3(device d, pci *p) { return *p = (pci){.bus = d}, OK; }
-int nvmlDeviceGetNvLinkRemotePciInfo_v2(device d, unsigned link, pci *p) { return nvmlDeviceGetPciInfo_v3(partner(d), p); }
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(device d, unsigned link, pci *p) {
+  return nvmlDeviceGetPciInfo_v3(partner(d), p);
+}
 int nvmlDeviceGetNvLinkState(device d, unsigned link, int *on) { return *on = link < 2 && partner(d) <= count(), OK; }
 int nvmlDeviceGetTopologyCommonAncestor(device a, device b, int *level) { return *level = HOST_BRIDGE, OK; }
 

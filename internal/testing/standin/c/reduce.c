@@ -39,7 +39,9 @@ static double real(double a, double b, ncclRedOp_t op) {
   return op == ncclProd ? a * b : op == ncclMax ? fmax(a, b) : op == ncclMin ? fmin(a, b) : a + b;
 }
 
-#define WHOLE (op == ncclProd ? (uint64_t)a * b : op == ncclMax ? (a > b ? a : b) : op == ncclMin ? (a < b ? a : b) : (uint64_t)a + b)
+#define WHOLE \
+  (op == ncclProd ? (uint64_t)a * b : op == ncclMax ? (a > b ? a : b) \
+   : op == ncclMin ? (a < b ? a : b) : (uint64_t)a + b)
 
 #define BY_TYPE(whole, floating)                                                 \
   switch (type) {                                                                \

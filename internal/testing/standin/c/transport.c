@@ -117,7 +117,7 @@ void freeLaunch(launch *l) {
   free(l);
 }
 
-// A GPU runs one launch at a time, as a real one does when it is short of room.
+// A GPU runs one launch at a time, as a real one does when it is short of resources.
 static atomic_bool busy[MAX_GPUS];
 
 void runLaunch(void *argument) {

@@ -19,7 +19,8 @@ func main() {
 	flag.IntVar(&j.Layers, "layers", 2, "tensor-parallel all-reduces in each pass")
 	flag.BoolVar(&j.Batches, "batches", false, "batch a send with the next receive where the peer does too")
 	flag.StringVar((*string)(&j.Fault), "fault", "", fmt.Sprint("plant one of ", jobgen.Faults))
-	if flag.Parse(); flag.NArg() > 0 {
+	flag.Parse()
+	if flag.NArg() > 0 {
 		flag.Usage()
 		os.Exit(2)
 	}
