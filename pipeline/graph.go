@@ -44,9 +44,10 @@ type graphStage struct {
 	// on different GPUs, and hang. So the graphs of a pipeline take turns.
 	gpuTurn *sync.Mutex
 
-	job     *run.Job
-	backend string
-	notes   []string
+	job      *run.Job
+	backend  string
+	notes    []string
+	findings []schedule.Finding
 }
 
 // A port joins a tensor of a slot to a node on every rank.
@@ -69,9 +70,11 @@ func newGraphStage(c *Config, index int, gpuTurn *sync.Mutex) (*graphStage, erro
 	case spec.Options.Peers != nil:
 		return nil, errors.New("model: all the ranks of a stage must be in this process")
 	case len(spec.Feed) > 0 && len(spec.Feed) != len(in):
-		return nil, fmt.Errorf("feed: it names %s, but the stage reads %s", text.Count(len(spec.Feed), "node"), text.Count(len(in), "tensor"))
+		return nil, fmt.Errorf("feed: it names %s, but the stage reads %s",
+			text.Count(len(spec.Feed), "node"), text.Count(len(in), "tensor"))
 	case len(spec.Fetch) != len(stage.Output):
-		return nil, fmt.Errorf("fetch: it names %s, but the output has %s", text.Count(len(spec.Fetch), "node"), text.Count(len(stage.Output), "tensor"))
+		return nil, fmt.Errorf("fetch: it names %s, but the output has %s",
+			text.Count(len(spec.Fetch), "node"), text.Count(len(stage.Output), "tensor"))
 	}
 	s := &graphStage{index: index, options: spec.Options, gpuTurn: gpuTurn}
 	s.options.Tensors = s.options.Tensors || len(spec.Feed)+len(spec.Fetch) > 0
@@ -85,7 +88,8 @@ func newGraphStage(c *Config, index int, gpuTurn *sync.Mutex) (*graphStage, erro
 	if s.fetch, err = s.ports("fetch", spec.Fetch, stage.Output); err != nil {
 		return nil, err
 	}
-	plan, err := schedule.Serialize(s.graph, schedule.Options{Model: s.options.Model, Agreed: true, Whole: true})
+	order := schedule.Options{Model: s.options.Model, Agreed: true, Whole: true, ForCommand: s.options.ForCommand}
+	plan, err := schedule.Serialize(s.graph, order)
 	if err == nil {
 		s.graph, err = s.graph.Apply(plan.Patch)
 	}
@@ -93,7 +97,7 @@ func newGraphStage(c *Config, index int, gpuTurn *sync.Mutex) (*graphStage, erro
 		return nil, fmt.Errorf("model: %w", err)
 	}
 	if !plan.Proved {
-		s.notes = plan.Warnings
+		s.notes, s.findings = plan.Warnings, plan.Findings
 	}
 	return s, nil
 }
@@ -127,7 +131,8 @@ func (s *graphStage) ports(field string, names []string, specs []Spec) ([]port, 
 	for k, name := range names {
 		p, n := port{name: name, spec: specs[k], isFeed: field == "feed"}, int64(len(s.ranks))
 		if shape := p.spec.Shape; n == 0 || len(shape) == 0 || shape[0]%n != 0 {
-			return nil, fmt.Errorf("%s[%d]: the first dimension of %v does not divide among %d ranks", field, k, shape, n)
+			return nil, fmt.Errorf("%s[%d]: the first dimension of %v does not divide among %d ranks",
+				field, k, shape, n)
 		}
 		if p.isFeed && slices.Index(names, name) < k {
 			return nil, fmt.Errorf("%s[%d]: %q is fed twice", field, k, name)
@@ -195,6 +200,7 @@ func (s *graphStage) setup(ctx context.Context, _ int) (cleanup func() error, er
 	}
 	report := s.job.Report()
 	s.backend, s.notes = report.Backend, append(s.notes, report.Notes...)
+	s.findings = append(s.findings, report.Findings...)
 	for _, p := range s.feed {
 		for i, rank := range s.ranks {
 			if err := s.job.Feed(rank, p.nodes[i], p.parts[i]); err != nil {
@@ -226,7 +232,8 @@ func (s *graphStage) step(ctx context.Context, c *Call) error {
 		for i, rank := range s.ranks {
 			got, want := s.job.Value(rank, p.nodes[i]), p.parts[i]
 			if got == nil || got.DType() != want.DType() || !slices.Equal(got.Shape(), want.Shape()) {
-				return fmt.Errorf("%s on rank %d is %v, but its part of output[%d] is %v", text.Name(p.name), rank, got, k, want)
+				return fmt.Errorf("%s on rank %d is %v, but its part of output[%d] is %v",
+					text.Name(p.name), rank, got, k, want)
 			}
 			copy(want.Bytes(), got.Bytes())
 		}

@@ -58,7 +58,8 @@ func TestGraphStages(t *testing.T) {
 			if backend == "nccl" {
 				standin.Use(t, 2)
 			}
-			const sum = `{"model": "sum.json", "gpus": [0, 1], "feed": ["x"], "fetch": ["sum"], "output": [{"shape": [4]}]}`
+			const sum = `{"model": "sum.json", "gpus": [0, 1], "feed": ["x"], "fetch": ["sum"],
+				"output": [{"shape": [4]}]}`
 			c := load(t, `{"requests": 60, "mean_interval_ms": 0, "slots": 2, "per_gpu_queues": true, "pipeline": [
 				{"model": "sleep", "ms": 0, "gpus": [0, 0, 1, 1], "output": [{"shape": [4]}]}, `+sum+`, `+sum+`,
 				{"model": "sleep", "ms": 0, "gpus": [0, 1]}]}`)
@@ -111,7 +112,8 @@ func TestGraphFaults(t *testing.T) {
 		t.Error(err)
 	}
 	c.Stages[1].Graph.Options.Kernels = map[string]run.Kernel{"Look": func(_ context.Context, call *run.Call) error {
-		if call.Output = call.Inputs[0]; call.Rank == 1 {
+		call.Output = call.Inputs[0]
+		if call.Rank == 1 {
 			return errBoom // while rank 0 waits for it
 		}
 		return nil
@@ -143,7 +145,8 @@ func TestGPUSlots(t *testing.T) {
 	}
 
 	c.Stages[3].GPUs = []int{0, 2}
-	if report, err := Run(t.Context(), c); report != nil || !errors.Is(err, nccl.ErrUnavailable) || !strings.HasPrefix(err.Error(), "pipeline[3].gpus[1]: ") {
+	if report, err := Run(t.Context(), c); report != nil || !errors.Is(err, nccl.ErrUnavailable) ||
+		!strings.HasPrefix(err.Error(), "pipeline[3].gpus[1]: ") {
 		t.Errorf("with a GPU too many: %v", err)
 	}
 }
@@ -169,7 +172,7 @@ func TestGPUMemoryIsFreed(t *testing.T) {
 
 func TestSlipsStopTheRun(t *testing.T) {
 	const sum = `{"model": "sum.json", "gpus": [-1, -1], "feed": ["x"]}`
-	for want, slip := range map[string]func(c *Config){
+	for want, mistake := range map[string]func(c *Config){
 		"must be filled": func(c *Config) {
 			c.Stages[0].Do = func(_ context.Context, c *Call) error { return c.Out[0].Write(make([]byte, 8)) }
 		},
@@ -180,7 +183,7 @@ func TestSlipsStopTheRun(t *testing.T) {
 	} {
 		c := load(t, `{"requests": 1, "mean_interval_ms": 0, "pipeline": [
 			{"model": "sleep", "ms": 0, "gpus": [-1], "output": [{"shape": [4]}]}, `+sum+`]}`)
-		slip(&c)
+		mistake(&c)
 		if _, err := Run(t.Context(), c); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}

@@ -44,7 +44,8 @@ func (l *loader) config(data []byte) (Config, error) {
 	interval := 100.0
 	known := fields{
 		"pipeline": &steps, "requests": &c.Requests, "mean_interval_ms": &interval, "seed": &c.Seed,
-		"queue_size": &c.QueueSize, "slots": &c.Slots, "per_gpu_queues": &c.PerGPUQueues, "stop_when_full": &c.StopWhenFull,
+		"queue_size": &c.QueueSize, "slots": &c.Slots,
+		"per_gpu_queues": &c.PerGPUQueues, "stop_when_full": &c.StopWhenFull,
 		"video_path_iterator": new(string), // a request is only a number
 	}
 	err := known.decodeAll(data)

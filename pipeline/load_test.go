@@ -20,8 +20,10 @@ var graphs = map[string]string{
 		{"name": "x", "op": "Input"}, {"name": "y", "op": "Look", "inputs": ["x"]},
 		{"name": "sum", "op": "allreduce", "inputs": ["y"], "group": "world", "reduce": "sum"}]}`,
 	"racy.json": `{"lockstep": 1, "groups": {"world": [0, 1]}, "ranks": [
-		{"rank": 0, "nodes": [{"name": "a", "op": "allreduce", "group": "world"}, {"name": "b", "op": "allreduce", "group": "world"}]},
-		{"rank": 1, "nodes": [{"name": "b", "op": "allreduce", "group": "world"}, {"name": "a", "op": "allreduce", "group": "world"}]}]}`,
+		{"rank": 0, "nodes": [{"name": "a", "op": "allreduce", "group": "world"},
+			{"name": "b", "op": "allreduce", "group": "world"}]},
+		{"rank": 1, "nodes": [{"name": "b", "op": "allreduce", "group": "world"},
+			{"name": "a", "op": "allreduce", "group": "world"}]}]}`,
 }
 
 // save writes a config next to the graphs.
@@ -50,7 +52,8 @@ func load(t *testing.T, config string) Config {
 }
 
 func TestReplicasMayBeAddedAfterLoading(t *testing.T) {
-	c := load(t, `{"pipeline": [{"model": "sleep", "ms": 0, "gpus": [-1], "output": [{"shape": [4]}]}, {"model": "copy", "gpus": [-1]}]}`)
+	c := load(t, `{"pipeline": [{"model": "sleep", "ms": 0, "gpus": [-1], "output": [{"shape": [4]}]},
+		{"model": "copy", "gpus": [-1]}]}`)
 	c.Requests, c.MeanInterval, c.Stages[1].GPUs = 2, 0, []int{Host, Host}
 	var both sync.WaitGroup // so that each replica takes a request
 	both.Add(2)
@@ -89,7 +92,8 @@ func TestBadConfigs(t *testing.T) {
 		{top(`"mean_interval_ms": -1`), "mean_interval_ms: must be from 0"},
 		{top(`"mean_interval_ms": 1e300`), "mean_interval_ms: must be from 0"},
 		{second(`"gpus": [0]`), "pipeline[1].model: name a model"},
-		{second(`"model": "slep", "gpus": [0]`), `pipeline[1].model: "slep" is neither a graph file nor a model; the models are copy and sleep`},
+		{second(`"model": "slep", "gpus": [0]`),
+			`pipeline[1].model: "slep" is neither a graph file nor a model; the models are copy and sleep`},
 		{second(`"model": "config.json", "gpus": [0]`), "pipeline[1].model: "},
 		{second(`"model": "sleep", "gpus": [0]`), "pipeline[1].model: ms: sleep needs"},
 		{second(`"model": "sleep", "gpus": [0], "ms": "1"`), "pipeline[1].model: ms: must be a number"},
@@ -102,13 +106,15 @@ func TestBadConfigs(t *testing.T) {
 		{sleep(`"gpus": [0], "output": [[4]]`), "pipeline[1].output[0]: must be an object"},
 		{sleep(`"gpus": [0], "output": [{}]`), "pipeline[1].output[0].shape: every dimension"},
 		{sleep(`"gpus": [0], "output": [{"shape": [0]}]`), "pipeline[1].output[0].shape: every dimension"},
-		{sleep(`"gpus": [0], "output": [{"shape": [4294967296, 4294967296]}]`), "pipeline[1].output[0].shape: a slot may hold"},
+		{sleep(`"gpus": [0], "output": [{"shape": [4294967296, 4294967296]}]`),
+			"pipeline[1].output[0].shape: a slot may hold"},
 		{sleep(`"gpus": [0], "output": [{"shape": [1], "dtype": "real"}]`), "pipeline[1].output[0].dtype: "},
 		{strings.Replace(top(`"slots": 1000`), "[4]", "[100000000]", 1), "slots: they would take 372 GiB"},
 		{strings.Replace(top(`"per_gpu_queues": true`), "[-1]", "[0]", 1), "pipeline[1].gpus: with a queue per GPU"},
 		{second(`"model": "sum.json", "gpus": [1, 0]`), "pipeline[1].gpus: a graph runs rank i on GPU i"},
 		{second(`"model": "racy.json", "gpus": [-1]`), "pipeline[1].gpus: cannot run a graph of 2 ranks on 1"},
-		{second(`"model": "sum.json", "gpus": [-1, -1, -1], "feed": ["x"]`), "pipeline[1].feed[0]: the first dimension of [4] does not divide"},
+		{second(`"model": "sum.json", "gpus": [-1, -1, -1], "feed": ["x"]`),
+			"pipeline[1].feed[0]: the first dimension of [4] does not divide"},
 		{sum(`"feed": ["x", "y"]`), "pipeline[1].feed: it names 2 nodes"},
 		{sum(`"feed": ["z"]`), `pipeline[1].feed[0]: rank 0 has 0 nodes called "z"`},
 		{sum(`"feed": ["sum"]`), `pipeline[1].feed[0]: "sum" communicates`},
@@ -128,7 +134,8 @@ func TestBadConfigs(t *testing.T) {
 			t.Errorf("%.200s\n got %v\nwant %s", test[0], err, test[1])
 		}
 	}
-	if _, err := Run(t.Context(), Config{Requests: 1, Stages: []Stage{{}}}); !strings.HasPrefix(fmt.Sprint(err), "pipeline[0].model: ") {
+	noModel := Config{Requests: 1, Stages: []Stage{{}}}
+	if _, err := Run(t.Context(), noModel); !strings.HasPrefix(fmt.Sprint(err), "pipeline[0].model: ") {
 		t.Errorf("an empty stage: %v", err)
 	}
 }
@@ -143,11 +150,13 @@ func TestOwnModelInAnyEncoding(t *testing.T) {
 	wide, _ := binary.Append(nil, binary.LittleEndian, utf16.Encode([]rune("\ufeff"+config)))
 	for _, content := range []string{config, "\ufeff" + config, packed.String(), string(wide)} {
 		var p struct{ Clips int }
-		c, err := Load(save(t, content), map[string]Model{"models.Loader": func(s *Stage, _ []Spec, params func(any) error) error {
-			s.Do = nothing
-			return params(&p)
-		}})
-		if err != nil || p.Clips != 3 || c.Stages[0].Name != "décodeur" || c.Requests != 2000 || c.MeanInterval != 100*time.Millisecond {
+		c, err := Load(save(t, content),
+			map[string]Model{"models.Loader": func(s *Stage, _ []Spec, params func(any) error) error {
+				s.Do = nothing
+				return params(&p)
+			}})
+		if err != nil || p.Clips != 3 || c.Stages[0].Name != "décodeur" || c.Requests != 2000 ||
+			c.MeanInterval != 100*time.Millisecond {
 			t.Errorf("%q: %+v, %v", content, c, err)
 		}
 	}

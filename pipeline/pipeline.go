@@ -24,8 +24,8 @@ const Host = -1
 var (
 	// ErrInputFull means that requests came faster than the first stage took them.
 	ErrInputFull = errors.New("the input queue is full")
-	// ErrQueueFull means that a later stage fell behind: the queue before it had
-	// no room, or held all the slots of a replica that feeds it.
+	// ErrQueueFull means that a later stage fell behind: the queue before it was
+	// full, or held all the slots of a replica that feeds it.
 	ErrQueueFull = errors.New("a later queue is full")
 )
 
@@ -36,7 +36,7 @@ const (
 	maxReplicas  = 4096 // in all
 	maxQueueSize = 1 << 20
 	maxSlots     = 1 << 16
-	maxSignals   = 1 << 24 // the room of all queues, and the number of tensors in all slots
+	maxSignals   = 1 << 24 // the capacity of all queues, and the number of tensors in all slots
 	maxInterval  = 24 * time.Hour
 	maxSlotBytes = 4 << 30
 	maxHostBytes = 64 << 30 // in all
@@ -161,10 +161,11 @@ func (c *Config) validate() error {
 	case c.Slots < 0 || c.Slots > maxSlots:
 		return fmt.Errorf("slots: must be from 1 to %d, not %d", maxSlots, c.Slots)
 	}
-	var replicas, room, tensors, hostBytes int64
+	var replicas, capacity, tensors, hostBytes int64
 	for i := range c.Stages {
 		s := &c.Stages[i]
-		if replicas += int64(max(len(s.GPUs), 1)); replicas > maxReplicas {
+		replicas += int64(max(len(s.GPUs), 1))
+		if replicas > maxReplicas {
 			return fmt.Errorf("pipeline[%d].gpus: a pipeline may have %d replicas in all", i, maxReplicas)
 		}
 		if err := c.validateStage(i); err != nil {
@@ -174,7 +175,7 @@ func (c *Config) validate() error {
 		if c.perGPU(i) {
 			queues = len(distinct(s.replicas()))
 		}
-		room += int64(queues) * int64(c.queueSize())
+		capacity += int64(queues) * int64(c.queueSize())
 		for _, gpu := range s.replicas() {
 			tensors += int64(c.slots(i)) * int64(len(s.Output))
 			if gpu == Host || c.HostOnly {
@@ -183,12 +184,14 @@ func (c *Config) validate() error {
 		}
 	}
 	switch {
-	case room > maxSignals:
-		return fmt.Errorf("queue_size: the queues would hold %d requests in all, and the limit is %d", room, maxSignals)
+	case capacity > maxSignals:
+		return fmt.Errorf("queue_size: the queues would hold %d requests in all, and the limit is %d",
+			capacity, maxSignals)
 	case tensors > maxSignals:
 		return fmt.Errorf("slots: they would hold %d tensors in all, and the limit is %d", tensors, maxSignals)
 	case hostBytes > maxHostBytes:
-		return fmt.Errorf("slots: they would take %d GiB of host memory, and the limit is %d", hostBytes>>30, maxHostBytes>>30)
+		return fmt.Errorf("slots: they would take %d GiB of host memory, and the limit is %d",
+			hostBytes>>30, maxHostBytes>>30)
 	}
 	return nil
 }

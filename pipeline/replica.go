@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// A replica is one goroutine of a stage. Nothing else touches it while it lives.
+// A replica is one goroutine of a stage. Nothing else touches it while it runs.
 type replica struct {
 	*runner
 	stage, gpu int
@@ -54,7 +54,7 @@ func (p *replica) guard(f func() error, done func(error)) {
 	err = f()
 }
 
-func (p *replica) live(ctx context.Context) {
+func (p *replica) run(ctx context.Context) {
 	var cleanup func() error
 	ready := false
 	p.guard(func() (err error) {
@@ -75,7 +75,8 @@ func (p *replica) live(ctx context.Context) {
 		}
 		p.drain()
 		p.drained.Done()
-		if p.drained.Wait(); ready && cleanup != nil {
+		p.drained.Wait()
+		if ready && cleanup != nil {
 			p.guard(cleanup, func(err error) { p.cleanupErr = err })
 		}
 	})
@@ -106,7 +107,8 @@ func (p *replica) serve(ctx context.Context) error {
 		p.service.add(p.last - start)
 		p.latency.add(p.last - s.queued)
 
-		if s.slot, s.queued = p.writing, p.last; p.out == nil {
+		s.slot, s.queued = p.writing, p.last
+		if p.out == nil {
 			p.total.add(p.last - s.arrived)
 			p.writing.release()
 		} else if !p.out.put(s, wait) {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sched/lockstep/internal/text"
+	"github.com/lockstep-sched/lockstep/schedule"
 )
 
 // A Report says how a run went. Sent is always Finished plus Abandoned.
@@ -25,7 +26,7 @@ type Report struct {
 	Notes []string `json:"notes,omitempty"`
 }
 
-// A StageReport covers all the replicas of a stage.
+// A StageReport sums up all the replicas of a stage.
 type StageReport struct {
 	Name string `json:"name"`
 	// Backend is the one that a graph ran on.
@@ -37,6 +38,8 @@ type StageReport struct {
 	// Service is the part of it that is not spent waiting.
 	Latency Latency `json:"latency"`
 	Service Latency `json:"service"`
+	// Findings give the notes on a graph, and why its backend was chosen, as data.
+	Findings []schedule.Finding `json:"findings,omitempty"`
 }
 
 // A Latency sums up some durations. Its percentiles are within 1%.
@@ -69,7 +72,7 @@ func (r *runner) report(elapsed time.Duration) *Report {
 	}
 	report.Finished, report.Throughput, report.Latency = total.n, rate(total.n, elapsed), total.summary()
 	for _, g := range r.graphs {
-		report.Stages[g.index].Backend = g.backend
+		report.Stages[g.index].Backend, report.Stages[g.index].Findings = g.backend, g.findings
 		for _, note := range g.notes {
 			report.Notes = append(report.Notes, r.label(g.index)+": "+note)
 		}
@@ -120,7 +123,7 @@ func brief(d time.Duration) time.Duration {
 // within 1/128 of all that it holds.
 const fineBits = 6
 
-// A histogram takes the same room however long a run is.
+// A histogram takes the same memory however long a run is.
 type histogram struct {
 	n       int
 	sum     float64

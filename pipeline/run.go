@@ -42,7 +42,7 @@ type signal struct {
 // A queue closes when the last of its producers has ended.
 //
 // Its consumers read until then, even once the run has stopped, when they only
-// release what they read. So every wait for a signal, for room or for a slot ends
+// release what they read. So every wait for a signal, for a full queue or for a slot ends
 // without watching the context, and nothing is left behind.
 type queue struct {
 	signals   chan signal
@@ -147,7 +147,7 @@ func (r *runner) run(ctx context.Context) (*Report, error) {
 	r.ready.Add(len(r.replicas))
 	r.drained.Add(len(r.replicas))
 	for _, p := range r.replicas {
-		all.Go(func() { p.live(ctx) })
+		all.Go(func() { p.run(ctx) })
 	}
 	r.ready.Wait()
 	unready := context.Cause(ctx)

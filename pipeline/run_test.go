@@ -51,7 +51,8 @@ func audited(ctx context.Context, t *testing.T, c Config) (*Report, error) {
 			t.Errorf("stage %d got back %d of its %d slots", p.stage, len(back), cap(p.free))
 		}
 	}
-	if report != nil && (report.Sent != report.Finished+report.Abandoned || (err == nil) != (report.Finished == c.Requests)) {
+	if report != nil &&
+		(report.Sent != report.Finished+report.Abandoned || (err == nil) != (report.Finished == c.Requests)) {
 		t.Errorf("of %d requests: %v\nerror: %v", c.Requests, report, err)
 	}
 	if err := r.memory.close(); err != nil {
@@ -98,7 +99,8 @@ func randomRun(t *testing.T, seed uint64) (end string) {
 	ctx, cancel := context.WithCancelCause(t.Context())
 	defer cancel(nil)
 	c := Config{
-		Stages: make([]Stage, 1+rng.IntN(4)), Requests: 1 + rng.IntN(60), QueueSize: 1 + rng.IntN(5), Slots: 1 + rng.IntN(4),
+		Stages: make([]Stage, 1+rng.IntN(4)), Requests: 1 + rng.IntN(60), QueueSize: 1 + rng.IntN(5),
+		Slots:        1 + rng.IntN(4),
 		PerGPUQueues: rng.IntN(2) == 0, StopWhenFull: rng.IntN(4) == 0, HostOnly: true,
 	}
 	end = []string{"target", "target", "target", "error", "panic", "exit", "cancel"}[rng.IntN(7)]
@@ -124,7 +126,8 @@ func randomRun(t *testing.T, seed uint64) (end string) {
 			if i > 0 && c.Stages[i-1].Output != nil {
 				value = binary.LittleEndian.Uint64(call.In[0].Host.Bytes())
 			}
-			if value = mix(value, i); value != plain(c.Stages, i, call.Request) {
+			value = mix(value, i)
+			if value != plain(c.Stages, i, call.Request) {
 				t.Errorf("stage %d read the wrong data for request %d", i, call.Request)
 			}
 			if s.Output != nil {
@@ -171,7 +174,8 @@ func randomRun(t *testing.T, seed uint64) (end string) {
 	if c.StopWhenFull && errors.Is(err, ErrQueueFull) {
 		return "full"
 	}
-	if want := map[string]error{"error": errBoom, "panic": errBoom, "cancel": errBoom, "exit": errExited}[end]; !errors.Is(err, want) {
+	want := map[string]error{"error": errBoom, "panic": errBoom, "cancel": errBoom, "exit": errExited}[end]
+	if !errors.Is(err, want) {
 		t.Errorf("the run ended with %v, want %v", err, want)
 	}
 	return end
@@ -184,10 +188,15 @@ func TestFullQueues(t *testing.T) {
 		want error
 		most int // requests sent
 	}{
-		"input": {Config{Stages: []Stage{{Do: thenFails}}, QueueSize: 3, MeanInterval: time.Microsecond}, ErrInputFull, 5},
+		"input": {
+			Config{Stages: []Stage{{Do: thenFails}}, QueueSize: 3, MeanInterval: time.Microsecond}, ErrInputFull, 5,
+		},
 		"later": {Config{Stages: []Stage{{Do: nothing}, {Do: thenFails}}, QueueSize: 3}, ErrQueueFull, 9},
 		// With fewer slots than the queue has room for, the cause is still the later stage.
-		"slots": {Config{Stages: []Stage{{Do: nothing, Output: word}, {Do: thenFails}}, QueueSize: 9, Slots: 2}, ErrQueueFull, 13},
+		"slots": {
+			Config{Stages: []Stage{{Do: nothing, Output: word}, {Do: thenFails}}, QueueSize: 9, Slots: 2}, ErrQueueFull,
+			13,
+		},
 	} {
 		test.c.Requests, test.c.StopWhenFull = 1000, true
 		report, err := audited(t.Context(), t, test.c)
@@ -201,7 +210,9 @@ func TestFullQueueBlocksByDefault(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 		defer cancel()
-		report, err := audited(ctx, t, Config{Stages: []Stage{{Do: nothing}, {Do: stuck}}, Requests: 1000, QueueSize: 3})
+		report, err := audited(ctx, t, Config{
+			Stages: []Stage{{Do: nothing}, {Do: stuck}}, Requests: 1000, QueueSize: 3,
+		})
 		// Each stage holds one and queues three, and the feeder holds another.
 		if !errors.Is(err, context.DeadlineExceeded) || report.Sent != 9 || report.Elapsed != time.Hour {
 			t.Errorf("%v\n%v", err, report)
@@ -226,7 +237,8 @@ func TestSetupAndCleanup(t *testing.T) {
 					open.Add(1)
 					return func() error {
 						time.Sleep(time.Hour)
-						if open.Add(-1); replica == 1 && fault == "cleanup" {
+						open.Add(-1)
+						if replica == 1 && fault == "cleanup" {
 							return errBoom
 						}
 						return nil
@@ -234,10 +246,13 @@ func TestSetupAndCleanup(t *testing.T) {
 				},
 			}}})
 			starts := fault == "" || fault == "cleanup"
-			if open.Load() != 0 || starts != (report != nil) || starts != (calls.Load() > 0) || starts && report.Elapsed != 0 {
+			if open.Load() != 0 || starts != (report != nil) || starts != (calls.Load() > 0) ||
+				starts && report.Elapsed != 0 {
 				t.Errorf("%s: %d left open, %d calls, %v", fault, open.Load(), calls.Load(), report)
 			}
-			if text := fmt.Sprint(err); (fault != "") != (strings.HasPrefix(text, "stage 0 (model), replica 1: ") && strings.Contains(text, "boom")) {
+			text := fmt.Sprint(err)
+			named := strings.HasPrefix(text, "stage 0 (model), replica 1: ") && strings.Contains(text, "boom")
+			if named != (fault != "") {
 				t.Errorf("%s: %v", fault, err)
 			}
 		})
@@ -258,7 +273,8 @@ func TestReport(t *testing.T) {
 			t.Fatal(err)
 		}
 		for i, pair := range [][2]time.Duration{
-			{r.Elapsed, 1001 * ms}, {r.Latency.Mean, 506 * ms}, {r.Latency.P50, 501 * ms}, {r.Latency.P95, 951 * ms}, {r.Latency.P99, 991 * ms},
+			{r.Elapsed, 1001 * ms}, {r.Latency.Mean, 506 * ms}, {r.Latency.P50, 501 * ms}, {r.Latency.P95, 951 * ms},
+			{r.Latency.P99, 991 * ms},
 			{r.Stages[0].Latency.P50, 50 * ms}, {r.Stages[1].Latency.P50, 451 * ms}, {r.Stages[1].Service.P99, 10 * ms},
 		} {
 			if !near(pair[0], pair[1]) {
@@ -292,7 +308,9 @@ func TestPercentiles(t *testing.T) {
 func TestPoissonArrivals(t *testing.T) {
 	const n, mean = 5000, 10 * time.Microsecond
 	gaps := func(seed uint64) (gaps []time.Duration) {
-		r, err := newRunner(Config{Stages: []Stage{{Do: nothing}}, Requests: n, QueueSize: n, MeanInterval: mean, Seed: seed})
+		r, err := newRunner(Config{
+			Stages: []Stage{{Do: nothing}}, Requests: n, QueueSize: n, MeanInterval: mean, Seed: seed,
+		})
 		if err != nil {
 			t.Fatal(err)
 		}

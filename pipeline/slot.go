@@ -40,7 +40,8 @@ func validateOutput(specs []Spec) error {
 		case !s.Shape.Known() || known && n == 0:
 			return fmt.Errorf("output[%d].shape: every dimension must be at least 1, not %v", k, s.Shape)
 		}
-		if total += s.bytes(); !known || n > maxSlotBytes || total > maxSlotBytes {
+		total += s.bytes()
+		if !known || n > maxSlotBytes || total > maxSlotBytes {
 			return fmt.Errorf("output[%d].shape: a slot may hold %d GiB", k, maxSlotBytes>>30)
 		}
 	}
@@ -103,7 +104,7 @@ func (s *slot) buffers() []Buffer {
 	return s.tensors
 }
 
-// release never blocks, since free has room for all its slots.
+// release never blocks, since the capacity of free is the number of slots.
 func (s *slot) release() {
 	if s != nil {
 		s.free <- s
@@ -133,7 +134,8 @@ func (m *memory) slots(gpu, n int, specs []Spec) (free chan *slot, err error) {
 		s := &slot{make([]Buffer, len(specs)), free}
 		for k, spec := range specs {
 			b := &s.tensors[k]
-			if b.GPU = gpu; gpu != Host {
+			b.GPU = gpu
+			if gpu != Host {
 				b.Device, block = block.Slice(0, int(spec.bytes())), block.Slice(int(padded(spec.bytes())), block.Len())
 			} else if b.Host, err = tensor.New(spec.DType, spec.Shape); err != nil {
 				return nil, err

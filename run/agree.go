@@ -26,8 +26,8 @@ type Peers struct {
 	Timeout time.Duration
 }
 
-func (p *Peers) party() meet.Party {
-	return meet.Party{Store: p.Store, Rank: p.Rank, Size: p.Size, Timeout: cmp.Or(p.Timeout, defaultTimeout)}
+func (p *Peers) member() meet.Member {
+	return meet.Member{Store: p.Store, Rank: p.Rank, Size: p.Size, Timeout: cmp.Or(p.Timeout, defaultTimeout)}
 }
 
 // Agree is [schedule.Serialize] for a job whose ranks each hold only their own
@@ -39,7 +39,7 @@ func (p *Peers) party() meet.Party {
 // graph. Its groups must list their true members.
 func Agree(ctx context.Context, g *graph.Graph, peers Peers, opts schedule.Options) (*schedule.Plan, error) {
 	summary, err := Summarize(g)
-	answer, _, err := peers.party().Meet(ctx, "agree", summary, err, func(summaries [][]byte) ([][]byte, error) {
+	answer, _, err := peers.member().Meet(ctx, "agree", summary, err, func(summaries [][]byte) ([][]byte, error) {
 		return Decide(summaries, opts)
 	})
 	if err != nil {

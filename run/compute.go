@@ -33,13 +33,15 @@ func (l *loop) compute(n *node) {
 		l.pass(n)
 		return
 	}
-	if *n.stream.queue.Push() = n; n.stream.queue.Len() == 1 {
+	*n.stream.queue.Push() = n
+	if n.stream.queue.Len() == 1 {
 		l.begin(n)
 	}
 }
 
 func (l *loop) begin(n *node) {
-	if n.began = l.now(); n.kernel == nil {
+	n.began = l.now()
+	if n.kernel == nil {
 		l.alarms.Push(alarm{event{node: n}, n.began + min(n.Cost, 1<<62)})
 		return
 	}
@@ -59,7 +61,8 @@ func (l *loop) computed(n *node) {
 	l.record(n, -1, n.began)
 	l.pass(n)
 	queue := &n.stream.queue
-	if queue.Pop(); queue.Len() > 0 {
+	queue.Pop()
+	if queue.Len() > 0 {
 		l.begin(*queue.At(0))
 	}
 }
@@ -78,7 +81,7 @@ func (l *loop) serve(s *stream) {
 		select {
 		case n := <-s.kernels:
 			l.call(n)
-		case <-l.job.life.Done():
+		case <-l.job.lifetime.Done():
 			return
 		}
 	}
@@ -97,5 +100,5 @@ func (l *loop) call(n *node) {
 		}
 		l.report(event{node: n, err: err})
 	}()
-	err = n.kernel(l.job.life, &n.call)
+	err = n.kernel(l.job.lifetime, &n.call)
 }

@@ -1,6 +1,7 @@
 package run_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -30,9 +31,11 @@ func must[T any](v T, err error) T {
 func job(ranks ...string) *graph.Graph {
 	var members, bodies []string
 	for rank, nodes := range ranks {
-		members, bodies = append(members, fmt.Sprint(rank)), append(bodies, fmt.Sprintf(`{"rank":%d,"nodes":[%s]}`, rank, nodes))
+		members = append(members, fmt.Sprint(rank))
+		bodies = append(bodies, fmt.Sprintf(`{"rank":%d,"nodes":[%s]}`, rank, nodes))
 	}
-	return parse(fmt.Sprintf(`{"lockstep":1,"groups":{"world":[%s],"other":[%[1]s]},"ranks":[%s]}`, strings.Join(members, ","), strings.Join(bodies, ",")))
+	return parse(fmt.Sprintf(`{"lockstep":1,"groups":{"world":[%s],"other":[%[1]s]},"ranks":[%s]}`,
+		strings.Join(members, ","), strings.Join(bodies, ",")))
 }
 
 func parse(text string) *graph.Graph { return must(graphfile.Parse("job.json", []byte(text))).Graph() }
@@ -70,9 +73,7 @@ func steps(ctx context.Context, g *graph.Graph, n int, opts run.Options) (run.Re
 	for i := 0; i < n && err == nil; i++ {
 		err = j.Step(ctx)
 	}
-	if closing := j.Close(); err == nil {
-		err = closing
-	}
+	err = cmp.Or(err, j.Close())
 	return j.Report(), err
 }
 

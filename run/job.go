@@ -14,6 +14,9 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/backend"
 	"github.com/lockstep-sched/lockstep/internal/backend/auto"
 	"github.com/lockstep-sched/lockstep/internal/job/runplan"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
+	"github.com/lockstep-sched/lockstep/internal/report"
+	"github.com/lockstep-sched/lockstep/schedule"
 	"github.com/lockstep-sched/lockstep/tensor"
 )
 
@@ -25,22 +28,22 @@ type Job struct {
 	engine backend.Job
 	link   *link // to the other processes, if there are any
 
-	// life ends at the first failure, or at Close.
-	life     context.Context
+	// lifetime ends at the first failure, or at Close.
+	lifetime context.Context
 	end      context.CancelCauseFunc
 	workers  sync.WaitGroup // that wait on lanes
 	close    func() error
 	stepping atomic.Bool
 
-	mu      sync.Mutex // held for the length of a step
-	loop    loop
-	steps   []*step
-	values  map[valueID]*value
-	lent    map[*tensor.Tensor]bool // holds each value's lent
-	balance balance
-	seats   map[seat]*int // how many ops have headed a lane on each
-	report  Report
-	failure error
+	mu       sync.Mutex // held for the length of a step
+	loop     loop
+	steps    []*step
+	values   map[valueID]*value
+	lent     map[*tensor.Tensor]bool // those that Value has returned, and a later step may overwrite
+	checksum checksum
+	reached  map[endpoint]*int // how many of each one's ops have reached the head of a lane
+	report   Report
+	failure  error
 }
 
 // Prepare opens a backend and makes all that the graph's steps need. The context
@@ -57,8 +60,9 @@ func Prepare(ctx context.Context, g *graph.Graph, opts Options) (*Job, error) {
 		return nil, err
 	}
 	opts.Timeout = cmp.Or(opts.Timeout, defaultTimeout)
-	j := &Job{opts: opts, values: map[valueID]*value{}, lent: map[*tensor.Tensor]bool{}, seats: map[seat]*int{}}
-	j.life, j.end = context.WithCancelCause(context.WithoutCancel(ctx))
+	j := &Job{opts: opts, values: map[valueID]*value{}, lent: map[*tensor.Tensor]bool{}}
+	j.reached = map[endpoint]*int{}
+	j.lifetime, j.end = context.WithCancelCause(context.WithoutCancel(ctx))
 	j.close = sync.OnceValue(j.shutDown)
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -73,14 +77,15 @@ func Prepare(ctx context.Context, g *graph.Graph, opts Options) (*Job, error) {
 func (j *Job) open(ctx context.Context, g *graph.Graph) error {
 	shape := runplan.Options{
 		Model: j.opts.Model, Ranks: j.opts.Ranks, Replay: j.opts.Replay, Take: j.opts.Take,
-		Tensors: j.opts.Tensors, Computes: j.opts.computes(), Memory: cmp.Or(j.opts.Memory, defaultMemory),
+		ForCommand: j.opts.ForCommand,
+		Tensors:    j.opts.Tensors, Computes: j.opts.computes(), Memory: cmp.Or(j.opts.Memory, defaultMemory),
 	}
 	var config backend.Config
 	if g == nil && (j.opts.Peers == nil || j.opts.Peers.Rank == 0) {
 		return errors.New("there is no graph to run")
 	}
 	if j.opts.Peers == nil {
-		plans, err := runplan.Compile(g, shape)
+		plans, err := j.compile(g, shape)
 		if err != nil {
 			return err
 		}
@@ -104,19 +109,17 @@ func (j *Job) open(ctx context.Context, g *graph.Graph) error {
 
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer context.AfterFunc(j.life, func() { cancel(context.Cause(j.life)) })()
-	patience := j.startTimeout()
-	ctx, stop := context.WithTimeoutCause(ctx, patience, peerFault{fmt.Errorf("the backend did not start in %v", patience)})
+	defer context.AfterFunc(j.lifetime, func() { cancel(context.Cause(j.lifetime)) })()
+	timeout := j.startTimeout()
+	late := peerFault{fmt.Errorf("the backend did not start in %v", timeout)}
+	ctx, stop := context.WithTimeoutCause(ctx, timeout, late)
 	defer stop()
 	engine, choice, err := auto.Open(ctx, j.opts.Backend, config)
 	if err != nil {
 		return err
 	}
 	j.engine = engine
-	j.report = Report{Backend: choice.Name, Reason: choice.Reason, Ranks: config.World, Notes: j.plan.Notes, Replay: j.plan.Replay}
-	for _, b := range j.plan.Branches {
-		j.report.Branches = append(j.report.Branches, Branch(b))
-	}
+	j.startReport(choice)
 	j.loop.init(j)
 	for i := range j.plan.Steps {
 		s, err := j.load(ctx, i)
@@ -126,6 +129,36 @@ func (j *Job) open(ctx context.Context, g *graph.Graph) error {
 		j.steps = append(j.steps, s)
 	}
 	return nil
+}
+
+// compile is [runplan.Compile], with a Fault for a graph that is not safe.
+func (j *Job) compile(g *graph.Graph, shape runplan.Options) ([]*runplan.Plan, error) {
+	plans, err := runplan.Compile(g, shape)
+	if refusal, ok := errors.AsType[report.Error](err); ok {
+		if unsafe, ok := refusal.Cause.(finding.UnsafeToRun); ok {
+			return nil, j.opts.newFault(unsafe)
+		}
+	}
+	return plans, err
+}
+
+// startReport fills in what is known before the first step.
+func (j *Job) startReport(choice auto.Choice) {
+	r, audience := &j.report, report.Audience(j.opts.ForCommand)
+	r.Backend, r.Ranks, r.Findings = choice.Name, len(j.plan.Ranks), []schedule.Finding{}
+	if choice.Automatic {
+		chosen := finding.BackendChosen{Backend: choice.Name, NoGPU: choice.NoGPU}
+		r.Reason, r.Findings = report.BackendReason(chosen), append(r.Findings, j.opts.newFinding(chosen))
+	}
+	if replayed := j.plan.Replay; replayed != nil {
+		r.Replay, r.Findings = replayed.Race.Text, append(r.Findings, j.opts.newFinding(*replayed))
+	}
+	for _, note := range j.plan.Notes {
+		r.Notes, r.Findings = append(r.Notes, audience.Line(note)), append(r.Findings, j.opts.newFinding(note))
+	}
+	for _, b := range j.plan.Branches {
+		r.Branches = append(r.Branches, Branch(b))
+	}
 }
 
 // startTimeout allows for NCCL, which takes seconds over each communicator even when
@@ -149,8 +182,8 @@ func (j *Job) startTimeout() time.Duration {
 func (j *Job) Step(ctx context.Context, names ...string) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.life.Err() != nil {
-		return j.fail(context.Cause(j.life))
+	if j.lifetime.Err() != nil {
+		return j.fail(context.Cause(j.lifetime))
 	}
 	for _, name := range names {
 		if j.find(name) == nil {
@@ -234,11 +267,12 @@ func (j *Job) fail(cause error) error {
 	}
 	states := j.states()
 	j.end(cause)
-	switch cause = context.Cause(j.life); {
+	cause = context.Cause(j.lifetime)
+	switch {
 	case j.link != nil:
 		cause = j.conclude(cause, states)
 	case errors.Is(cause, errStalled):
-		cause = j.explain(states, nil)
+		cause = j.opts.newFault(j.explain(states, nil))
 	}
 	// Only now, or the peers would see a broken connection before they heard why.
 	if j.engine != nil {

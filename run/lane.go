@@ -2,7 +2,6 @@ package run
 
 import (
 	"errors"
-	"fmt"
 
 	"github.com/lockstep-sched/lockstep/graph"
 )
@@ -10,21 +9,22 @@ import (
 // issue appends a launch to its lane.
 func (l *loop) issue(launch *launch) {
 	lane := launch.lane
-	if lane.queue = append(lane.queue, launch); len(lane.queue) == lane.left+1 {
+	lane.queue = append(lane.queue, launch)
+	if len(lane.queue) == lane.left+1 {
 		l.head(launch)
 	}
 	l.send(lane)
 	l.release(launch.onIssue)
 }
 
-// head notes that a launch has come to head its lane.
+// head notes that a launch is now first in its lane.
 func (l *loop) head(launch *launch) {
-	launch.headed = l.now()
+	launch.atHead = l.now()
 	for i := range launch.ops {
-		for k := range launch.ops[i].seats {
-			s := &launch.ops[i].seats[k]
-			*s.count++
-			s.position = *s.count
+		for k := range launch.ops[i].endpoints {
+			use := &launch.ops[i].endpoints[k]
+			*use.count++
+			use.position = *use.count
 		}
 	}
 }
@@ -90,7 +90,7 @@ func (j *Job) await(lane *lane) {
 		select {
 		case launch := <-lane.waiter:
 			j.loop.report(event{launch: launch, err: j.collect(launch, &scratch)})
-		case <-j.life.Done():
+		case <-j.lifetime.Done():
 			return
 		}
 	}
@@ -102,7 +102,7 @@ func (j *Job) collect(launch *launch, scratch *[]byte) error {
 		if len(p.batch) == 0 {
 			continue
 		}
-		if err := p.lane.Wait(j.life, p.ticket); err != nil {
+		if err := p.lane.Wait(j.lifetime, p.ticket); err != nil {
 			return j.errorAt(launch.ops[0].node, err)
 		}
 	}
@@ -114,12 +114,13 @@ func (j *Job) collect(launch *launch, scratch *[]byte) error {
 			}
 			continue
 		}
-		switch fault, err := o.check(scratch); {
-		case err != nil:
+		wrong, err := o.check(scratch)
+		if err != nil {
 			return j.errorAt(o.node, err)
-		case fault != "":
-			const why = "Ops pair by position, not by name: if their sizes agree, a swap corrupts data and does not hang."
-			return fmt.Errorf("%w: %s on rank %d %s\n%s", ErrWrong, label(o.node.Name, o.Key), j.rank(o.node.Rank), fault, why)
+		}
+		if wrong != nil {
+			wrong.Rank, wrong.Op = j.rank(o.node.Rank), j.describe(o)
+			return j.opts.newFault(*wrong)
 		}
 	}
 	return nil
@@ -138,12 +139,13 @@ func (l *loop) finished(launch *launch) {
 		o := &launch.ops[i]
 		o.node.value.content = content{tensor: o.result, reused: true}
 		if l.job.link != nil {
-			l.job.balance.add(o)
+			l.job.checksum.add(o)
 		}
-		l.record(o.node, lane.number, launch.headed)
+		l.record(o.node, lane.number, launch.atHead)
 	}
 	l.left--
-	if lane.left++; lane.left < len(lane.queue) {
+	lane.left++
+	if lane.left < len(lane.queue) {
 		l.head(lane.queue[lane.left])
 	}
 	l.send(lane)
@@ -160,12 +162,12 @@ func (l *loop) hold(launch *launch) bool {
 	end := now
 	for i := range launch.ops {
 		o := &launch.ops[i]
-		met, members := launch.headed, o.instance.launches
+		met, members := launch.atHead, o.instance.launches
 		if len(members) < o.Members {
 			met = now // only the other processes know
 		}
 		for _, m := range members {
-			met = max(met, m.headed)
+			met = max(met, m.atHead)
 		}
 		end = max(end, met+min(o.node.Cost, 1<<62))
 	}

@@ -66,7 +66,8 @@ func (l *loop) run(ctx context.Context, s *step) error {
 		s.launches[i].ready, s.launches[i].finished = false, false
 		for k := range s.launches[i].ops {
 			o := &s.launches[i].ops[k]
-			if o.instance.first = nil; l.job.opts.Tensors {
+			o.instance.first = nil
+			if l.job.opts.Tensors {
 				o.node.value.content = content{lacking: o.node} // and not the last step's result
 			}
 		}
@@ -139,8 +140,8 @@ func (l *loop) wait(ctx context.Context) event {
 		case <-l.timer.C:
 		case <-ctx.Done():
 			return event{err: context.Cause(ctx)}
-		case <-l.job.life.Done():
-			return event{err: context.Cause(l.job.life)}
+		case <-l.job.lifetime.Done():
+			return event{err: context.Cause(l.job.lifetime)}
 		}
 	}
 }
@@ -149,7 +150,7 @@ func (l *loop) wait(ctx context.Context) event {
 func (l *loop) report(e event) {
 	select {
 	case l.events <- e:
-	case <-l.job.life.Done():
+	case <-l.job.lifetime.Done():
 	}
 }
 
@@ -178,7 +179,8 @@ func (l *loop) start(id int32) {
 
 func (l *loop) release(nodes []int32) {
 	for _, id := range nodes {
-		if l.step.pending[id]--; l.step.pending[id] == 0 {
+		l.step.pending[id]--
+		if l.step.pending[id] == 0 {
 			*l.ready.Push() = id
 		}
 	}
@@ -187,6 +189,8 @@ func (l *loop) release(nodes []int32) {
 // record adds an event to the trace.
 func (l *loop) record(n *node, lane int, start time.Duration) {
 	if j := l.job; j.opts.Trace {
-		j.report.Events = append(j.report.Events, Event{n.ID, n.Name, j.rank(n.Rank), lane, j.report.Steps, start, l.now()})
+		j.report.Events = append(j.report.Events, Event{
+			n.ID, n.Name, j.rank(n.Rank), lane, j.report.Steps, start, l.now(),
+		})
 	}
 }

@@ -15,12 +15,12 @@ import (
 // An op is one rank's part in an instance, with its buffers.
 type op struct {
 	*runplan.Op
-	node     *node
-	instance *instance
-	group    []int
-	place    int // in the group
-	part     int // of its launch
-	seats    []taken
+	node      *node
+	instance  *instance
+	group     []int
+	place     int // in the group
+	part      int // of its launch
+	endpoints []endpointUse
 
 	// What the backend is told.
 	dtype   tensor.DType
@@ -58,9 +58,12 @@ func (o *op) receives() bool {
 }
 
 func (o *op) appendTo(batch []backend.Op) []backend.Op {
-	b := backend.Op{Group: o.Group, DType: o.dtype, Reduce: o.Reduce, Count: o.count, Peer: o.Root, In: o.in, Out: o.out}
+	b := backend.Op{
+		Group: o.Group, DType: o.dtype, Reduce: o.Reduce, Count: o.count, Peer: o.Root, In: o.in, Out: o.out,
+	}
 	if !o.transfers() {
-		if b.Kind = kinds[o.Kind]; o.Kind == graph.Barrier && o.count > 0 {
+		b.Kind = kinds[o.Kind]
+		if o.Kind == graph.Barrier && o.count > 0 {
 			b.Kind = backend.AllReduce // with test data, so that a swap of two barriers shows
 		}
 		return append(batch, b)
@@ -123,7 +126,7 @@ func (o *op) stage(engine backend.Job, input *tensor.Tensor) error {
 	return o.in.Write(input.Bytes())
 }
 
-// shapeResult sets what the backend is told, and makes room for the result.
+// shapeResult sets what the backend is told, and allocates the result.
 func (o *op) shapeResult(dtype tensor.DType, shape tensor.Shape) (err error) {
 	n := int64(len(o.group))
 	if o.shape == nil {
@@ -141,18 +144,21 @@ func (o *op) shapeResult(dtype tensor.DType, shape tensor.Shape) (err error) {
 		if len(shape) == 0 || shape[0]%n != 0 {
 			return fmt.Errorf("the first dimension of %v does not divide among %d ranks", shape, n)
 		}
-		if count /= n; o.Kind != graph.AllToAll {
+		count /= n
+		if o.Kind != graph.AllToAll {
 			o.shape[0] /= n
 		}
 	}
 	if count > int64(backend.MaxBytes)/n/int64(dtype.Size()) {
 		return fmt.Errorf("%v%v is too large", dtype, shape)
 	}
-	if o.dtype, o.count = dtype, int(count); !kernel.HasType(dtype) && !runplan.Reduces(o.Kind) {
+	o.dtype, o.count = dtype, int(count)
+	if !kernel.HasType(dtype) && !runplan.Reduces(o.Kind) {
 		o.dtype, o.count = tensor.Uint8, o.count*dtype.Size()
 	}
 	// A permute gives zeros to a rank that nobody sends to.
-	if (o.receives() || o.Kind == graph.Permute) && (o.result == nil || o.result.DType() != dtype || !slices.Equal(o.result.Shape(), o.shape)) {
+	if (o.receives() || o.Kind == graph.Permute) &&
+		(o.result == nil || o.result.DType() != dtype || !slices.Equal(o.result.Shape(), o.shape)) {
 		o.result, err = tensor.New(dtype, o.shape)
 	}
 	return err

@@ -17,19 +17,18 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/backend"
-	"github.com/lockstep-sched/lockstep/internal/job/runplan"
 	"github.com/lockstep-sched/lockstep/schedule"
 	"github.com/lockstep-sched/lockstep/tensor"
 )
 
-// The errors of a job wrap these.
+// The errors of a job wrap these. The first three come as a [*Fault].
 var (
 	// ErrHang means that nothing finished for the length of the timeout.
 	ErrHang = errors.New("hang")
 	// ErrWrong means that an op did not return what its members put in.
 	ErrWrong = errors.New("wrong")
 	// ErrUnsafe means that the graph was refused, since it could hang or mix data.
-	ErrUnsafe = runplan.ErrUnsafe
+	ErrUnsafe = errors.New("the graph is not safe to run")
 	// ErrUnavailable means that this machine cannot run the backend.
 	ErrUnavailable = backend.ErrUnavailable
 )
@@ -52,7 +51,7 @@ type Options struct {
 
 	// Kernels holds a kernel for each Type of compute node, and for no other type.
 	// A node without one waits out its cost, and passes on its first input that has
-	// a value. But among nodes that do have kernels, that is more likely a slip: so
+	// a value. But among nodes that do have kernels, that is more likely a mistake: so
 	// with Tensors and any kernel, using such a node's value is an error, unless it
 	// only passes on or waits, as an Identity does. See [PassOn].
 	Kernels map[string]Kernel
@@ -66,8 +65,8 @@ type Options struct {
 	// short to fit, and the report says so. The default is 1 GiB.
 	Memory int64
 
-	// Take gives, by name, the arm that a conditional takes or the trips that a
-	// loop makes. The default is arm 0, and as many trips as the graph spells out.
+	// Take gives, by name, the branch that a conditional takes or the iterations that
+	// a loop runs. The default is branch 0, and as many as the graph spells out.
 	// With Tensors and any kernel there is no default, since it would be a guess.
 	Take map[string]int
 	// Replay runs the graph as it is, whatever its verdict. If it is racy, that is
@@ -75,6 +74,8 @@ type Options struct {
 	Replay bool
 	// Trace records an Event for every op, and every compute node that takes time.
 	Trace bool
+	// ForCommand words advice for a user of the serialize command, who passes flags.
+	ForCommand bool
 
 	// Peers, if set, makes this process one rank of a job.
 	Peers *Peers
@@ -125,22 +126,24 @@ type Report struct {
 	// Notes say where the run departs from the graph, as in the sizes that it moves.
 	Notes []string `json:"notes,omitempty"`
 	// Replay is the race that is being played, if any.
-	Replay string  `json:"replay,omitempty"`
-	Events []Event `json:"-"`
+	Replay string `json:"replay,omitempty"`
+	// Findings hold Reason, Notes and Replay again, each with its code and its evidence.
+	Findings []schedule.Finding `json:"findings"`
+	Events   []Event            `json:"-"`
 }
 
 // A Branch is the way that the job takes through a conditional or a loop.
 type Branch struct {
 	Name string `json:"name"`
 	Loop bool   `json:"loop"`
-	// Taken is the arm's number, of that many arms; or the number of trips, of
+	// Taken is the branch's number, of that many; or the number of iterations, of
 	// the most that the graph spells out.
 	Taken int `json:"taken"`
 	Of    int `json:"of"`
 }
 
 // An Event is the time for which a node held its rank's compute stream, or an op
-// headed its lane. Times count from the start of the job's first step.
+// was first in its lane. Times count from the start of the job's first step.
 type Event struct {
 	Node graph.NodeID
 	Name string

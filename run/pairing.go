@@ -1,6 +1,6 @@
 package run
 
-import "fmt"
+import "github.com/lockstep-sched/lockstep/internal/model/finding"
 
 // The graph cannot say what size the caller's tensors will have, nor which steps each
 // process will ask for. NCCL pairs whatever comes, and may return a wrong result
@@ -21,29 +21,31 @@ func (j *Job) checkMembers(o *op) error {
 		return nil
 	}
 	if first.count != o.count || first.dtype != o.dtype {
-		return fmt.Errorf("%w: %s on rank %d [%s] faces %s on rank %d [%s]", ErrWrong,
-			label(o.node.Name, o.Key), j.rank(o.node.Rank), o.signature(),
-			label(first.node.Name, first.Key), j.rank(first.node.Rank), first.signature())
+		return j.opts.newFault(finding.TensorsDiffer{
+			Rank: j.rank(o.node.Rank), Op: j.describe(o), OtherRank: j.rank(first.node.Rank), Other: j.describe(first),
+		})
 	}
 	return nil
 }
 
-// A balance shows whether the ops that met across processes were meant to. Each
-// member of a meeting adds a hash of what it took the meeting for, weighted so that
-// the sum over all processes is zero if they agree. It costs a step no message.
-type balance uint64
+// A checksum shows whether the ops that met across processes were meant to, and costs
+// a step no message. Each member of an instance adds a hash of its key, type and size,
+// weighted so that the sum over all processes is zero if they agree. In a group of
+// three, the first member adds -2h and the other two add h. A send adds h, and its
+// receive -h.
+type checksum uint64
 
-// balanceBits leaves room in the store's 64-bit counter for a sum over all ranks.
-const balanceBits = 44
+// checksumBits keeps a sum over all ranks within the store's 64-bit counter.
+const checksumBits = 44
 
-func (b *balance) add(o *op) {
+func (c *checksum) add(o *op) {
 	what := uint64(o.count)
 	for _, s := range [...]string{o.Key, string(o.dtype)} {
 		for i := range len(s) {
 			what = mix(what, int(s[i]))
 		}
 	}
-	for _, t := range o.seats {
+	for _, t := range o.endpoints {
 		hash := mix(mix(mix(mix(what, t.Group), t.From), t.To), t.position)
 		switch {
 		case t.Receives:
@@ -51,11 +53,8 @@ func (b *balance) add(o *op) {
 		case t.From < 0 && o.place == 0:
 			hash *= uint64(1 - len(o.group))
 		}
-		*b += balance(hash)
+		*c += checksum(hash)
 	}
 }
 
-func (b balance) reduced() int64 { return int64(b & (1<<balanceBits - 1)) }
-
-var errUnbalanced = fmt.Errorf("%w: ops met that were not meant to, so the job's results cannot be trusted. "+
-	"Every process must run the same steps in the same order, and give an op tensors of one type and size", ErrWrong)
+func (c checksum) reduced() int64 { return int64(c & (1<<checksumBits - 1)) }

@@ -3,6 +3,7 @@ package run
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -13,18 +14,19 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/job/agree"
 	"github.com/lockstep-sched/lockstep/internal/job/meet"
 	"github.com/lockstep-sched/lockstep/internal/job/runplan"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/schedule"
 	"github.com/lockstep-sched/lockstep/store"
 )
 
-// grace is how long ranks have to say where they stand, once one has stalled.
-const grace = 2 * time.Second
+// gracePeriod is how long ranks have to say where they stand, once one has stalled.
+const gracePeriod = 2 * time.Second
 
 // A link ties a job to its other processes. The first rank to fail sets the key
 // "abort", for which all the others are waiting.
 type link struct {
 	Peers
-	room      store.Store // this job's alone
+	private   store.Store // this job's alone
 	stopWatch context.CancelFunc
 }
 
@@ -41,14 +43,15 @@ func (j *Job) join(ctx context.Context, g *graph.Graph, shape runplan.Options, c
 	if g != nil && peers.Rank != 0 {
 		summary, err = Summarize(g)
 	}
-	share, room, err := peers.party().Meet(ctx, "prepare", summary, err, func(summaries [][]byte) ([][]byte, error) {
-		shares, err := compileAll(g, summaries, shape)
+	decide := func(summaries [][]byte) ([][]byte, error) {
+		shares, err := j.compileAll(g, summaries, shape)
 		if errors.Is(err, ErrUnsafe) { // as an error, it would reach the others as mere text
-			refusal, err := meet.Encode("notice", notice{Text: err.Error(), Unsafe: true})
+			refusal, err := meet.Encode("notice", newNotice(0, err))
 			return slices.Repeat([][]byte{refusal}, peers.Size), err
 		}
 		return shares, err
-	})
+	}
+	share, private, err := peers.member().Meet(ctx, "prepare", summary, err, decide)
 	if err != nil {
 		return err
 	}
@@ -59,15 +62,15 @@ func (j *Job) join(ctx context.Context, g *graph.Graph, shape runplan.Options, c
 	if err := meet.Decode("plan", share, plan); err != nil {
 		return fmt.Errorf("the plan from rank 0: %w", err)
 	}
-	watching, stop := context.WithCancel(j.life)
-	j.plan, j.link = plan, &link{peers, room, stop}
-	config.Exchange, config.FirstGPU = room, peers.LocalRank
+	watching, stop := context.WithCancel(j.lifetime)
+	j.plan, j.link = plan, &link{peers, private, stop}
+	config.Exchange, config.FirstGPU = private, peers.LocalRank
 	go j.watch(watching)
 	return nil
 }
 
 // compileAll returns each rank's plan. own is rank 0's graph.
-func compileAll(own *graph.Graph, summaries [][]byte, shape runplan.Options) (shares [][]byte, err error) {
+func (j *Job) compileAll(own *graph.Graph, summaries [][]byte, shape runplan.Options) (shares [][]byte, err error) {
 	job := &agree.Job{Graph: own}
 	if slices.ContainsFunc(summaries, func(s []byte) bool { return len(s) > 0 }) {
 		if summaries[0], err = Summarize(own); err != nil {
@@ -85,7 +88,7 @@ func compileAll(own *graph.Graph, summaries [][]byte, shape runplan.Options) (sh
 		return nil, err
 	}
 	shape.Spread = true
-	plans, err := runplan.Compile(g, shape)
+	plans, err := j.compile(g, shape)
 	if err != nil {
 		return nil, err
 	}
@@ -103,7 +106,7 @@ func compileAll(own *graph.Graph, summaries [][]byte, shape runplan.Options) (sh
 
 // watch fails the job when another rank fails, or the store does.
 func (j *Job) watch(ctx context.Context) {
-	err := j.link.room.Wait(ctx, "abort")
+	err := j.link.private.Wait(ctx, "abort")
 	if ctx.Err() != nil {
 		return
 	}
@@ -121,12 +124,12 @@ func (j *Job) watch(ctx context.Context) {
 // for a job that fails, and none takes the store or a communicator away too soon.
 func (j *Job) finish() error {
 	l := j.link
-	ctx, cancel := context.WithTimeoutCause(j.life, j.opts.Timeout, errStalled)
+	ctx, cancel := context.WithTimeoutCause(j.lifetime, j.opts.Timeout, errStalled)
 	defer cancel()
-	balanced, err := l.meetAtTheEnd(ctx, j.balance)
+	agreed, err := l.meetAtTheEnd(ctx, j.checksum)
 	switch {
-	case err == nil && !balanced:
-		return errUnbalanced
+	case err == nil && !agreed:
+		return j.opts.newFault(finding.WrongOpsMet{})
 	case err == nil:
 		l.stopWatch()
 		return nil
@@ -137,58 +140,66 @@ func (j *Job) finish() error {
 }
 
 // meetAtTheEnd waits for the other ranks. The last to come reports at once if the
-// balances do not cancel, and the others then hear of its failure.
-func (l *link) meetAtTheEnd(ctx context.Context, own balance) (balanced bool, err error) {
-	if _, err := l.room.Add(ctx, "balance", own.reduced()); err != nil {
+// checksums do not cancel, and the others then hear of its failure.
+func (l *link) meetAtTheEnd(ctx context.Context, own checksum) (agreed bool, err error) {
+	if _, err := l.private.Add(ctx, "checksum", own.reduced()); err != nil {
 		return false, err
 	}
-	n, err := l.room.Add(ctx, "finishing", 1)
+	n, err := l.private.Add(ctx, "finishing", 1)
 	if err != nil {
 		return false, err
 	}
 	if int(n) < l.Size {
-		return true, l.room.Wait(ctx, "finished")
+		return true, l.private.Wait(ctx, "finished")
 	}
-	sum, err := l.room.Add(ctx, "balance", 0)
-	if err != nil || balance(sum).reduced() != 0 {
+	sum, err := l.private.Add(ctx, "checksum", 0)
+	if err != nil || checksum(sum).reduced() != 0 {
 		return false, err
 	}
-	return true, l.room.Set(ctx, "finished", nil)
+	return true, l.private.Set(ctx, "finished", nil)
 }
 
 // A notice is a failure on its way to the other ranks.
 type notice struct {
 	Rank                 int
 	Text                 string
-	Stalled, Hang, Wrong bool
-	Unavailable, Unsafe  bool
+	Fault                []byte // in JSON, if the failure is a [Fault]
+	Stalled, Unavailable bool
 }
 
 func newNotice(rank int, err error) notice {
-	return notice{
-		Rank: rank, Text: err.Error(), Stalled: errors.Is(err, errStalled), Hang: errors.Is(err, ErrHang),
-		Wrong: errors.Is(err, ErrWrong), Unavailable: errors.Is(err, ErrUnavailable),
+	n := notice{
+		Rank: rank, Text: err.Error(), Stalled: errors.Is(err, errStalled), Unavailable: errors.Is(err, ErrUnavailable),
 	}
+	if fault, ok := errors.AsType[*Fault](err); ok {
+		n.Fault, _ = json.Marshal(fault) // its evidence is made for JSON
+	}
+	return n
 }
 
 func (n notice) Error() string {
-	if n.Hang || n.Wrong || n.Unsafe {
+	if n.Fault != nil {
 		return n.Text // which names its ranks
 	}
 	return fmt.Sprintf("rank %d failed: %s", n.Rank, n.Text)
 }
 
-func (n notice) Is(target error) bool {
-	return n.Hang && target == ErrHang || n.Wrong && target == ErrWrong || n.Unsafe && target == ErrUnsafe ||
-		n.Unavailable && target == ErrUnavailable || !n.Unavailable && target == meet.ErrPeer
+func (n notice) Unwrap() []error {
+	if n.Unavailable {
+		return []error{ErrUnavailable}
+	}
+	if fault := new(Fault); json.Unmarshal(n.Fault, fault) == nil {
+		return []error{meet.ErrPeer, fault}
+	}
+	return []error{meet.ErrPeer}
 }
 
 // conclude tells the other ranks of a failure, and returns the job's first. If
 // that is a stall, each rank publishes its state, and the first explains them all.
 func (j *Job) conclude(cause error, states []state) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(j.life), 2*grace)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(j.lifetime), 2*gracePeriod)
 	defer cancel()
-	first, mine, err := j.link.race(ctx, newNotice(j.link.Rank, cause))
+	first, mine, err := j.link.firstFailure(ctx, newNotice(j.link.Rank, cause))
 	switch {
 	case err != nil && !errors.Is(cause, errStalled):
 		return peerFault{cause} // the store is lost, whatever else went wrong
@@ -197,28 +208,30 @@ func (j *Job) conclude(cause error, states []state) error {
 	case err == nil && !first.Stalled:
 		return first
 	case err == nil && mine:
-		account := j.explain(j.link.gather(ctx, states[0]))
-		_ = j.link.publish(ctx, "account", newNotice(j.link.Rank, account)) // without it, each gives its own
-		return account
+		report := j.opts.newFault(j.explain(j.link.gather(ctx, states[0])))
+		_ = j.link.publish(ctx, "report", newNotice(j.link.Rank, report)) // without it, each gives its own
+		return report
 	case err == nil:
-		var account notice
+		var report notice
 		if err = j.link.publish(ctx, stateKey(j.link.Rank), states[0]); err == nil {
-			err = j.link.read(ctx, "account", &account)
+			err = j.link.read(ctx, "report", &report)
 		}
 		if err == nil {
-			return account
+			return report
 		}
 	}
-	return fmt.Errorf("%w\nNothing is known of the other ranks: %w", j.explain(states, nil), err)
+	hang := j.explain(states, nil)
+	hang.StoreError = err.Error()
+	return j.opts.newFault(hang)
 }
 
-// race returns the first notice that any rank gave, and whether it is this one.
-func (l *link) race(ctx context.Context, own notice) (first notice, mine bool, err error) {
+// firstFailure returns the first notice that any rank gave, and whether it is this one.
+func (l *link) firstFailure(ctx context.Context, own notice) (first notice, mine bool, err error) {
 	data, err := meet.Encode("notice", own)
 	if err != nil {
 		return first, false, err
 	}
-	winner, err := l.room.CompareAndSet(ctx, "abort", nil, data)
+	winner, err := l.private.CompareAndSet(ctx, "abort", nil, data)
 	if err == nil {
 		err = meet.Decode("notice", winner, &first)
 	}
@@ -232,11 +245,11 @@ func (l *link) publish(ctx context.Context, key string, v any) error {
 	if err != nil {
 		return err
 	}
-	return l.room.Set(ctx, key, data)
+	return l.private.Set(ctx, key, data)
 }
 
 func (l *link) read(ctx context.Context, key string, v any) error {
-	data, err := l.room.Get(ctx, key)
+	data, err := l.private.Get(ctx, key)
 	if err != nil {
 		return err
 	}
@@ -245,13 +258,14 @@ func (l *link) read(ctx context.Context, key string, v any) error {
 
 // gather returns the states of the ranks that give one in time, and the others.
 func (l *link) gather(ctx context.Context, own state) (states []state, silent []int) {
-	waiting, cancel := context.WithTimeout(ctx, grace)
+	waiting, cancel := context.WithTimeout(ctx, gracePeriod)
 	defer cancel()
 	for rank := range l.Size {
 		s, heard := own, true
-		if key := stateKey(rank); rank != l.Rank {
-			if l.room.Wait(waiting, key) != nil {
-				heard, _ = l.room.Check(ctx, key) // a rank that cannot be asked is silent
+		if rank != l.Rank {
+			key := stateKey(rank)
+			if l.private.Wait(waiting, key) != nil {
+				heard, _ = l.private.Check(ctx, key) // a rank that cannot be asked is silent
 			}
 			s = state{}
 			heard = heard && l.read(ctx, key, &s) == nil

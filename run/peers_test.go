@@ -43,12 +43,13 @@ func TestPeersTrainTogether(t *testing.T) {
 		if err != nil {
 			return err
 		}
-		j, err := run.Prepare(t.Context(), must(g.Apply(plan.Patch)), run.Options{Peers: &peers, Tensors: true, Kernels: map[string]run.Kernel{
-			"Grad": func(_ context.Context, c *run.Call) error {
-				c.Output = floats(float32(g.Name(c.Node)[4]-'0'), float32(c.Rank))
-				return nil
-			},
-		}})
+		j, err := run.Prepare(t.Context(), must(g.Apply(plan.Patch)),
+			run.Options{Peers: &peers, Tensors: true, Kernels: map[string]run.Kernel{
+				"Grad": func(_ context.Context, c *run.Call) error {
+					c.Output = floats(float32(g.Name(c.Node)[4]-'0'), float32(c.Rank))
+					return nil
+				},
+			}})
 		if err != nil {
 			return err
 		}
@@ -121,7 +122,7 @@ func TestAStallNamesARankThatHasFinished(t *testing.T) {
 	standin.Use(t, 2)
 	finished := make(chan struct{})
 	for _, err := range each(store.NewMemory(), 2, func(peers run.Peers) error {
-		// Only rank 0 has an op and loses patience, and it starts once rank 1 is done.
+		// Only rank 0 has an op and times out, and it starts once rank 1 is done.
 		timeout := []time.Duration{short, time.Hour}[peers.Rank]
 		opts := run.Options{Backend: "nccl", Peers: &peers, Replay: true, Timeout: timeout}
 		j, err := run.Prepare(t.Context(), trainer(peers.Rank, 2, 1-peers.Rank), opts)
@@ -131,19 +132,22 @@ func TestAStallNamesARankThatHasFinished(t *testing.T) {
 		if peers.Rank == 0 {
 			<-finished
 		}
-		if err = j.Step(t.Context()); peers.Rank == 1 {
+		err = j.Step(t.Context())
+		if peers.Rank == 1 {
 			close(finished)
 		}
 		return errors.Join(err, j.Close())
 	}) {
 		wantError(t, err, "rank 0 waits in sum0 (key 0), on", "rank 1 has finished 1 step")
+		wantFault(t, err, "hang", []int{1}, `"activity":"idle"`)
 	}
 }
 
 func TestAgreeRefuses(t *testing.T) {
 	for want, own := range map[string]func(rank int) *graph.Graph{
-		"mismatch":                 func(rank int) *graph.Graph { return trainer(rank, 2, 1+rank) },
-		"rank 2":                   func(rank int) *graph.Graph { return trainer(rank, 3, 1) }, // a member that never came
+		"mismatch": func(rank int) *graph.Graph { return trainer(rank, 2, 1+rank) },
+		// This one has a member that never came.
+		"rank 2":                   func(rank int) *graph.Graph { return trainer(rank, 3, 1) },
 		"is on rank 1":             func(rank int) *graph.Graph { return trainer(1-rank, 2, 2) },
 		"the graph is for ranks 0": func(int) *graph.Graph { return twice(3, graph.Op{Kind: graph.Barrier}) },
 	} {
@@ -191,7 +195,8 @@ func BenchmarkAgree(b *testing.B) {
 			b.Cleanup(func() { _ = server.Close() })
 			graphs, clients := make([]*graph.Graph, size), make([]store.Store, size)
 			for rank := range size {
-				graphs[rank], clients[rank] = trainer(rank, size, 100), must(store.Dial(b.Context(), server.Addr().String()))
+				graphs[rank] = trainer(rank, size, 100)
+				clients[rank] = must(store.Dial(b.Context(), server.Addr().String()))
 				b.Cleanup(func() { _ = clients[rank].Close() })
 			}
 			for b.Loop() {

@@ -23,9 +23,13 @@ func randomJob(seed uint64) (whole *graph.Graph, own []*graph.Graph) {
 	groups := []graph.Group{{Name: "world", Ranks: []int{0, 1, 2}[:size]}, {Name: "pair", Ranks: random.Perm(size)[:2]}}
 	ops := make([][]graph.Op, size)
 	for i := range 2 + random.IntN(3) {
-		op := graph.Op{Key: fmt.Sprint("k", i), Group: graph.GroupID(random.IntN(2)), DType: tensor.Float32, Shape: tensor.Shape{6 << random.IntN(2)}}
+		op := graph.Op{
+			Key: fmt.Sprint("k", i), Group: graph.GroupID(random.IntN(2)), DType: tensor.Float32,
+			Shape: tensor.Shape{6 << random.IntN(2)},
+		}
 		members := groups[op.Group].Ranks
-		op.Kind, op.Root = []graph.Kind{graph.AllReduce, graph.AllReduce, graph.Broadcast, graph.Barrier, graph.Send}[random.IntN(5)], members[0]
+		kinds := []graph.Kind{graph.AllReduce, graph.AllReduce, graph.Broadcast, graph.Barrier, graph.Send}
+		op.Kind, op.Root = kinds[random.IntN(len(kinds))], members[0]
 		if op.Kind == graph.Send {
 			ends := random.Perm(len(members))
 			from, to, recv := members[ends[0]], members[ends[1]], op
@@ -68,7 +72,8 @@ func addRank(b *graph.Builder, rank int, ops []graph.Op, random *rand.Rand) {
 				b.AddEdge(from, id, graph.Control)
 			}
 		}
-		if earlier = append(earlier, id); op.Batch == 0 && random.IntN(3) == 0 {
+		earlier = append(earlier, id)
+		if op.Batch == 0 && random.IntN(3) == 0 {
 			done := b.Add(graph.Node{Name: op.Key + ".done", Rank: rank})
 			b.SetDone(id, done)
 			earlier = append(earlier, done)
@@ -90,7 +95,8 @@ func TestRunsBearOutVerdicts(t *testing.T) {
 			opts := run.Options{Backend: backend, Model: model, Replay: true}
 			if verdict != schedule.Safe {
 				opts.Timeout = 20 * time.Millisecond
-				if _, err := steps(t.Context(), g, 1, opts); !errors.Is(err, run.ErrHang) && !errors.Is(err, run.ErrWrong) {
+				if _, err := steps(t.Context(), g, 1, opts); !errors.Is(err, run.ErrHang) &&
+					!errors.Is(err, run.ErrWrong) {
 					t.Errorf("seed %d is %s, and its run gave %v", seed, verdict, err)
 				}
 				plan, err := schedule.Serialize(g, schedule.Options{Model: model})
@@ -119,7 +125,8 @@ func TestAgreeMatchesSerialize(t *testing.T) {
 			g := own[peers.Rank]
 			part, err := run.Agree(t.Context(), g, peers, schedule.Options{})
 			if refusal != nil || err != nil {
-				if _, ok := errors.AsType[*schedule.Refusal](err); !ok || refusal == nil || err.Error() != refusal.Error() {
+				if _, ok := errors.AsType[*schedule.Refusal](err); !ok || refusal == nil ||
+					err.Error() != refusal.Error() {
 					return fmt.Errorf("got %w, want %w", err, refusal)
 				}
 				return nil

@@ -44,7 +44,8 @@ func twice(ranks int, op graph.Op) *graph.Graph {
 func TestEveryOpIsChecked(t *testing.T) {
 	var ops []graph.Op
 	for kind := graph.AllReduce; kind < graph.Permute; kind++ {
-		ops = append(ops, graph.Op{Kind: kind, Root: 2, Shape: tensor.Shape{3, 70}}, graph.Op{Kind: kind, DType: "bool"})
+		ops = append(ops, graph.Op{Kind: kind, Root: 2, Shape: tensor.Shape{3, 70}},
+			graph.Op{Kind: kind, DType: "bool"})
 	}
 	for _, dtype := range kernel.Types {
 		for _, reduce := range kernel.Reductions {
@@ -84,14 +85,17 @@ func TestHangSaysWhoWaits(t *testing.T) {
 		for want, g := range map[string]*graph.Graph{
 			"ranks 0-1 wait in a, on group world, for rank 2\n  rank 2 waits in b, on group other, for ranks 0-1\n" +
 				"The waits form a cycle: rank 0 -> rank 2 -> rank 0.": job(forward, forward, backward),
-			"rank 0 waits in a [allreduce of 4 float32, sum], which faces a [allreduce of 5 float32, sum] on rank 1": job(
+			"rank 0 waits in a [allreduce of 4 float32, sum], " +
+				"which faces a [allreduce of 5 float32, sum] on rank 1": job(
 				sum("a", ""), strings.Replace(sum("a", ""), "[4]", "[5]", 1)),
 			"rank 1 has finished its part of the step": job(sum("a", ""), `{"name":"x","op":"Add"}`),
-			"rank 0 cannot start b before a":           job(sum("a", `,"after":["b"]`) + "," + sum("b", `,"after":["a"]`)),
-			"rank 0 is computing slow":                 job(`{"name":"slow","op":"MatMul","cost_us":1e12}`),
+			"rank 0 cannot start b before a": job(sum("a", `,"after":["b"]`) + "," +
+				sum("b", `,"after":["a"]`)),
+			"rank 0 is computing slow": job(`{"name":"slow","op":"MatMul","cost_us":1e12}`),
 		} {
 			_, err := steps(t.Context(), g, 1, run.Options{Backend: backend, Replay: true, Timeout: short})
-			if wantError(t, err, want); !errors.Is(err, run.ErrHang) {
+			wantError(t, err, want)
+			if !errors.Is(err, run.ErrHang) {
 				t.Errorf("%v is no hang", err)
 			}
 		}
@@ -100,13 +104,16 @@ func TestHangSaysWhoWaits(t *testing.T) {
 
 func TestABatchFacesPlainOps(t *testing.T) {
 	transfer := func(op, name, group string, peer int, more string) string {
-		return fmt.Sprintf(`{"name":%q,"op":%q,"group":%q,"peer":%d,"dtype":"float32","shape":[4],%s}`, name, op, group, peer, more)
+		return fmt.Sprintf(`{"name":%q,"op":%q,"group":%q,"peer":%d,"dtype":"float32","shape":[4],%s}`, name, op, group,
+			peer, more)
 	}
 	backends(t, func(t *testing.T, backend string) {
 		t.Setenv("LOCKSTEP_STANDIN_CONCURRENT", "1")
 		for _, group := range []string{"world", "other"} {
-			g := job(transfer("recv", "back", group, 1, `"batch":"b"`)+","+transfer("send", "out", "world", 1, `"batch":"b"`),
-				transfer("recv", "out", "world", 0, `"after":[]`)+","+transfer("send", "back", group, 0, `"inputs":["out"]`))
+			g := job(transfer("recv", "back", group, 1, `"batch":"b"`)+","+
+				transfer("send", "out", "world", 1, `"batch":"b"`),
+				transfer("recv", "out", "world", 0, `"after":[]`)+","+
+					transfer("send", "back", group, 0, `"inputs":["out"]`))
 			if _, err := steps(t.Context(), g, 2, run.Options{Backend: backend}); err != nil {
 				t.Errorf("the reply in group %s: %v", group, err)
 			}
@@ -141,10 +148,11 @@ func TestCancelAndCloseAbortAStep(t *testing.T) {
 }
 
 func TestSizesAreBoundedAndReported(t *testing.T) {
-	nodes := `{"name":"a","op":"allreduce","group":"world"},` + strings.Replace(sum("b", `,"after":["a"]`), "[4]", "[1000000,1000000]", 1)
+	nodes := `{"name":"a","op":"allreduce","group":"world"},` +
+		strings.Replace(sum("b", `,"after":["a"]`), "[4]", "[1000000,1000000]", 1)
 	r, err := steps(t.Context(), job(nodes, nodes), 1, run.Options{Memory: 1 << 20})
 	want := []string{
-		"the graph gives no size for 1 instance, so each moved 1,024 elements",
+		"the graph gives no size for 1 instance, so each moved 1024 elements",
 		"to keep the test data within 1 MiB, 2 ops moved only 32768 elements for each rank",
 	}
 	if err != nil || !slices.Equal(r.Notes, want) {
@@ -184,7 +192,8 @@ func TestTraceShowsCosts(t *testing.T) {
 
 func TestBranchesAndTrips(t *testing.T) {
 	for _, name := range []string{"fn_if", "fn_while"} {
-		g := serialized(must(graphfile.Read("../testdata/tf/"+name+".rank0.pb", "../testdata/tf/"+name+".rank1.pb")).Graph())
+		g := serialized(must(graphfile.Read("../testdata/tf/"+name+".rank0.pb",
+			"../testdata/tf/"+name+".rank1.pb")).Graph())
 		first := must(steps(t.Context(), g, 1, run.Options{}))
 		if len(first.Branches) != 1 || first.Branches[0].Loop != (name == "fn_while") {
 			t.Fatalf("%s: got %+v", name, first.Branches)
@@ -196,7 +205,8 @@ func TestBranchesAndTrips(t *testing.T) {
 			for _, e := range r.Events {
 				nodes = append(nodes, e.Node)
 			}
-			if slices.Sort(nodes); r.Branches[0].Taken != way || ran[fmt.Sprint(nodes)] || b.Loop && r.Instances >= first.Instances {
+			slices.Sort(nodes)
+			if r.Branches[0].Taken != way || ran[fmt.Sprint(nodes)] || b.Loop && r.Instances >= first.Instances {
 				t.Errorf("%s, way %d: got %+v and nodes %v", name, way, r.Branches, nodes)
 			}
 			ran[fmt.Sprint(nodes)] = true
@@ -207,7 +217,8 @@ func TestBranchesAndTrips(t *testing.T) {
 }
 
 func TestStepsRunInTurn(t *testing.T) {
-	text := `{"lockstep":1,"groups":{"world":[0,1]},"nodes":[` + sum("a", "") + "," + sum("b", "") + "," + sum("c", `,"after":["b"]`) + `]}`
+	text := `{"lockstep":1,"groups":{"world":[0,1]},"nodes":[` + sum("a", "") + "," + sum("b", "") + "," +
+		sum("c", `,"after":["b"]`) + `]}`
 	set := must(graphfile.Options{Targets: [][]string{{"a"}, {"c"}}}.Parse("job.json", []byte(text)))
 	j := prepare(t, set.Graph(), run.Options{})
 	if err := errors.Join(j.Step(t.Context()), j.Step(t.Context(), "c")); err != nil || j.Report().Instances != 5 {
@@ -239,7 +250,8 @@ func BenchmarkCosts(b *testing.B) {
 		b.Run(fmt.Sprint(us, "us"), func(b *testing.B) {
 			nodes := []string{`{"name":"s0","op":"Const"}`}
 			for i := range 50 {
-				nodes = append(nodes, fmt.Sprintf(`{"name":"g%d","op":"MatMul","inputs":["s%[1]d"],"cost_us":%d}`, i, us),
+				nodes = append(nodes,
+					fmt.Sprintf(`{"name":"g%d","op":"MatMul","inputs":["s%[1]d"],"cost_us":%d}`, i, us),
 					sum(fmt.Sprint("s", i+1), fmt.Sprintf(`,"inputs":["g%d"],"cost_us":%d`, i, us)))
 			}
 			j := prepare(b, job(slices.Repeat([]string{strings.Join(nodes, ",")}, 8)...), run.Options{})

@@ -1,100 +1,122 @@
 package run
 
 import (
-	"fmt"
+	"encoding/json"
 	"slices"
-	"strings"
 
 	"github.com/lockstep-sched/lockstep/internal/model/dag"
-	"github.com/lockstep-sched/lockstep/internal/text"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 )
 
-// A stall is the states of all ranks that gave one, indexed.
+// maxWaits bounds the edges that one op adds to the graph of waits.
+const maxWaits = 16
+
+// A stall works out who waits for whom, from the states of the ranks that gave one.
 type stall struct {
 	*Job
-	reached map[seat]int
-	heads   map[seatAt]head
+	reached map[endpoint]int
+	heads   map[position]head
 	waits   [][2]int32 // between ranks
+
+	hang   finding.Hang
+	listed map[string]int // by the JSON of a state without its ranks: its index in hang.States
 }
 
-type seatAt struct {
-	seat
-	position int
+// A position is the n'th op of an endpoint.
+type position struct {
+	endpoint
+	n int
 }
 
-// explain turns the ranks' states into the account of a hang.
-func (j *Job) explain(states []state, silent []int) error {
-	s := &stall{Job: j, reached: map[seat]int{}, heads: map[seatAt]head{}}
+// explain turns the ranks' states into the evidence of a hang.
+func (j *Job) explain(states []state, silent []int) finding.Hang {
+	s := &stall{Job: j, reached: map[endpoint]int{}, heads: map[position]head{}, listed: map[string]int{}}
+	s.hang = finding.Hang{Timeout: j.opts.Timeout, Silent: silent}
 	for _, state := range states {
 		for _, r := range state.Reached {
-			s.reached[r.Seat] = r.Count
+			s.reached[r.Endpoint] = r.Count
 		}
 		for _, h := range state.Heads {
-			s.heads[seatAt{h.Seat, h.Position}] = h
+			s.heads[position{h.Endpoint, h.Position}] = h
 		}
 	}
-	var lines folded
 	for _, state := range states {
-		var said []string
+		held := false
 		for _, h := range state.Heads {
-			if wait := s.wait(h); wait != "" {
-				said = append(said, wait)
+			if wait, ok := s.wait(h); ok {
+				s.add(state, wait)
+				held = true
 			}
 		}
-		if len(said) == 0 && len(state.Heads) > 0 {
-			said = append(said, "in "+state.Heads[0].Label+", which has met but not finished")
+		if !held && len(state.Heads) > 0 {
+			s.add(state, finding.RankState{Activity: finding.Moving, Op: nameOnly(state.Heads[0].Op)})
 		}
-		for _, wait := range said {
-			lines.add(j.rank(state.Rank), "waits "+wait)
-		}
-		if state.Doing != "" {
-			lines.add(j.rank(state.Rank), state.Doing)
+		if state.Doing.Activity != "" {
+			s.add(state, state.Doing)
 		}
 	}
-	var b strings.Builder
-	fmt.Fprintf(&b, "no progress within %v%s", j.opts.Timeout, lines.String())
-	if len(silent) > 0 {
-		fmt.Fprintf(&b, "\nNo word from %s, which may have been killed, or be frozen or cut off.", text.Ranks(silent))
-	} else if cycle := s.cycle(); cycle != "" {
-		fmt.Fprintf(&b, "\nThe waits form a cycle: %s.", cycle)
+	if len(silent) == 0 {
+		s.hang.Cycle = s.cycle()
 	}
-	return fmt.Errorf("%w: %s", ErrHang, b.String())
+	return s.hang
 }
 
-// wait says what holds up an op, or nothing if it has met its like.
-func (s *stall) wait(h head) string {
-	others := s.plan.Groups[h.Seat.Group].Ranks
-	if h.Seat.Receives {
-		others = []int{h.Seat.From}
-	} else if h.Seat.To >= 0 {
-		others = []int{h.Seat.To}
+// add lists each thing that ranks are doing once, with all the ranks that do it.
+func (s *stall) add(of state, doing finding.RankState) {
+	doing.Steps = of.Steps
+	key, _ := json.Marshal(doing) // it holds nothing that fails to encode
+	i, ok := s.listed[string(key)]
+	if !ok {
+		i = len(s.hang.States)
+		s.listed[string(key)] = i
+		s.hang.States = append(s.hang.States, doing)
+	}
+	listed := &s.hang.States[i]
+	if rank := s.rank(of.Rank); listed.Ranks == nil || listed.Ranks[len(listed.Ranks)-1] != rank {
+		listed.Ranks = append(listed.Ranks, rank) // a batch can have a rank do one thing twice
+	}
+}
+
+func nameOnly(op finding.RunningOp) finding.RunningOp {
+	return finding.RunningOp{Name: op.Name, Key: op.Key}
+}
+
+// wait says what holds up an op. It reports false if the op has met its peers.
+func (s *stall) wait(h head) (finding.RankState, bool) {
+	own := h.Endpoint
+	group := s.plan.Groups[own.Group]
+	peers := group.Ranks
+	if own.Receives {
+		peers = []int{own.From}
+	} else if own.To >= 0 {
+		peers = []int{own.To}
 	}
 	var absent, differ []int
-	var rival head
-	for _, rank := range others {
-		theirs := h.Seat
-		theirs.Rank, theirs.Receives = rank, h.Seat.From >= 0 && !h.Seat.Receives
-		other, there := s.heads[seatAt{theirs, h.Position}]
+	var faces finding.RunningOp
+	for _, rank := range peers {
+		theirs := own
+		theirs.Rank, theirs.Receives = rank, own.From >= 0 && !own.Receives
+		other, there := s.heads[position{theirs, h.Position}]
 		switch {
 		case s.reached[theirs] < h.Position:
-			if absent = append(absent, s.rank(rank)); len(absent) <= mostLines {
-				s.waits = append(s.waits, [2]int32{int32(h.Seat.Rank), int32(rank)})
+			absent = append(absent, s.rank(rank))
+			if len(absent) <= maxWaits {
+				s.waits = append(s.waits, [2]int32{int32(own.Rank), int32(rank)})
 			}
-		case there && other.Signature != h.Signature && (differ == nil || other.Label == rival.Label):
-			differ, rival = append(differ, s.rank(rank)), other
+		case !there || other.Op.Signature == h.Op.Signature:
+		case differ == nil || nameOnly(other.Op) == nameOnly(faces):
+			differ, faces = append(differ, s.rank(rank)), other.Op
 		}
 	}
-	switch {
-	case differ != nil:
-		return fmt.Sprintf("in %s [%s], which faces %s [%s] on %s", h.Label, h.Signature, rival.Label, rival.Signature, text.Ranks(differ))
-	case absent != nil:
-		return fmt.Sprintf("in %s, on group %s, for %s", h.Label, text.Name(s.plan.Groups[h.Seat.Group].Name), text.Ranks(absent))
+	if differ != nil {
+		return finding.RankState{Activity: finding.Facing, Op: h.Op, Faces: faces, Others: differ}, true
 	}
-	return ""
+	waiting := finding.RankState{Activity: finding.Waiting, Op: nameOnly(h.Op), Group: group.Name, Others: absent}
+	return waiting, absent != nil
 }
 
 // cycle returns some ranks that wait on each other, if there are any.
-func (s *stall) cycle() string {
+func (s *stall) cycle() (ranks []int) {
 	g := dag.Build(len(s.plan.Ranks), func(add func(from, to int32)) {
 		for _, w := range s.waits {
 			add(w[0], w[1])
@@ -102,50 +124,10 @@ func (s *stall) cycle() string {
 	})
 	start := slices.Index(g.OnCycle(), true)
 	if start < 0 {
-		return ""
+		return nil
 	}
-	var ranks []string
-	for _, v := range append(g.Cycle(int32(start)), int32(start)) {
-		ranks = append(ranks, fmt.Sprint("rank ", s.rank(int(v))))
+	for _, v := range g.Cycle(int32(start)) {
+		ranks = append(ranks, s.rank(int(v)))
 	}
-	if len(ranks) > mostLines {
-		ranks = slices.Replace(ranks, mostLines-2, len(ranks)-2, "...")
-	}
-	return strings.Join(ranks, " -> ")
-}
-
-const mostLines = 16
-
-// folded lists lines once each, with all the ranks that they hold for.
-type folded struct {
-	lines []string
-	ranks map[string][]int
-}
-
-func (f *folded) add(rank int, line string) {
-	if f.ranks == nil {
-		f.ranks = map[string][]int{}
-	}
-	if f.ranks[line] == nil {
-		f.lines = append(f.lines, line)
-	}
-	f.ranks[line] = append(f.ranks[line], rank)
-}
-
-var plural = map[string]string{"waits": "wait", "is": "are", "has": "have", "cannot": "cannot"}
-
-func (f *folded) String() string {
-	var b strings.Builder
-	for i, line := range f.lines {
-		if i == mostLines {
-			fmt.Fprintf(&b, "\n  and %d more", len(f.lines)-i)
-			break
-		}
-		ranks := f.ranks[line]
-		if verb, rest, _ := strings.Cut(line, " "); slices.Min(ranks) != slices.Max(ranks) {
-			line = plural[verb] + " " + rest
-		}
-		fmt.Fprintf(&b, "\n  %s %s", text.Ranks(ranks), line)
-	}
-	return b.String()
+	return ranks
 }

@@ -1,67 +1,69 @@
 package run
 
 import (
-	"fmt"
-
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/job/runplan"
-	"github.com/lockstep-sched/lockstep/internal/text"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 )
 
-// A seat is one rank's side of a sequence in which ops pair by position: a
-// group's collectives (From and To are -1), or its transfers between two ranks.
-type seat struct {
+// An endpoint is one rank's end of a sequence in which ops pair by position. All of a
+// group's collectives form one such sequence, for which From and To are -1. So do its
+// transfers from one rank to another: those from 0 to 1 have a sending endpoint on
+// rank 0 and a receiving one on rank 1.
+type endpoint struct {
 	Group, From, To int
 	Rank            int
 	Receives        bool
 }
 
-// taken is an op's place in a seat.
-type taken struct {
-	seat
-	count    *int
-	position int
+// An endpointUse is one op's turn at an endpoint.
+type endpointUse struct {
+	endpoint
+	count    *int // of the endpoint's ops that have reached the head of a lane
+	position int  // what count became when this op did
 }
 
-func (j *Job) seat(o *op) {
+func (j *Job) addEndpoints(o *op) {
 	rank := o.node.Rank
-	add := func(s seat) {
-		if j.seats[s] == nil {
-			j.seats[s] = new(int)
+	add := func(e endpoint) {
+		if j.reached[e] == nil {
+			j.reached[e] = new(int)
 		}
-		o.seats = append(o.seats, taken{seat: s, count: j.seats[s]})
+		o.endpoints = append(o.endpoints, endpointUse{endpoint: e, count: j.reached[e]})
 	}
 	if !o.transfers() {
-		add(seat{o.Group, -1, -1, rank, false})
+		add(endpoint{o.Group, -1, -1, rank, false})
 	}
 	if o.To >= 0 {
-		add(seat{o.Group, rank, o.To, rank, false})
+		add(endpoint{o.Group, rank, o.To, rank, false})
 	}
 	if o.From >= 0 {
-		add(seat{o.Group, o.From, rank, rank, true})
+		add(endpoint{o.Group, o.From, rank, rank, true})
 	}
 }
 
 // A state is where a rank stands. It is all that a rank publishes on a stall.
 type state struct {
 	Rank    int
+	Steps   int // that it has finished
 	Heads   []head
 	Reached []reached
-	Doing   string // what it does besides waiting in ops
+	Doing   finding.RankState // besides waiting in ops, if anything
 }
 
-// A head is an op that heads its lane.
+// A head is an op that is first in its lane.
 type head struct {
-	Seat      seat
-	Position  int
-	Label     string
-	Signature string // what must agree with the ops that it meets
+	Endpoint endpoint
+	Position int
+	Op       finding.RunningOp
 }
 
 type reached struct {
-	Seat  seat
-	Count int
+	Endpoint endpoint
+	Count    int
 }
+
+func (s *state) isEmpty() bool { return s.Doing.Activity == "" && len(s.Heads) == 0 }
 
 // states returns the state of each local rank.
 func (j *Job) states() []state {
@@ -70,39 +72,40 @@ func (j *Job) states() []state {
 	}
 	states, of := make([]state, len(j.plan.Local)), map[int]*state{}
 	for i, rank := range j.plan.Local {
-		states[i].Rank, of[rank] = rank, &states[i]
+		states[i], of[rank] = state{Rank: rank, Steps: j.report.Steps}, &states[i]
 	}
-	for s, count := range j.seats {
-		of[s.Rank].Reached = append(of[s.Rank].Reached, reached{s, *count})
+	for e, count := range j.reached {
+		of[e.Rank].Reached = append(of[e.Rank].Reached, reached{e, *count})
 	}
-	idle := "has finished " + text.Count(j.report.Steps, "step")
+	otherwise := finding.Idle
 	if j.engine == nil {
-		idle = "is still starting its backend"
+		otherwise = finding.Starting
 	} else if s := j.loop.step; s != nil {
-		idle = "has finished its part of the step"
-		s.describe(of)
+		otherwise = finding.StepDone
+		j.describeStep(s, of)
 	}
 	for rank, stream := range j.loop.streams {
 		if stream.queue.Len() > 0 && rank != graph.NoRank {
-			of[rank].Doing = "is computing " + text.Name((*stream.queue.At(0)).Name)
+			of[rank].Doing = finding.RankState{Activity: finding.Computing, Node: (*stream.queue.At(0)).Name}
 		}
 	}
 	for i := range states {
-		if s := &states[i]; s.Doing == "" && len(s.Heads) == 0 {
-			s.Doing = idle
+		if states[i].isEmpty() {
+			states[i].Doing.Activity = otherwise
 		}
 	}
 	return states
 }
 
-func (s *step) describe(of map[int]*state) {
+// describeStep gives each rank the heads of its lanes or, if it has none, a node that it cannot start.
+func (j *Job) describeStep(s *step, of map[int]*state) {
 	for _, lane := range s.lanes {
 		if lane.left == len(lane.queue) {
 			continue
 		}
 		for _, o := range lane.queue[lane.left].ops {
-			for _, t := range o.seats {
-				of[lane.Rank].Heads = append(of[lane.Rank].Heads, head{t.seat, t.position, label(o.node.Name, o.Key), o.signature()})
+			for _, use := range o.endpoints {
+				of[lane.Rank].Heads = append(of[lane.Rank].Heads, head{use.endpoint, use.position, j.describe(&o)})
 			}
 		}
 	}
@@ -110,8 +113,9 @@ func (s *step) describe(of map[int]*state) {
 		n := s.nodes[i].Node
 		for _, next := range n.Next {
 			blocked := s.nodes[next].Node
-			if state := of[blocked.Rank]; state != nil && state.Doing == "" && len(state.Heads) == 0 && s.pending[next] > 0 && s.unfinished(i) {
-				state.Doing = fmt.Sprintf("cannot start %s before %s", text.Name(blocked.Name), text.Name(n.Name))
+			state := of[blocked.Rank]
+			if state != nil && state.isEmpty() && s.pending[next] > 0 && s.unfinished(i) {
+				state.Doing = finding.RankState{Activity: finding.Blocked, Node: blocked.Name, Needs: n.Name}
 			}
 		}
 	}
@@ -123,25 +127,19 @@ func (s *step) unfinished(id int) bool {
 	return s.pending[id] > 0 || n.Launch >= 0 && !s.launches[n.Launch].finished
 }
 
-func label(name, key string) string {
-	if key == name || key == "" {
-		return text.Name(name)
-	}
-	return fmt.Sprintf("%s (key %s)", text.Name(name), text.Name(key))
-}
-
-func (o *op) signature() string {
-	s := fmt.Sprintf("%d %v", o.count, o.dtype)
+// describe returns an op's name, and what it must agree on with the ops that it meets.
+func (j *Job) describe(o *op) finding.RunningOp {
+	s := finding.Signature{Kind: o.Kind.String(), Elements: o.count, DType: o.dtype, Root: -1}
 	switch {
 	case o.Kind == graph.Barrier:
-		return "barrier"
+		s.Elements, s.DType = 0, ""
 	case o.transfers():
-		return "transfer of " + s
+		s.Kind = "transfer"
 	case runplan.Reduces(o.Kind):
-		s += ", " + text.Name(string(o.Reduce))
+		s.Reduce = o.Reduce
 	}
 	if o.Kind.Rooted() {
-		s += fmt.Sprint(", root ", o.Root)
+		s.Root = j.rank(o.Root)
 	}
-	return o.Kind.String() + " of " + s
+	return finding.RunningOp{Name: o.node.Name, Key: o.Key, Signature: s}
 }

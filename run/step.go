@@ -49,7 +49,7 @@ type launch struct {
 	onReady, onIssue, onLeaving []int32
 
 	ready, finished bool
-	headed          time.Duration // when it came to head its lane
+	atHead          time.Duration // when it became first in its lane
 }
 
 // A part is what a launch issues to one of the backend's lanes. Only under the
@@ -119,7 +119,8 @@ func (j *Job) loadNode(plan *runplan.Node) node {
 	if plan.Launch >= 0 {
 		return n
 	}
-	if n.kernel = j.opts.Kernels[plan.Type]; n.kernel != nil {
+	n.kernel = j.opts.Kernels[plan.Type]
+	if n.kernel != nil {
 		n.call = Call{Node: plan.ID, Rank: id.rank, Inputs: make([]*tensor.Tensor, len(plan.Inputs))}
 	}
 	n.lacksKernel = n.kernel == nil && j.opts.computes() && !plan.Passes && !onlyPasses(plan.Type)
@@ -143,17 +144,19 @@ func (j *Job) loadLaunch(s *step, l *launch, tests *testData) error {
 		if engine == nil {
 			return j.errorAt(o.node, fmt.Errorf("the rank is not in group %s", text.Name(j.plan.Groups[o.Group].Name)))
 		}
-		if o.part = slices.IndexFunc(l.parts, func(p part) bool { return p.lane == engine }); o.part < 0 {
+		o.part = slices.IndexFunc(l.parts, func(p part) bool { return p.lane == engine })
+		if o.part < 0 {
 			o.part, l.parts = len(l.parts), append(l.parts, part{lane: engine})
 		}
 		l.lane.engine = cmp.Or(l.lane.engine, engine)
 		l.alone, l.lane.mixed = l.alone || o.node.Cost > 0, l.lane.mixed || engine != l.lane.engine
-		if o.instance = s.instances[o.Instance]; o.instance == nil {
+		o.instance = s.instances[o.Instance]
+		if o.instance == nil {
 			o.instance = new(instance)
 			s.instances[o.Instance] = o.instance
 		}
 		o.instance.launches = append(o.instance.launches, l)
-		j.seat(o)
+		j.addEndpoints(o)
 		if !j.opts.Tensors {
 			if err := tests.fill(j.engine, o); err != nil {
 				return j.errorAt(o.node, err)
@@ -177,7 +180,8 @@ func (j *Job) timeReleases(plan *runplan.Step, l *launch) {
 			return false
 		}
 		other := &plan.Launches[plan.Nodes[next].Launch]
-		return other.Lane == l.Lane && other.Release == program.OnLeaving && !slices.ContainsFunc(other.Ops, needsResult)
+		return other.Lane == l.Lane && other.Release == program.OnLeaving &&
+			!slices.ContainsFunc(other.Ops, needsResult)
 	}
 	for _, next := range plan.Nodes[l.Node].Next {
 		switch {

@@ -2,14 +2,15 @@ package run
 
 import (
 	"bytes"
-	"fmt"
 	"math"
 	"slices"
+	"strconv"
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/backend"
 	"github.com/lockstep-sched/lockstep/internal/backend/kernel"
 	"github.com/lockstep-sched/lockstep/internal/job/runplan"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/tensor"
 )
 
@@ -56,18 +57,18 @@ func (t *testData) element(o *op, place, block, i int) float64 {
 		largest = math.MaxInt8
 	}
 	// Only so many members give an element anything but the identity.
-	givers, identity := n, 0.0
+	contributors, identity := n, 0.0
 	switch {
 	case !o.reduces() || o.Reduce == tensor.Max || o.Reduce == tensor.Min:
 	case o.Reduce == tensor.Prod:
-		givers, identity, largest = 4, 1, uint64(math.Pow(float64(largest), 0.25))
+		contributors, identity, largest = 4, 1, uint64(math.Pow(float64(largest), 0.25))
 	default:
 		if o.dtype.Size() < 4 {
-			givers = min(n, 8)
+			contributors = min(n, 8)
 		}
-		largest /= uint64(givers)
+		largest /= uint64(contributors)
 	}
-	if (place+i*givers)%n >= givers {
+	if (place+i*contributors)%n >= contributors {
 		return identity
 	}
 	return float64(1 + x%largest)
@@ -91,7 +92,8 @@ func (t *testData) reduction(o *op, block int) []byte {
 	return pattern(o, func(i int) float64 {
 		v := t.element(o, 0, block, i)
 		for place := 1; place < len(o.group); place++ {
-			switch x := t.element(o, place, block, i); o.Reduce {
+			x := t.element(o, place, block, i)
+			switch o.Reduce {
 			case tensor.Prod:
 				v *= x
 			case tensor.Max:
@@ -103,7 +105,8 @@ func (t *testData) reduction(o *op, block int) []byte {
 			}
 		}
 		if o.Reduce == tensor.Avg {
-			if v /= float64(len(o.group)); epsilon[o.dtype] == 0 {
+			v /= float64(len(o.group))
+			if epsilon[o.dtype] == 0 {
 				v = math.Trunc(v)
 			}
 		}
@@ -165,9 +168,9 @@ func (t *testData) result(o *op, block int) []byte {
 
 // check compares the op's result with what it should be, and says how they
 // differ. It then wipes the result, so that no later step passes on its strength.
-func (o *op) check(scratch *[]byte) (fault string, err error) {
+func (o *op) check(scratch *[]byte) (*finding.WrongResult, error) {
 	if len(o.want) == 0 {
-		return "", nil
+		return nil, nil
 	}
 	size := o.count * o.dtype.Size()
 	var data []byte
@@ -177,7 +180,7 @@ func (o *op) check(scratch *[]byte) (fault string, err error) {
 	} else {
 		data = sized(scratch, len(o.want)*size)
 		if err := o.out.Read(data); err != nil {
-			return "", err
+			return nil, err
 		}
 	}
 	for b, want := range o.want {
@@ -188,17 +191,22 @@ func (o *op) check(scratch *[]byte) (fault string, err error) {
 		for i := range o.count {
 			x, y := kernel.Get(o.dtype, got, i), kernel.Get(o.dtype, want, i%period)
 			if !(math.Abs(x-y) <= y*o.tolerance()) { // so that a NaN fails
-				return fmt.Sprintf("got %.9g in element %d, where %.9g is right", x, b*o.count+i, y), nil
+				return &finding.WrongResult{Element: b*o.count + i, Got: decimal(x), Want: decimal(y)}, nil
 			}
 		}
 	}
-	if clear(data); inPlace {
-		return "", nil
+	clear(data)
+	if inPlace {
+		return nil, nil
 	}
-	return "", o.out.Write(data)
+	return nil, o.out.Write(data)
 }
 
-var epsilon = map[tensor.DType]float64{tensor.BFloat16: 0x1p-8, tensor.Float16: 0x1p-11, tensor.Float32: 0x1p-24, tensor.Float64: 0x1p-53}
+func decimal(x float64) string { return strconv.FormatFloat(x, 'g', 9, 64) }
+
+var epsilon = map[tensor.DType]float64{
+	tensor.BFloat16: 0x1p-8, tensor.Float16: 0x1p-11, tensor.Float32: 0x1p-24, tensor.Float64: 0x1p-53,
+}
 
 // tolerance is 0 but for an average of floats: NCCL scales each term before it
 // adds them, so each may round.

@@ -51,7 +51,8 @@ func TestOpsCarryTensors(t *testing.T) {
 			"[0 0] [1 2]":             {Kind: graph.Permute, Pairs: [][2]int{{0, 1}}},
 		} {
 			j := prepare(t, fed(op), run.Options{Backend: backend, Tensors: true})
-			if err := errors.Join(j.Feed(0, 0, floats(1, 2)), j.Feed(1, 0, floats(10, 20)), j.Step(t.Context())); err != nil {
+			if err := errors.Join(j.Feed(0, 0, floats(1, 2)), j.Feed(1, 0, floats(10, 20)),
+				j.Step(t.Context())); err != nil {
 				t.Fatal(err)
 			}
 			if got := show(j.Value(0, 2)) + " " + show(j.Value(1, 2)); got != want {
@@ -64,13 +65,16 @@ func TestOpsCarryTensors(t *testing.T) {
 
 func TestAnOpQueuesBehindOneWhoseResultItDoesNotNeed(t *testing.T) {
 	const inputs = `{"name":"x","op":"In"},{"name":"y","op":"In"},`
-	chain := inputs + sum("a", `,"inputs":["x"]`) + "," + sum("b", `,"inputs":["y"],"after":["a"]`) + "," + sum("c", `,"inputs":["a"],"after":["b"]`)
+	chain := inputs + sum("a", `,"inputs":["x"]`) + "," + sum("b", `,"inputs":["y"],"after":["a"]`) + "," +
+		sum("c", `,"inputs":["a"],"after":["b"]`)
 	backends(t, func(t *testing.T, backend string) {
 		opts := run.Options{Backend: backend, Tensors: true}
 		j := prepare(t, parse(`{"lockstep":1,"groups":{"world":[0,1]},"nodes":[`+chain+`]}`), opts)
 		for _, x := range []float32{1, 2} {
-			err := errors.Join(j.Feed(0, 0, floats(x)), j.Feed(1, 0, floats(x)), j.Feed(0, 1, floats(5)), j.Feed(1, 1, floats(5)), j.Step(t.Context()))
-			if got, want := show(j.Value(0, 3))+show(j.Value(0, 4)), fmt.Sprintf("[10][%v]", 4*x); err != nil || got != want {
+			err := errors.Join(j.Feed(0, 0, floats(x)), j.Feed(1, 0, floats(x)), j.Feed(0, 1, floats(5)),
+				j.Feed(1, 1, floats(5)), j.Step(t.Context()))
+			if got, want := show(j.Value(0, 3))+show(j.Value(0, 4)), fmt.Sprintf("[10][%v]", 4*x); err != nil ||
+				got != want {
 				t.Errorf("got %s, %v; want %s", got, err, want)
 			}
 		}
@@ -78,7 +82,8 @@ func TestAnOpQueuesBehindOneWhoseResultItDoesNotNeed(t *testing.T) {
 		// Op a never ends, so only a b that is issued behind it can lack its input.
 		opts.Replay = true
 		j = prepare(t, job(chain, `{"name":"x","op":"In"}`), opts)
-		wantError(t, errors.Join(j.Feed(0, 0, floats(1)), j.Step(t.Context())), "b on rank 0: its first input has no value")
+		wantError(t, errors.Join(j.Feed(0, 0, floats(1)), j.Step(t.Context())),
+			"b on rank 0: its first input has no value")
 	})
 }
 
@@ -91,7 +96,10 @@ func TestSizesMayChangeBetweenSteps(t *testing.T) {
 	for _, c := range []struct {
 		in   *tensor.Tensor
 		want string
-	}{{floats(1), "float32[1] [2]"}, {scalar, "float32[] [8]"}, {floats(1, 2, 3), "float32[3] [2 4 6]"}, {floats(), "float32[0] []"}} {
+	}{
+		{floats(1), "float32[1] [2]"}, {scalar, "float32[] [8]"}, {floats(1, 2, 3), "float32[3] [2 4 6]"},
+		{floats(), "float32[0] []"},
+	} {
 		if err := step(c.in, c.in); err != nil || fmt.Sprint(j.Value(1, 1), " ", show(j.Value(1, 1))) != c.want {
 			t.Errorf("got %v, %v; want %s", j.Value(1, 1), err, c.want)
 		}
@@ -102,14 +110,21 @@ func TestSizesMayChangeBetweenSteps(t *testing.T) {
 
 func TestKernelFaultsFailTheJob(t *testing.T) {
 	for want, kernel := range map[string]run.Kernel{
-		"in on rank 1: out of data":         func(context.Context, *run.Call) error { return errors.New("out of data") },
+		"in on rank 1: out of data": func(context.Context, *run.Call) error {
+			return errors.New("out of data")
+		},
 		"in on rank 1: the kernel panicked": func(context.Context, *run.Call) error { panic("oops") },
 		"ended its goroutine":               func(context.Context, *run.Call) error { runtime.Goexit(); return nil },
 		"op on rank 1: its first input has": func(context.Context, *run.Call) error { return nil },
-		"[3] does not divide among 2":       func(_ context.Context, c *run.Call) error { c.Output = floats(1, 2, 3); return nil },
-		"rank 1 is computing in":            func(ctx context.Context, _ *run.Call) error { <-ctx.Done(); return nil },
+		"[3] does not divide among 2": func(_ context.Context, c *run.Call) error {
+			c.Output = floats(1, 2, 3)
+			return nil
+		},
+		"rank 1 is computing in": func(ctx context.Context, _ *run.Call) error { <-ctx.Done(); return nil },
 	} {
-		j := prepare(t, fed(graph.Op{Kind: graph.ReduceScatter}), run.Options{Tensors: true, Timeout: 3 * short, Kernels: map[string]run.Kernel{"In": kernel}})
+		j := prepare(t, fed(graph.Op{Kind: graph.ReduceScatter}), run.Options{
+			Tensors: true, Timeout: 3 * short, Kernels: map[string]run.Kernel{"In": kernel},
+		})
 		wantError(t, errors.Join(j.Feed(0, 0, floats(1, 2)), j.Step(t.Context())), want)
 	}
 }
@@ -124,7 +139,8 @@ func TestStepDoesNotAllocate(t *testing.T) {
 				}
 				return nil
 			}}
-			j := prepare(t, fed(graph.Op{Kind: graph.AllReduce}), run.Options{Backend: backend, Tensors: tensors, Kernels: kernels})
+			j := prepare(t, fed(graph.Op{Kind: graph.AllReduce}),
+				run.Options{Backend: backend, Tensors: tensors, Kernels: kernels})
 			if n := testing.AllocsPerRun(100, func() {
 				if err := j.Step(t.Context()); err != nil {
 					t.Fatal(err)

@@ -30,13 +30,15 @@ func half(device, first int, chained bool) []*wire.Node {
 }
 
 func crossed(name string, chained bool) *wire.Item {
-	return define(name, "a1:data:0 a2:data:0 b1:data:0 b2:data:0", append(half(0, 1, chained), half(1, 2, chained)...)...)
+	return define(name, "a1:data:0 a2:data:0 b1:data:0 b2:data:0",
+		append(half(0, 1, chained), half(1, 2, chained)...)...)
 }
 
 func TestWholeFunctionIsOrdered(t *testing.T) {
 	withClock(t, Options{}, func(t *testing.T, r *rig) {
 		// Device 1 must take key 2 first, which only a plan of both devices can know.
-		r.do(crossed("free", false), define("bound", "a1:data:0 a2:data:0", append(half(0, 1, false), half(1, 2, true)...)...)).is(t, "[]")
+		r.do(crossed("free", false),
+			define("bound", "a1:data:0 a2:data:0", append(half(0, 1, false), half(1, 2, true)...)...)).is(t, "[]")
 		for range 100 {
 			r.do(op(inline, "free", 0, nil, vector(1), vector(10)), op(inline, "bound", 1, nil, vector(1), vector(10))).
 				is(t, "[[2] [20] [2] [20] [2] [20]]")
@@ -47,7 +49,11 @@ func TestWholeFunctionIsOrdered(t *testing.T) {
 func TestDeadlockIsRefused(t *testing.T) {
 	withClock(t, Options{}, func(t *testing.T, r *rig) {
 		for _, item := range []*wire.Item{crossed("f", true), op(1, "f", 0, nil, vector(1), vector(1))} {
-			fails(t, r.do(item).err, codes.FailedPrecondition, "desc = f is refused: deadlock", "a1", "b2")
+			err := r.do(item).err
+			fails(t, err, codes.FailedPrecondition, "desc = f is refused: deadlock", "a1", "b2")
+			if strings.Contains(err.Error(), "at byte") {
+				t.Errorf("it gives a place in a graph that no user has seen: %v", err)
+			}
 		}
 	})
 }
@@ -55,9 +61,11 @@ func TestDeadlockIsRefused(t *testing.T) {
 func TestPartsPlannedAlone(t *testing.T) {
 	for _, chained := range []bool{false, true} {
 		withClock(t, Options{}, func(t *testing.T, r *rig) {
-			r.do(define("a", "a1:data:0 a2:data:0", half(0, 1, false)...), define("b", "b1:data:0 b2:data:0", half(1, 2, chained)...)).is(t, "[]")
+			r.do(define("a", "a1:data:0 a2:data:0", half(0, 1, false)...),
+				define("b", "b1:data:0 b2:data:0", half(1, 2, chained)...)).is(t, "[]")
 			for range 50 {
-				a, b := r.component(t.Context(), "a", 0, vector(1), vector(10)), r.component(t.Context(), "b", 1, vector(2), vector(20))
+				a := r.component(t.Context(), "a", 0, vector(1), vector(10))
+				b := r.component(t.Context(), "b", 1, vector(2), vector(20))
 				for _, got := range []outcome{a(), b()} {
 					if chained { // an order exists, but part a cannot know it
 						fails(t, got.err, codes.FailedPrecondition, "swap", "CPU:0 issues a1", "CPU:1 issues b2")
@@ -119,7 +127,8 @@ func TestContextsDoNotMeet(t *testing.T) {
 	withClock(t, Options{}, func(t *testing.T, r *rig) {
 		must(t, r.connect(2, 0))
 		first := r.begin(reduce(0, 1, 1, 1))
-		fails(t, second(r.Enqueue(t.Context(), &wire.EnqueueRequest{Context: 2, Items: []*wire.Item{reduce(1, 1, 1, 1)}})), codes.DeadlineExceeded)
+		fails(t, second(r.Enqueue(t.Context(),
+			&wire.EnqueueRequest{Context: 2, Items: []*wire.Item{reduce(1, 1, 1, 1)}})), codes.DeadlineExceeded)
 		fails(t, first().err, codes.DeadlineExceeded)
 	})
 }
@@ -127,7 +136,8 @@ func TestContextsDoNotMeet(t *testing.T) {
 func TestWholeFunctionMeetsNoOtherCall(t *testing.T) {
 	withClock(t, Options{}, func(t *testing.T, r *rig) {
 		r.do(define("part", "", node("p", "CollectiveReduce", 0, sum(1, 1), "x")),
-			define("whole", "", node("a", "CollectiveReduce", 0, sum(1, 1), "x"), node("b", "CollectiveReduce", 1, sum(1, 1), "x"))).is(t, "[]")
+			define("whole", "", node("a", "CollectiveReduce", 0, sum(1, 1), "x"),
+				node("b", "CollectiveReduce", 1, sum(1, 1), "x"))).is(t, "[]")
 		part := r.component(t.Context(), "part", 0, vector(1), vector(1))
 		fails(t, r.do(op(1, "whole", 0, nil, vector(2), vector(2))).err, codes.FailedPrecondition, "swap")
 		fails(t, part().err, codes.FailedPrecondition, "swap")
@@ -216,11 +226,14 @@ func TestCallsOfOnePartEachMeet(t *testing.T) {
 		r.do(define("f", "sum:data:0", node("sum", "CollectiveReduce", -1, sum(1, 1), "x"))).is(t, "[]")
 		var used []int64
 		for step := int64(1); step < 6; step += 2 {
-			a, b := r.part(t.Context(), step, "f", 0, vector(1), vector(0)), r.part(t.Context(), step+1, "f", 1, vector(2), vector(0))
+			a := r.part(t.Context(), step, "f", 0, vector(1), vector(0))
+			b := r.part(t.Context(), step+1, "f", 1, vector(2), vector(0))
 			a().is(t, "[[3]]")
 			b().is(t, "[[3]]")
 			for _, ended := range []int64{step, step + 1} {
-				r.do(&wire.Item{Item: &wire.Item_CleanupFunction{CleanupFunction: &wire.CleanupFunction{Step: ended}}}).is(t, "[]")
+				r.do(&wire.Item{
+					Item: &wire.Item_CleanupFunction{CleanupFunction: &wire.CleanupFunction{Step: ended}},
+				}).is(t, "[]")
 			}
 			used = append(used, r.memory.Used())
 		}
@@ -232,7 +245,8 @@ func TestCallsOfOnePartEachMeet(t *testing.T) {
 
 // A part that misses its op must not meet its peer's in the step after.
 func TestFailedPartFreesItsPeer(t *testing.T) {
-	part := define("f", "", node("add", "AddV2", -1, nil, "x", "y"), node("sum", "CollectiveReduce", -1, sum(1, 1), "add:z:0"))
+	part := define("f", "", node("add", "AddV2", -1, nil, "x", "y"),
+		node("sum", "CollectiveReduce", -1, sum(1, 1), "add:z:0"))
 	good := vector(1, 2)
 	withClock(t, Options{}, func(t *testing.T, r *rig) {
 		r.do(part).is(t, "[]")
@@ -275,7 +289,8 @@ func TestFailedWholeFunctionLeavesItsGroupInStep(t *testing.T) {
 
 func TestTheCallPlacesWhatTheFunctionDoesNot(t *testing.T) {
 	withClock(t, Options{}, func(t *testing.T, r *rig) {
-		r.do(define("f", "a:data:0", node("a", "CollectiveReduce", 0, sum(1, 1), "x"), node("b", "CollectiveReduce", -1, sum(1, 1), "y")),
+		r.do(define("f", "a:data:0", node("a", "CollectiveReduce", 0, sum(1, 1), "x"),
+			node("b", "CollectiveReduce", -1, sum(1, 1), "y")),
 			op(inline, "f", 1, nil, vector(1), vector(2))).is(t, "[[3]]")
 	})
 }

@@ -35,7 +35,8 @@ func newRig(t testing.TB, opts Options) *rig {
 	s, err := newService(opts)
 	must(t, err)
 	t.Cleanup(func() {
-		if s.stop(); s.memory.Used() != 0 {
+		s.stop()
+		if s.memory.Used() != 0 {
 			t.Errorf("%d bytes are still charged", s.memory.Used())
 		}
 	})
@@ -58,7 +59,8 @@ func must(t testing.TB, err error) {
 
 func fails(t testing.TB, err error, code codes.Code, words ...string) {
 	t.Helper()
-	if status.Code(err) != code || slices.ContainsFunc(words, func(w string) bool { return !strings.Contains(err.Error(), w) }) {
+	lacks := func(word string) bool { return !strings.Contains(err.Error(), word) }
+	if status.Code(err) != code || slices.ContainsFunc(words, lacks) {
 		t.Fatalf("got %v, want %v with %q", err, code, words)
 	}
 }
@@ -212,7 +214,9 @@ func op(id int64, name string, device int, a attrs, inputs ...any) *wire.Item {
 		if t, ok := input.(*wire.Tensor); ok {
 			o.Inputs = append(o.Inputs, literal(t))
 		} else {
-			o.Inputs = append(o.Inputs, &wire.Operation_Input{Item: &wire.Operation_Input_Handle{Handle: &wire.Handle{Op: int64(input.(int))}}})
+			o.Inputs = append(o.Inputs, &wire.Operation_Input{
+				Item: &wire.Operation_Input_Handle{Handle: &wire.Handle{Op: int64(input.(int))}},
+			})
 		}
 	}
 	return &wire.Item{Item: &wire.Item_Operation{Operation: o}}
@@ -229,7 +233,9 @@ func decref(id int64) *wire.Item {
 }
 
 func sum(group, key int) attrs {
-	return attrs{"T": float, "group_size": 2, "group_key": group, "instance_key": key, "merge_op": "Add", "final_op": "Id"}
+	return attrs{
+		"T": float, "group_size": 2, "group_key": group, "instance_key": key, "merge_op": "Add", "final_op": "Id",
+	}
 }
 
 func reduce(device, group, key int, values ...float32) *wire.Item {

@@ -16,6 +16,8 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
+	"github.com/lockstep-sched/lockstep/internal/report"
 	"github.com/lockstep-sched/lockstep/worker/internal/quota"
 	"github.com/lockstep-sched/lockstep/worker/internal/wire"
 )
@@ -77,7 +79,7 @@ func (p *peers) connect(device string) (*grpc.ClientConn, error) {
 	case len(p.conns) == maxPeers:
 		return nil, status.Errorf(codes.ResourceExhausted, "a context fetches from at most %d addresses", maxPeers)
 	}
-	targets, local, err := permit(address, p.opts.AllowDial)
+	targets, local, err := p.opts.permit(address)
 	if err != nil {
 		return nil, err
 	}
@@ -107,18 +109,20 @@ func (p *peers) connect(device string) (*grpc.ClientConn, error) {
 
 // permit returns what to dial for an address, and whether that is loopback. No
 // name is looked up unless the operator has allowed it.
-func permit(address string, allowed []string) (targets []string, local bool, err error) {
+func (o *Options) permit(address string) (targets []string, local bool, err error) {
 	host, port, err := net.SplitHostPort(address)
 	if err != nil {
-		return nil, false, status.Errorf(codes.InvalidArgument, "the cluster lists %q, which is not a host and a port", address)
+		return nil, false, status.Errorf(codes.InvalidArgument, "the cluster lists %q, which is not a host and a port",
+			address)
 	}
 	switch ip, _ := netip.ParseAddr(host); {
 	case host == "localhost":
 		return []string{net.JoinHostPort("127.0.0.1", port), net.JoinHostPort("::1", port)}, true, nil
-	case ip.IsLoopback() || slices.Contains(allowed, host) || slices.Contains(allowed, address):
+	case ip.IsLoopback() || slices.Contains(o.AllowDial, host) || slices.Contains(o.AllowDial, address):
 		return []string{address}, ip.IsLoopback(), nil
 	}
-	return nil, false, status.Errorf(codes.PermissionDenied, "the worker may not dial %q to fetch a tensor; its operator can allow that with --allow-dial", address)
+	forbidden := report.Audience(o.ForCommand).Line(finding.DialForbidden{Address: address})
+	return nil, false, status.Error(codes.PermissionDenied, forbidden)
 }
 
 func (p *peers) close() {

@@ -20,12 +20,12 @@ const maxUnanswered = 4096
 
 // A batch is a request whose items have been started.
 type batch struct {
-	service *service
-	session *session
-	account *quota.Account
-	ctx     context.Context
-	cancel  context.CancelFunc
-	aside   sync.WaitGroup // its tasks that have goroutines
+	service    *service
+	session    *session
+	account    *quota.Account
+	ctx        context.Context
+	cancel     context.CancelFunc
+	background sync.WaitGroup // its tasks that have goroutines
 
 	tasks []*task // by item; nil for one that needs none
 	err   error   // of the item after those
@@ -38,13 +38,13 @@ func (s *service) open(ctx context.Context, id uint64) (*batch, error) {
 		return nil, err
 	}
 	b := &batch{service: s, session: c, account: c.env.Account.Open()}
-	b.ctx, b.cancel = join(ctx, c.life)
+	b.ctx, b.cancel = join(ctx, c.lifetime)
 	return b, nil
 }
 
 func (b *batch) close() {
 	b.cancel()
-	b.aside.Wait()
+	b.background.Wait()
 	b.account.Close()
 	b.service.release(b.session)
 }
@@ -57,7 +57,8 @@ func (b *batch) start(items []*wire.Item) {
 		if err == nil && t != nil {
 			err = b.advance(t)
 		}
-		if b.err = err; err != nil {
+		b.err = err
+		if err != nil {
 			return
 		}
 		b.tasks = append(b.tasks, t)
@@ -72,7 +73,7 @@ func (b *batch) advance(t *task) error {
 		b.session.perform(b.ctx, t)
 		return t.err
 	}
-	b.aside.Go(func() { b.session.perform(b.ctx, t) })
+	b.background.Go(func() { b.session.perform(b.ctx, t) })
 	if behind {
 		return nil
 	}
@@ -129,7 +130,8 @@ func (b *batch) answer() (*wire.EnqueueResponse, error) {
 			response.Results[i] = new(wire.Result)
 			continue
 		}
-		if <-t.done; t.err != nil { // a task ends when its batch's context does
+		<-t.done
+		if t.err != nil { // a task ends when its batch's context does
 			return nil, t.err
 		}
 		response.Results[i] = t.result
@@ -184,7 +186,7 @@ func (s *service) StreamingEnqueue(stream wire.Stream) error {
 			if err != nil {
 				return err
 			}
-		case <-s.life.Done():
+		case <-s.lifetime.Done():
 			return errStopping()
 		}
 	}
@@ -214,7 +216,8 @@ func (s *service) read(ctx context.Context, stream wire.Stream, batches chan<- *
 		}
 		b.start(req.Items)
 		err = b.err
-		if batches <- b; err != nil {
+		batches <- b
+		if err != nil {
 			return err
 		}
 	}
@@ -235,7 +238,9 @@ func (s *service) WaitQueueDone(ctx context.Context, req *wire.WaitQueueDoneRequ
 	return new(wire.Empty), await(b.ctx, tasks...)
 }
 
-func (s *service) RunComponentFunction(ctx context.Context, req *wire.RunComponentFunctionRequest) (*wire.Result, error) {
+func (s *service) RunComponentFunction(
+	ctx context.Context, req *wire.RunComponentFunctionRequest,
+) (*wire.Result, error) {
 	b, err := s.open(ctx, req.Context)
 	if err != nil {
 		return nil, err
@@ -250,7 +255,8 @@ func (s *service) RunComponentFunction(ctx context.Context, req *wire.RunCompone
 	}
 	if t.op != inline {
 		if len(req.Outputs) != len(t.numbers) {
-			return nil, status.Errorf(codes.Internal, "the function has %d outputs, but the request numbers %d", len(t.numbers), len(req.Outputs))
+			return nil, status.Errorf(codes.Internal, "the function has %d outputs, but the request numbers %d",
+				len(t.numbers), len(req.Outputs))
 		}
 		t.numbers = req.Outputs
 	}

@@ -39,7 +39,8 @@ var badItems = []struct {
 	{op(9, "Const", 0, nil), codes.InvalidArgument, "value"},
 	{op(9, "ReadVariableOp", 0, nil, 1), codes.InvalidArgument, "not a variable"},
 	{op(9, "CollectiveReduce", 0, nil, 1), codes.InvalidArgument, "group_size"},
-	{op(9, "CollectiveGather", 0, attrs{"group_size": 3, "group_key": 1, "instance_key": 1}, 1), codes.InvalidArgument, "size 3"},
+	{op(9, "CollectiveGather", 0, attrs{"group_size": 3, "group_key": 1, "instance_key": 1}, 1),
+		codes.InvalidArgument, "size 3"},
 	{op(9, "CollectiveGather", 0, sum(1, 1), zeros(1<<62, 0)), codes.InvalidArgument, "too many rows"},
 	{put(9, new(wire.Tensor)), codes.InvalidArgument, "no element type"},
 	{put(9, &wire.Tensor{Dtype: 7}), codes.Unimplemented, "string"},
@@ -82,7 +83,9 @@ func FuzzEnqueue(f *testing.F) {
 		seeds = append(seeds, bad.item)
 	}
 	for _, item := range seeds {
-		data, _ := proto.Marshal(&wire.EnqueueRequest{Items: []*wire.Item{put(1, vector(1, 2)), item, op(2, "f", 0, nil, 1, 1)}})
+		data, _ := proto.Marshal(&wire.EnqueueRequest{
+			Items: []*wire.Item{put(1, vector(1, 2)), item, op(2, "f", 0, nil, 1, 1)},
+		})
 		f.Add(data)
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
@@ -91,7 +94,8 @@ func FuzzEnqueue(f *testing.F) {
 			return
 		}
 		withClock(t, Options{MaxBytes: 1 << 20}, func(t *testing.T, r *rig) {
-			if err := r.do(req.Items...).err; wire.Status(err).Code() == codes.Internal || wire.Status(err).Code() == codes.Unknown {
+			if err := r.do(req.Items...).err; wire.Status(err).Code() == codes.Internal ||
+				wire.Status(err).Code() == codes.Unknown {
 				t.Fatal(err)
 			}
 		})
@@ -121,7 +125,8 @@ func TestStreamGoesOnPastACollective(t *testing.T) {
 			(<-s.responses).is(t, want)
 		}
 		must(t, queue().err)
-		fails(t, second(r.WaitQueueDone(t.Context(), &wire.WaitQueueDoneRequest{Context: 1, Ops: []int64{1}})), codes.Unimplemented)
+		fails(t, second(r.WaitQueueDone(t.Context(), &wire.WaitQueueDoneRequest{Context: 1, Ops: []int64{1}})),
+			codes.Unimplemented)
 	})
 }
 
@@ -152,10 +157,12 @@ func TestVariables(t *testing.T) {
 	withClock(t, Options{}, func(t *testing.T, r *rig) {
 		read := op(inline, "ReadVariableOp", 1, nil, 1)
 		fails(t, r.do(newVariable(1), read).err, codes.FailedPrecondition)
-		r.do(put(2, vector(1, 2)), op(3, "AssignVariableOp", 0, nil, 1, 2), read, op(3, "AssignAddVariableOp", 0, nil, 1, 2), read,
+		r.do(put(2, vector(1, 2)), op(3, "AssignVariableOp", 0, nil, 1, 2), read,
+			op(3, "AssignAddVariableOp", 0, nil, 1, 2), read,
 			op(3, "AssignSubVariableOp", 0, nil, 1, vector(5, 5)), read, fetch(2)).is(t, "[[1 2] [2 4] [-3 -1] [1 2]]")
 		fails(t, r.do(op(3, "AssignAddVariableOp", 0, nil, 1, vector(1))).err, codes.InvalidArgument, "shape")
-		r.do(op(3, "Identity", 0, nil, 1), decref(1), op(inline, "ReadVariableOp", 0, nil, 3), decref(2), decref(3)).is(t, "[[-3 -1]]")
+		r.do(op(3, "Identity", 0, nil, 1), decref(1), op(inline, "ReadVariableOp", 0, nil, 3), decref(2),
+			decref(3)).is(t, "[[-3 -1]]")
 		if used := r.memory.Used(); used != 0 {
 			t.Errorf("%d bytes outlive the variable's last handle", used)
 		}
@@ -178,7 +185,9 @@ func TestPackedHandleHoldsItsParts(t *testing.T) {
 	withClock(t, Options{}, func(t *testing.T, r *rig) {
 		r.do(put(1, vector(1)), pack(2,
 			&wire.SendPacked_Part{Item: &wire.SendPacked_Part_Remote{Remote: &wire.Handle{Op: 1}}},
-			&wire.SendPacked_Part{Item: &wire.SendPacked_Part_Local{Local: &wire.SendPacked_Local{Tensor: vector(2), Device: cpu(1)}}},
+			&wire.SendPacked_Part{Item: &wire.SendPacked_Part_Local{
+				Local: &wire.SendPacked_Local{Tensor: vector(2), Device: cpu(1)},
+			}},
 		), decref(1), fetch(2), op(inline, "Identity", 1, nil, 2), decref(2)).is(t, "[[1] [2]]")
 		if used := r.memory.Used(); used != 0 {
 			t.Errorf("%d bytes outlive the pack", used)
@@ -204,7 +213,9 @@ func TestFunctions(t *testing.T) {
 		fails(t, call("endless").err, codes.ResourceExhausted, "deep")
 		fails(t, call("cyclic").err, codes.InvalidArgument, "cycle")
 		fails(t, call("dangling").err, codes.InvalidArgument, "n:z:0")
-		r.do(&wire.Item{Item: &wire.Item_RemoveFunction{RemoveFunction: &wire.RemoveFunction{Name: "outer"}}}).is(t, "[]")
+		r.do(&wire.Item{
+			Item: &wire.Item_RemoveFunction{RemoveFunction: &wire.RemoveFunction{Name: "outer"}},
+		}).is(t, "[]")
 		fails(t, call("outer").err, codes.NotFound)
 	})
 }
@@ -225,7 +236,9 @@ func TestComponents(t *testing.T) {
 		r.do(&wire.Item{Item: &wire.Item_CleanupFunction{CleanupFunction: &wire.CleanupFunction{Step: 99}}}).is(t, "[]")
 		fails(t, received().err, codes.Aborted, "cleaned up")
 
-		req := &wire.RunComponentFunctionRequest{Context: 1, Operation: op(7, "id", 0, nil, x, x).GetOperation(), Outputs: []int32{3}}
+		req := &wire.RunComponentFunctionRequest{
+			Context: 1, Operation: op(7, "id", 0, nil, x, x).GetOperation(), Outputs: []int32{3},
+		}
 		fails(t, second(r.RunComponentFunction(t.Context(), req)), codes.Internal)
 		req.Operation.IsFunction, req.Operation.IsComponent = true, true
 		must(t, second(r.RunComponentFunction(t.Context(), req)))

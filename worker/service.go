@@ -27,9 +27,9 @@ type service struct {
 	memory     *quota.Account
 	rendezvous ops.Rendezvous
 
-	life    context.Context
-	end     context.CancelCauseFunc
-	running sync.WaitGroup // the sweeper, and each session until it is freed
+	lifetime context.Context
+	end      context.CancelCauseFunc
+	running  sync.WaitGroup // the sweeper, and each session until it is freed
 
 	mu       sync.Mutex
 	sessions map[uint64]*session
@@ -50,15 +50,17 @@ func newService(opts Options) (*service, error) {
 	}
 	for i := range opts.CPUs {
 		// An incarnation tells a client that the worker has restarted. It is never 0.
-		s.devices = append(s.devices, &wire.Device{Name: s.task.Name(i), Type: "CPU", Memory: opts.MaxBytes, Incarnation: rand.Uint64() | 1})
+		s.devices = append(s.devices, &wire.Device{
+			Name: s.task.Name(i), Type: "CPU", Memory: opts.MaxBytes, Incarnation: rand.Uint64() | 1,
+		})
 	}
-	s.life, s.end = context.WithCancelCause(context.Background())
+	s.lifetime, s.end = context.WithCancelCause(context.Background())
 	s.running.Go(func() {
 		for tick := time.Tick(sweepPeriod); ; {
 			select {
 			case <-tick:
 				s.sweep()
-			case <-s.life.Done():
+			case <-s.lifetime.Done():
 				return
 			}
 		}
@@ -93,7 +95,8 @@ func (s *service) evict(c *session, why string) {
 }
 
 func (s *service) drop(c *session) {
-	if c.holders--; c.holders == 0 {
+	c.holders--
+	if c.holders == 0 {
 		go func() { // closing a backend is too slow to do under the lock
 			defer s.running.Done()
 			c.free()
@@ -118,7 +121,8 @@ func (s *service) release(c *session) {
 	defer s.mu.Unlock()
 	c.seen = time.Now()
 	s.drop(c)
-	if s.calls--; s.calls == 0 && s.drained != nil {
+	s.calls--
+	if s.calls == 0 && s.drained != nil {
 		close(s.drained)
 	}
 }
@@ -129,7 +133,8 @@ func (s *service) find(id uint64) (*session, error) {
 	case s.drained != nil:
 		return nil, errStopping()
 	case c == nil:
-		return nil, status.Errorf(codes.Aborted, "there is no context %d: it has expired or been closed, or the worker has restarted", id)
+		return nil, status.Errorf(codes.Aborted,
+			"there is no context %d: it has expired or been closed, or the worker has restarted", id)
 	}
 	c.seen = time.Now()
 	return c, nil
@@ -139,7 +144,8 @@ func (s *service) find(id uint64) (*session, error) {
 func (s *service) drain(ctx context.Context) error {
 	s.mu.Lock()
 	if s.drained == nil {
-		if s.drained = make(chan struct{}); s.calls == 0 {
+		s.drained = make(chan struct{})
+		if s.calls == 0 {
 			close(s.drained)
 		}
 	}
@@ -172,7 +178,8 @@ func (s *service) create(id uint64) (*session, error) {
 	case s.drained != nil:
 		return nil, errStopping()
 	case len(s.sessions) >= s.MaxContexts:
-		return nil, status.Errorf(codes.ResourceExhausted, "the worker has %d contexts, which is its limit", len(s.sessions))
+		return nil, status.Errorf(codes.ResourceExhausted, "the worker has %d contexts, which is its limit",
+			len(s.sessions))
 	}
 	s.running.Add(1)
 	s.sessions[id] = newSession(s, id)
@@ -192,7 +199,9 @@ func (s *service) createMaster(id uint64) error {
 	return err
 }
 
-func (s *service) CreateContext(_ context.Context, req *wire.CreateContextRequest) (*wire.CreateContextResponse, error) {
+func (s *service) CreateContext(
+	_ context.Context, req *wire.CreateContextRequest,
+) (*wire.CreateContextResponse, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch old := s.sessions[req.Context]; {
@@ -202,7 +211,8 @@ func (s *service) CreateContext(_ context.Context, req *wire.CreateContextReques
 	case old.master:
 		return nil, status.Errorf(codes.InvalidArgument, "context %d belongs to the worker's own process", old.id)
 	case req.View < old.view:
-		return nil, status.Errorf(codes.InvalidArgument, "context %d exists with view %d, which is later than %d", old.id, old.view, req.View)
+		return nil, status.Errorf(codes.InvalidArgument, "context %d exists with view %d, which is later than %d",
+			old.id, old.view, req.View)
 	default:
 		s.evict(old, "was replaced")
 	}
@@ -233,7 +243,8 @@ func (s *service) UpdateContext(_ context.Context, req *wire.UpdateContextReques
 		return nil, err
 	}
 	if req.View != c.view+1 {
-		return nil, status.Errorf(codes.InvalidArgument, "context %d has view %d, so the next is %d, not %d", c.id, c.view, c.view+1, req.View)
+		return nil, status.Errorf(codes.InvalidArgument, "context %d has view %d, so the next is %d, not %d",
+			c.id, c.view, c.view+1, req.View)
 	}
 	answer := new(wire.Devices)
 	if len(req.Devices) > 0 { // otherwise the cluster has not changed
@@ -270,7 +281,7 @@ func (s *service) GetStatus(context.Context, *wire.Empty) (*wire.Devices, error)
 }
 
 func (s *service) RecvTensor(ctx context.Context, req *wire.RecvTensorRequest) (*wire.RecvTensorResponse, error) {
-	ctx, cancel := join(ctx, s.life)
+	ctx, cancel := join(ctx, s.lifetime)
 	defer cancel()
 	v, err := s.rendezvous.Receive(ctx, req.Step, req.Key)
 	if err != nil {

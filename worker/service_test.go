@@ -85,7 +85,9 @@ func TestExpiryFreesThoseWhoWait(t *testing.T) {
 			r.begin(reduce(0, 1, 1, 1)),
 			r.begin(op(1, "_Recv", 1, transfer(cpu(0)))),
 			later(func() outcome {
-				return outcome{err: second(r.RecvTensor(t.Context(), &wire.RecvTensorRequest{Step: 1, Key: "a;0;b;c;0:0"}))}
+				return outcome{
+					err: second(r.RecvTensor(t.Context(), &wire.RecvTensorRequest{Step: 1, Key: "a;0;b;c;0:0"})),
+				}
 			}),
 		} {
 			fails(t, wait().err, codes.Aborted, "expired")
@@ -107,26 +109,28 @@ func TestContextIsNotFreedUnderACall(t *testing.T) {
 			t.Errorf("want the context expired, and its tensor kept; %d bytes are", r.memory.Used())
 		}
 		call.close()
-		if synctest.Wait(); r.memory.Used() != 0 {
+		synctest.Wait()
+		if r.memory.Used() != 0 {
 			t.Error("the last call did not free the context")
 		}
 	})
 }
 
 func TestDrain(t *testing.T) {
-	for _, patient := range []bool{true, false} {
+	for _, waitsLong := range []bool{true, false} {
 		withClock(t, Options{}, func(t *testing.T, r *rig) {
 			call, stream := r.begin(reduce(0, 1, 1, 1)), r.stream()
-			ctx, cancel := context.WithTimeout(t.Context(), map[bool]time.Duration{true: time.Hour, false: time.Second}[patient])
+			ctx, cancel := context.WithTimeout(t.Context(),
+				map[bool]time.Duration{true: time.Hour, false: time.Second}[waitsLong])
 			defer cancel()
 			drained := later(func() outcome { return outcome{err: r.drain(ctx)} })
 			fails(t, r.do().err, codes.Unavailable)
 			fails(t, r.connect(2, 0), codes.Unavailable)
-			if err := drained().err; (err == nil) != patient {
-				t.Errorf("patient is %v, and drain returned %v", patient, err)
+			if err := drained().err; (err == nil) != waitsLong {
+				t.Errorf("waitsLong is %v, and drain returned %v", waitsLong, err)
 			}
 			r.stop()
-			fails(t, call().err, map[bool]codes.Code{true: codes.DeadlineExceeded, false: codes.Unavailable}[patient])
+			fails(t, call().err, map[bool]codes.Code{true: codes.DeadlineExceeded, false: codes.Unavailable}[waitsLong])
 			fails(t, (<-stream.responses).err, codes.Unavailable)
 		})
 	}

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/lockstep-sched/lockstep/schedule"
 	"github.com/lockstep-sched/lockstep/worker/internal/lanes"
 	"github.com/lockstep-sched/lockstep/worker/internal/ops"
 	"github.com/lockstep-sched/lockstep/worker/internal/quota"
@@ -16,11 +17,11 @@ import (
 
 // A session is what the protocol calls a context: all that one client has here.
 type session struct {
-	id    uint64
-	env   *ops.Env
-	peers *peers
-	life  context.Context
-	abort context.CancelCauseFunc
+	id       uint64
+	env      *ops.Env
+	peers    *peers
+	lifetime context.Context
+	abort    context.CancelCauseFunc
 
 	// Guarded by service.mu.
 	master    bool
@@ -41,11 +42,13 @@ func newSession(s *service, id uint64) *session {
 		id: id, peers: &peers{opts: &s.Options, account: account.Open()}, seen: time.Now(), holders: 1,
 		handles: map[handleID]*handle{}, unfinished: map[*task]bool{}, tails: map[int]*task{},
 	}
-	c.life, c.abort = context.WithCancelCause(s.life)
+	c.lifetime, c.abort = context.WithCancelCause(s.lifetime)
 	c.env = &ops.Env{
 		Task: s.task, Account: account, Lanes: lanes.New(s.engine, account),
-		Rendezvous: &s.rendezvous, Timeout: s.Timeout, Fetch: c.peers.fetch,
-		Warn: func(function, warning string) { s.Log.Warn("order not proved", "function", function, "cause", warning) },
+		Rendezvous: &s.rendezvous, Timeout: s.Timeout, Fetch: c.peers.fetch, ForCommand: s.ForCommand,
+		Warn: func(function string, f schedule.Finding) {
+			s.Log.Warn("order not proved", "function", function, "code", f.Code, "cause", f.Message)
+		},
 	}
 	return c
 }
@@ -93,7 +96,8 @@ func unknownHandle(m *wire.Handle) error {
 
 func (c *session) drop(handles ...*handle) {
 	for _, h := range handles {
-		if h.holders--; h.holders > 0 {
+		h.holders--
+		if h.holders > 0 {
 			continue
 		}
 		if h.value.Variable != nil {

@@ -21,7 +21,7 @@ const inline = -1
 //
 // A client has one stream for all its devices, so a collective that held the
 // stream would keep its own peers from arriving. A task that must wait therefore
-// steps aside. Those behind it go on, unless they read its outputs or, like it,
+// moves to a goroutine. Those behind it go on, unless they read its outputs or, like it,
 // use the lane or the variables of one of its devices.
 type task struct {
 	operands []*wire.Operation_Input
@@ -62,9 +62,10 @@ func (c *session) operation(op *wire.Operation, account *quota.Account) (*task, 
 		return nil, err
 	}
 	return &task{
-		operands: op.Inputs, devices: slices.Repeat([]int{call.Device}, len(op.Inputs)), op: op.Id, numbers: upTo(call.Outputs),
-		stateful: call.Stateful, parked: call.Parked, run: call.Run, skip: call.Skip, end: call.End, scratch: scratch, shapes: true,
-		places: op.IsFunction && !op.IsComponent && op.Id != inline,
+		operands: op.Inputs, devices: slices.Repeat([]int{call.Device}, len(op.Inputs)),
+		op: op.Id, numbers: upTo(call.Outputs), stateful: call.Stateful, parked: call.Parked,
+		run: call.Run, skip: call.Skip, end: call.End, scratch: scratch,
+		shapes: true, places: op.IsFunction && !op.IsComponent && op.Id != inline,
 	}, nil
 }
 
@@ -125,14 +126,16 @@ func (c *session) admit(t *task, ordered bool) {
 			continue
 		}
 		h, err := c.hold(operand.GetHandle())
-		if t.err = err; err != nil {
+		t.err = err
+		if err != nil {
 			break
 		}
-		if t.inputs[i] = h; h.task != nil {
+		t.inputs[i] = h
+		if h.task != nil {
 			t.after = append(t.after, h.task)
 		}
 		if len(t.stateful) > 0 {
-			stateful = h.appendHomes(stateful, operand.GetHandle().Dtype == int32(pb.Resource))
+			stateful = h.appendDevices(stateful, operand.GetHandle().Dtype == int32(pb.Resource))
 		}
 	}
 	if t.err == nil && t.op != inline {
@@ -143,7 +146,8 @@ func (c *session) admit(t *task, ordered bool) {
 		return
 	}
 	c.unfinished[t] = true
-	if t.stateful = nil; ordered {
+	t.stateful = nil
+	if ordered {
 		t.stateful = stateful
 	}
 	for _, device := range t.stateful {
@@ -154,8 +158,8 @@ func (c *session) admit(t *task, ordered bool) {
 	}
 }
 
-// appendHomes adds the devices whose variables a handle may lead to.
-func (h *handle) appendHomes(devices []int, resource bool) []int {
+// appendDevices adds the devices whose variables a handle may lead to.
+func (h *handle) appendDevices(devices []int, resource bool) []int {
 	if h.task != nil && resource {
 		devices = append(devices, h.task.stateful...)
 	}
@@ -209,7 +213,8 @@ func (c *session) perform(ctx context.Context, t *task) {
 	}
 	delete(c.unfinished, t)
 	t.result, t.err = result, err
-	t.operands, t.run, t.skip, t.end, t.after, t.inputs, t.outputs = nil, nil, nil, nil, nil, nil, nil // others may keep t
+	// Other tasks may keep t, and must not keep what it held.
+	t.operands, t.run, t.skip, t.end, t.after, t.inputs, t.outputs = nil, nil, nil, nil, nil, nil, nil
 	close(t.done)
 }
 

@@ -21,6 +21,8 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/keepalive"
 
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
+	"github.com/lockstep-sched/lockstep/internal/report"
 	"github.com/lockstep-sched/lockstep/worker/internal/wire"
 )
 
@@ -32,7 +34,7 @@ const (
 
 // ErrExposed is wrapped by the error of Listen for an address that other machines
 // could reach without authenticating.
-var ErrExposed = errors.New("whoever can reach it could run ops, so it needs mutual TLS")
+var ErrExposed error = report.Error{Cause: finding.WorkerExposed{}}
 
 // Options adjust Listen. The zero value is the default.
 type Options struct {
@@ -65,6 +67,8 @@ type Options struct {
 
 	// Log, if set, hears of refused functions, unproved orders and expired contexts.
 	Log *slog.Logger
+	// ForCommand words advice for a user of the serialize command, who passes flags.
+	ForCommand bool
 }
 
 var jobName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_]*$`)
@@ -72,7 +76,8 @@ var jobName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_]*$`)
 func (o *Options) complete() error {
 	o.Job, o.CPUs, o.Backend = cmp.Or(o.Job, "worker"), cmp.Or(o.CPUs, 1), cmp.Or(o.Backend, "auto")
 	o.Timeout, o.Log = cmp.Or(o.Timeout, time.Minute), cmp.Or(o.Log, slog.New(slog.DiscardHandler))
-	o.MaxMessage, o.MaxBytes, o.MaxContexts = cmp.Or(o.MaxMessage, 256<<20), cmp.Or(o.MaxBytes, 4<<30), cmp.Or(o.MaxContexts, 1024)
+	o.MaxMessage, o.MaxBytes = cmp.Or(o.MaxMessage, 256<<20), cmp.Or(o.MaxBytes, 4<<30)
+	o.MaxContexts = cmp.Or(o.MaxContexts, 1024)
 	switch {
 	case !jobName.MatchString(o.Job):
 		return fmt.Errorf("a job's name is a letter and then letters, digits or underscores, not %q", o.Job)
@@ -118,7 +123,8 @@ func Listen(address string, opts Options) (*Server, error) {
 		return nil, err
 	}
 	settings := []grpc.ServerOption{
-		grpc.MaxRecvMsgSize(opts.MaxMessage), grpc.MaxSendMsgSize(opts.MaxMessage), grpc.MaxConcurrentStreams(maxStreams),
+		grpc.MaxRecvMsgSize(opts.MaxMessage), grpc.MaxSendMsgSize(opts.MaxMessage),
+		grpc.MaxConcurrentStreams(maxStreams),
 		// Fixed windows spare each small request the ping that would measure the link.
 		grpc.StaticStreamWindowSize(16 << 20), grpc.StaticConnWindowSize(16 << 20),
 		grpc.WriteBufferSize(512 << 10), // for fewer system calls on a large tensor

@@ -29,7 +29,8 @@ func listen(t *testing.T, opts Options) *Server {
 }
 
 func dial(t *testing.T, s *Server, security credentials.TransportCredentials) *grpc.ClientConn {
-	conn, err := grpc.NewClient("passthrough:///"+s.Addr().String(), grpc.WithTransportCredentials(security), grpc.WithNoProxy())
+	conn, err := grpc.NewClient("passthrough:///"+s.Addr().String(), grpc.WithTransportCredentials(security),
+		grpc.WithNoProxy())
 	must(t, err)
 	t.Cleanup(func() { conn.Close() })
 	return conn
@@ -70,7 +71,9 @@ func TestFetchFromAnotherProcess(t *testing.T) {
 	receive := op(inline, "_Recv", 1, transfer(there))
 	fails(t, r.do(receive).err, codes.InvalidArgument, "no task")
 
-	job := &wire.Job{Name: "other", Tasks: map[int32]string{0: fmt.Sprint("localhost:", other.Addr().(*net.TCPAddr).Port)}}
+	job := &wire.Job{
+		Name: "other", Tasks: map[int32]string{0: fmt.Sprint("localhost:", other.Addr().(*net.TCPAddr).Port)},
+	}
 	server := &wire.ServerDef{Cluster: &wire.Cluster{Jobs: []*wire.Job{job}}}
 	must(t, second(r.CreateContext(t.Context(), &wire.CreateContextRequest{Context: 1, Server: server})))
 	r.do(receive).is(t, "[[6]]")
@@ -78,15 +81,23 @@ func TestFetchFromAnotherProcess(t *testing.T) {
 
 // permit only decides, so this test dials nothing.
 func TestPermit(t *testing.T) {
-	allowed := []string{"client.test", "192.0.2.1:80"}
+	opts := &Options{AllowDial: []string{"client.test", "192.0.2.1:80"}}
 	for address, want := range map[string]codes.Code{
-		"localhost:1": codes.OK, "127.0.0.2:1": codes.OK, "[::1]:1": codes.OK, "client.test:1": codes.OK, "192.0.2.1:80": codes.OK,
-		"192.0.2.1:81": codes.PermissionDenied, "localhost.test:1": codes.PermissionDenied, ":1": codes.PermissionDenied,
+		"localhost:1": codes.OK, "127.0.0.2:1": codes.OK, "[::1]:1": codes.OK, "client.test:1": codes.OK,
+		"192.0.2.1:80": codes.OK, "192.0.2.1:81": codes.PermissionDenied,
+		"localhost.test:1": codes.PermissionDenied, ":1": codes.PermissionDenied,
 		"0.0.0.0:1": codes.PermissionDenied, "unix:/socket": codes.PermissionDenied, "localhost": codes.InvalidArgument,
 	} {
-		if _, _, err := permit(address, allowed); wire.Status(err).Code() != want {
+		if _, _, err := opts.permit(address); wire.Status(err).Code() != want {
 			t.Errorf("%s: got %v, want %v", address, err, want)
 		}
+	}
+}
+
+func TestAdviceNamesAFlagOnlyForTheCommand(t *testing.T) {
+	for forCommand, want := range map[bool]string{false: "worker.Options.AllowDial", true: "--allow-dial"} {
+		_, _, err := (&Options{ForCommand: forCommand}).permit("client.test:1")
+		fails(t, err, codes.PermissionDenied, want)
 	}
 }
 
@@ -119,7 +130,9 @@ func selfSigned(t *testing.T) ([]tls.Certificate, *x509.CertPool) {
 func TestMutualTLS(t *testing.T) {
 	known, pool := selfSigned(t)
 	unknown, _ := selfSigned(t)
-	s := listen(t, Options{TLS: &tls.Config{Certificates: known, ClientCAs: pool, ClientAuth: tls.RequireAndVerifyClientCert}})
+	s := listen(t, Options{
+		TLS: &tls.Config{Certificates: known, ClientCAs: pool, ClientAuth: tls.RequireAndVerifyClientCert},
+	})
 	must(t, s.CreateMasterContext(1))
 	with := func(certs []tls.Certificate) credentials.TransportCredentials {
 		return credentials.NewTLS(&tls.Config{Certificates: certs, RootCAs: pool})

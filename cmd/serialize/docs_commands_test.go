@@ -51,7 +51,8 @@ func TestDocsCommands(t *testing.T) {
 					}
 				case "go", "json", "dot", "yaml", "text":
 				default:
-					t.Errorf("nothing runs a block in the language %q; mark it sh, console or text:\n%s", b.language, b.text)
+					t.Errorf("nothing runs a block in the language %q; mark it sh, console or text:\n%s",
+						b.language, b.text)
 				}
 			}
 		})
@@ -77,7 +78,8 @@ type shell struct {
 func (s *shell) run(t *testing.T, b block) {
 	if file, ok := strings.CutPrefix(b.comment, "run by "); ok {
 		for line := range strings.Lines(b.text) {
-			if line = strings.TrimSpace(line); !strings.Contains(readFile(t, file), line) {
+			line = strings.TrimSpace(line)
+			if !strings.Contains(readFile(t, file), line) {
 				t.Errorf("%s does not run %q", file, line)
 			}
 		}
@@ -126,7 +128,8 @@ func (s *shell) provide(t *testing.T, need string) []string {
 		}
 		return []string{
 			"PATH=" + filepath.Dir(os.Getenv(variable)) + ":" + os.Getenv("PATH"),
-			"PIP_NO_INDEX=1", "PIP_TARGET=" + filepath.Join(s.dir, "site"), "PYTHONPATH=" + filepath.Join(s.dir, "site"),
+			"PIP_NO_INDEX=1", "PIP_TARGET=" + filepath.Join(s.dir, "site"),
+			"PYTHONPATH=" + filepath.Join(s.dir, "site"),
 			"PET_MASTER_ADDR=127.0.0.1", "PET_MASTER_PORT=" + s.port, "GLOO_SOCKET_IFNAME=lo",
 			"TF_CPP_MIN_LOG_LEVEL=3", "NO_GCE_CHECK=true", "JAX_PLATFORMS=cpu",
 		}
@@ -150,7 +153,8 @@ func (s *shell) bash(script string, env []string) *exec.Cmd {
 	// go stays in the checkout, whose packages are already compiled.
 	script = `go() { command go -C "$CHECKOUT" "$@"; }; ` + script
 	cmd := exec.CommandContext(ctx, "bash", "-euo", "pipefail", "-c", script)
-	cmd.Dir, cmd.Env = s.dir, slices.Concat(os.Environ(), []string{"GORACE=atexit_sleep_ms=0", "CHECKOUT=" + s.checkout}, env)
+	cmd.Dir, cmd.Env = s.dir, slices.Concat(os.Environ(),
+		[]string{"GORACE=atexit_sleep_ms=0", "CHECKOUT=" + s.checkout}, env)
 	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setpgid: true}, 5*time.Second
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	return cmd

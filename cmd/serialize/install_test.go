@@ -61,7 +61,9 @@ func TestInstall(t *testing.T) {
 		"GOMODCACHE="+home+"/modules", "GOBIN="+home, "GOSUMDB=off", "GOPRIVATE=", "GONOPROXY=none",
 		"GOFLAGS=-modcacherw -trimpath")
 
-	for line, want := range map[string]string{"./serialize --version": version, "./serialize demo": "all results right"} {
+	for line, want := range map[string]string{
+		"./serialize --version": version, "./serialize demo": "all results right",
+	} {
 		if out := run(home, line); !strings.Contains(out, want) {
 			t.Errorf("%s: want %q in:\n%s", line, want, out)
 		}

@@ -25,10 +25,10 @@ import (
 // These tests run jobs as real processes, and break them.
 
 const (
-	skewed  = "../../testdata/tf/pair_skewed.rank{rank}.pbtxt"
-	crossed = "../../testdata/tf/pair_crossed.rank{rank}.pbtxt"
-	forEver = "--steps=1000000000"
-	patient = 30 * time.Second
+	skewed      = "../../testdata/tf/pair_skewed.rank{rank}.pbtxt"
+	crossed     = "../../testdata/tf/pair_crossed.rank{rank}.pbtxt"
+	forEver     = "--steps=1000000000"
+	longTimeout = 30 * time.Second
 )
 
 // A process is a running command, with its two outputs in one pipe.
@@ -46,7 +46,8 @@ func start(t *testing.T, env []string, args ...string) *process {
 	p.Env = append(append(os.Environ(), "GORACE=atexit_sleep_ms=0"), env...)
 	p.Cancel, p.WaitDelay = func() error { return p.Process.Signal(syscall.SIGTERM) }, 5*time.Second
 	out, err := p.StdoutPipe()
-	if p.Stderr = p.Stdout; err == nil {
+	p.Stderr = p.Stdout
+	if err == nil {
 		err = p.Start()
 	}
 	if err != nil {
@@ -63,7 +64,8 @@ func start(t *testing.T, env []string, args ...string) *process {
 // until reads up to a line that holds a word, and returns that line.
 func (p *process) until(word string) string {
 	for p.lines.Scan() {
-		if p.said.WriteString(p.lines.Text() + "\n"); strings.Contains(p.lines.Text(), word) {
+		p.said.WriteString(p.lines.Text() + "\n")
+		if strings.Contains(p.lines.Text(), word) {
 			return p.lines.Text()
 		}
 	}
@@ -94,7 +96,9 @@ func newCluster(t *testing.T) *cluster {
 }
 
 func (c *cluster) rank(rank int, args ...string) *process {
-	return start(c.t, nil, append([]string{"serialize", "run", "--store", c.url, "--ranks=2", fmt.Sprint("--rank=", rank)}, args...)...)
+	return start(c.t, nil, append([]string{
+		"serialize", "run", "--store", c.url, "--ranks=2", fmt.Sprint("--rank=", rank),
+	}, args...)...)
 }
 
 // running starts a job that never ends, and returns once it has its backend. The
@@ -105,7 +109,7 @@ func (c *cluster) running(timeout time.Duration) [2]*process {
 		if first.until("using the nccl backend") != "" {
 			return [2]*process{first, second}
 		}
-		if timeout >= patient {
+		if timeout >= longTimeout {
 			c.t.Fatalf("the job did not start:\n%s", &first.said)
 		}
 		_ = second.Process.Kill()
@@ -133,21 +137,21 @@ func TestFaults(t *testing.T) {
 			second.ends(0, "")
 		},
 		"a rank is interrupted": func(c *cluster) {
-			ranks := c.running(patient)
+			ranks := c.running(longTimeout)
 			_ = ranks[0].Process.Signal(os.Interrupt)
 			ranks[0].ends(1, "interrupt")
 			ranks[1].ends(1, "rank 0 failed: interrupt")
 		},
 		"the store is killed": func(c *cluster) {
-			ranks := c.running(patient)
+			ranks := c.running(longTimeout)
 			_ = c.server.Process.Kill()
 			ranks[0].ends(1, "lost the store")
 			ranks[1].ends(1, "lost the store")
 		},
 		"two jobs use it at once": func(c *cluster) {
-			first, rival := c.rank(0, skewed), c.rank(0, skewed)
+			first, duplicate := c.rank(0, skewed), c.rank(0, skewed)
 			first.ends(1, "LOCKSTEP_RUN_ID")
-			rival.ends(1, "LOCKSTEP_RUN_ID")
+			duplicate.ends(1, "LOCKSTEP_RUN_ID")
 
 			var ranks []*process
 			for _, rank := range []string{"RANK=0", "RANK=1"} {
@@ -160,8 +164,12 @@ func TestFaults(t *testing.T) {
 				p.ends(0, "")
 			}
 		},
-		"rank 0 never starts": func(c *cluster) { c.rank(1, skewed, "--timeout=500ms").ends(1, "rank 0 did not come within 500ms") },
-		"rank 1 never starts": func(c *cluster) { c.rank(0, skewed, "--timeout=500ms").ends(1, "rank 1 did not come within 500ms") },
+		"rank 0 never starts": func(c *cluster) {
+			c.rank(1, skewed, "--timeout=500ms").ends(1, "rank 0 did not come within 500ms")
+		},
+		"rank 1 never starts": func(c *cluster) {
+			c.rank(0, skewed, "--timeout=500ms").ends(1, "rank 1 did not come within 500ms")
+		},
 		"a rank lacks its file": func(c *cluster) {
 			first, second := c.rank(0, skewed), c.rank(1, "missing.pb")
 			first.ends(2, "rank 1 failed: open missing.pb")
@@ -205,13 +213,15 @@ func TestRankZeroServesAtMasterAddr(t *testing.T) {
 
 var openMPI = []string{
 	"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1", "OMPI_MCA_rmaps_base_oversubscribe=1",
-	"PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe", "OMPI_MCA_hwloc_base_binding_policy=none", "OMPI_MCA_pml=ob1",
+	"PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe", "OMPI_MCA_hwloc_base_binding_policy=none",
+	"OMPI_MCA_pml=ob1",
 }
 
 // underMPI runs the two pairs of files, given how to start a command on two ranks.
 func underMPI(t *testing.T, env []string, mpirun ...string) {
 	job := func(args ...string) *process {
-		return start(t, append(env, openMPI...), append(append(mpirun, testenv.Tool(t, "serialize"), "run", "--backend=mpi"), args...)...)
+		return start(t, append(env, openMPI...),
+			append(append(mpirun, testenv.Tool(t, "serialize"), "run", "--backend=mpi"), args...)...)
 	}
 	if said := job(crossed).ends(1, ""); strings.Count(said, "deadlock: 2 ranks wait on each other") != 2 {
 		t.Errorf("want a deadlock on both ranks, got:\n%s", said)
@@ -238,10 +248,12 @@ func twoMachines(t *testing.T) (first, second []string) {
 	}
 	setup := []string{"link add cable netns NS1 type veth peer name cable netns NS2"}
 	for _, host := range []string{"1", "2"} {
-		setup = append(setup, "-n NS"+host+" addr add 192.0.2."+host+"/24 dev cable", "-n NS"+host+" link set cable up", "-n NS"+host+" link set lo up")
+		setup = append(setup, "-n NS"+host+" addr add 192.0.2."+host+"/24 dev cable", "-n NS"+host+" link set cable up",
+			"-n NS"+host+" link set lo up")
 	}
 	for _, line := range setup {
-		if out, err := exec.Command(ip, strings.Fields(strings.ReplaceAll(line, "NS", prefix))...).CombinedOutput(); err != nil {
+		args := strings.Fields(strings.ReplaceAll(line, "NS", prefix))
+		if out, err := exec.Command(ip, args...).CombinedOutput(); err != nil {
 			t.Fatalf("ip %s: %v: %s", line, err, out)
 		}
 	}
@@ -328,7 +340,8 @@ func TestCommandsOnTheStandInGPUs(t *testing.T) {
 	start(t, nil, "serialize", "devices").ends(0, "NCCL 2.30.0")
 	start(t, nil, "serialize", "devices", "--json").ends(0, `"links":["X",`)
 	start(t, nil, "serialize", "demo").ends(0, "all results right (nccl backend)")
-	start(t, nil, "serialize", "run", "../../testdata/tf/multi_device.pb", "--steps=5").ends(0, "ok: 15 instances in 5 steps on 2 ranks, all results right (nccl backend)")
+	start(t, nil, "serialize", "run", "../../testdata/tf/multi_device.pb", "--steps=5").ends(0,
+		"ok: 15 instances in 5 steps on 2 ranks, all results right (nccl backend)")
 
 	alone := start(t, nil, "serialize", "run", "../../testdata/tf/multi_device.pb", forEver)
 	alone.until("using the nccl backend")

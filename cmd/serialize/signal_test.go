@@ -61,7 +61,8 @@ func signalWhileWriting(t *testing.T, signal syscall.Signal, dir string, args ..
 			_ = p.Wait()
 			return p.ProcessState.Sys().(syscall.WaitStatus)
 		case <-time.After(200 * time.Microsecond):
-			if writing = writing || len(hidden(dir)) > 0; writing {
+			writing = writing || len(hidden(dir)) > 0
+			if writing {
 				_ = p.Process.Signal(signal)
 			}
 		}

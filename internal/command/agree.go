@@ -25,7 +25,9 @@ func agreeCommand() *cli.Command {
 			Description: `Examples:
    serialize agree summarize rank0.pbtxt --target train -o summary0`,
 			Flags: append(readFlags(),
-				&cli.StringFlag{Name: "output", Aliases: []string{"o"}, Usage: "write to `OUT`", DefaultText: "standard output"}),
+				&cli.StringFlag{
+					Name: "output", Aliases: []string{"o"}, Usage: "write to `OUT`", DefaultText: "standard output",
+				}),
 			Action: summarizeAction,
 		}, {
 			Name:      "plan",

@@ -84,7 +84,8 @@ func version() string {
 func usageError(c *cli.Context, err error, _ bool) error {
 	// Of a duration without its unit, package flag says only "parse error".
 	for _, f := range c.Command.Flags {
-		if _, timed := f.(*cli.DurationFlag); timed && strings.HasSuffix(err.Error(), " -"+f.Names()[0]+": parse error") {
+		if _, timed := f.(*cli.DurationFlag); timed &&
+			strings.HasSuffix(err.Error(), " -"+f.Names()[0]+": parse error") {
 			err = fmt.Errorf("--%s takes a time with its unit, such as 500ms, 5s or 2m", f.Names()[0])
 		}
 	}

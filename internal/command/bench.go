@@ -13,8 +13,9 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/backend"
 	"github.com/lockstep-sched/lockstep/internal/backend/bench"
 	"github.com/lockstep-sched/lockstep/internal/job/launch"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
+	"github.com/lockstep-sched/lockstep/internal/report"
 	"github.com/lockstep-sched/lockstep/internal/sys/interrupt"
-	"github.com/lockstep-sched/lockstep/run"
 )
 
 func benchCommand() *cli.Command {
@@ -32,8 +33,13 @@ Examples:
    serialize bench allreduce --bytes 4096,1M,64M --json
    mpirun -np 2 serialize bench allreduce --backend mpi`,
 			Flags: peerFlags(backendFlag(), jsonFlag(),
-				&cli.IntFlag{Name: "ranks", Value: 2, Usage: "sum over `N` ranks", DefaultText: "2, or as the launcher says"},
-				&cli.StringFlag{Name: "bytes", Usage: "time the `SIZES` listed, each with an optional K, M or G", DefaultText: "8 to 128M, doubling"},
+				&cli.IntFlag{
+					Name: "ranks", Value: 2, Usage: "sum over `N` ranks", DefaultText: "2, or as the launcher says",
+				},
+				&cli.StringFlag{
+					Name: "bytes", Usage: "time the `SIZES` listed, each with an optional K, M or G",
+					DefaultText: "8 to 128M, doubling",
+				},
 				memoryFlag(8192, "refuse to allocate more than `MIB` mebibytes in this process"),
 			),
 			Action: benchAllReduce,
@@ -97,8 +103,8 @@ func measure(ctx context.Context, c *cli.Context, sweep bench.Sweep) error {
 		return err
 	}
 	prints := sweep.Config.Ranks()[0] == 0
-	if prints {
-		announce(run.Report{Backend: choice.Name, Reason: choice.Reason})
+	if prints && choice.Automatic {
+		tell("note", report.Command.Line(finding.BackendChosen{Backend: choice.Name, NoGPU: choice.NoGPU}))
 	}
 	results, err := sweep.Run(ctx, job)
 	switch {

@@ -28,7 +28,8 @@ func completion(c *cli.Context) error {
 	case "bash":
 		script = bashCompletion(c.App.VisibleCommands())
 	case "zsh":
-		script = "autoload -U +X compinit bashcompinit && compinit && bashcompinit\n" + bashCompletion(c.App.VisibleCommands())
+		script = "autoload -U +X compinit bashcompinit && compinit && bashcompinit\n" +
+			bashCompletion(c.App.VisibleCommands())
 	case "fish":
 		script, err = c.App.ToFishCompletion()
 	default:
@@ -48,7 +49,8 @@ func bashCompletion(commands []*cli.Command) string {
 	list = func(path string, commands []*cli.Command) {
 		var names []string
 		for _, c := range commands {
-			if names = append(names, c.Name); len(c.Subcommands) > 0 {
+			names = append(names, c.Name)
+			if len(c.Subcommands) > 0 {
 				list(path+c.Name+" ", c.Subcommands)
 				continue
 			}
@@ -56,7 +58,8 @@ func bashCompletion(commands []*cli.Command) string {
 			for _, f := range c.VisibleFlags() {
 				flags = append(flags, "--"+f.Names()[0])
 			}
-			fmt.Fprintf(&cases, "    %q*) [[ $word == -* ]] && words=%q ;;\n", path+c.Name+" ", strings.Join(flags, " "))
+			fmt.Fprintf(&cases, "    %q*) [[ $word == -* ]] && words=%q ;;\n",
+				path+c.Name+" ", strings.Join(flags, " "))
 		}
 		fmt.Fprintf(&cases, "    %q*) words=%q ;;\n", path, strings.Join(names, " "))
 	}

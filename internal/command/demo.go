@@ -13,6 +13,7 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/graph/graphfile"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/internal/sys/interrupt"
 	"github.com/lockstep-sched/lockstep/run"
 	"github.com/lockstep-sched/lockstep/schedule"
@@ -53,12 +54,12 @@ func demo(c *cli.Context) error {
 	if report.Verdict != schedule.Racy {
 		return fmt.Errorf("the demo's graph should be racy, and is %s", report.Verdict)
 	}
-	opts := run.Options{Backend: c.String("backend"), Replay: true}
+	opts := run.Options{Backend: c.String("backend"), Replay: true, ForCommand: true}
 	before, err := runOnce(ctx, g, opts)
 	if !errors.Is(err, run.ErrWrong) {
 		return cmp.Or(err, errors.New("the demo's race did not mix data"))
 	}
-	announce(run.Report{Backend: before.Backend, Reason: before.Reason})
+	announce(before, finding.BackendChosen{})
 	section("1. Two ranks each sum two gradients. Verify the graph (serialize verify):", report.Findings[0].String())
 	section("2. Play that run (serialize run --as-is):", err.Error())
 

@@ -75,7 +75,8 @@ func devices(c *cli.Context) error {
 		_, _ = fmt.Fprintln(table, "GPU\tNAME\tMEMORY\tBUS\tLINKS")
 	}
 	for i, gpu := range gpus {
-		_, _ = fmt.Fprintf(table, "%d\t%s\t%d MiB\t%s\t%s\n", i, text.Name(gpu.Name), gpu.Memory>>20, gpu.BusID, strings.Join(gpu.Links, " "))
+		_, _ = fmt.Fprintf(table, "%d\t%s\t%d MiB\t%s\t%s\n",
+			i, text.Name(gpu.Name), gpu.Memory>>20, gpu.BusID, strings.Join(gpu.Links, " "))
 	}
 	_ = table.Flush() // a Builder does not fail
 	if noNCCL != nil {

@@ -41,7 +41,8 @@ func complain(c *cli.Context, err error, notes ...string) {
 	tell("serialize", text)
 	note(c, notes...)
 	if c.Bool("json") && c.App.Metadata[printedJSON] == nil {
-		_ = printJSON(c, failureJSON{jsonVersion, report.Command.Failure(err), notesOf(c), text}) // it has failed already
+		// The command has failed already, and has said so.
+		_ = printJSON(c, failureJSON{jsonVersion, report.Command.Failure(err), notesOf(c), text})
 	}
 }
 

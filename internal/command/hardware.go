@@ -19,8 +19,13 @@ import (
 func hardwareFlags() []cli.Flag {
 	return []cli.Flag{
 		&cli.StringFlag{Name: "latency", Usage: "estimate that any op takes at least `TIME`", DefaultText: "20us"},
-		&cli.StringFlag{Name: "bandwidth", Usage: "estimate ops at a bus bandwidth of `N` GB/s, or nvml for this machine's links", DefaultText: "25"},
-		&cli.StringFlag{Name: "memory-bandwidth", Usage: "estimate compute at `N` GB/s of memory traffic", DefaultText: "1000"},
+		&cli.StringFlag{
+			Name: "bandwidth", Usage: "estimate ops at a bus bandwidth of `N` GB/s, or nvml for this machine's links",
+			DefaultText: "25",
+		},
+		&cli.StringFlag{
+			Name: "memory-bandwidth", Usage: "estimate compute at `N` GB/s of memory traffic", DefaultText: "1000",
+		},
 		&cli.StringFlag{Name: "tflops", Usage: "estimate products and convolutions at `N` TFLOP/s", DefaultText: "100"},
 	}
 }
@@ -60,7 +65,8 @@ func rateFlag(c *cli.Context, name, unit string, scale float64) (float64, error)
 		return 0, nil
 	}
 	v, err := strconv.ParseFloat(c.String(name), 64)
-	if v *= scale; err != nil || math.IsNaN(v) || math.IsInf(v, 0) || v <= 0 {
+	v *= scale
+	if err != nil || math.IsNaN(v) || math.IsInf(v, 0) || v <= 0 {
 		return 0, fmt.Errorf("--%s %q: give a positive, finite number of %s", name, c.String(name), unit)
 	}
 	return v, nil

@@ -28,14 +28,21 @@ func graphFlags(own ...cli.Flag) []cli.Flag {
 // readFlags say what the files do not.
 func readFlags() []cli.Flag {
 	return []cli.Flag{
-		&cli.StringSliceFlag{Name: "target", KeepSpace: true, Usage: "fetch the nodes `a,b` as one step; repeat it for each step"},
+		&cli.StringSliceFlag{
+			Name: "target", KeepSpace: true, Usage: "fetch the nodes `a,b` as one step; repeat it for each step",
+		},
 		&cli.StringSliceFlag{Name: "op", Usage: "treat an op type as a collective, as in `MyOp=allreduce`"},
-		&cli.StringSliceFlag{Name: "group", Usage: "give the members of a group whose file omits them, as in `name=0,1,4-7`"},
+		&cli.StringSliceFlag{
+			Name: "group", Usage: "give the members of a group whose file omits them, as in `name=0,1,4-7`",
+		},
 	}
 }
 
 func modelFlag() cli.Flag {
-	return &cli.StringFlag{Name: "model", Usage: "the `MODEL` of a rank's queues: device, exclusive or group", DefaultText: "device; exclusive for unscheduled HLO"}
+	return &cli.StringFlag{
+		Name: "model", Usage: "the `MODEL` of a rank's queues: device, exclusive or group",
+		DefaultText: "device; exclusive for unscheduled HLO",
+	}
 }
 
 // planFlags are the flags of commands that choose an order.

@@ -23,7 +23,10 @@ const noStore = "none"
 // several processes. Such a command also has --ranks.
 func peerFlags(own ...cli.Flag) []cli.Flag {
 	return append(own,
-		&cli.StringFlag{Name: "store", Usage: "meet the other ranks in the store at `URL`: tcp://HOST:PORT, file:///PATH or redis://HOST:PORT"},
+		&cli.StringFlag{
+			Name:  "store",
+			Usage: "meet the other ranks in the store at `URL`: tcp://HOST:PORT, file:///PATH or redis://HOST:PORT",
+		},
 		&cli.IntFlag{Name: "rank", Usage: "be rank `R` of --ranks", DefaultText: "as the launcher says"},
 		&cli.DurationFlag{Name: "timeout", Value: 30 * time.Second, Usage: "give up after `TIME` without progress"},
 	)
@@ -72,7 +75,7 @@ func launchedPeers(c *cli.Context) (launch.Place, bool, error) {
 // inJob calls work with a connection to the job's other processes, or with nil
 // if there are none.
 func inJob(ctx context.Context, c *cli.Context, place launch.Place, work func(*launch.Session) error) error {
-	return launch.Run(ctx, place, c.String("store"), c.Duration("timeout"), work, func(err error, connected bool) error {
+	onFailure := func(err error, connected bool) error {
 		if isReported(err) {
 			return err
 		}
@@ -86,5 +89,6 @@ func inJob(ctx context.Context, c *cli.Context, place launch.Place, work func(*l
 			return exitFault
 		}
 		return exitUsage
-	})
+	}
+	return launch.Run(ctx, place, c.String("store"), c.Duration("timeout"), work, onFailure)
 }

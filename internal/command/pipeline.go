@@ -32,14 +32,29 @@ Examples:
    serialize pipeline config.json --interval 2ms --stop-when-full`,
 		Flags: []cli.Flag{
 			&cli.IntFlag{Name: "requests", Usage: "send `N` requests", DefaultText: inConfig + "2000"},
-			&cli.DurationFlag{Name: "interval", Usage: "the mean `TIME` between Poisson arrivals; 0 sends all at once", DefaultText: inConfig + "100ms"},
+			&cli.DurationFlag{
+				Name: "interval", Usage: "the mean `TIME` between Poisson arrivals; 0 sends all at once",
+				DefaultText: inConfig + "100ms",
+			},
 			&cli.Uint64Flag{Name: "seed", Usage: "the `SEED` of the arrivals", DefaultText: inConfig + "0"},
 			&cli.IntFlag{Name: "queue-size", Usage: "let a queue hold `N` requests", DefaultText: inConfig + "500"},
-			&cli.IntFlag{Name: "slots", Usage: "give each replica `N` slots for its output", DefaultText: inConfig + "100"},
-			&cli.BoolFlag{Name: "per-gpu-queues", Usage: "keep a request on one GPU from stage to stage", DisableDefaultText: true},
-			&cli.BoolFlag{Name: "stop-when-full", Usage: "end the run where a full queue would block", DisableDefaultText: true},
-			&cli.StringFlag{Name: "backend", Value: "auto", Usage: "the `BACKEND` that holds slots and runs graphs: auto, nccl or host"},
-			&cli.DurationFlag{Name: "timeout", Value: 30 * time.Second, Usage: "give up on a graph after `TIME` without progress"},
+			&cli.IntFlag{
+				Name: "slots", Usage: "give each replica `N` slots for its output", DefaultText: inConfig + "100",
+			},
+			&cli.BoolFlag{
+				Name: "per-gpu-queues", Usage: "keep a request on one GPU from stage to stage",
+				DisableDefaultText: true,
+			},
+			&cli.BoolFlag{
+				Name: "stop-when-full", Usage: "end the run where a full queue would block", DisableDefaultText: true,
+			},
+			&cli.StringFlag{
+				Name: "backend", Value: "auto",
+				Usage: "the `BACKEND` that holds slots and runs graphs: auto, nccl or host",
+			},
+			&cli.DurationFlag{
+				Name: "timeout", Value: 30 * time.Second, Usage: "give up on a graph after `TIME` without progress",
+			},
 			jsonFlag(),
 		},
 		Action: pipelineAction,
@@ -108,7 +123,7 @@ func pipelineConfig(c *cli.Context) (config pipeline.Config, err error) {
 	override(c, "stop-when-full", c.Bool, &config.StopWhenFull)
 	for _, s := range config.Stages {
 		if s.Graph != nil {
-			s.Graph.Options.Timeout = c.Duration("timeout")
+			s.Graph.Options.Timeout, s.Graph.Options.ForCommand = c.Duration("timeout"), true
 		}
 	}
 	config.HostOnly = c.String("backend") == "host"

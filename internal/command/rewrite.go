@@ -40,19 +40,28 @@ Examples:
    serialize rewrite - -o - < job.json
    serialize rewrite mine.pb -o ordered.pb --store tcp://10.0.0.1:29500 --rank 3 --ranks 8`,
 		Flags: graphFlags(peerFlags(append(planFlags(),
-			&cli.StringFlag{Name: "output", Aliases: []string{"o"}, Usage: "write to `OUT`, or to standard output if it is -"},
+			&cli.StringFlag{
+				Name: "output", Aliases: []string{"o"}, Usage: "write to `OUT`, or to standard output if it is -",
+			},
 			&cli.BoolFlag{Name: "in-place", Usage: "replace the inputs", DisableDefaultText: true},
 			// The Python package passes this, with --json, in place of an output.
-			&cli.BoolFlag{Name: "additions", Usage: "write nothing, and list what a live graph must gain", Hidden: true},
+			&cli.BoolFlag{
+				Name: "additions", Usage: "write nothing, and list what a live graph must gain", Hidden: true,
+			},
 			chainFlag(),
-			&cli.IntFlag{Name: "ranks", Usage: "agree with the others of `N` ranks", DefaultText: "as the launcher says"},
+			&cli.IntFlag{
+				Name: "ranks", Usage: "agree with the others of `N` ranks", DefaultText: "as the launcher says",
+			},
 		)...)...),
 		Action: rewrite,
 	}
 }
 
 func chainFlag() cli.Flag {
-	return &cli.StringFlag{Name: "chain", Value: string(schedule.Collectives), Usage: "`WHAT` to join: collectives, their inputs (not safe), or both"}
+	return &cli.StringFlag{
+		Name: "chain", Value: string(schedule.Collectives),
+		Usage: "`WHAT` to join: collectives, their inputs (not safe), or both",
+	}
 }
 
 func rewrite(c *cli.Context) error {
@@ -190,7 +199,9 @@ type edgeJSON struct {
 func newPlanJSON(g *graph.Graph, plan *schedule.Plan) planJSON {
 	edges := make([]edgeJSON, len(plan.Patch))
 	for i, e := range plan.Patch {
-		edges[i] = edgeJSON{max(g.Rank(e.To), g.Rank(e.From)), g.Name(e.From), g.Name(e.To), g.Scopes()[g.ScopeOf(e.To)].Name}
+		edges[i] = edgeJSON{
+			max(g.Rank(e.To), g.Rank(e.From)), g.Name(e.From), g.Name(e.To), g.Scopes()[g.ScopeOf(e.To)].Name,
+		}
 	}
 	return planJSON{
 		jsonVersion, edges, plan.Order, plan.Digest, plan.Proved, plan.Condition, plan.Extent,

@@ -1,13 +1,13 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/urfave/cli/v2"
 
@@ -15,8 +15,9 @@ import (
 	"github.com/lockstep-sched/lockstep/graph/graphfile"
 	"github.com/lockstep-sched/lockstep/internal/job/launch"
 	"github.com/lockstep-sched/lockstep/internal/job/runorder"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
+	"github.com/lockstep-sched/lockstep/internal/report"
 	"github.com/lockstep-sched/lockstep/internal/sys/interrupt"
-	"github.com/lockstep-sched/lockstep/internal/text"
 	"github.com/lockstep-sched/lockstep/run"
 	"github.com/lockstep-sched/lockstep/schedule"
 )
@@ -41,10 +42,18 @@ Examples:
    serialize run mine.pb --store tcp://10.0.0.1:29500 --rank 3 --ranks 8`,
 		Flags: graphFlags(peerFlags(append(planFlags(),
 			backendFlag(), traceFlag(),
-			&cli.IntFlag{Name: "ranks", Usage: "run a graph that all ranks share on `N` of them", DefaultText: "as the graph says"},
+			&cli.IntFlag{
+				Name: "ranks", Usage: "run a graph that all ranks share on `N` of them",
+				DefaultText: "as the graph says",
+			},
 			&cli.IntFlag{Name: "steps", Value: 1, Usage: "run the graph `N` times"},
-			&cli.BoolFlag{Name: "as-is", Usage: "add no edges and, if the graph is racy, play the run that fails", DisableDefaultText: true},
-			&cli.StringSliceFlag{Name: "take", Usage: "pick a conditional's branch or a loop's trips, as in `name=1`"},
+			&cli.BoolFlag{
+				Name: "as-is", Usage: "add no edges and, if the graph is racy, play the run that fails",
+				DisableDefaultText: true,
+			},
+			&cli.StringSliceFlag{
+				Name: "take", Usage: "pick a conditional's branch or a loop's iterations, as in `name=1`",
+			},
 			memoryFlag(1024, "cut ops short to keep a process's test data within `MIB` mebibytes"),
 		)...)...),
 		Action: runAction,
@@ -52,7 +61,9 @@ Examples:
 }
 
 func backendFlag() cli.Flag {
-	return &cli.StringFlag{Name: "backend", Value: "auto", Usage: "the `BACKEND` that moves the data: auto, nccl, host or mpi"}
+	return &cli.StringFlag{
+		Name: "backend", Value: "auto", Usage: "the `BACKEND` that moves the data: auto, nccl, host or mpi",
+	}
 }
 
 func memoryFlag(mib int, usage string) cli.Flag {
@@ -72,7 +83,7 @@ func runOptions(c *cli.Context) (opts run.Options, err error) {
 	}
 	opts = run.Options{
 		Backend: c.String("backend"), Model: schedule.Model(c.String("model")), Timeout: c.Duration("timeout"),
-		Memory: int64(c.Int("memory")) << 20, Replay: c.Bool("as-is"), Trace: c.IsSet("trace"),
+		Memory: int64(c.Int("memory")) << 20, Replay: c.Bool("as-is"), Trace: c.IsSet("trace"), ForCommand: true,
 	}
 	opts.Take, err = assignments(c, "take", "name=number", func(s string) (int, error) {
 		n, err := strconv.Atoi(s)
@@ -106,7 +117,9 @@ func runAction(c *cli.Context) error {
 			if g, err = agreedGraphToRun(ctx, c, s); err != nil {
 				return refused(c, err)
 			}
-			opts.Peers = &run.Peers{Store: s.Store, Rank: s.Rank, Size: s.Size, LocalRank: s.LocalRank, Timeout: s.Timeout}
+			opts.Peers = &run.Peers{
+				Store: s.Store, Rank: s.Rank, Size: s.Size, LocalRank: s.LocalRank, Timeout: s.Timeout,
+			}
 		}
 		job, err := run.Prepare(ctx, g, opts)
 		if err != nil && ctx.Err() != nil {
@@ -115,7 +128,7 @@ func runAction(c *cli.Context) error {
 			return err
 		}
 		if place.Rank == 0 {
-			announce(job.Report())
+			announce(job.Report(), finding.BackendChosen{}, finding.RaceReplayed{})
 		}
 		err = play(ctx, job, c.Int("steps"))
 		return traceRun(c, place, job.Report(), reportRun(c, place.Rank, job.Report(), err))
@@ -150,13 +163,12 @@ func agreedGraphToRun(ctx context.Context, c *cli.Context, s *launch.Session) (*
 	return runorder.Agreed(ctx, s, in.ForRank(s.Rank), orderOptions(c, opts))
 }
 
-// announce says what is about to happen, since a hang takes a while to show.
-func announce(r run.Report) {
-	if r.Reason != "" {
-		tell("note", "using the "+r.Backend+" backend: "+r.Reason)
-	}
-	if r.Replay != "" {
-		tell("note", "playing the run that fails.\n"+r.Replay)
+// announce prints a job's findings of some kinds before it runs, since a hang takes a while to show.
+func announce(r run.Report, kinds ...finding.Cause) {
+	for _, f := range r.Findings {
+		if slices.ContainsFunc(kinds, func(kind finding.Cause) bool { return kind.Class().Code == f.Code }) {
+			tell("note", f.Message)
+		}
 	}
 }
 
@@ -165,30 +177,29 @@ func play(ctx context.Context, job *run.Job, steps int) (err error) {
 	for i := 0; i < steps && err == nil; i++ {
 		err = job.Step(ctx)
 	}
-	if closing := job.Close(); err == nil {
-		err = closing
-	}
-	return err
+	return cmp.Or(err, job.Close())
 }
 
 type runJSON struct {
 	Version int `json:"version"`
 	run.Report
-	Outcome   string   `json:"outcome"`
-	ElapsedUS float64  `json:"elapsed_us"`
-	Text      string   `json:"text"`
-	Skipped   []string `json:"skipped"`
+	Outcome   string             `json:"outcome"`
+	Suspects  []schedule.Suspect `json:"suspects"`
+	ElapsedUS float64            `json:"elapsed_us"`
+	Text      string             `json:"text"`
+	Skipped   []string           `json:"skipped"`
 }
 
 func reportRun(c *cli.Context, rank int, r run.Report, failure error) error {
-	result := runJSON{jsonVersion, r, "ok", float64(r.Elapsed) / 1e3, runText(r, failure), notesOf(c).Skipped}
+	result := runJSON{
+		Version: jsonVersion, Report: r, Outcome: "ok", Suspects: []schedule.Suspect{},
+		ElapsedUS: float64(r.Elapsed) / 1e3, Text: runText(r, failure), Skipped: notesOf(c).Skipped,
+	}
 	result.Notes = slices.Concat(r.Notes, notesOf(c).Notes)
-	switch {
-	case errors.Is(failure, run.ErrHang):
-		result.Outcome = "hang"
-	case errors.Is(failure, run.ErrWrong):
-		result.Outcome = "wrong"
-	case failure != nil:
+	if fault, ok := errors.AsType[*run.Fault](failure); ok && !errors.Is(fault, run.ErrUnsafe) {
+		result.Outcome, result.Suspects = fault.Finding.Kind, fault.Suspects
+		result.Findings = append([]schedule.Finding{fault.Finding}, r.Findings...)
+	} else if failure != nil {
 		complain(c, fmt.Errorf("the run was aborted: %w", failure))
 		return exitFault
 	}
@@ -209,20 +220,11 @@ func reportRun(c *cli.Context, rank int, r run.Report, failure error) error {
 }
 
 func runText(r run.Report, failure error) string {
-	lines := []string{fmt.Sprintf("ok: %s in %s on %s, all results right (%s backend)",
-		text.Count(r.Instances, "instance"), text.Count(r.Steps, "step"), text.Count(r.Ranks, "rank"), r.Backend)}
-	if failure != nil {
-		lines[0] = failure.Error()
+	words := report.Run{
+		Failure: failure, Backend: r.Backend, Ranks: r.Ranks, Steps: r.Steps, Instances: r.Instances, Notes: r.Notes,
 	}
 	for _, b := range r.Branches {
-		if b.Loop {
-			lines = append(lines, fmt.Sprintf("  - loop %s made %s", text.Name(b.Name), text.Count(b.Taken, "trip")))
-		} else {
-			lines = append(lines, fmt.Sprintf("  - conditional %s took branch %d, of 0 to %d", text.Name(b.Name), b.Taken, b.Of-1))
-		}
+		words.Branches = append(words.Branches, report.Branch(b))
 	}
-	for _, note := range r.Notes {
-		lines = append(lines, "  - "+note)
-	}
-	return strings.Join(lines, "\n")
+	return words.String()
 }

@@ -26,7 +26,9 @@ Examples:
    serialize simulate job.json --policy wave --trace wave.json`,
 		Flags: graphFlags(append([]cli.Flag{
 			&cli.StringFlag{Name: "policy", Usage: "simulate only `POLICY`: wave, key or overlap"},
-			&cli.BoolFlag{Name: "critical-path", Usage: "list the nodes that decide the step's time", DisableDefaultText: true},
+			&cli.BoolFlag{
+				Name: "critical-path", Usage: "list the nodes that decide the step's time", DisableDefaultText: true,
+			},
 			traceFlag(),
 		}, hardwareFlags()...)...),
 		Action: simulate,

@@ -9,6 +9,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
+	"github.com/lockstep-sched/lockstep/internal/report"
 	"github.com/lockstep-sched/lockstep/internal/sys/interrupt"
 	"github.com/lockstep-sched/lockstep/store"
 )
@@ -54,7 +56,7 @@ func serveStore(c *cli.Context) error {
 		return err
 	}
 	if addr, ok := server.Addr().(*net.TCPAddr); ok && !addr.IP.IsLoopback() {
-		tell("warning", "the store has no authentication: whoever can reach this port can read and change every key")
+		tell("warning", report.Command.Line(finding.StoreUnauthenticated{}))
 	}
 	fmt.Printf("serving tcp://%s\n", server.Addr())
 	<-ctx.Done()

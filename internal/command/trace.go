@@ -39,7 +39,9 @@ func traceRun(c *cli.Context, place launch.Place, r run.Report, outcome error) e
 	}
 	events := make([]view.Event, len(r.Events))
 	for i, e := range r.Events {
-		events[i] = view.Event{Name: e.Name, Rank: e.Rank, Lane: e.Lane, Start: e.Start, End: e.End, Args: map[string]any{"step": e.Step}}
+		events[i] = view.Event{
+			Name: e.Name, Rank: e.Rank, Lane: e.Lane, Start: e.Start, End: e.End, Args: map[string]any{"step": e.Step},
+		}
 	}
 	slices.SortStableFunc(events, func(a, b view.Event) int { return cmp.Compare(a.Start, b.Start) })
 	return cmp.Or(saveTrace(place.OwnPath(path), events), outcome)

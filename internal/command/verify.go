@@ -24,7 +24,10 @@ Examples:
    serialize verify model.meta --target init --target train,loss
    serialize verify dumps/ --group 1=0,1 --group 2=2-3`,
 		Flags: graphFlags(
-			&cli.IntFlag{Name: "budget", Usage: "search at most `STEPS` steps for a run that fails", DefaultText: "grows with the graph"},
+			&cli.IntFlag{
+				Name: "budget", Usage: "search at most `STEPS` steps for a run that fails",
+				DefaultText: "grows with the graph",
+			},
 		),
 		Action: verify,
 	}

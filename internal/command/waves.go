@@ -36,31 +36,38 @@ Examples:
    serialize waves job.json --format html -o job.html
    serialize waves job.json --format dot | dot -Tsvg > job.svg`,
 		Flags: graphFlags(append([]cli.Flag{
-			&cli.StringFlag{Name: "format", Value: "text", Usage: "the `FORMAT`: text, json, dot or html", DefaultText: "by the extension of -o, else text"},
+			&cli.StringFlag{
+				Name: "format", Value: "text", Usage: "the `FORMAT`: text, json, dot or html",
+				DefaultText: "by the extension of -o, else text",
+			},
 			&cli.StringFlag{Name: "output", Aliases: []string{"o"}, Usage: "write to `FILE`"},
 			&cli.BoolFlag{Name: "collectives", Usage: "list only the nodes that communicate", DisableDefaultText: true},
 			&cli.IntFlag{Name: "rank", Usage: "list only the nodes of rank `N`", DefaultText: "all"},
-			&cli.BoolFlag{Name: "rewritten", Usage: "show the graph as a rewrite with --policy leaves it", DisableDefaultText: true},
+			&cli.BoolFlag{
+				Name: "rewritten", Usage: "show the graph as a rewrite with --policy leaves it",
+				DisableDefaultText: true,
+			},
 		}, planFlags()...)...),
 		Action: waves,
 	}
 }
 
 func wavesFormat(c *cli.Context) (string, error) {
-	format := c.String("format")
+	format, ext := c.String("format"), strings.ToLower(filepath.Ext(c.String("output")))
 	if c.Bool("json") {
 		if c.IsSet("format") && format != "json" {
 			return "", fmt.Errorf("--json contradicts --format %s", format)
 		}
 		format = "json"
-	} else if ext := strings.ToLower(filepath.Ext(c.String("output"))); !c.IsSet("format") && slices.Contains([]string{".json", ".dot", ".html"}, ext) {
+	} else if !c.IsSet("format") && slices.Contains([]string{".json", ".dot", ".html"}, ext) {
 		format = ext[1:]
 	}
 	switch listing := format == "text" || format == "json"; {
 	case !listing && format != "dot" && format != "html":
 		return "", fmt.Errorf("unknown format %q: choose from text, json, dot, html", format)
 	case !listing && (c.Bool("collectives") || c.IsSet("rank")):
-		return "", fmt.Errorf("--format %s draws the whole graph; --collectives and --rank are for text and json", format)
+		return "", fmt.Errorf("--format %s draws the whole graph; --collectives and --rank are for text and json",
+			format)
 	case c.IsSet("policy") && format != "html" && !c.Bool("rewritten"):
 		return "", errors.New("--policy has no effect without --rewritten")
 	}
@@ -84,7 +91,8 @@ func waves(c *cli.Context) error {
 		return fmt.Errorf("--rank %d: the job has only %s", c.Int("rank"), text.Ranks(g.Ranks()))
 	}
 	if format == "html" {
-		return output(path, view.Page{Title: pageTitle(c), Graph: g, Options: opts, Rewritten: c.Bool("rewritten")}.WriteHTML)
+		page := view.Page{Title: pageTitle(c), Graph: g, Options: opts, Rewritten: c.Bool("rewritten")}
+		return output(path, page.WriteHTML)
 	}
 	if c.Bool("rewritten") {
 		plan, err := schedule.Serialize(g, opts)

@@ -12,6 +12,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
+	"github.com/lockstep-sched/lockstep/internal/report"
 	"github.com/lockstep-sched/lockstep/internal/sys/heap"
 	"github.com/lockstep-sched/lockstep/internal/sys/interrupt"
 	"github.com/lockstep-sched/lockstep/internal/sys/mtls"
@@ -32,18 +34,28 @@ Examples:
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "listen", Value: "127.0.0.1:2222", Usage: "listen on `HOST:PORT`"},
 			&cli.IntFlag{Name: "cpus", Value: 1, Usage: "offer `N` devices, each a rank"},
-			&cli.StringFlag{Name: "job", Value: "worker", Usage: "the `NAME` of this worker's job in the client's cluster"},
+			&cli.StringFlag{
+				Name: "job", Value: "worker", Usage: "the `NAME` of this worker's job in the client's cluster",
+			},
 			&cli.IntFlag{Name: "task", Usage: "this worker's `INDEX` in its job"},
 			&cli.StringFlag{Name: "backend", Value: "auto", Usage: "run collectives on `auto|host|nccl`"},
-			&cli.DurationFlag{Name: "timeout", Value: time.Minute, Usage: "fail an op that has waited this `TIME` for its peers"},
-			&cli.DurationFlag{Name: "drain", Value: 10 * time.Second, Usage: "on SIGTERM, give the calls in progress this `TIME`"},
+			&cli.DurationFlag{
+				Name: "timeout", Value: time.Minute, Usage: "fail an op that has waited this `TIME` for its peers",
+			},
+			&cli.DurationFlag{
+				Name: "drain", Value: 10 * time.Second, Usage: "on SIGTERM, give the calls in progress this `TIME`",
+			},
 			&cli.StringFlag{Name: "tls-cert", Usage: "the worker's certificate, a PEM `FILE`"},
 			&cli.StringFlag{Name: "tls-key", Usage: "its private key, a PEM `FILE`"},
 			&cli.StringFlag{Name: "tls-ca", Usage: "accept the peers that an authority in this PEM `FILE` has signed"},
 			&cli.BoolFlag{Name: "insecure", Usage: "listen beyond loopback without TLS"},
-			&cli.StringSliceFlag{Name: "allow-dial", Usage: "fetch tensors from `HOST[:PORT]` as well as from loopback; may be repeated"},
+			&cli.StringSliceFlag{
+				Name: "allow-dial", Usage: "fetch tensors from `HOST[:PORT]` as well as from loopback; may be repeated",
+			},
 			&cli.IntFlag{Name: "max-message", Value: 256, Usage: "send and accept messages of at most `MIB` mebibytes"},
-			&cli.IntFlag{Name: "max-memory", Value: 4096, Usage: "hold at most `MIB` mebibytes of tensors and functions"},
+			&cli.IntFlag{
+				Name: "max-memory", Value: 4096, Usage: "hold at most `MIB` mebibytes of tensors and functions",
+			},
 			&cli.IntFlag{Name: "max-contexts", Value: 1024, Usage: "hold at most `N` contexts"},
 		},
 		Action: serveWorker,
@@ -69,25 +81,24 @@ func serveWorker(c *cli.Context) error {
 	ctx, stop := interrupt.Context(c.Context)
 	defer stop()
 	server, err := worker.Listen(c.String("listen"), worker.Options{
-		Job: c.String("job"), Task: c.Int("task"), CPUs: c.Int("cpus"), Backend: c.String("backend"), Timeout: c.Duration("timeout"),
-		TLS: config, Insecure: c.Bool("insecure"), AllowDial: c.StringSlice("allow-dial"),
+		Job: c.String("job"), Task: c.Int("task"), CPUs: c.Int("cpus"), Backend: c.String("backend"),
+		Timeout: c.Duration("timeout"), TLS: config, Insecure: c.Bool("insecure"),
+		AllowDial:  c.StringSlice("allow-dial"),
 		MaxMessage: message << 20, MaxBytes: int64(memory) << 20, MaxContexts: c.Int("max-contexts"),
-		Log: slog.New(slog.NewTextHandler(os.Stderr, nil)),
+		Log: slog.New(slog.NewTextHandler(os.Stderr, nil)), ForCommand: true,
 	})
-	if errors.Is(err, worker.ErrExposed) {
-		return fmt.Errorf("%w (--tls-cert, --tls-key and --tls-ca). A stock TensorFlow client cannot speak TLS: "+
-			"tunnel it to loopback, or pass --insecure on a network that you trust", err)
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 	if addr, ok := server.Addr().(*net.TCPAddr); ok && !addr.IP.IsLoopback() && config == nil {
-		tell("warning", "the worker has no authentication: whoever can reach this port can run ops and end other clients' contexts")
+		tell("warning", report.Command.Line(finding.WorkerUnauthenticated{}))
 	}
 	fmt.Printf("serving grpc://%s as /job:%s/task:%d, with %s on the %s backend\n",
 		server.Addr(), c.String("job"), c.Int("task"), text.Count(c.Int("cpus"), "device"), server.Backend())
 	<-ctx.Done()
 	stop() // a second signal kills
-	ctx, cancel := context.WithTimeoutCause(c.Context, c.Duration("drain"), fmt.Errorf("they did not end in %v", c.Duration("drain")))
+	ctx, cancel := context.WithTimeoutCause(c.Context, c.Duration("drain"),
+		fmt.Errorf("they did not end in %v", c.Duration("drain")))
 	defer cancel()
 	if err := server.Shutdown(ctx); err != nil {
 		tell("warning", err.Error())

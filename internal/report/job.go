@@ -21,6 +21,8 @@ func (w *writer) job(c finding.Cause) bool {
 		w.say("this machine's slowest link is %v", c.Link)
 		w.advise("For the same plan on another machine, %v",
 			w.pick(sprintf("pass --bandwidth %d", c.GBs), sprintf("set schedule.Hardware.Bandwidth to %de9", c.GBs)))
+	case finding.StoreUnauthenticated:
+		w.say("the store has no authentication: whoever can reach this port can read and change every key")
 	default:
 		return false
 	}

@@ -37,6 +37,8 @@ var topics = []func(*writer, finding.Cause) bool{
 	(*writer).match,
 	(*writer).order,
 	(*writer).job,
+	(*writer).run,
+	(*writer).worker,
 	(*writer).pipeline,
 	(*writer).plan,
 	(*writer).files,

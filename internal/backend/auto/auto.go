@@ -14,8 +14,10 @@ import (
 
 // A Choice is the backend that Open used.
 type Choice struct {
-	Name   string // "host", "nccl" or "mpi"
-	Reason string // why "auto" chose it; empty if it was asked for by name
+	Name string // "host", "nccl" or "mpi"
+	// Automatic is set unless it was asked for by name. NoGPU then says why it is not "nccl".
+	Automatic bool
+	NoGPU     string
 }
 
 // Open starts a job on the backend "host", "nccl", "mpi" or "auto" (also ""). The
@@ -54,22 +56,23 @@ func choose(ctx context.Context, c backend.Config) (Choice, error) {
 	}
 	switch {
 	case noGPU == nil:
-		return Choice{"nccl", "NCCL loads, and every rank has a GPU"}, nil
+		return Choice{Name: "nccl", Automatic: true}, nil
 	case !spread:
-		return Choice{"host", noGPU.Error()}, nil
+		return Choice{"host", true, noGPU.Error()}, nil
 	}
 	if noMPI := mpi.Available(); noMPI != nil {
-		return Choice{}, backend.Unavailable(fmt.Errorf("ranks in several processes need nccl or mpi: %w; %w", noGPU, noMPI))
+		neither := fmt.Errorf("ranks in several processes need nccl or mpi: %w; %w", noGPU, noMPI)
+		return Choice{}, backend.Unavailable(neither)
 	}
-	return Choice{"mpi", noGPU.Error()}, nil
+	return Choice{"mpi", true, noGPU.Error()}, nil
 }
 
 // agree returns the first reason that any rank has not to use a GPU. Processes
 // that chose alone could choose differently, and would wait for each other.
 func agree(ctx context.Context, c backend.Config, own error) (noGPU, err error) {
 	const (
-		ok      = "ok"
-		verdict = "backend/verdict"
+		ok       = "ok"
+		decision = "backend/decision"
 	)
 	key := func(rank int) string { return fmt.Sprintf("backend/gpu/%d", rank) }
 	leads := false
@@ -90,8 +93,8 @@ func agree(ctx context.Context, c backend.Config, own error) (noGPU, err error) 
 				return nil, fmt.Errorf("waiting for rank %d: %w", rank, err)
 			}
 		}
-		err = c.Exchange.Set(ctx, verdict, result)
-	} else if result, err = c.Exchange.Get(ctx, verdict); err != nil {
+		err = c.Exchange.Set(ctx, decision, result)
+	} else if result, err = c.Exchange.Get(ctx, decision); err != nil {
 		err = fmt.Errorf("waiting for rank 0: %w", err)
 	}
 	if err != nil || string(result) == ok {

@@ -16,10 +16,10 @@ import (
 
 func TestChoiceRunsTheBenchmark(t *testing.T) {
 	standin.Use(t, 2)
-	for world, want := range map[int]auto.Choice{2: {"nccl", "every rank has a GPU"}, 3: {"host", "CUDA sees 2"}} {
+	for world, want := range map[int]auto.Choice{2: {"nccl", true, ""}, 3: {"host", true, "CUDA sees 2"}} {
 		c := bench.Config(world, nil)
 		job, got, err := auto.Open(t.Context(), "auto", c)
-		if err != nil || got.Name != want.Name || !strings.Contains(got.Reason, want.Reason) {
+		if err != nil || got.Name != want.Name || !got.Automatic || !strings.Contains(got.NoGPU, want.NoGPU) {
 			t.Fatalf("%d ranks: got %v, %v; want %v", world, got, err, want)
 		}
 		if results, err := bench.AllReduce(t.Context(), job, c, []int{64 << 10}); err != nil || results[0].Wrong > 0 {
@@ -31,7 +31,9 @@ func TestChoiceRunsTheBenchmark(t *testing.T) {
 
 func TestUnavailable(t *testing.T) {
 	t.Setenv("LOCKSTEP_CUDA_LIBRARY", "/no/such.so")
-	for name, want := range map[string]string{"nccl": "CUDA driver", "mpi": "mpirun", "gloo": `"gloo"`, "auto": "need nccl or mpi"} {
+	for name, want := range map[string]string{
+		"nccl": "CUDA driver", "mpi": "mpirun", "gloo": `"gloo"`, "auto": "need nccl or mpi",
+	} {
 		_, _, err := auto.Open(t.Context(), name, bench.Config(2, []int{0}))
 		if !errors.Is(err, backend.ErrUnavailable) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want it unavailable with %q", name, err, want)
@@ -66,7 +68,8 @@ func TestProcessesChooseAlike(t *testing.T) {
 		ranks.Go(func() {
 			c := bench.Config(2, []int{rank})
 			c.FirstGPU, c.Exchange = rank, &shared
-			if _, _, err := auto.Open(t.Context(), "auto", c); err == nil || !strings.Contains(err.Error(), "rank 1: 2 ranks need a GPU each") {
+			if _, _, err := auto.Open(t.Context(), "auto", c); err == nil ||
+				!strings.Contains(err.Error(), "rank 1: 2 ranks need a GPU each") {
 				t.Errorf("rank %d got %v", rank, err)
 			}
 		})

@@ -152,7 +152,9 @@ func (r *runner) measure(size int) Result {
 	if buf, r.err = r.job.Alloc(r.rank, size); r.err != nil {
 		return Result{}
 	}
-	sum := []backend.Op{{Kind: backend.AllReduce, DType: tensor.Float32, Reduce: tensor.Sum, Count: size / 4, In: buf, Out: buf}}
+	sum := []backend.Op{
+		{Kind: backend.AllReduce, DType: tensor.Float32, Reduce: tensor.Sum, Count: size / 4, In: buf, Out: buf},
+	}
 	barrier := []backend.Op{{Kind: backend.Barrier}}
 	input := pattern(size, func(i int) int { return i + term(r.rank) })
 
@@ -208,7 +210,9 @@ func (r *runner) combine(values []float64, how tensor.Reduction) []float64 {
 		return values
 	}
 	r.copy(buf.Write, p)
-	r.do([]backend.Op{{Kind: backend.AllReduce, DType: tensor.Float64, Reduce: how, Count: len(values), In: buf, Out: buf}})
+	r.do([]backend.Op{
+		{Kind: backend.AllReduce, DType: tensor.Float64, Reduce: how, Count: len(values), In: buf, Out: buf},
+	})
 	r.copy(buf.Read, p)
 	for i := range values {
 		values[i] = kernel.Get(tensor.Float64, p, i)

@@ -33,7 +33,8 @@ func TestBandwidths(t *testing.T) {
 		t.Fatal(results, err)
 	}
 	for _, r := range results {
-		if r.Wrong != 0 || math.Abs(r.AlgBW*r.TimeUS*1e3/float64(r.Bytes)-1) > 1e-9 || math.Abs(r.BusBW/r.AlgBW-1.5) > 1e-9 {
+		if r.Wrong != 0 || math.Abs(r.AlgBW*r.TimeUS*1e3/float64(r.Bytes)-1) > 1e-9 ||
+			math.Abs(r.BusBW/r.AlgBW-1.5) > 1e-9 {
 			t.Errorf("got %+v", r)
 		}
 	}
@@ -48,7 +49,8 @@ type (
 func (j shortJob) Lane(rank, group int) backend.Lane { return shortLane{j.Job.Lane(rank, group)} }
 
 func (l shortLane) Issue(batch []backend.Op) (backend.Ticket, error) {
-	if batch = slices.Clone(batch); batch[0].DType == tensor.Float32 {
+	batch = slices.Clone(batch)
+	if batch[0].DType == tensor.Float32 {
 		batch[0].Count--
 	}
 	return l.Lane.Issue(batch)
@@ -57,7 +59,8 @@ func (l shortLane) Issue(batch []backend.Op) (backend.Ticket, error) {
 func TestWrongResultsAreCounted(t *testing.T) {
 	results, err := run(t.Context(), func(j backend.Job) backend.Job { return shortJob{j} }, 400)
 	var table strings.Builder
-	if err := errors.Join(err, bench.WriteTable(&table, results)); err != nil || !strings.Contains(table.String(), ": 4 FAILED") {
+	if err := errors.Join(err, bench.WriteTable(&table, results)); err != nil ||
+		!strings.Contains(table.String(), ": 4 FAILED") {
 		t.Errorf("got %v\n%s", err, &table)
 	}
 }

@@ -21,7 +21,8 @@ type Sweep struct {
 }
 
 func (s Sweep) within(ctx context.Context, what string) (context.Context, context.CancelFunc) {
-	return context.WithTimeoutCause(ctx, s.Timeout, fmt.Errorf("%s took longer than the timeout of %v", what, s.Timeout))
+	return context.WithTimeoutCause(ctx, s.Timeout,
+		fmt.Errorf("%s took longer than the timeout of %v", what, s.Timeout))
 }
 
 // Open starts a backend, as [auto.Open] does.

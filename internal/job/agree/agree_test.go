@@ -42,13 +42,15 @@ func TestFilesMatchOneCommand(t *testing.T) {
 		want, refusal := schedule.Serialize(all.Graph(), schedule.Options{})
 		var summaries [][]byte
 		for _, path := range paths {
-			summaries = append(summaries, must(agree.SummarizeFile(graphfile.File{Name: path, Data: must(os.ReadFile(path))}, graphfile.Options{})))
+			file := graphfile.File{Name: path, Data: must(os.ReadFile(path))}
+			summaries = append(summaries, must(agree.SummarizeFile(file, graphfile.Options{})))
 		}
 		for rank, data := range must(agree.Plan(summaries, schedule.Options{})) {
 			answer, err := agree.Open(data)
 			if fmt.Sprint(err) != fmt.Sprint(refusal) {
 				t.Errorf("%s: got %v, want %v", paths[rank], err, refusal)
-			} else if own := must(graphfile.Read(paths[rank])); err == nil && !bytes.Equal(rewritten(own, 0, must(answer.Bind(own))), rewritten(all, rank, want)) {
+			} else if own := must(graphfile.Read(paths[rank])); err == nil &&
+				!bytes.Equal(rewritten(own, 0, must(answer.Bind(own))), rewritten(all, rank, want)) {
 				t.Errorf("%s is rewritten differently", paths[rank])
 			}
 		}
@@ -56,10 +58,12 @@ func TestFilesMatchOneCommand(t *testing.T) {
 }
 
 func TestAnAnswerFitsOnlyItsOwnFile(t *testing.T) {
-	const nodes = `{"lockstep":1,"groups":{"world":[0,1]},"nodes":[{"name":"a","op":"barrier","group":"world"},{"name":"b","op":"barrier","group":"world"}]}`
+	const nodes = `{"lockstep":1,"groups":{"world":[0,1]},
+		"nodes":[{"name":"a","op":"barrier","group":"world"},{"name":"b","op":"barrier","group":"world"}]}`
 	summary := must(agree.SummarizeFile(graphfile.File{Name: "job.json", Data: []byte(nodes)}, graphfile.Options{}))
 	answer := must(agree.Open(must(agree.Plan([][]byte{summary, summary}, schedule.Options{}))[1]))
-	if plan := must(answer.Bind(must(graphfile.Parse("job.json", []byte(nodes))))); len(plan.Patch) != 1 || strings.Contains(fmt.Sprint(plan.Warnings), "same graph") {
+	plan := must(answer.Bind(must(graphfile.Parse("job.json", []byte(nodes)))))
+	if len(plan.Patch) != 1 || strings.Contains(fmt.Sprint(plan.Warnings), "same graph") {
 		t.Errorf("got %v and %q, want one edge and no doubt that the ranks agree", plan.Patch, plan.Warnings)
 	}
 	if _, err := answer.Bind(must(graphfile.Parse("job.json", []byte(nodes+" ")))); err == nil {
@@ -85,7 +89,8 @@ func TestGraphsWithScopesJoin(t *testing.T) {
 		want := must(schedule.Serialize(must(graphfile.Read(paths...)).Graph(), schedule.Options{}))
 		var summaries [][]byte
 		for _, path := range paths {
-			summaries = append(summaries, must(agree.SummarizeGraph(must(graphfile.Read(path)).Graph(), report.Library)))
+			summaries = append(summaries,
+				must(agree.SummarizeGraph(must(graphfile.Read(path)).Graph(), report.Library)))
 		}
 		for rank, data := range must(agree.Plan(summaries, schedule.Options{})) {
 			if got := must(agree.Open(data)).Plan; got.Digest != want.Digest || 2*len(got.Patch) != len(want.Patch) {

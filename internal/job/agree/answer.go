@@ -117,7 +117,8 @@ func (job *Job) split(plan *schedule.Plan) ([]Answer, error) {
 	patches := make([]graph.Patch, job.size)
 	for _, e := range plan.Patch {
 		if owner[e.From] != owner[e.To] || owner[e.To] < 0 {
-			return nil, fmt.Errorf("no one rank holds both %s and %s, which need an edge", text.Name(g.Name(e.From)), text.Name(g.Name(e.To)))
+			return nil, fmt.Errorf("no one rank holds both %s and %s, which need an edge",
+				text.Name(g.Name(e.From)), text.Name(g.Name(e.To)))
 		}
 		patches[owner[e.To]] = append(patches[owner[e.To]], e)
 	}
@@ -152,7 +153,9 @@ func (job *Job) split(plan *schedule.Plan) ([]Answer, error) {
 			case job.Shared:
 				a.Plan.Patch = append(a.Plan.Patch, e)
 			default:
-				a.Plan.Patch = append(a.Plan.Patch, graph.Edge{From: e.From - job.First[rank], To: e.To - job.First[rank]})
+				a.Plan.Patch = append(a.Plan.Patch, graph.Edge{
+					From: e.From - job.First[rank], To: e.To - job.First[rank],
+				})
 			}
 		}
 		if job.files == nil {
@@ -161,7 +164,8 @@ func (job *Job) split(plan *schedule.Plan) ([]Answer, error) {
 		// A rank's own edges must be all that the plan changes in its file.
 		a.Written = sums[rank].Sum(nil)
 		if own, err := written(job.files, rank, patch); err != nil || !bytes.Equal(own, a.Written) {
-			return nil, cmp.Or(err, fmt.Errorf("the edges of %s cannot be told from those of other files; pass all the files to one command", job.files.Files()[rank]))
+			return nil, cmp.Or(err, fmt.Errorf("the edges of %s cannot be told from those of other files; "+
+				"pass all the files to one command", job.files.Files()[rank]))
 		}
 	}
 	return answers, nil
@@ -181,7 +185,8 @@ func (job *Job) owners() []int {
 		}
 	}
 	for id := range graph.NodeID(g.Len()) {
-		if owner[id] = byFile[g.Node(id).Pos.File] - 1; job.files == nil {
+		owner[id] = byFile[g.Node(id).Pos.File] - 1
+		if job.files == nil {
 			owner[id] = g.Rank(id)
 		} else if owner[id] >= 0 && g.Rank(id) != graph.NoRank {
 			byRank[g.Rank(id)] = owner[id] + 1
@@ -259,7 +264,8 @@ func (a *Answer) Bind(set *graphfile.Set) (*schedule.Plan, error) {
 	for id, n := range number(g, make([]int, g.Len())) {
 		ids[Ref{g.Name(graph.NodeID(id)), n}] = graph.NodeID(id)
 	}
-	differs := fmt.Errorf("%s does not take the agreed edges when it is read alone; pass all the files to one command", set.Files()[0])
+	differs := fmt.Errorf("%s does not take the agreed edges when it is read alone; pass all the files to one command",
+		set.Files()[0])
 	for _, e := range a.Edges {
 		from, okFrom := ids[e.From]
 		to, okTo := ids[e.To]

@@ -133,7 +133,10 @@ func joinFiles(all []Summary, policy schedule.Policy) (job *Job, err error) {
 		}
 	}
 	read := all[0].Read
-	job.files, err = graphfile.Options{Targets: read.Targets, Ops: read.Ops, Groups: read.Groups, SkipShapes: policy != schedule.Overlap}.Join(files...)
+	opts := graphfile.Options{
+		Targets: read.Targets, Ops: read.Ops, Groups: read.Groups, SkipShapes: policy != schedule.Overlap,
+	}
+	job.files, err = opts.Join(files...)
 	if err != nil {
 		return nil, err
 	}

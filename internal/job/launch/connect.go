@@ -15,8 +15,8 @@ import (
 
 // A Session is a process's connection to the others of its job.
 type Session struct {
-	// Party's store holds the keys of this attempt alone.
-	meet.Party
+	// Member's store holds the keys of this attempt alone.
+	meet.Member
 	LocalRank int
 
 	server *store.Server // if this rank hosts the store
@@ -26,8 +26,8 @@ type Session struct {
 // serves unless something else does; and failing that, one that it finds by MPI.
 // A store that rank 0 serves beyond loopback admits only the job's ranks.
 func Connect(ctx context.Context, p Place, url string, timeout time.Duration) (*Session, error) {
-	s := &Session{Party: meet.Party{Rank: p.Rank, Size: p.Size, Timeout: timeout}, LocalRank: p.LocalRank}
-	ctx, cancel := context.WithTimeout(ctx, s.Patience())
+	s := &Session{Member: meet.Member{Rank: p.Rank, Size: p.Size, Timeout: timeout}, LocalRank: p.LocalRank}
+	ctx, cancel := context.WithTimeout(ctx, s.StoreTimeout())
 	defer cancel()
 	var (
 		client store.Store
@@ -36,22 +36,24 @@ func Connect(ctx context.Context, p Place, url string, timeout time.Duration) (*
 	switch {
 	case url != "":
 		client, err = storeurl.Open(ctx, url)
-		p.Run += p.apart
+		p.Run += p.runSuffix
 	case p.Master != "":
 		client, err = s.openMaster(ctx, p)
 	case p.Launcher == "mpirun" || p.Launcher == "srun":
 		if client, err = s.findByMPI(ctx); err != nil {
-			err = fmt.Errorf("finding the other ranks through MPI: %w\nGive --store URL, or set MASTER_ADDR and MASTER_PORT", err)
+			err = fmt.Errorf(
+				"finding the other ranks through MPI: %w\nGive --store URL, or set MASTER_ADDR and MASTER_PORT", err)
 		}
 	default:
-		err = fmt.Errorf("this is rank %d of %d, and nothing says where the others are: give --store URL, or set MASTER_ADDR and MASTER_PORT", p.Rank, p.Size)
+		err = fmt.Errorf("this is rank %d of %d, and nothing says where the others are: "+
+			"give --store URL, or set MASTER_ADDR and MASTER_PORT", p.Rank, p.Size)
 	}
 	if err != nil {
 		if s.server != nil {
 			_ = s.server.Close()
 		}
 		if errors.Is(err, context.DeadlineExceeded) {
-			err = fmt.Errorf("%w within %v: %w", meet.ErrPeer, s.Patience(), err)
+			err = fmt.Errorf("%w within %v: %w", meet.ErrPeer, s.StoreTimeout(), err)
 		}
 		return nil, err
 	}
@@ -86,17 +88,17 @@ func Run(ctx context.Context, p Place, url string, timeout time.Duration,
 // Close leaves the job. A rank that hosts the store stays until the others have
 // left, and MPI ends on all ranks together; after a failure neither waits long.
 func (s *Session) Close(failed bool) error {
-	patience := s.Patience()
+	gracePeriod := s.StoreTimeout()
 	if failed {
-		patience = meet.LeastPatience // for the others to read why
+		gracePeriod = meet.MinStoreTimeout // for the others to read why
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), gracePeriod)
 	defer cancel()
 	err := s.Store.Close()
 	if s.server != nil {
-		// Clients that linger are no fault of this run's.
-		lingering, cancel := context.WithTimeout(ctx, patience/2)
-		_ = s.server.Shutdown(lingering)
+		// Clients that stay connected are no fault of this run's.
+		draining, cancel := context.WithTimeout(ctx, gracePeriod/2)
+		_ = s.server.Shutdown(draining)
 		cancel()
 	}
 	return errors.Join(err, mpi.Shutdown(ctx))

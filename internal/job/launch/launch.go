@@ -22,8 +22,8 @@ type Place struct {
 
 	secret string // from the environment
 	hasMPI bool   // the launcher has set up what MPI needs to start
-	// apart is added to Run in a store that other jobs may use too.
-	apart string
+	// runSuffix is added to Run in a store that other jobs may use too.
+	runSuffix string
 }
 
 // WithoutMPI returns the place for a process that must leave MPI alone. A rank may
@@ -48,7 +48,7 @@ func (p Place) As(rank, size int, getenv func(string) string) Place {
 }
 
 // The variables of each launcher. One that may be started by another comes first.
-var launchers = []struct{ name, sign, rank, size, local string }{
+var launchers = []struct{ name, marker, rank, size, local string }{
 	{"torchrun", "TORCHELASTIC_RUN_ID", "RANK", "WORLD_SIZE", "LOCAL_RANK"},
 	{"mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"},
 	{"mpirun", "MPI_LOCALRANKID", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"},
@@ -62,7 +62,7 @@ var launchers = []struct{ name, sign, rank, size, local string }{
 func Detect(getenv func(string) string) (Place, error) {
 	p := Place{Size: 1}
 	for _, l := range launchers {
-		if getenv(l.sign) == "" || getenv(l.rank) == "" {
+		if getenv(l.marker) == "" || getenv(l.rank) == "" {
 			continue
 		}
 		p.Launcher = l.name
@@ -100,7 +100,7 @@ func Detect(getenv func(string) string) (Place, error) {
 		// Unless it is told otherwise, torchrun calls every job "none". All the ranks of
 		// a job have one port, though they may spell its host in different ways.
 		if id == "" || p.Launcher == "torchrun" && id == "none" {
-			p.apart = "/" + port
+			p.runSuffix = "/" + port
 		}
 	}
 	return p, nil

@@ -15,10 +15,11 @@ func TestDetect(t *testing.T) {
 		"":                              "{ 0 1 0 default/0  false}",
 		"SLURM_PROCID=0 SLURM_NTASKS=4": "{ 0 1 0 default/0  false}", // a batch script
 		slurm + "PMI_RANK=3 PMI_SIZE=4": "{srun 3 4 1 7.2/0  false}",
-		slurm + torchrun + "MASTER_ADDR=::1 MASTER_PORT=5 TORCHELASTIC_USE_AGENT_STORE=True": "{torchrun 9 16 1 job/2 [::1]:5 true}",
-		slurm + "OMPI_COMM_WORLD_RANK=5 OMPI_COMM_WORLD_SIZE=8 PMIX_NAMESPACE=n":             "{mpirun 5 8 0 n/0  false}",
-		slurm + "PMI_RANK=5 PMI_SIZE=8 MPI_LOCALRANKID=2":                                    "{mpirun 5 8 2 default/0  false}",
-		"RANK=1 WORLD_SIZE=2 LOCKSTEP_RUN_ID=mine":                                           "{ 1 2 0 mine/0  false}",
+		slurm + torchrun + "MASTER_ADDR=::1 MASTER_PORT=5 TORCHELASTIC_USE_AGENT_STORE=True": "" +
+			"{torchrun 9 16 1 job/2 [::1]:5 true}",
+		slurm + "OMPI_COMM_WORLD_RANK=5 OMPI_COMM_WORLD_SIZE=8 PMIX_NAMESPACE=n": "{mpirun 5 8 0 n/0  false}",
+		slurm + "PMI_RANK=5 PMI_SIZE=8 MPI_LOCALRANKID=2":                        "{mpirun 5 8 2 default/0  false}",
+		"RANK=1 WORLD_SIZE=2 LOCKSTEP_RUN_ID=mine":                               "{ 1 2 0 mine/0  false}",
 		"RANK=2 WORLD_SIZE=2":  "RANK is 2, but WORLD_SIZE is only 2",
 		"RANK=-1 WORLD_SIZE=2": `RANK is "-1", which is no rank or number of ranks`,
 	} {

@@ -25,15 +25,16 @@ func (s *Session) findByMPI(ctx context.Context) (store.Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	var invitation string // stays empty if rank 0 cannot serve
+	var access string // stays empty if rank 0 cannot serve
 	var notServed error
 	if s.Rank == 0 {
-		invitation, notServed = s.serve(own, machines)
+		access, notServed = s.serve(own, machines)
 	}
-	if invitation, err = s.fromRankZero(ctx, invitation); notServed != nil || err != nil {
+	access, err = s.fromRankZero(ctx, access)
+	if notServed != nil || err != nil {
 		return nil, errors.Join(notServed, err)
 	}
-	address, secret, ok := strings.Cut(invitation, " ")
+	address, secret, ok := strings.Cut(access, " ")
 	if !ok {
 		return nil, errors.New("rank 0 cannot serve a store")
 	}
@@ -64,7 +65,7 @@ func (s *Session) fromRankZero(ctx context.Context, text string) (string, error)
 }
 
 // serve returns the store's address and its secret, with a space between them.
-func (s *Session) serve(own machine, all [][]byte) (invitation string, err error) {
+func (s *Session) serve(own machine, all [][]byte) (access string, err error) {
 	var others []machine
 	for _, data := range all {
 		if m := decodeMachine(data); m.id != own.id {
@@ -120,7 +121,9 @@ func (m machine) addressFor(others []machine) (best netip.Addr, err error) {
 			if slices.ContainsFunc(other.addrs, own.Overlaps) {
 				near++
 			}
-			shared = shared || slices.ContainsFunc(other.addrs, func(p netip.Prefix) bool { return p.Addr() == own.Addr() })
+			shared = shared || slices.ContainsFunc(other.addrs, func(p netip.Prefix) bool {
+				return p.Addr() == own.Addr()
+			})
 		}
 		if !shared && near > most {
 			best, most = own.Addr(), near

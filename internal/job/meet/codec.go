@@ -51,12 +51,14 @@ func Decode(kind string, data []byte, v any) error {
 		return fmt.Errorf("it is no lockstep %s", kind)
 	}
 	if string(theirs) != fmt.Sprint(version) {
-		return fmt.Errorf("it is a %s of version %.8q, and this build reads version %d; run one build on every rank", kind, theirs, version)
+		return fmt.Errorf("it is a %s of version %.8q, and this build reads version %d; run one build on every rank",
+			kind, theirs, version)
 	}
 	z, err := gzip.NewReader(bytes.NewReader(body))
 	if err == nil {
 		// Reading to the end checks the sum.
-		if body, err = io.ReadAll(io.LimitReader(z, MaxBytes+1)); len(body) > MaxBytes {
+		body, err = io.ReadAll(io.LimitReader(z, MaxBytes+1))
+		if len(body) > MaxBytes {
 			return errTooLarge
 		}
 	}

@@ -2,7 +2,14 @@
 // a message in a store, rank 0 reads them all, and each gets an answer.
 //
 // A store may outlive a job, so no key is used twice. Rank 0 gives each meeting
-// a random name, and a meeting that is over points to the next.
+// a random name, and a meeting that is over points to the next. The second meeting
+// of two ranks on the topic "agree" uses these keys under "lockstep/agree/":
+//
+//	latest      "B", the name that rank 0 chose
+//	A/next      "B", for a rank that came early and found the first meeting
+//	B/message/1 what rank 1 brings
+//	B/answer/1  what rank 0 decided for it
+//	B/over      set once nobody else may join
 package meet
 
 import (
@@ -21,20 +28,20 @@ import (
 // ErrPeer is wrapped by errors that are the fault of another rank or of the store.
 var ErrPeer = errors.New("the job's ranks could not meet")
 
-// A Party is one process's place among those that meet.
-type Party struct {
+// A Member is one of the processes that meet.
+type Member struct {
 	Store      store.Store
 	Rank, Size int
 	// Timeout is how long a rank may take to come.
 	Timeout time.Duration
 }
 
-// LeastPatience is the least time that a store gets to answer. A short timeout,
+// MinStoreTimeout is the least time that a store gets to answer. A short timeout,
 // chosen to see a hang soon, must not make a busy store look lost.
-const LeastPatience = 5 * time.Second
+const MinStoreTimeout = 5 * time.Second
 
-// Patience is how long the store may take to answer.
-func (p Party) Patience() time.Duration { return max(p.Timeout, LeastPatience) }
+// StoreTimeout is how long the store may take to answer.
+func (p Member) StoreTimeout() time.Duration { return max(p.Timeout, MinStoreTimeout) }
 
 // A Decider turns the ranks' messages into their answers. It runs on rank 0.
 type Decider func(messages [][]byte) ([][]byte, error)
@@ -50,21 +57,24 @@ const (
 // Meet gives rank 0 a message and returns its answer, with a part of the store
 // that only those who met know of. If own is not nil, this rank has no message,
 // and all fail with that error. Ranks must hold their meetings in one order.
-func (p Party) Meet(ctx context.Context, topic string, message []byte, own error, decide Decider) ([]byte, store.Store, error) {
+func (p Member) Meet(
+	ctx context.Context, topic string, message []byte, own error, decide Decider,
+) ([]byte, store.Store, error) {
 	switch {
 	case p.Store == nil:
 		return nil, nil, errors.New("the ranks have no store to meet in")
 	case p.Rank < 0 || p.Rank >= p.Size:
 		return nil, nil, fmt.Errorf("there is no rank %d among %d", p.Rank, p.Size)
 	}
-	m := &meeting{Party: p, topic: store.WithPrefix(p.Store, "lockstep/"+topic)}
+	m := &meeting{Member: p, topic: store.WithPrefix(p.Store, "lockstep/"+topic)}
 	header := binary.BigEndian.AppendUint32([]byte{content}, uint32(p.Size))
 	if own != nil {
 		header[0], message = failure, encodeFailure(own)
 	}
 	var answer []byte
 	var err error
-	if message = append(header, message...); p.Rank == 0 {
+	message = append(header, message...)
+	if p.Rank == 0 {
 		answer, err = m.lead(ctx, message, decide)
 	} else {
 		answer, err = m.follow(ctx, message)
@@ -75,12 +85,12 @@ func (p Party) Meet(ctx context.Context, topic string, message []byte, own error
 	case err != nil && ctx.Err() != nil:
 		err = context.Cause(ctx)
 	}
-	return answer, m.room, err
+	return answer, m.private, err
 }
 
 // CheckSame is a meeting that fails unless all the ranks bring the same value. It
 // returns the part of the store that only they know of.
-func (p Party) CheckSame(ctx context.Context, topic, what string, value any) (store.Store, error) {
+func (p Member) CheckSame(ctx context.Context, topic, what string, value any) (store.Store, error) {
 	_, private, err := p.Meet(ctx, topic, fmt.Append(nil, value), nil, func(values [][]byte) ([][]byte, error) {
 		for rank, v := range values {
 			if !bytes.Equal(v, values[0]) {
@@ -93,8 +103,9 @@ func (p Party) CheckSame(ctx context.Context, topic, what string, value any) (st
 }
 
 type meeting struct {
-	Party
-	topic, room store.Store
+	Member
+	topic   store.Store // the keys of all meetings on this topic
+	private store.Store // the keys of this meeting alone
 }
 
 func key(kind string, rank int) string { return fmt.Sprint(kind, "/", rank) }
@@ -107,7 +118,7 @@ func lost(err error) error { return peerError("lost the store: %v", err) }
 
 // bounded gives a few calls to the store their deadline.
 func (m *meeting) bounded(ctx context.Context, calls func(ctx context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, m.Patience())
+	ctx, cancel := context.WithTimeout(ctx, m.StoreTimeout())
 	defer cancel()
 	err := calls(ctx)
 	if err != nil && !errors.Is(err, ErrPeer) {
@@ -120,63 +131,67 @@ func (m *meeting) lead(ctx context.Context, own []byte, decide Decider) ([]byte,
 	if err := m.bounded(ctx, m.open); err != nil {
 		return nil, err
 	}
-	beating, stop := context.WithCancel(context.WithoutCancel(ctx))
+	alive, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
-	go m.beat(beating)
-	unrivalled, contest := context.WithCancelCause(ctx)
-	defer contest(nil)
-	go m.watch(unrivalled, contest)
+	go m.heartbeat(alive)
+	undisputed, dispute := context.WithCancelCause(ctx)
+	defer dispute(nil)
+	go m.watch(undisputed, dispute)
 
-	messages, receipts := make([][]byte, m.Size), make([][sha256.Size]byte, m.Size)
+	// An answer starts with the hash of its message, so that a process cannot take one
+	// that was meant for another of the same rank.
+	messages, hashes := make([][]byte, m.Size), make([][sha256.Size]byte, m.Size)
 	messages[0] = own
 	var answers [][]byte
-	verdict := m.gather(unrivalled, messages)
-	for rank := 0; rank < m.Size && verdict == nil; rank++ {
-		receipts[rank] = sha256.Sum256(messages[rank])
-		messages[rank], verdict = m.unwrap(rank, messages[rank])
+	failed := m.gather(undisputed, messages)
+	for rank := 0; rank < m.Size && failed == nil; rank++ {
+		hashes[rank] = sha256.Sum256(messages[rank])
+		messages[rank], failed = m.unwrap(rank, messages[rank])
 	}
-	if verdict == nil {
-		answers, verdict = decide(messages)
+	if failed == nil {
+		answers, failed = decide(messages)
 	}
 	// The others should hear even of an interrupt, but not at any price.
 	if ctx.Err() != nil {
 		var cancel context.CancelFunc
-		verdict = peerError("rank 0 stopped: %v", context.Cause(ctx))
+		failed = peerError("rank 0 stopped: %v", context.Cause(ctx))
 		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 		defer cancel()
-	} else if unrivalled.Err() != nil {
-		verdict = context.Cause(unrivalled)
+	} else if undisputed.Err() != nil {
+		failed = context.Cause(undisputed)
 	}
 	err := m.bounded(ctx, m.end)
 	for rank := 1; rank < m.Size && err == nil; rank++ {
 		var answer []byte
 		switch {
-		case errors.Is(verdict, ErrPeer):
-			answer = append([]byte{absence}, verdict.Error()[len(ErrPeer.Error()+": "):]...)
-		case verdict != nil:
-			answer = append([]byte{failure}, encodeFailure(verdict)...)
+		case errors.Is(failed, ErrPeer):
+			answer = append([]byte{absence}, failed.Error()[len(ErrPeer.Error()+": "):]...)
+		case failed != nil:
+			answer = append([]byte{failure}, encodeFailure(failed)...)
 		default:
-			answer = append(append([]byte{content}, receipts[rank][:]...), answers[rank]...)
+			answer = append(append([]byte{content}, hashes[rank][:]...), answers[rank]...)
 		}
-		err = m.bounded(ctx, func(ctx context.Context) error { return put(ctx, m.room, key("answer", rank), answer) })
+		err = m.bounded(ctx, func(ctx context.Context) error {
+			return put(ctx, m.private, key("answer", rank), answer)
+		})
 	}
-	if verdict != nil {
-		return nil, verdict
+	if failed != nil {
+		return nil, failed
 	}
 	return answers[0], err
 }
 
 // end sends those who come from now on to the next meeting.
-func (m *meeting) end(ctx context.Context) error { return m.room.Set(ctx, "over", nil) }
+func (m *meeting) end(ctx context.Context) error { return m.private.Set(ctx, "over", nil) }
 
-// beat shows that rank 0 is alive, since deciding may outlast any timeout.
-func (m *meeting) beat(ctx context.Context) {
+// heartbeat shows that rank 0 is alive, since deciding may outlast any timeout.
+func (m *meeting) heartbeat(ctx context.Context) {
 	ticker := time.NewTicker(max(m.Timeout/4, time.Millisecond))
 	defer ticker.Stop()
 	for {
 		select {
 		case <-ticker.C:
-			_, _ = m.room.Add(ctx, "beat", 1) // the leader's own calls report a lost store
+			_, _ = m.private.Add(ctx, "heartbeat", 1) // the leader's own calls report a lost store
 		case <-ctx.Done():
 			return
 		}
@@ -190,17 +205,17 @@ func (m *meeting) gather(ctx context.Context, messages [][]byte) error {
 	defer cancel()
 	for rank := 1; rank < m.Size; rank++ {
 		name := key("message", rank)
-		err := m.room.Wait(waiting, name)
+		err := m.private.Wait(waiting, name)
 		if err != nil && !errors.Is(err, context.DeadlineExceeded) {
 			return lost(err)
 		}
 		came := err == nil
 		if err := m.bounded(ctx, func(ctx context.Context) (err error) {
 			if !came {
-				came, err = m.room.Check(ctx, name)
+				came, err = m.private.Check(ctx, name)
 			}
 			if came {
-				messages[rank], err = take(ctx, m.room, name)
+				messages[rank], err = take(ctx, m.private, name)
 			}
 			return err
 		}); err != nil {
@@ -235,35 +250,36 @@ func (m *meeting) follow(ctx context.Context, message []byte) ([]byte, error) {
 	for {
 		waiting, cancel := context.WithTimeout(ctx, m.Timeout)
 		name, err := from.Get(waiting, pointer)
-		if cancel(); errors.Is(err, context.DeadlineExceeded) {
+		cancel()
+		if errors.Is(err, context.DeadlineExceeded) {
 			return nil, peerError("rank 0 did not come within %v", m.Timeout)
 		} else if err != nil {
 			return nil, lost(err)
 		}
-		m.room = store.WithPrefix(m.topic, string(name))
-		from, pointer = m.room, "next"
-		var over, seated bool
+		m.private = store.WithPrefix(m.topic, string(name))
+		from, pointer = m.private, "next"
+		var over, claimed bool
 		if err := m.bounded(ctx, func(ctx context.Context) (err error) {
-			if over, err = m.room.Check(ctx, "over"); err != nil || over {
+			if over, err = m.private.Check(ctx, "over"); err != nil || over {
 				return err
 			}
-			if seated, err = m.claim(ctx); err != nil || !seated {
+			if claimed, err = m.claim(ctx); err != nil || !claimed {
 				return err
 			}
-			return put(ctx, m.room, key("message", m.Rank), message)
+			return put(ctx, m.private, key("message", m.Rank), message)
 		}); err != nil {
 			return nil, err
 		}
-		if !over && !seated {
+		if !over && !claimed {
 			if err := m.awaitTakeover(ctx); err != nil {
 				return nil, err
 			}
 		}
-		if !seated {
+		if !claimed {
 			continue
 		}
 		answer, err := m.await(ctx, key("answer", m.Rank), m.takeAnswer)
-		receipt := sha256.Sum256(message)
+		hash := sha256.Sum256(message)
 		switch {
 		case err != nil:
 			return nil, err
@@ -274,17 +290,17 @@ func (m *meeting) follow(ctx context.Context, message []byte) ([]byte, error) {
 		case answer[0] == absence:
 			return nil, peerError("%s", answer[1:])
 		case answer[0] == moved:
-		case !bytes.HasPrefix(answer[1:], receipt[:]):
-			return nil, errRival(fmt.Sprint(m.Rank))
+		case !bytes.HasPrefix(answer[1:], hash[:]):
+			return nil, errDuplicate(fmt.Sprint(m.Rank))
 		default:
-			return answer[1+len(receipt):], nil
+			return answer[1+len(hash):], nil
 		}
 	}
 }
 
 // takeAnswer leaves nothing of this rank's in the store.
 func (m *meeting) takeAnswer(ctx context.Context, s store.Store, name string) ([]byte, error) {
-	if _, err := s.Delete(ctx, key("seat", m.Rank)); err != nil {
+	if _, err := s.Delete(ctx, key("claim", m.Rank)); err != nil {
 		return nil, err
 	}
 	return take(ctx, s, name)
@@ -293,28 +309,29 @@ func (m *meeting) takeAnswer(ctx context.Context, s store.Store, name string) ([
 // A reader fetches the value of a key that exists.
 type reader func(ctx context.Context, s store.Store, name string) ([]byte, error)
 
-// await waits for a key for as long as rank 0 shows signs of life.
+// await waits for a key for as long as rank 0 keeps up its heartbeat.
 func (m *meeting) await(ctx context.Context, name string, read reader) (answer []byte, err error) {
-	beats, heard := int64(0), time.Now()
+	heartbeats, heard := int64(0), time.Now()
 	for time.Since(heard) < m.Timeout {
 		waiting, cancel := context.WithTimeout(ctx, m.Timeout/2)
-		waitErr := m.room.Wait(waiting, name)
-		if cancel(); waitErr != nil && !errors.Is(waitErr, context.DeadlineExceeded) {
+		waitErr := m.private.Wait(waiting, name)
+		cancel()
+		if waitErr != nil && !errors.Is(waitErr, context.DeadlineExceeded) {
 			return nil, lost(waitErr)
 		}
-		before := beats
+		before := heartbeats
 		err = m.bounded(ctx, func(ctx context.Context) (err error) {
 			if waitErr == nil {
-				answer, err = read(ctx, m.room, name)
+				answer, err = read(ctx, m.private, name)
 			} else {
-				beats, err = m.room.Add(ctx, "beat", 0)
+				heartbeats, err = m.private.Add(ctx, "heartbeat", 0)
 			}
 			return err
 		})
 		if err != nil || waitErr == nil {
 			return answer, err
 		}
-		if beats != before {
+		if heartbeats != before {
 			heard = time.Now()
 		}
 	}

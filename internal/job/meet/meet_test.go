@@ -30,7 +30,7 @@ func come(ctx context.Context, s store.Store, rank, size int, message string, de
 	var r result
 	var running sync.WaitGroup
 	running.Go(func() {
-		answer, _, err := Party{s, rank, size, timeout}.Meet(ctx, "test", []byte(message), nil, decide)
+		answer, _, err := Member{s, rank, size, timeout}.Meet(ctx, "test", []byte(message), nil, decide)
 		r = result{string(answer), err}
 	})
 	synctest.Wait()
@@ -66,7 +66,8 @@ func TestAbsenteesAreNamedToAll(t *testing.T) {
 		time.Sleep(timeout / 2)
 		for _, wait := range []func() result{come(t.Context(), s, 0, 5, "", rotate), early} {
 			r := wait()
-			if expect(t, r, "ranks 1, 3-4 did not come within 1m0s"); !errors.Is(r.err, ErrPeer) {
+			expect(t, r, "ranks 1, 3-4 did not come within 1m0s")
+			if !errors.Is(r.err, ErrPeer) {
 				t.Errorf("%v is not a peer's fault", r.err)
 			}
 		}
@@ -86,7 +87,8 @@ func (s slowStore) Check(ctx context.Context, keys ...string) (bool, error) {
 
 func TestAShortTimeoutDoesNotBlameTheStore(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		_, _, err := Party{slowStore{store.NewMemory()}, 0, 2, time.Millisecond}.Meet(t.Context(), "test", nil, nil, rotate)
+		hasty := Member{slowStore{store.NewMemory()}, 0, 2, time.Millisecond}
+		_, _, err := hasty.Meet(t.Context(), "test", nil, nil, rotate)
 		expect(t, result{err: err}, "rank 1 did not come within 1ms")
 	})
 }
@@ -94,7 +96,8 @@ func TestAShortTimeoutDoesNotBlameTheStore(t *testing.T) {
 func TestDecidingMayOutlastTheTimeout(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := store.NewMemory()
-		second, first := come(t.Context(), s, 1, 2, "b", nil), come(t.Context(), s, 0, 2, "a", func(m [][]byte) ([][]byte, error) {
+		second := come(t.Context(), s, 1, 2, "b", nil)
+		first := come(t.Context(), s, 0, 2, "a", func(m [][]byte) ([][]byte, error) {
 			time.Sleep(10 * timeout)
 			return rotate(m)
 		})
@@ -106,7 +109,7 @@ func TestDecidingMayOutlastTheTimeout(t *testing.T) {
 func TestALeaderThatDied(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := store.NewMemory()
-		dead := &meeting{Party: Party{s, 0, 2, timeout}, topic: store.WithPrefix(s, "lockstep/test")}
+		dead := &meeting{Member: Member{s, 0, 2, timeout}, topic: store.WithPrefix(s, "lockstep/test")}
 		if err := dead.open(t.Context()); err != nil {
 			t.Fatal(err)
 		}
@@ -148,7 +151,7 @@ func TestJobsThatOverlapNeverMix(t *testing.T) {
 	}
 }
 
-func TestARivalThatComesWhileTheLeaderDecides(t *testing.T) {
+func TestASecondLeaderThatComesWhileTheLeaderDecides(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := store.NewMemory()
 		slowly := func(m [][]byte) ([][]byte, error) {
@@ -156,7 +159,7 @@ func TestARivalThatComesWhileTheLeaderDecides(t *testing.T) {
 			return rotate(m)
 		}
 		first, second := come(t.Context(), s, 0, 2, "a", slowly), come(t.Context(), s, 1, 2, "b", nil)
-		for _, wait := range []func() result{come(t.Context(), s, 0, 2, "rival", rotate), first, second} {
+		for _, wait := range []func() result{come(t.Context(), s, 0, 2, "c", rotate), first, second} {
 			expect(t, wait(), "another process also calls itself rank 0")
 		}
 	})

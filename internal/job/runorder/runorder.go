@@ -79,7 +79,7 @@ func (o Options) summarize(in rankfile.Input) ([]byte, error) {
 		return nil, err
 	}
 	o.Listed(set)
-	return agree.SummarizeGraph(set.Graph(), report.Command)
+	return agree.SummarizeGraph(set.Graph(), report.Audience(o.ForCommand))
 }
 
 // join returns the ordered graph of all the ranks.
@@ -112,7 +112,7 @@ func (o Options) apply(g *graph.Graph, plan *schedule.Plan) (*graph.Graph, error
 		return g, err
 	}
 	// run.Prepare would refuse it too, but without the whole report.
-	unsafe, err := runplan.Unsafe(g, o.Model, false)
+	unsafe, err := runplan.Unsafe(g, schedule.Options{Model: o.Model, ForCommand: o.ForCommand}, false)
 	if unsafe != nil {
 		return nil, &schedule.Refusal{Report: unsafe}
 	}

@@ -1,26 +1,24 @@
 package runplan
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/internal/model/flat"
 	"github.com/lockstep-sched/lockstep/internal/model/program"
+	"github.com/lockstep-sched/lockstep/internal/report"
 	"github.com/lockstep-sched/lockstep/internal/text"
 	"github.com/lockstep-sched/lockstep/schedule"
 )
 
-// ErrUnsafe is wrapped by the error for a graph whose run could hang or mix data.
-var ErrUnsafe = errors.New("the graph is not safe to run")
-
 // Unsafe returns the report on a graph whose run could hang or mix data, or nil.
 // With tensors, a node that may be a collective counts too, since the run would
 // leave it out of the caller's results.
-func Unsafe(g *graph.Graph, model schedule.Model, tensors bool) (*schedule.Report, error) {
-	opts, doubt := schedule.Options{Model: model}, func(n graph.Note) bool { return n.Kind == graph.Doubt }
+func Unsafe(g *graph.Graph, opts schedule.Options, tensors bool) (*schedule.Report, error) {
+	doubt := func(n graph.Note) bool { return n.Kind == graph.Doubt }
 	report, err := schedule.Verify(g, opts)
 	if err == nil && report.Verdict == schedule.Unknown {
 		// What the graph does not show of a framework's job is no part of this run,
@@ -55,16 +53,21 @@ func communicates(g *graph.Graph) bool {
 	return false
 }
 
+func (c *compiler) verifyOptions() schedule.Options {
+	return schedule.Options{Model: c.Model, ForCommand: c.ForCommand}
+}
+
 func (c *compiler) admit() error {
-	report, err := Unsafe(c.graph, c.Model, c.Tensors)
-	if report == nil {
+	unsafe, err := Unsafe(c.graph, c.verifyOptions(), c.Tensors)
+	if unsafe == nil {
 		return err
 	}
-	fix := "To run it as it is, set Options.Replay."
-	if report.Verdict == schedule.Racy {
-		fix = "In Go, schedule.Serialize or run.Agree finds those edges, and Graph.Apply adds them. " + fix
-	}
-	return fmt.Errorf("%w. It is %v\n%s", ErrUnsafe, report.Findings[0], fix)
+	cause := finding.UnsafeToRun{Fault: judged(unsafe, unsafe.Findings[0]), Fixable: unsafe.Verdict == schedule.Racy}
+	return report.Error{Cause: cause}
+}
+
+func judged(r *schedule.Report, f schedule.Finding) finding.Judged {
+	return finding.Judged{Verdict: string(r.Verdict), Code: f.Code, Text: f.String()}
 }
 
 // checkBranches refuses a loop or a conditional whose way the caller has left open.

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/internal/model/flat"
 	"github.com/lockstep-sched/lockstep/internal/model/program"
 	"github.com/lockstep-sched/lockstep/internal/text"
@@ -32,6 +33,8 @@ type Options struct {
 	Memory int64
 	// Spread gives each rank a process, and so a plan, of its own.
 	Spread bool
+	// ForCommand is as in [schedule.Options].
+	ForCommand bool
 }
 
 type compiler struct {
@@ -155,19 +158,19 @@ func Resize(g *graph.Graph, n int) (*graph.Graph, error) {
 }
 
 func (c *compiler) findWitness() error {
-	report, err := schedule.Verify(c.graph, schedule.Options{Model: c.Model})
+	report, err := schedule.Verify(c.graph, c.verifyOptions())
 	if err != nil {
 		return err
 	}
 	for _, f := range report.Findings {
 		if f.Witness != nil {
-			c.witness, c.common.Replay = f.Witness, f.String()
+			c.witness, c.common.Replay = f.Witness, &finding.RaceReplayed{Race: judged(report, f)}
 			return nil
 		}
 	}
 	// A run cannot show every fault, such as one that only a file's reader sees.
 	if report.Verdict == schedule.Deadlock || report.Verdict == schedule.Mismatch {
-		c.common.Notes = append(c.common.Notes, fmt.Sprintf("whatever one run shows, the verdict on this graph is %s", report.Verdict))
+		c.common.Notes = append(c.common.Notes, finding.VerdictStands{Verdict: string(report.Verdict)})
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/backend/kernel"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/internal/model/program"
 	"github.com/lockstep-sched/lockstep/internal/text"
 	"github.com/lockstep-sched/lockstep/tensor"
@@ -149,8 +150,12 @@ func (c *compiler) size() error {
 			}
 		}
 	}
-	c.note(unsized, "the graph gives no size for %s, so each moved 1,024 elements")
-	c.note(swapped, "the backends lack the type or the reduction of %s, so each ran as a sum of as many bytes")
+	if unsized > 0 {
+		c.common.Notes = append(c.common.Notes, finding.SizesGuessed{Instances: unsized, Elements: defaultElements})
+	}
+	if swapped > 0 {
+		c.common.Notes = append(c.common.Notes, finding.TypesReplaced{Instances: swapped})
+	}
 
 	budget := float64(c.Memory)
 	if c.Spread {
@@ -178,8 +183,7 @@ func (c *compiler) size() error {
 		cut += oneIf(op.Count > most)
 		op.Count = min(op.Count, most)
 	}
-	c.common.Notes = append(c.common.Notes, fmt.Sprintf("to keep the test data within %.4g MiB, %s moved only %s for each rank",
-		float64(c.Memory)/(1<<20), text.Count(cut, "op"), text.Count(most, "element")))
+	c.common.Notes = append(c.common.Notes, finding.DataCutShort{MemoryBytes: c.Memory, Ops: cut, Elements: most})
 	return nil
 }
 
@@ -197,12 +201,6 @@ func (c *compiler) sizeOp(op *Op) (guessed, replaced bool) {
 		op.TestType, op.Reduce, replaced = tensor.Uint8, tensor.Sum, Reduces(op.Kind)
 	}
 	return guessed, replaced
-}
-
-func (c *compiler) note(instances int, format string) {
-	if instances > 0 {
-		c.common.Notes = append(c.common.Notes, fmt.Sprintf(format, text.Count(instances, "instance")))
-	}
 }
 
 func oneIf(b bool) int {

@@ -5,9 +5,11 @@
 package runplan
 
 import (
+	"encoding/gob"
 	"time"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/internal/model/program"
 	"github.com/lockstep-sched/lockstep/tensor"
 )
@@ -25,8 +27,16 @@ type Plan struct {
 	Types   []string // of the compute nodes of all ranks, sorted
 
 	Branches []Branch
-	Notes    []string // where the run departs from what the graph says
-	Replay   string   // the finding whose witness is played, if any
+	Notes    []finding.Cause       // where the run departs from what the graph says
+	Replay   *finding.RaceReplayed // if a witness is played
+}
+
+// A plan travels as gob, which must know each type that Notes may hold.
+func init() {
+	gob.Register(finding.SizesGuessed{})
+	gob.Register(finding.TypesReplaced{})
+	gob.Register(finding.DataCutShort{})
+	gob.Register(finding.VerdictStands{})
 }
 
 // A Group is a communicator.

@@ -24,3 +24,8 @@ type BandwidthOfMachine struct {
 }
 
 func (BandwidthOfMachine) Class() Class { return Class{"bandwidth-of-machine", Note} }
+
+// StoreUnauthenticated is a store that is served beyond loopback, with no secret.
+type StoreUnauthenticated struct{}
+
+func (StoreUnauthenticated) Class() Class { return Class{"store-unauthenticated", Warning} }

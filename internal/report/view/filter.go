@@ -21,7 +21,9 @@ func RunsOn(g *graph.Graph, rank int) func(graph.NodeID) bool {
 	}
 	member := make([]bool, len(g.Groups()))
 	for i, group := range g.Groups() {
-		member[i] = slices.ContainsFunc(group.Communicators(), func(ranks []int) bool { return slices.Contains(ranks, rank) })
+		member[i] = slices.ContainsFunc(group.Communicators(), func(ranks []int) bool {
+			return slices.Contains(ranks, rank)
+		})
 	}
 	return func(id graph.NodeID) bool { return !g.Communicates(id) || member[g.Op(id).Group] }
 }

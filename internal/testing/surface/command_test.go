@@ -58,8 +58,9 @@ func TestCommandsAndFlags(t *testing.T) {
 
 func TestJSONFieldsAndExitCodes(t *testing.T) {
 	scratch := t.TempDir()
-	paths := strings.NewReplacer("JOB", "testdata/stored/v1/job.json", "RACY", "testdata/racy.json", "OUT", filepath.Join(scratch, "out"),
-		"TF", root+"/testdata/tf", "CONFIG", root+"/examples/pipeline/config.json")
+	paths := strings.NewReplacer("JOB", "testdata/stored/v1/job.json", "RACY", "testdata/racy.json",
+		"OUT", filepath.Join(scratch, "out"), "TF", root+"/testdata/tf",
+		"CONFIG", root+"/examples/pipeline/config.json")
 	var made []string
 	for _, args := range []string{
 		"verify JOB --json",

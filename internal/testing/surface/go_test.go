@@ -20,7 +20,9 @@ func TestGoAPI(t *testing.T) {
 		path, file, _ := strings.Cut(line, "=")
 		exports[path] = file
 	}
-	compiled := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) { return os.Open(exports[path]) })
+	compiled := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) {
+		return os.Open(exports[path])
+	})
 	var made []string
 	for _, name := range public {
 		pkg, err := compiled.Import(module + "/" + name)

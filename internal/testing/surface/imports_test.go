@@ -51,7 +51,7 @@ var arrows = []struct{ from, to string }{
 		"internal/report internal/backend/... internal/job/meet internal/job/agree internal/job/runplan"},
 	{"pipeline", "tensor graph/... schedule nccl run internal/text internal/sys/poll internal/model/finding " +
 		"internal/report internal/format internal/format/jsonscan internal/job/runplan"},
-	{"worker", "internal/model/finding internal/report internal/format/tf/pb worker/internal/..."},
+	{"worker", "schedule internal/model/finding internal/report internal/format/tf/pb worker/internal/..."},
 	{"worker/internal/...", "tensor graph/... schedule kvstore run internal/text internal/model/... internal/report " +
 		"internal/format/tf/pb internal/backend/kernel worker/internal/..."},
 

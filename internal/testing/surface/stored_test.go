@@ -41,7 +41,8 @@ func TestStoredGraphsOpenWhole(t *testing.T) {
 			}
 		}
 		sum, out := g.Op(ids["sum"]), g.Op(ids["out"])
-		if g.Node(ids["grad"]).Cost != 120*time.Microsecond || !g.Awaits(ids["update"], ids["sum"]) || g.Op(ids["cast"]).Root != 1 ||
+		if g.Node(ids["grad"]).Cost != 120*time.Microsecond || !g.Awaits(ids["update"], ids["sum"]) ||
+			g.Op(ids["cast"]).Root != 1 ||
 			sum.DType != tensor.Float32 || sum.Reduce != tensor.Sum || !slices.Equal(sum.Shape, tensor.Shape{2, 4}) ||
 			out.Key != "ping" || out.Peer != 1 || out.Batch == 0 || out.Batch != g.Op(ids["in"]).Batch {
 			t.Errorf("%s has lost a field", name)
@@ -82,7 +83,8 @@ func TestStoredTensorsOpenWhole(t *testing.T) {
 	rows := must(tensor.View[float32](must(s.Pull("embedding", []int64{0, 1, 2}))))
 	step := must(tensor.View[int64](must(s.Pull("step", []int64{0}))))
 	policy := must(s.Meta("embedding")).Policy
-	if !slices.Equal(rows, []float32{1, 2, 3, 4, 5, 6.5}) || step[0] != 7 || policy.Name() != "node~word" || !slices.Equal(policy.Sizes(), []int64{1, 2}) {
+	if !slices.Equal(rows, []float32{1, 2, 3, 4, 5, 6.5}) || step[0] != 7 || policy.Name() != "node~word" ||
+		!slices.Equal(policy.Sizes(), []int64{1, 2}) {
 		t.Errorf("got %v, %v and %v", rows, step, policy)
 	}
 }

@@ -18,7 +18,8 @@ func TestSummariesKeepTheirFields(t *testing.T) {
 // A summary holds these constants as numbers, so a new one goes at the end of its list.
 func TestSummariesKeepTheirNumbers(t *testing.T) {
 	countFromZero(t, graph.Compute, graph.AllReduce, graph.AllGather, graph.ReduceScatter, graph.AllToAll,
-		graph.Barrier, graph.Broadcast, graph.Reduce, graph.Gather, graph.Scatter, graph.Permute, graph.Send, graph.Recv)
+		graph.Barrier, graph.Broadcast, graph.Reduce, graph.Gather, graph.Scatter, graph.Permute, graph.Send,
+		graph.Recv)
 	countFromZero(t, graph.Data, graph.Control, graph.Recorded, graph.Weak)
 	countFromZero(t, graph.Call, graph.Cond, graph.Branch, graph.Loop)
 	countFromZero(t, graph.Assumption, graph.Warning, graph.Doubt, graph.Mismatch, graph.Deadlock)

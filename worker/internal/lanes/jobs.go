@@ -48,7 +48,8 @@ func (e *Engine) prepare(members []*entry) (*run.Job, error) {
 	}
 	op, group := graph.Op{Kind: members[0].Kind, Reduce: members[0].Reduce, Key: "op"}, graph.Group{Name: "group"}
 	for _, m := range members {
-		if group.Ranks = append(group.Ranks, m.Rank); m.Root {
+		group.Ranks = append(group.Ranks, m.Rank)
+		if m.Root {
 			op.Root = m.Rank
 		}
 	}

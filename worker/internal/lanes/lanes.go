@@ -10,7 +10,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -18,6 +17,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/internal/text"
 	"github.com/lockstep-sched/lockstep/tensor"
 	"github.com/lockstep-sched/lockstep/worker/internal/quota"
@@ -46,9 +46,18 @@ type Op struct {
 	Timeout time.Duration
 }
 
-func (o *Op) String() string {
-	what := strings.TrimSpace(fmt.Sprint(o.Kind, " ", o.Reduce))
-	return fmt.Sprintf("CPU:%d issues %s (group %d of size %d, key %d, %s of %v)", o.Rank, text.Name(o.Name), o.Group, o.Size, o.Key, what, o.Input)
+func (o *Op) describe() finding.DeviceOp {
+	return finding.DeviceOp{
+		Device: o.Rank, Name: o.Name, Group: o.Group, GroupSize: o.Size, Key: o.Key,
+		Kind: o.Kind, Reduce: o.Reduce, Input: fmt.Sprint(o.Input),
+	}
+}
+
+func describe(entries ...*entry) (ops []finding.DeviceOp) {
+	for _, e := range entries {
+		ops = append(ops, e.describe())
+	}
+	return ops
 }
 
 type entry struct {
@@ -78,7 +87,10 @@ type Set struct {
 
 // New returns a lane for each of the engine's ranks.
 func New(e *Engine, account *quota.Account) *Set {
-	return &Set{jobs: jobs{Engine: e, account: account}, lanes: make([][]*entry, e.Ranks), groups: map[int64]*group{}, steps: map[int64]*step{}}
+	return &Set{
+		jobs: jobs{Engine: e, account: account}, lanes: make([][]*entry, e.Ranks), groups: map[int64]*group{},
+		steps: map[int64]*step{},
+	}
 }
 
 // Close frees the backends. No call of Run may be in progress.
@@ -90,8 +102,8 @@ func (s *Set) Run(ctx context.Context, op *Op) (*tensor.Tensor, error) {
 	if err := s.issue(ctx, e); err != nil {
 		return nil, err
 	}
-	patience := cmp.Or(op.Timeout, s.jobs.Timeout)
-	timer := time.NewTimer(patience)
+	timeout := cmp.Or(op.Timeout, s.jobs.Timeout)
+	timer := time.NewTimer(timeout)
 	defer timer.Stop()
 	select {
 	case <-e.done:
@@ -99,8 +111,8 @@ func (s *Set) Run(ctx context.Context, op *Op) (*tensor.Tensor, error) {
 		s.withdraw(e, func() error { return wire.Cause(ctx) })
 	case <-timer.C:
 		s.withdraw(e, func() error {
-			return report(codes.DeadlineExceeded, fmt.Sprintf("hang: group %d did not meet in %v", op.Group, patience), s.heads(),
-				"The other devices issue nothing. Every member of a group must be a device of this worker, in this context.")
+			hang := finding.GroupTimedOut{Group: op.Group, Timeout: timeout, Ops: describe(s.heads()...)}
+			return wire.Fault(codes.DeadlineExceeded, hang)
 		})
 	}
 	<-e.done
@@ -140,13 +152,15 @@ func (s *Set) issue(ctx context.Context, e *entry) error {
 		return err
 	}
 	member := slices.Contains(g.members, e.Rank)
-	switch g.size = cmp.Or(g.size, e.Size); {
+	g.size = cmp.Or(g.size, e.Size)
+	switch {
 	case g.broken != nil:
-		return wire.At(fmt.Sprintf("group %d is out of step, so use a new group key; it failed with", e.Group), g.broken)
+		return wire.At(fmt.Sprintf("group %d is out of step, so use a new group key; it failed with", e.Group),
+			g.broken)
 	case g.size != e.Size:
-		return status.Errorf(codes.InvalidArgument, "mismatch: %v, but the group has size %d", e, g.size)
+		return wire.Fault(codes.InvalidArgument, finding.GroupSizeDiffers{Op: e.describe(), Size: g.size})
 	case !member && len(g.members) == int(g.size):
-		return status.Errorf(codes.InvalidArgument, "mismatch: %v, but the group is already %s", e, text.Ranks(g.members))
+		return wire.Fault(codes.InvalidArgument, finding.GroupFull{Op: e.describe(), Members: g.members})
 	case !member:
 		g.members = append(g.members, e.Rank)
 		slices.Sort(g.members)
@@ -154,7 +168,7 @@ func (s *Set) issue(ctx context.Context, e *entry) error {
 	twin := s.twin(e)
 	s.lanes[e.Rank] = append(s.lanes[e.Rank], e)
 	if twin != nil {
-		s.fail(e.Group, crossed("one device issues an instance key twice at once", twin, e), true)
+		s.fail(e.Group, wire.Fault(codes.FailedPrecondition, finding.KeyIssuedTwice{Ops: describe(twin, e)}), true)
 	}
 	s.advance()
 	return nil
@@ -163,7 +177,8 @@ func (s *Set) issue(ctx context.Context, e *entry) error {
 // CheckSize refuses a group that a worker with that many devices cannot fill.
 func CheckSize(size int64, devices int) error {
 	if size < 1 || size > int64(devices) {
-		return status.Errorf(codes.InvalidArgument, "a group of size %d does not fit a worker with %s; groups cannot span workers",
+		return status.Errorf(codes.InvalidArgument,
+			"a group of size %d does not fit a worker with %s; groups cannot span workers",
 			size, text.Count(devices, "device"))
 	}
 	return nil
@@ -175,7 +190,8 @@ func (s *Set) withdraw(e *entry, why func() error) {
 	if e.met {
 		return
 	}
-	if cause := why(); e.Call == nil {
+	cause := why()
+	if e.Call == nil {
 		s.fail(e.Group, cause, true)
 	} else {
 		s.finish(e, cause) // its peers end with its call, so the group stays in step
@@ -198,7 +214,7 @@ func (s *Set) advance() {
 		heads := s.heads()
 		moved = slices.ContainsFunc(heads, func(e *entry) bool { return s.meet(e.Group, heads) })
 		if !moved && len(heads) == len(s.lanes) {
-			err := report(codes.FailedPrecondition, "deadlock: every device waits for another", heads, advice)
+			err := wire.Fault(codes.FailedPrecondition, finding.DevicesDeadlocked{Ops: describe(heads...)})
 			for _, e := range heads {
 				s.fail(e.Group, err, e.Call == nil)
 			}
@@ -229,33 +245,23 @@ func (s *Set) meet(key int64, heads []*entry) bool {
 	return true
 }
 
-const advice = "Ranks that arrive in separate calls are planned alone. Give them the same dependencies, or call one function that holds them all."
-
 func compare(members []*entry) error {
 	first, roots := members[0], 0
 	for _, e := range members {
-		pair := []*entry{first, e}
 		switch {
 		case e.Key != first.Key || e.Call != first.Call:
-			return report(codes.FailedPrecondition, "swap: the devices of a group issue different collectives next", pair, advice)
+			return wire.Fault(codes.FailedPrecondition, finding.DevicesSwapped{Ops: describe(first, e)})
 		case e.Kind != first.Kind || e.Reduce != first.Reduce || e.Input.DType() != first.Input.DType() ||
 			!slices.Equal(e.Input.Shape(), first.Input.Shape()):
-			return report(codes.InvalidArgument, "mismatch: the members of a collective disagree", pair, "No data has moved.")
+			return wire.Fault(codes.InvalidArgument, finding.DevicesDisagree{Ops: describe(first, e)})
 		case e.Root:
 			roots++
 		}
 	}
 	if first.Kind == graph.Broadcast && len(members) == int(first.Size) && roots != 1 {
-		return report(codes.InvalidArgument, fmt.Sprintf("mismatch: a broadcast has %d senders", roots), members, "It needs exactly one.")
+		return wire.Fault(codes.InvalidArgument, finding.SendersMiscounted{Senders: roots, Ops: describe(members...)})
 	}
 	return nil
-}
-
-func report(code codes.Code, title string, ops []*entry, hint string) error {
-	for _, e := range ops {
-		title += "\n  " + e.String()
-	}
-	return status.Error(code, title+"\n"+hint)
 }
 
 // fail ends the group's waiting ops and, if forGood, its later ones.

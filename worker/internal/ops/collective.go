@@ -114,7 +114,8 @@ func (c collective) input(in *invocation) (*tensor.Tensor, error) {
 }
 
 var reductions = map[[2]string]tensor.Reduction{
-	{"Add", "Id"}: tensor.Sum, {"Add", "Div"}: tensor.Avg, {"Mul", "Id"}: tensor.Prod, {"Min", "Id"}: tensor.Min, {"Max", "Id"}: tensor.Max,
+	{"Add", "Id"}: tensor.Sum, {"Add", "Div"}: tensor.Avg, {"Mul", "Id"}: tensor.Prod, {"Min", "Id"}: tensor.Min,
+	{"Max", "Id"}: tensor.Max,
 }
 
 func (c collective) reduction(n *node) (tensor.Reduction, error) {
@@ -129,7 +130,9 @@ func (c collective) reduction(n *node) (tensor.Reduction, error) {
 	if _, ok := reductions[[2]string{merge, "Id"}]; ok && final == "Div" {
 		code = codes.Unimplemented
 	}
-	return "", status.Errorf(code, "it has merge_op %q and final_op %q; the worker runs Add, Mul, Min or Max with Id, and Add with Div", merge, final)
+	return "", status.Errorf(code,
+		"it has merge_op %q and final_op %q; the worker runs Add, Mul, Min or Max with Id, and Add with Div",
+		merge, final)
 }
 
 func timeout(n *node) (time.Duration, error) {
@@ -181,7 +184,8 @@ func (p *program) source(n *node, input int) int {
 			break
 		}
 		id := n.inputs[input]
-		if n, input = p.nodes[id], 0; n.op != "Identity" {
+		n, input = p.nodes[id], 0
+		if n.op != "Identity" {
 			return id
 		}
 	}

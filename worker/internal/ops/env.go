@@ -14,6 +14,7 @@ import (
 
 	"github.com/lockstep-sched/lockstep/internal/text"
 	"github.com/lockstep-sched/lockstep/kvstore"
+	"github.com/lockstep-sched/lockstep/schedule"
 	"github.com/lockstep-sched/lockstep/tensor"
 	"github.com/lockstep-sched/lockstep/worker/internal/lanes"
 	"github.com/lockstep-sched/lockstep/worker/internal/quota"
@@ -47,7 +48,8 @@ func (t Task) Device(name string, byDefault int) (int, error) {
 		case "task":
 			ok = ok && (open || value == strconv.Itoa(t.Index))
 		case "CPU", "cpu":
-			if n, err := strconv.Atoi(value); !open {
+			n, err := strconv.Atoi(value)
+			if !open {
 				device, ok = n, ok && err == nil && 0 <= n && n < t.CPUs
 			}
 		default:
@@ -55,7 +57,8 @@ func (t Task) Device(name string, byDefault int) (int, error) {
 		}
 	}
 	if !ok {
-		return 0, invalid("unknown device %q: this worker has %s, up to %s", name, text.Count(t.CPUs, "device"), t.Name(t.CPUs-1))
+		return 0, invalid("unknown device %q: this worker has %s, up to %s",
+			name, text.Count(t.CPUs, "device"), t.Name(t.CPUs-1))
 	}
 	return device, nil
 }
@@ -70,8 +73,10 @@ type Env struct {
 	Timeout time.Duration
 	// Fetch gets a tensor from the process that has the device named.
 	Fetch func(ctx context.Context, device string, req *wire.RecvTensorRequest) (*wire.Tensor, error)
+	// ForCommand is as in [schedule.Options].
+	ForCommand bool
 	// Warn hears why a function's order is not proved.
-	Warn func(function, warning string)
+	Warn func(function string, cause schedule.Finding)
 
 	computing atomic.Int32
 
@@ -142,7 +147,8 @@ func (e *Env) Prepare(op *wire.Operation, step int64, account *quota.Account) (c
 	if p := c.program; len(op.Inputs) != p.args {
 		return nil, invalid("%s takes %s, not %d", text.Name(op.Name), text.Count(p.args, "input"), len(op.Inputs))
 	}
-	if c.Outputs, c.Stateful = len(c.program.results), c.program.stateful; c.program.waits {
+	c.Outputs, c.Stateful = len(c.program.results), c.program.stateful
+	if c.program.waits {
 		c.Parked = make(chan struct{})
 	}
 	return c, nil

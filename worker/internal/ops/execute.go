@@ -36,7 +36,8 @@ type frontier struct {
 func (p *program) start() *frontier {
 	f := &frontier{p, make([]int, len(p.nodes)), make([]int, 0, len(p.nodes))}
 	for id, n := range p.nodes {
-		if f.needs[id] = len(n.inputs) + len(n.after); f.needs[id] == 0 {
+		f.needs[id] = len(n.inputs) + len(n.after)
+		if f.needs[id] == 0 {
 			f.ready = append(f.ready, id)
 		}
 	}
@@ -45,7 +46,8 @@ func (p *program) start() *frontier {
 
 func (f *frontier) release(id int) {
 	for _, next := range f.nodes[id].next {
-		if f.needs[next]--; f.needs[next] == 0 {
+		f.needs[next]--
+		if f.needs[next] == 0 {
 			f.ready = append(f.ready, next)
 		}
 	}

@@ -21,7 +21,8 @@ const (
 )
 
 func errTooLarge() error {
-	return status.Errorf(codes.ResourceExhausted, "with its calls inlined, it has over %d nodes and edges, or nests over %d deep", maxSize, maxDepth)
+	return status.Errorf(codes.ResourceExhausted,
+		"with its calls inlined, it has over %d nodes and edges, or nests over %d deep", maxSize, maxDepth)
 }
 
 // startNode is a name that no node of a program has.
@@ -109,7 +110,8 @@ func (fl *flattener) add(n *node) int {
 	fl.nodes, fl.byName[n.name] = append(fl.nodes, n), id
 	fl.size += 1 + len(n.name)/64
 	if k := n.kernel; k != nil {
-		if fl.waits = fl.waits || k.waits; k.form != nil {
+		fl.waits = fl.waits || k.waits
+		if k.form != nil {
 			fl.collectives = append(fl.collectives, n)
 		}
 		if k.stateful && !slices.Contains(fl.stateful, n.device) {
@@ -120,7 +122,9 @@ func (fl *flattener) add(n *node) int {
 }
 
 // inline adds a function's body, and returns the nodes of its results.
-func (fl *flattener) inline(f *wire.Function, prefix string, args []int, at place, depth int) (results []int, err error) {
+func (fl *flattener) inline(
+	f *wire.Function, prefix string, args []int, at place, depth int,
+) (results []int, err error) {
 	scope := map[string]binding{}
 	for i, arg := range f.Signature.GetArgs() {
 		scope[arg.Name] = binding{end: args[i], outputs: args[i : i+1]}
@@ -129,7 +133,8 @@ func (fl *flattener) inline(f *wire.Function, prefix string, args []int, at plac
 		if _, twice := scope[def.Name]; twice {
 			return nil, invalid("the name %s is used twice", text.Name(def.Name))
 		}
-		if fl.size += len(def.Inputs); fl.size > maxSize || depth > maxDepth {
+		fl.size += len(def.Inputs)
+		if fl.size > maxSize || depth > maxDepth {
 			return nil, errTooLarge()
 		}
 		if scope[def.Name], err = fl.declare(def, prefix+def.Name, at, depth); err != nil {

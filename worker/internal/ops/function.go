@@ -2,7 +2,6 @@ package ops
 
 import (
 	"errors"
-	"regexp"
 	"slices"
 
 	"google.golang.org/grpc/codes"
@@ -10,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/lockstep-sched/lockstep/graph/graphfile"
+	"github.com/lockstep-sched/lockstep/internal/report"
 	"github.com/lockstep-sched/lockstep/internal/text"
 	"github.com/lockstep-sched/lockstep/schedule"
 	"github.com/lockstep-sched/lockstep/worker/internal/quota"
@@ -31,6 +31,10 @@ type refusal struct{ error }
 
 func (r refusal) GRPCStatus() *status.Status { return status.Convert(r.error) }
 
+func refuse(function, reason string) error {
+	return refusal{status.Error(codes.FailedPrecondition, report.FunctionRefused(function, reason))}
+}
+
 // Register stores a function, and orders its collectives. It fails if they cannot
 // be ordered. Any other fault waits for a call, since clients register all their
 // functions with every worker, wherever those are to run.
@@ -39,7 +43,10 @@ func (e *Env) Register(m *wire.RegisterFunction) error {
 	if name == "" {
 		return invalid("a function needs a name")
 	}
-	f := &function{Function: m.Function, library: map[string]*wire.Function{}, account: e.Account.Open(), programs: map[int]*program{}}
+	f := &function{
+		Function: m.Function, library: map[string]*wire.Function{}, account: e.Account.Open(),
+		programs: map[int]*program{},
+	}
 	if err := f.account.Charge(int64(quota.Overhead + decodedSize*proto.Size(m))); err != nil {
 		return err
 	}
@@ -115,7 +122,7 @@ func (e *Env) install(f *function, device int, p *program) error {
 		return err
 	}
 	if err := p.checkKeys(); err != nil {
-		return refusal{err}
+		return err
 	}
 	if err := e.serialize(p); err != nil {
 		return err
@@ -133,9 +140,6 @@ func (e *Env) install(f *function, device int, p *program) error {
 	return nil
 }
 
-// byteOffset matches the places that reports give, in a graph that no user has seen.
-var byteOffset = regexp.MustCompile(` *\([^()\n]* at byte \d[^()\n]*\)`)
-
 // serialize adds the control edges that order p's collectives.
 func (e *Env) serialize(p *program) error {
 	if len(p.collectives) == 0 {
@@ -144,7 +148,7 @@ func (e *Env) serialize(p *program) error {
 	scratch := e.Account.Open()
 	defer scratch.Close()
 	for _, n := range p.nodes {
-		if err := scratch.Charge(p.spelled(n)); err != nil {
+		if err := scratch.Charge(p.encodedSize(n)); err != nil {
 			return wire.At(text.Name(p.name), err)
 		}
 	}
@@ -152,16 +156,16 @@ func (e *Env) serialize(p *program) error {
 	if err != nil {
 		return err
 	}
-	set, err := graphfile.Parse(p.name, data)
+	set, err := graphfile.Options{SkipOffsets: true}.Parse(p.name, data) // no user has seen these bytes
 	if err != nil {
 		return invalid("%v", err)
 	}
 	// Key is the policy under which parts that are planned alone agree most often:
 	// whenever they have the same collectives, with the same dependencies among them.
 	g := set.Graph()
-	plan, err := schedule.Serialize(g, schedule.Options{Policy: schedule.Key, Whole: true})
+	plan, err := schedule.Serialize(g, schedule.Options{Policy: schedule.Key, Whole: true, ForCommand: e.ForCommand})
 	if errors.As(err, new(*schedule.Refusal)) {
-		return refusal{status.Errorf(codes.FailedPrecondition, "%s is refused: %s", text.Name(p.name), byteOffset.ReplaceAllString(err.Error(), ""))}
+		return refuse(p.name, err.Error())
 	} else if err != nil {
 		return invalid("%s: %v", text.Name(p.name), err)
 	}
@@ -174,16 +178,16 @@ func (e *Env) serialize(p *program) error {
 		p.nodes[to].after = append(p.nodes[to].after, from)
 	}
 	if !plan.Proved && plan.Condition == "" {
-		for _, warning := range plan.Warnings {
-			e.Warn(p.name, byteOffset.ReplaceAllString(warning, ""))
+		for _, f := range plan.Findings {
+			e.Warn(p.name, f)
 		}
 	}
 	return nil
 }
 
-// spelled returns about how many bytes a node takes in graphDef, which repeats
+// encodedSize returns about how many bytes a node takes in graphDef, which repeats
 // the names and attributes that a program shares.
-func (p *program) spelled(n *node) int64 {
+func (p *program) encodedSize(n *node) int64 {
 	size := int64(proto.Size(&wire.Node{Name: n.name, Attrs: n.attrs}))
 	for _, id := range slices.Concat(n.inputs, n.after) {
 		size += int64(len(p.nodes[id].name))

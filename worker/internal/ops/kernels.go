@@ -121,7 +121,8 @@ func (in *invocation) operands() ([]*tensor.Tensor, error) {
 		if err != nil {
 			return nil, err
 		}
-		if list[i] = t; t.DType() != list[0].DType() || numeric[t.DType()] == nil {
+		list[i] = t
+		if t.DType() != list[0].DType() || numeric[t.DType()] == nil {
 			return nil, invalid("it needs numbers of one type, not %v and %v", list[0], t)
 		}
 	}
@@ -185,7 +186,8 @@ func matMul(in *invocation) (Value, error) {
 	}
 	math := numeric[list[0].DType()]
 	for i, flip := range []bool{flipA.B, flipB.B} {
-		if t := list[i]; flip {
+		t := list[i]
+		if flip {
 			if list[i], err = allocate(t.DType(), tensor.Shape{t.Shape()[1], t.Shape()[0]}, in.account); err != nil {
 				return Value{}, err
 			}

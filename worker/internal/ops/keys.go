@@ -4,11 +4,9 @@ import (
 	"regexp"
 	"slices"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	"github.com/lockstep-sched/lockstep/internal/model/dag"
-	"github.com/lockstep-sched/lockstep/internal/text"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
+	"github.com/lockstep-sched/lockstep/internal/report"
 )
 
 // The lanes tell collectives apart by their keys. This file covers the two cases in
@@ -18,7 +16,7 @@ import (
 // checkKeys refuses a function in which a device uses one instance key for two ops
 // and either may go first, since its peers could meet the wrong one.
 func (p *program) checkKeys() error {
-	type seat struct {
+	type member struct {
 		group, key int64
 		device     int
 	}
@@ -30,18 +28,18 @@ func (p *program) checkKeys() error {
 		}
 	})
 	order, _ := inputs.Sort() // last node first; link reports a cycle
-	position, next := dag.Positions(order, len(p.nodes)), map[seat]int32{}
+	position, next := dag.Positions(order, len(p.nodes)), map[member]int32{}
 	for _, id := range order {
 		n := p.nodes[id]
 		if n.group == nil || n.instance == nil {
 			continue
 		}
-		at := seat{*n.group, *n.instance, n.device}
+		at := member{*n.group, *n.instance, n.device}
 		if later, used := next[at]; used && !waitsFor(inputs, position, later, id) {
-			return status.Errorf(codes.FailedPrecondition,
-				"%s is refused: %v and %v both have instance key %d of group %d, "+
-					"and either may run first, so their peers could meet the wrong one. Give each a key of its own.",
-				text.Name(p.name), n, p.nodes[later], at.key, at.group)
+			shared := finding.InstanceKeyShared{
+				Ops: [2]string{n.String(), p.nodes[later].String()}, Group: at.group, Key: at.key,
+			}
+			return refuse(p.name, report.Library.Line(shared))
 		}
 		next[at] = id
 	}

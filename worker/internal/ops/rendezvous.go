@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/worker/internal/wire"
 )
 
@@ -51,7 +52,8 @@ func (r *Rendezvous) remove(step int64, key string, s *slot) {
 	if s.sender != nil {
 		s.sender.Account.Refund(s.value.Bytes() + int64(len(key)))
 	}
-	if delete(r.steps[step], key); len(r.steps[step]) == 0 {
+	delete(r.steps[step], key)
+	if len(r.steps[step]) == 0 {
 		delete(r.steps, step)
 	}
 }
@@ -103,7 +105,8 @@ func (r *Rendezvous) EndStep(step int64, cause error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for key, s := range r.steps[step] {
-		if r.remove(step, key, s); s.sender == nil {
+		r.remove(step, key, s)
+		if s.sender == nil {
 			s.err = cause
 			close(s.ready)
 		}
@@ -126,10 +129,11 @@ func (r *Rendezvous) Forget(sender *Env) {
 // rendezvousKey returns the sender's device, and the key that both ends derive.
 func rendezvousKey(n *node) (sender, key string, err error) {
 	from, errFrom := attr[wire.Attr_S](n, "send_device")
-	life, errLife := attr[wire.Attr_I](n, "send_device_incarnation")
+	incarnation, errIncarnation := attr[wire.Attr_I](n, "send_device_incarnation")
 	to, errTo := attr[wire.Attr_S](n, "recv_device")
 	name, errName := attr[wire.Attr_S](n, "tensor_name")
-	return string(from.S), fmt.Sprintf("%s;%016x;%s;%s;0:0", from.S, uint64(life.I), to.S, name.S), cmp.Or(errFrom, errLife, errTo, errName)
+	key = fmt.Sprintf("%s;%016x;%s;%s;0:0", from.S, uint64(incarnation.I), to.S, name.S)
+	return string(from.S), key, cmp.Or(errFrom, errIncarnation, errTo, errName)
 }
 
 func send(in *invocation) (Value, error) {
@@ -148,8 +152,8 @@ func receive(in *invocation) (Value, error) {
 	if err != nil {
 		return Value{}, err
 	}
-	ctx, cancel := context.WithTimeoutCause(in.ctx, in.env.Timeout,
-		status.Errorf(codes.DeadlineExceeded, "hang: %q sent nothing in %v", sender, in.env.Timeout))
+	late := wire.Fault(codes.DeadlineExceeded, finding.TensorTimedOut{Sender: sender, Timeout: in.env.Timeout})
+	ctx, cancel := context.WithTimeoutCause(in.ctx, in.env.Timeout, late)
 	defer cancel()
 	in.park()
 	if _, err := in.env.Device(sender, 0); err == nil {

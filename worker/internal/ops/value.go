@@ -82,7 +82,8 @@ func decodeType(number int32) (tensor.DType, error) {
 	case dtype == "":
 		return "", invalid("%d is no element type", number)
 	case dtypes[dtype] != number:
-		return "", status.Errorf(codes.Unimplemented, "the worker holds float32, float64, int32, int64 and bool, not %s", dtype)
+		return "", status.Errorf(codes.Unimplemented,
+			"the worker holds float32, float64, int32, int64 and bool, not %s", dtype)
 	default:
 		return dtype, nil
 	}

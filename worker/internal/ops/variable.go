@@ -47,7 +47,8 @@ func (v *Variable) Hold() {
 func (v *Variable) Drop() {
 	v.env.variablesMu.Lock()
 	defer v.env.variablesMu.Unlock()
-	if v.holders--; v.holders == 0 {
+	v.holders--
+	if v.holders == 0 {
 		v.clear()
 	}
 }
@@ -86,14 +87,17 @@ func varHandle(in *invocation) (Value, error) {
 		}
 		e.variables[v.key] = v
 	}
-	if v = e.variables[v.key]; v.dtype != dtype {
+	v = e.variables[v.key]
+	if v.dtype != dtype {
 		return Value{}, invalid("the variable %q exists, with type %v", name.S, v.dtype)
 	}
 	return Value{Variable: v}, nil
 }
 
 // onVariable makes a kernel of a method, which gets the second input, if any.
-func onVariable(method func(*Variable, *invocation, *tensor.Tensor) (*tensor.Tensor, error)) func(*invocation) (Value, error) {
+func onVariable(
+	method func(*Variable, *invocation, *tensor.Tensor) (*tensor.Tensor, error),
+) func(*invocation) (Value, error) {
 	return func(in *invocation) (out Value, err error) {
 		v := in.in[0].Variable
 		if v == nil {
@@ -174,7 +178,9 @@ func (v *Variable) subtract(in *invocation, t *tensor.Tensor) (*tensor.Tensor, e
 	if numeric[v.dtype] == nil {
 		return nil, invalid("cannot subtract %v", t)
 	}
-	minusOne, err := Decode(&wire.Tensor{Dtype: dtypes[v.dtype], Floats: []float32{-1}, Doubles: []float64{-1}, Ints: []int32{-1}, Longs: []int64{-1}}, in.account)
+	minusOne, err := Decode(&wire.Tensor{
+		Dtype: dtypes[v.dtype], Floats: []float32{-1}, Doubles: []float64{-1}, Ints: []int32{-1}, Longs: []int64{-1},
+	}, in.account)
 	if err == nil {
 		t, err = in.combine('*', t, minusOne)
 	}

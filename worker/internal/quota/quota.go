@@ -42,7 +42,8 @@ func (a *Account) Charge(n int64) error {
 		}
 	}
 	if n > a.most-root.used {
-		return status.Errorf(codes.ResourceExhausted, "%d more bytes would pass the worker's memory limit: %d of %d are in use", n, root.used, a.most)
+		return status.Errorf(codes.ResourceExhausted,
+			"%d more bytes would pass the worker's memory limit: %d of %d are in use", n, root.used, a.most)
 	}
 	a.add(n)
 	return nil

@@ -4,14 +4,19 @@ package wire
 // To regenerate, put protoc on the PATH and run go generate. The plugin is built
 // from the version of google.golang.org/protobuf that go.mod names.
 //go:generate go build -o protoc-gen-go google.golang.org/protobuf/cmd/protoc-gen-go
-//go:generate protoc --plugin=./protoc-gen-go -I ../../.. --go_out=../../.. --go_opt=paths=source_relative worker/internal/wire/graph.proto worker/internal/wire/service.proto
+//go:generate -command gen protoc --plugin=./protoc-gen-go -I ../../.. --go_out=../../.. --go_opt=paths=source_relative
+//go:generate gen worker/internal/wire/graph.proto worker/internal/wire/service.proto
 //go:generate rm protoc-gen-go
 
 import (
 	"context"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
+	"github.com/lockstep-sched/lockstep/internal/report"
 )
 
 // The prefixes of the methods' full names. The services are described by hand:
@@ -55,7 +60,8 @@ func Register(server *grpc.Server, s Service) {
 		Streams: []grpc.StreamDesc{{
 			StreamName: "StreamingEnqueue", ClientStreams: true, ServerStreams: true,
 			Handler: func(_ any, stream grpc.ServerStream) error {
-				return s.StreamingEnqueue(&grpc.GenericServerStream[EnqueueRequest, EnqueueResponse]{ServerStream: stream})
+				return s.StreamingEnqueue(
+					&grpc.GenericServerStream[EnqueueRequest, EnqueueResponse]{ServerStream: stream})
 			},
 		}},
 	}, nil)
@@ -88,6 +94,9 @@ func Status(err error) *status.Status {
 
 // Cause returns why ctx ended, as a status error, or nil if it has not.
 func Cause(ctx context.Context) error { return Status(context.Cause(ctx)).Err() }
+
+// Fault returns the error by which a client hears of a cause, and of what to do about it.
+func Fault(code codes.Code, c finding.Cause) error { return status.Error(code, report.Library.Line(c)) }
 
 // At puts a place before err's message, and keeps its code.
 func At(place string, err error) error {

@@ -71,7 +71,8 @@ func TestUnsafeGraphsAreRefused(t *testing.T) {
 		_, err := steps(t.Context(), trainer(peers.Rank, 2, 2), 0, run.Options{Peers: &peers})
 		return err
 	}) {
-		if wantError(t, err, "racy", "run.Agree"); !errors.Is(err, run.ErrUnsafe) {
+		wantError(t, err, "racy", "run.Agree")
+		if !errors.Is(err, run.ErrUnsafe) {
 			t.Errorf("a peer got %v", err)
 		}
 	}

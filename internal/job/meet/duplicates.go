@@ -11,17 +11,17 @@ import (
 )
 
 // Two jobs that use one store at once under one prefix could each take ranks of the
-// other for their own. So a process that finds its place at a meeting taken says so,
-// under the key "rival". If the leader is alive, it ends the meeting for all. If not,
-// the place was that of an earlier attempt, and the next leader moves everyone on.
+// other for their own. So a process that finds its rank taken at a meeting says so,
+// under the key "duplicate". If the leader is alive, it ends the meeting for all. If not,
+// the rank was taken by an earlier attempt, and the next leader moves everyone on.
 
 // abandoned is the value of the key "over" at a meeting whose leader died.
 const abandoned = "abandoned"
 
-// probeTime is how long a leader has to show a rival that it is alive.
+// probeTime is how long a leader has to show a second rank 0 that it is alive.
 const probeTime = 2 * time.Second
 
-func errRival(rank string) error {
+func errDuplicate(rank string) error {
 	return peerError("another process also calls itself rank %s. Jobs that use one store at the same time "+
 		"need a run ID each: set LOCKSTEP_RUN_ID, or in Go give each a prefix of its own", rank)
 }
@@ -29,7 +29,7 @@ func errRival(rank string) error {
 // open names a new meeting, and sends on those who wait at the one before.
 func (m *meeting) open(ctx context.Context) error {
 	name := rand.Text()
-	m.room = store.WithPrefix(m.topic, name)
+	m.private = store.WithPrefix(m.topic, name)
 	var old store.Store
 	var died bool
 	for before := []byte(nil); ; {
@@ -64,16 +64,16 @@ func (m *meeting) leaderDied(ctx context.Context, old store.Store) (bool, error)
 	if over, err := old.Check(ctx, "over"); err != nil || over {
 		return false, err
 	}
-	// The beat keeps those who wait there from giving up meanwhile.
-	_, err := old.Add(ctx, "beat", 1)
-	if err = errors.Join(err, old.Set(ctx, "rival", []byte("0"))); err != nil {
+	// The heartbeat keeps those who wait there from giving up meanwhile.
+	_, err := old.Add(ctx, "heartbeat", 1)
+	if err = errors.Join(err, old.Set(ctx, "duplicate", []byte("0"))); err != nil {
 		return false, err
 	}
 	probing, cancel := context.WithTimeout(ctx, min(probeTime, m.Timeout/2))
 	defer cancel()
 	switch err := old.Wait(probing, "over"); {
 	case err == nil:
-		return false, errRival("0")
+		return false, errDuplicate("0")
 	case errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil:
 		return true, nil
 	default:
@@ -81,32 +81,32 @@ func (m *meeting) leaderDied(ctx context.Context, old store.Store) (bool, error)
 	}
 }
 
-// watch cancels a leader's work as soon as a rival turns up.
+// watch cancels a leader's work as soon as a duplicate turns up.
 func (m *meeting) watch(ctx context.Context, cancel context.CancelCauseFunc) {
-	if rank, err := m.room.Get(ctx, "rival"); err == nil { // the leader's own calls report a lost store
-		cancel(errRival(string(rank)))
+	if rank, err := m.private.Get(ctx, "duplicate"); err == nil { // the leader's own calls report a lost store
+		cancel(errDuplicate(string(rank)))
 		// Say so now, since deciding cannot be cancelled.
 		_ = m.bounded(context.WithoutCancel(ctx), m.end)
 	}
 }
 
-// claim takes this rank's place at a meeting, and reports whether it was free.
+// claim takes this rank at a meeting, and reports whether it was free.
 func (m *meeting) claim(ctx context.Context) (bool, error) {
-	n, err := m.room.Add(ctx, key("seat", m.Rank), 1)
+	n, err := m.private.Add(ctx, key("claim", m.Rank), 1)
 	if err == nil && n > 1 {
-		err = m.room.Set(ctx, "rival", fmt.Append(nil, m.Rank))
+		err = m.private.Set(ctx, "duplicate", fmt.Append(nil, m.Rank))
 	}
 	return n == 1, err
 }
 
-// awaitTakeover waits, at a meeting where this rank's place was taken, to hear that
+// awaitTakeover waits, at a meeting where this rank was taken, to hear that
 // it was taken by an attempt that died.
 func (m *meeting) awaitTakeover(ctx context.Context) error {
 	how, err := m.await(ctx, "over", func(ctx context.Context, s store.Store, name string) ([]byte, error) {
 		return s.Get(ctx, name)
 	})
 	if err == nil && string(how) != abandoned {
-		return errRival(fmt.Sprint(m.Rank))
+		return errDuplicate(fmt.Sprint(m.Rank))
 	}
 	return err
 }
