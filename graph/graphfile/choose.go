@@ -30,10 +30,13 @@ func (s *Set) choose() error {
 				lead.Name, lead.format.Name, in.Name, in.format.Name)
 		}
 	}
-	if !slices.ContainsFunc(s.inputs, (*input).stray) {
+	if s.skipped == nil && !slices.ContainsFunc(s.inputs, (*input).stray) {
 		return s.keep(s.inputs)
 	}
 	job := newJobNames(s)
+	if path := job.hiddenRank(s.skipped); path != "" {
+		return fmt.Errorf("%s: the file is hidden\n%s. %s", text.Name(path), byName, moveItAway)
+	}
 	var kept, skipped []*input
 	for _, in := range s.inputs {
 		why := ""
@@ -46,8 +49,7 @@ func (s *Set) choose() error {
 		}
 		// A salvaged file takes a rank, which it must not take from another.
 		if why != "" && (!s.format.Salvages || !in.broken() && !job.patterns[pattern(in.plainName())]) {
-			return fmt.Errorf("%w\n%s. If it is no part of the job, move it away or name the other files",
-				in.fault(), why)
+			return fmt.Errorf("%w\n%s. %s", in.fault(), why, moveItAway)
 		}
 		kept = append(kept, in)
 	}
@@ -58,6 +60,8 @@ func (s *Set) choose() error {
 	s.noteSkipped(skipped)
 	return s.keep(kept)
 }
+
+const moveItAway = "If it is no part of the job, move it away or name the other files"
 
 func (in *input) stray() bool { return in.format == nil && in.Listed }
 

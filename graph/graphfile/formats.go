@@ -36,7 +36,7 @@ var usualExtensions = map[*format.Format][]string{
 // marks match what is typical of a format anywhere in a file, and so find one
 // that a title or a slip keeps from being detected.
 var marks = map[*format.Format]*regexp.Regexp{
-	&lockjson.Format: regexp.MustCompile(`(?i)["'{]\s*(lockstep["']?\s*:\s*["']?\d|op["']\s*:\s*["'])`),
+	&lockjson.Format: regexp.MustCompile(`(?im)(^|["'{])\s*(lockstep["']?\s*:\s*["']?\d|op["']\s*:\s*["'])`),
 	&dot.Format:      regexp.MustCompile(`(?i)\bdigraph\b[^{\n]*\s*\{|[\[,]\s*op\s*=`),
 	&hlo.Format:      regexp.MustCompile(`\bHloModule \S|\bENTRY %?[\w.-]+ [({]`),
 	&flight.Format:   regexp.MustCompile(`pg_config|profiling_name|collective_seq_id`),

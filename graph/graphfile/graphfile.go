@@ -53,6 +53,7 @@ type Set struct {
 	tree    bool // it is saved as a directory
 	notes   []finding.Cause
 	skipped []string
+	copies  []copyDir // among those skipped
 }
 
 // Read reads the files of one job with the default Options.
@@ -124,6 +125,9 @@ func (s *Set) parse(o Options) (*Set, error) {
 		return nil, err
 	}
 	if err := o.checkUse(s); err != nil {
+		return nil, err
+	}
+	if err := o.checkCopies(s); err != nil {
 		return nil, err
 	}
 	if lacking := s.doc.Incomplete; lacking != nil && s.doc.Edits != nil {

@@ -2,7 +2,6 @@ package graphfile
 
 import (
 	"bytes"
-	"io"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -22,7 +21,7 @@ var (
 	wrappers = regexp.MustCompile(`(\.(gz|xz|zstd?|bz2|lz4|lzma|br|z|zip|7z|part|partial|crdownload))+$`)
 	// documents are the extensions of pictures, prose and programs, which may well
 	// quote a graph or be named after one.
-	documents = strings.Fields(`.png .jpg .jpeg .gif .svg .pdf .html .md .rst .log .out .err
+	documents = strings.Fields(`.png .jpg .jpeg .gif .svg .pdf .html .md .rst .log .out .err .stdout .stderr
 		.py .ipynb .sh .go .yaml .yml .toml .csv .tsv`)
 	// companions are the files that TensorFlow writes beside a graph, with a graph's extension.
 	companions = []string{"fingerprint.pb", "keras_metadata.pb", "projector_config.pbtxt"}
@@ -64,10 +63,11 @@ type jobNames struct {
 	stemPatterns         map[string]bool
 	dirs, dirPatterns    map[string]bool // of the directories in the input that hold a graph
 	models               bool            // some are SavedModels
+	numbered             bool            // every name has a number in it
 }
 
 func newJobNames(s *Set) *jobNames {
-	f := &jobNames{set: s}
+	f := &jobNames{set: s, numbered: true}
 	for _, set := range []*map[string]bool{
 		&f.names, &f.paths, &f.stems, &f.patterns, &f.extensions, &f.stemPatterns, &f.dirs, &f.dirPatterns,
 	} {
@@ -85,6 +85,7 @@ func newJobNames(s *Set) *jobNames {
 		f.names[name], f.paths[path], f.stems[stem(path)] = true, true, true
 		f.patterns[pattern(name)], f.stemPatterns[pattern(stem(name))] = true, true
 		f.extensions[filepath.Ext(pattern(name))], f.models = true, f.models || in.model
+		f.numbered = f.numbered && numbers.MatchString(name)
 		for dir := filepath.Dir(in.rel); dir != "." && !f.dirs[dir]; dir = filepath.Dir(dir) {
 			f.dirs[dir], f.dirPatterns[pattern(strings.ToLower(filepath.Base(dir)))] = true, true
 		}
@@ -92,9 +93,10 @@ func newJobNames(s *Set) *jobNames {
 	return f
 }
 
+const byName, byContent = "Its name suggests that it is a rank's file", "It looks like a rank's file"
+
 // suspicion says why a stray may be a rank's file. It is empty for a harmless one.
 func (f *jobNames) suspicion(in *input) string {
-	const byName, byContent = "Its name suggests that it is a rank's file", "It looks like a rank's file"
 	name := in.plainName()
 	ext, path := filepath.Ext(pattern(name)), filepath.Join(filepath.Dir(in.path), name)
 	switch {
@@ -108,11 +110,47 @@ func (f *jobNames) suspicion(in *input) string {
 	case f.paths[path] && in.opaque(): // a packed copy of a graph
 	case f.patterns[pattern(name)], f.extensions[ext] && (in.broken() || !in.hasOtherUse(ext)):
 		return byName
-	case slices.Contains(documents, ext):
-	case f.stemPatterns[pattern(stem(name))] && !f.stems[stem(path)] && (in.broken() || in.opaque()):
+	case f.standsForAbsent(path) && (!isDocument(in, ext) || marked(f.set.format, in.Data)):
 		return byName
+	case slices.Contains(documents, ext):
 	case ext == "" && in.opaque() && !in.archive(), marked(f.set.format, in.Data):
 		return byContent
+	}
+	return ""
+}
+
+func isDocument(in *input, ext string) bool {
+	return slices.Contains(documents, ext) || ext == ".txt" && !in.opaque()
+}
+
+// standsForAbsent reports whether a file is named after a graph that is not there, whatever
+// a tool has added to the name. Beside rank0.json, rank2.json.dvc and rank2.tar are, and
+// rank0.tar is not. Where the graphs are not numbered, so is any worker.json.gpg.
+func (f *jobNames) standsForAbsent(path string) bool {
+	dir, name := filepath.Split(path)
+	like := false
+	for start, last := name, ""; start != last && start != ""; start, last = stem(start), start {
+		if f.paths[dir+start] || f.stems[dir+start] {
+			return false
+		}
+		if ext := filepath.Ext(start); !f.numbered && start != name && ext != "" && ext != ".txt" && f.extensions[ext] {
+			_, err := os.Stat(dir + start) // it may be a file that was skipped
+			like = like || err != nil
+		}
+		like = like || f.patterns[pattern(start)] || f.stemPatterns[pattern(start)]
+	}
+	return like
+}
+
+// hiddenRank returns a hidden file that stands for a rank's, as .rank2.json.icloud does
+// until its content is downloaded. A plain .rank2.json was hidden on purpose.
+func (f *jobNames) hiddenRank(hidden []string) string {
+	for _, path := range hidden {
+		dir, name := filepath.Split(path)
+		name = strings.ToLower(strings.TrimLeft(name, "._"))
+		if f.numbered && !f.patterns[pattern(name)] && f.standsForAbsent(dir+name) {
+			return path
+		}
 	}
 	return ""
 }
@@ -129,39 +167,6 @@ func (in *input) hasOtherUse(ext string) bool {
 		return bytes.IndexAny(value, "{[") == 0 && closed
 	}
 	return ext == "" || ext == ".txt"
-}
-
-// suspectDir looks one level into a directory that lies beside the graphs. Files
-// with the graphs' own names are copies, such as a rewrite leaves.
-func (f *jobNames) suspectDir(dir *input) string {
-	name := pattern(strings.ToLower(filepath.Base(dir.path)))
-	if f.patterns[name] || f.dirPatterns[name] {
-		return "Its name suggests that it is a rank's"
-	}
-	entries, _ := os.ReadDir(dir.path) // one that cannot be read is named among those skipped
-	for _, e := range entries {
-		in := newInput(filepath.Join(dir.path, e.Name()), "")
-		name := in.plainName()
-		switch {
-		case f.models && (e.Name() == "variables" || f.patterns[name]):
-			return "It looks like a rank's SavedModel"
-		case !e.Type().IsRegular() || f.names[name] || !f.extensions[filepath.Ext(pattern(name))]:
-		case f.patterns[pattern(name)] || f.holdsGraph(in):
-			return "It holds " + in.Name + ", which may be a rank's file"
-		}
-	}
-	return ""
-}
-
-func (f *jobNames) holdsGraph(in *input) bool {
-	file, err := os.Open(in.path)
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	head, _ := io.ReadAll(io.LimitReader(file, headSize))
-	in.decode(head)
-	return in.format == f.set.format
 }
 
 // graphless returns a file of a directory that is named like a rank's, but that

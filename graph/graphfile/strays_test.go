@@ -9,11 +9,13 @@ import (
 )
 
 const (
-	sketch  = "digraph { a [op=barrier] }"
-	module  = "HloModule m\ne { p = f32[4] parameter(0) }"
-	xz      = "\xfd7zXZ\x00\x00\x04"
-	pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n"
-	dump    = "module_0001.f.cpu_after_optimizations.txt"
+	sketch     = "digraph { a [op=barrier] }"
+	module     = "HloModule m\ne { p = f32[4] parameter(0) }"
+	xz         = "\xfd7zXZ\x00\x00\x04"
+	pointer    = "version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n"
+	otherRanks = `{"lockstep": 1, "groups": {"b": [2, 3]},
+		"ranks": [{"rank": 2, "nodes": [{"name": "a", "op": "barrier", "group": "b"}]}]}`
+	dump = "module_0001.f.cpu_after_optimizations.txt"
 )
 
 // job puts files in the directory "job".
@@ -55,6 +57,16 @@ func TestARanksFileIsNeverSkipped(t *testing.T) {
 		"HLO":                 {tree{"a.txt": module}, "b.txt", "$ cat b\n" + module, "looks like a rank's"},
 		"XLA dump":            {tree{dump: module}, "module_0002.g.cpu_after_optimizations.txt.xz", xz, "xz"},
 		"in a directory":      {master, "worker/graph.json", plain, "may be a rank's"},
+		"a DVC pointer":       {numbered, "rank2.json.dvc", "outs:\n- path: rank2.json", "name suggests"},
+		"half written":        {numbered, "rank2.json.tmp", plain[:9], "name suggests"},
+		"encrypted":           {numbered, "rank2.json.gpg", "\x85\x02", "name suggests"},
+		"encrypted worker":    {master, "worker.json.gpg", "\x85\x02", "name suggests"},
+		"tar":                 {numbered, "rank2.tar", "rank2.json\x00\x00", "name suggests"},
+		"in a rank's log":     {numbered, "rank2.out", "starting\n" + plain, "name suggests"},
+		"not downloaded":      {numbered, ".rank2.json.icloud", "bplist", "hidden"},
+		"deep down":           {numbered, "more/deep/rank2.json", plain, "more/deep/rank2.json"},
+		"another machine's":   {numbered, "node1/rank0.json", plain, "node1/rank0.json"},
+		"no copy":             {numbered, "b/rank0.json", otherRanks, "b/rank0.json"},
 		"no graph for a rank": {tree{"p0/g.json": plain}, "p1/train.log", "crashed", "holds no graph"},
 		"packed SavedModel":   {tree{"chief/saved_model.pb": plain}, "worker/saved_model.pb.xz", xz, "SavedModel"},
 	} {
@@ -80,7 +92,11 @@ func TestHarmlessStraysAreSkippedAndNamed(t *testing.T) {
 	for name, c := range map[string]struct{ graphs, strays tree }{
 		"JSON": {
 			tree{"rank0.json": plain, "rank1.json": plain},
-			tree{"rank0.json.xz": xz, "rank1.json.bak": plain, "ordered/rank0.json": plain, "logs/args.json": "{}"},
+			tree{
+				"rank0.json.xz": xz, "rank1.json.bak": plain, "ordered/rank0.json": plain, "logs/args.json": "{}",
+				"rank0.json.dvc": "outs:", "rank1.tar": "", "data.json.dvc": "outs:", ".rank0.json.swp": "",
+				"old/v1/rank1.json": plain, "checkpoints/100/rank2.json": `{"step": 100}`, "rank2.stderr": "",
+			},
 		},
 		"DOT":           {tree{"rank0.dot": sketch}, tree{"rank0.dot.svg": "<svg>"}},
 		"no extensions": {tree{"rank_0": plain}, nil},
