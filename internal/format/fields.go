@@ -1,29 +1,22 @@
 package format
 
-import (
-	"slices"
-	"strconv"
-	"strings"
+import "strings"
 
-	"github.com/lockstep-sched/lockstep/graph"
-	"github.com/lockstep-sched/lockstep/internal/model/finding"
-)
+// A hand-written file may hold fields of its author's own. This file tells from a
+// field's name what it may stand for. Whether that matters is for [Slips] to say.
 
-// A hand-written file may hold fields of its author's own. This file tells them
-// from those that were meant for lockstep, and are misspelt or misplaced.
-
-// NodeFields are the fields of a node that bear on a verdict, in JSON or in DOT.
-var NodeFields = strings.Fields("inputs after wait rank dtype shape batch group key reduce root peer pairs async")
+// nodeFields are the fields of a node that bear on a verdict, in JSON or in DOT.
+var nodeFields = strings.Fields("inputs after wait rank dtype shape batch group key reduce root peer pairs async")
 
 var (
 	// ordinary words are one slip from a field, and mean something else.
-	ordinary = strings.Fields(`alter later want share shade shave match patch watch latch
+	ordinary = vocabularyOf(`alter later want share shade shave match patch watch latch
 		room roof boot foot peek pain rand rack bank type stype ctype etype ntype ftype itype otype`)
-	// computeWords are near a field or stand for one, but on a compute node say what it computes.
-	computeWords = strings.Fields("groups keys roots shapes dtypes sync reduced reducer dim dims ranks")
+	// computeWords are near a field, but on a compute node say what it computes.
+	computeWords = vocabularyOf("groups keys roots shapes dtypes sync reduced reducer pair ranks")
 	// kindWords are what people write in place of "op".
-	kindWords = strings.Fields(`op ops opp po kind type operation optype opcode opname
-		collective comm commtype primitive`)
+	kindWords = vocabularyOf(`op ops opp po kind type operation operator optype opcode opname opkind
+		collective collectivetype comm commtype commop primitive target fn func function method call callee kernel`)
 )
 
 // synonyms holds, for each field, what else people call it.
@@ -34,8 +27,6 @@ var synonyms = func() map[string]string {
 		"wait":  "waitfor waitsfor waiton",
 		"shape": "dim dims dimensions size sizes count numel elements", "dtype": "datatype elementtype",
 		"reduce": "reduction reduceop reductionop redop", "async": "asyncop isasync asynchronous nonblocking",
-		"group": "comm communicator pg processgroup groupname members replicagroups",
-		"peer":  "dst dest destination src dstrank srcrank peerrank", "root": "rootrank",
 		"key": "tag instancekey", "batch": "batchid",
 	} {
 		for word := range strings.FieldsSeq(words) {
@@ -45,64 +36,95 @@ var synonyms = func() map[string]string {
 	return meant
 }()
 
-// An Extra is a field that a format does not know, as its name alone shows it.
-type Extra struct {
-	key, word string
+// A subject is what a field speaks of, going by the words of its name.
+type subject uint8
+
+const (
+	noSubject   subject = iota
+	otherRank           // to_rank, peers
+	maybeRank           // dst, root: a rank, if the value is a number
+	direction           // to, source: a rank, if also the op is named as one that moves data
+	ownRank             // on_rank, rank_id
+	ownPosition         // local_rank, tp_rank: the node's own, but not as the job counts
+	groupName           // group_id, process_group
+	groupSize           // groups, group_size: as a number, it may count channels
+	operandSize         // tensor_shape, num_elements
+	prose               // label, comment
+)
+
+var (
+	// fillers say only in what form a thing is given.
+	fillers    = vocabularyOf("id ids idx index key name names no number list global")
+	rankWords  = vocabularyOf("rank ranks")
+	peerWords  = vocabularyOf("peer peers")
+	endWords   = vocabularyOf("dst dest destination src root pair pairs sender receiver")
+	wayWords   = vocabularyOf("to from source target remote next prev previous")
+	placeWords = vocabularyOf("on only my own this self run runs for world")
+	// A tensor has a rank too, and an optimizer or a layer has groups.
+	tensorWords = vocabularyOf("tensor matrix input output lora low svd kv q min max")
+	groupWords  = vocabularyOf("group groups comm communicator pg processgroup groupname replicagroups members")
+	layerWords  = vocabularyOf("num n param parameter weight feature channel batch head kv expert layer fusion norm")
+	sizeWords   = vocabularyOf(`shape shapes shp dim dims dimensions size sizes count counts numel
+		elem elems element elements nelem nelems nelements bytes nbytes len length`)
+	// These measure a run, and rightly differ between its ranks.
+	measureWords = vocabularyOf("peak memory mem alloc allocated free queue stack cache call calls retry font grid block")
+	proseWords   = vocabularyOf("label xlabel comment note notes title tooltip description doc")
+)
+
+func subjectOf(words wordList) subject {
+	core := words.without(fillers)
+	rest := core.without(rankWords)
+	ranked := len(rest) < len(core)
+	switch joined := strings.Join(core, ""); {
+	case len(core) == 0 || core.has(proseWords):
+		return prose
+	case peerWords[core[len(core)-1]], ranked && (rest.has(peerWords) || rest.has(endWords) || rest.has(wayWords)),
+		endWords[strings.TrimSuffix(joined, "rank")] && strings.HasSuffix(joined, "rank"):
+		return otherRank
+	case len(core) == 1 && endWords[joined]:
+		return maybeRank
+	case len(core) == 1 && wayWords[joined]:
+		return direction
+	case ranked && len(rest.without(placeWords)) == 0:
+		return ownRank
+	case joined == "groups", joined == "groupsize":
+		return groupSize
+	case len(rest) > 0 && groupWords[rest[len(rest)-1]] && !rest.has(layerWords) && joined != "grouprank":
+		return groupName
+	case ranked && !rest.has(tensorWords):
+		return ownPosition
+	case core.has(sizeWords) && !core.has(measureWords):
+		return operandSize
+	}
+	return noSubject
+}
+
+// A Name is what the name of an unknown field shows.
+type Name struct {
+	words     wordList
+	letters   string
+	subject   subject
 	meant     string // the known field that it may stand for
 	synonym   bool   // it is another word for that, and not a misspelling
 	namesKind bool   // it may stand for "op"
 }
 
-// Extras remembers what each name of a field may stand for, since nodes share them.
-type Extras map[string]*Extra
-
-// Of returns nil for a field that is the author's own, whatever it holds.
-func (e Extras) Of(key string) *Extra {
-	x, seen := e[key]
-	if !seen {
-		word := letters(key)
-		x = &Extra{key: key, word: word, namesKind: slices.Contains(kindWords, word)}
-		x.meant, x.synonym = synonyms[word]
-		if !x.synonym && !slices.Contains(ordinary, word) {
-			x.meant = Misspells(key, NodeFields)
-		}
-		if x.meant == "" && !x.namesKind {
-			x = nil
-		}
-		e[key] = x
+func newName(key string) *Name {
+	words := wordsOf(key)
+	n := &Name{words: words, letters: strings.Join(words, ""), subject: subjectOf(words)}
+	n.namesKind = kindWords[n.letters]
+	n.meant, n.synonym = synonyms[n.letters]
+	if !n.synonym && !ordinary[n.letters] {
+		n.meant = Misspells(key, nodeFields)
 	}
-	return x
+	return n
 }
 
-// A Holder is the node on which an extra field was found.
-type Holder struct {
-	Op   string // as written
-	Kind graph.Kind
-	// KnownCompute means that the user has said that the node is compute.
-	KnownCompute bool
-	// Has reports whether the node has one of the NodeFields.
-	Has func(field string) bool
+// Telling reports whether a field of this name may matter whatever it holds. Any
+// other matters only if it holds a type or a reduction.
+func (n *Name) Telling() bool {
+	return n.meant != "" || n.namesKind || n.subject != noSubject && n.subject != prose
 }
 
-// Doubt says why the field cannot be ignored, given its value. It is nil if it can.
-func (x *Extra) Doubt(value string, n Holder) finding.Cause {
-	compute, namesRank := n.Kind == graph.Compute, x.meant == "peer" || x.meant == "root"
-	switch {
-	case x.namesKind && compute && !n.KnownCompute && NamesKind(value, n.Op):
-		return finding.KindOutsideOp{Field: x.key, Value: value}
-	case x.word == "type" && !compute && !n.Has("dtype") && DType(value).Size() > 0:
-		return finding.FieldMisspelt{Field: x.key, Meant: "dtype"}
-	case x.meant == "", compute && slices.Contains(computeWords, x.word):
-	case !x.synonym, x.meant == "after", x.meant == "wait":
-		return finding.FieldMisspelt{Field: x.key, Meant: x.meant}
-	case compute:
-		_, err := strconv.Atoi(value)
-		if !n.KnownCompute && (namesRank && err == nil || x.meant == "group" && value != "false") {
-			return MayCommunicate(n.Op, x.key)
-		}
-	case n.Has(x.meant), namesRank, x.word == "tag" && !n.Kind.PointToPoint():
-	default:
-		return finding.FieldMisspelt{Field: x.key, Meant: x.meant}
-	}
-	return nil
-}
+// jobSizeNames are the fields of a whole file that say how many ranks there are.
+var jobSizeNames = vocabularyOf("world worldsize ranks nranks numranks procs nproc nprocs numprocs numprocesses")

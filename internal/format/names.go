@@ -17,27 +17,6 @@ var Collectives = strings.Fields("allreduce allgather reducescatter alltoall bar
 // Unmistakable are those of the Collectives whose names no compute op has.
 var Unmistakable = Collectives[:4]
 
-// OpOnlyFields are the fields that only an op that communicates should have.
-var OpOnlyFields = []string{"peer", "pairs", "root", "group", "reduce"}
-
-var grouped = regexp.MustCompile(`(?i)conv|norm|shuffle`)
-
-// CountsGroups reports whether a compute op's group is a number of groups of
-// channels, as a convolution's is.
-func CountsGroups(op, group string) bool {
-	return group != "" && strings.Trim(group, "0123456789") == "" && grouped.MatchString(op)
-}
-
-// letters returns the letters of s, in lower case.
-func letters(s string) string {
-	return strings.Map(func(r rune) rune {
-		if r < 'a' || r > 'z' {
-			return -1
-		}
-		return r
-	}, strings.ToLower(s))
-}
-
 // Misspells returns the word that s spells but for case, punctuation and one
 // letter that is wrong, added, left out or swapped with the next.
 func Misspells(s string, words []string) string {
@@ -61,39 +40,62 @@ func Misspells(s string, words []string) string {
 }
 
 // Resembles returns the kind of op that s may be a slip for. A longer name may be
-// further off.
+// further off, and a short one must start as the kind does: "Bend" is no "send".
 func Resembles(s string, kinds []string) string {
 	s = letters(s)
 	switch s {
-	case "end", "seed", "sent", "rec", "rev", "reduced", "reducer", "received", "receiver":
+	case "", "seed", "sent", "rec", "rev", "reduced", "reducer", "received", "receiver":
 		return ""
 	}
-	if Misspells(s, []string{"receive"}) != "" {
+	if s[0] == 'r' && Misspells(s, []string{"receive"}) != "" {
 		s = "recv"
 	}
+	kind := Misspells(s, kinds)
 	if i := text.Nearest(s, kinds); i >= 0 && len(s)-len(kinds[i]) <= 1 && len(kinds[i])-len(s) <= 1 {
-		return kinds[i]
+		kind = kinds[i]
 	}
-	return Misspells(s, kinds)
+	if kind != "" && len(kind) <= len("barrier") && kind[0] != s[0] {
+		return ""
+	}
+	return kind
 }
 
-// LibraryName matches what communication libraries call their ops.
-var LibraryName = regexp.MustCompile(`(?i)all[-_ ]?(reduce|gather|to[-_ ]?all)|reduce[-_ ]?scatter|` +
-	`cross[-_ ]?replica|send_?recv|collective|nccl|horovod|c10d|bcast|` +
+var libraryName = regexp.MustCompile(`(?i)all[-_ ]?(reduce|gather|(to|2)[-_ ]?all)|reduce[-_ ]?scatter|` +
+	`cross[-_ ]?replica|send_?recv|collective|[nrhx]ccl|horovod|c10d|bcast|` +
 	`^(mpi|byteps|kungfu)|^(xla|_|_host)?(send|recv)$|` +
 	`(^|[^a-z])((mpi|hvd|gloo|dist|distributed)[-_.:]|(p(sum|mean|max|min|permute|broadcast)|i(send|recv))([^a-z]|$))`)
 
-var completion = regexp.MustCompile(`(?i)(^|[.:])wait|done$`)
+// NamedByLibrary reports whether an op is named as communication libraries name theirs.
+func NamedByLibrary(op string) bool { return matchesWords(libraryName, op) }
 
-var plainly = append([]string{"barrier", "send", "recv"}, Unmistakable...)
+var (
+	completion = regexp.MustCompile(`(?i)(^|[.:])wait|done$`)
+	// In PyTorch, "dist" is also short for a probability distribution.
+	distribution = regexp.MustCompile(`(?i)^dist\.(i?cdf|r?sample|(log_)?prob|entropy)$`)
+	// These communicate, though no one word of their names says so.
+	compound = regexp.MustCompile(`(?i)p2p|sync[-_]?(batch[-_]?norm|bn)`)
+
+	transferWords = vocabularyOf("send recv receive isend irecv comm communicate communication")
+	// A broadcast may stretch a tensor, and a barrier may hold back a compiler or a thread.
+	stretchWords = vocabularyOf(`to in dim dims axis axes like shape shapes args arrays tensors
+		add sub mul div plus minus mod pow power maximum minimum equal greater lesser logical matmul`)
+	localBarrierWords = vocabularyOf("opt optimization optimisation fusion memory mem thread block warp log option")
+)
 
 // NamedLikeCollective reports whether a hand-written op may communicate, going by
 // its name. The wait for one does not.
 func NamedLikeCollective(op string) bool {
-	word := letters(op)
-	return word == "comm" || word == "communication" || Resembles(op, plainly) != "" ||
-		LibraryName.MatchString(op) && !completion.MatchString(op)
+	if completion.MatchString(op) || distribution.MatchString(op) {
+		return false
+	}
+	words := wordsOf(op)
+	return words.has(transferWords) ||
+		slices.Contains(words, "broadcast") && (!words.has(stretchWords) || words.has(partyWords)) ||
+		slices.Contains(words, "barrier") && !words.has(localBarrierWords) ||
+		Resembles(op, Collectives) != "" || NamedByLibrary(op) || matchesWords(compound, op)
 }
+
+var partyWords = vocabularyOf("all rank ranks peer peers workers replicas group world")
 
 // Lookalikes remembers [NamedLikeCollective], which is slow to ask of every node.
 type Lookalikes map[string]bool
@@ -108,18 +110,19 @@ func (l Lookalikes) Has(op string) bool {
 	return like
 }
 
-// NamesKind reports whether a field beside an op says that the node communicates.
+// namesKind reports whether a field beside an op says that the node communicates.
 // The "reduce" beside ReduceSum does not.
-func NamesKind(value, op string) bool {
-	word := letters(value)
-	if kind, _ := graph.ParseKind(word); kind != graph.Compute && !slices.Contains(plainly, word) {
+func (l Lookalikes) namesKind(value, op string) bool {
+	word := strings.ToLower(value)
+	switch kind, _ := graph.ParseKind(word); kind {
+	case graph.Broadcast, graph.Reduce, graph.Gather, graph.Scatter, graph.Permute:
 		return !strings.Contains(letters(op), word)
 	}
-	return NamedLikeCollective(value)
+	return l.Has(value)
 }
 
 // MayCommunicate returns the doubt about an op that was read as compute, though it has
-// one of the [OpOnlyFields] or, if field is empty, is named like a collective.
+// a field that speaks of other ranks or, if field is empty, is named like a collective.
 func MayCommunicate(op, field string) finding.Cause {
 	return finding.OpMayCommunicate{Type: op, Field: field, Resembles: Resembles(op, Collectives)}
 }

@@ -7,13 +7,21 @@ func (w *writer) slips(c finding.Cause) bool {
 	case finding.FieldMisspelt:
 		w.say("%v was ignored, but may stand for %v", quoted(c.Field), quoted(c.Meant))
 		w.advise("Write that, or else a name unlike it.")
+	case finding.IgnoredFieldDiffers:
+		w.say("%v was ignored, but is %v on rank %d and %v on rank %d",
+			quoted(c.Field), c.Values[0], c.Ranks[0], c.Values[1], c.Ranks[1])
+		w.advise("If the members must agree on it, write it as %v. If not, rename or remove it.", quoted(c.Meant))
+	case finding.JobSizeDiffers:
+		w.say("%v was ignored, and is %d, but the job as read has %v", quoted(c.Field), c.Size, count(c.Ranks, "rank"))
+		w.advise("List every member of each group.")
 	case finding.KindOutsideOp:
 		if c.Field == "" {
 			w.say("it is named like a collective, but was read as compute")
+			w.advise("Say what it does in its op, which may be compute.")
 		} else {
 			w.say("it has %v %v, but was read as compute", c.Field, quoted(c.Value))
+			w.advise("If it communicates, say so in its op. If not, rename or remove that field.")
 		}
-		w.advise("Say what it does in its op, which may be compute.")
 	case finding.OpsIgnored:
 		w.say("%v was ignored, but holds ops that communicate", quoted(c.Field))
 		w.advise(`List them in "nodes".`)
@@ -30,7 +38,7 @@ func (w *writer) slips(c finding.Cause) bool {
 		w.adviseIn(c.Syntax, `If the ranks differ, give each an entry in "ranks", in place of a top-level "nodes".`,
 			"Give each node one rank.")
 	case finding.NodeRankDiffers:
-		w.say(`its "rank" was ignored, and is not the rank that it is listed under`)
+		w.say("its %v was ignored, and is not the rank that it is listed under", quoted(c.Field))
 	case finding.FileRankIgnored:
 		w.say(`"rank" was ignored here`)
 		w.advise(`To say whose nodes these are, put both in an entry of "ranks".`)

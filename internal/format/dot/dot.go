@@ -11,6 +11,7 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
@@ -50,29 +51,30 @@ func flags(t *graph.Traits) []flag {
 
 // A reader joins digraphs into a graph.
 type reader struct {
-	b          graph.Builder
-	opts       format.Options
-	digraphs   []*digraph
-	spmd       bool
-	owners     map[int]*digraph // by rank
-	groups     map[string]graph.GroupID
-	members    *format.Members
-	listed     [][]int // the communicators whose members are given
-	guessed    bool    // the world's members are not
-	batches    map[string]int
-	named      map[string][]graph.NodeID
-	notes      format.Notes
-	lookalikes map[string]bool // by op
+	b        graph.Builder
+	opts     format.Options
+	digraphs []*digraph
+	spmd     bool
+	owners   map[int]*digraph // by rank
+	groups   map[string]graph.GroupID
+	members  *format.Members
+	listed   [][]int // the communicators whose members are given
+	guessed  bool    // the world's members are not
+	batches  map[string]int
+	named    map[string][]graph.NodeID
+	notes    format.Notes
+	slips    *format.Slips
+	list     []graph.Group // by GroupID
 }
 
 func read(files []format.File, opts format.Options) (*format.Document, error) {
 	r := &reader{
 		opts: opts, owners: map[int]*digraph{}, groups: map[string]graph.GroupID{}, batches: map[string]int{},
-		named: map[string][]graph.NodeID{}, lookalikes: map[string]bool{}, members: format.NewMembers(opts),
+		named: map[string][]graph.NodeID{}, members: format.NewMembers(opts),
 	}
-	known := format.Extras{}
+	r.slips = format.NewSlips(&r.notes, finding.DOT)
 	for i := range files {
-		s, err := parse(&files[i], &r.notes, known)
+		s, err := parse(&files[i], &r.notes, r.slips)
 		if err != nil {
 			return nil, err
 		}
@@ -97,6 +99,7 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 	}
 	traits.Lone = traits.Lone && r.spmd // the drawings of several ranks are a job
 	r.b.SetTraits(traits)
+	r.slips.Finish(r.list, r.ranks())
 	gap := r.doubtGap()
 	r.notes.Annotate(&r.b)
 	if err := r.addSteps(files); err != nil {

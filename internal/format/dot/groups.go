@@ -43,9 +43,13 @@ func (r *reader) addGroups() error {
 		if len(g.Parts) == 1 {
 			g.Ranks, g.Parts = g.Parts[0], nil
 		}
-		r.groups[name] = r.b.AddGroup(g)
+		r.addGroup(g)
 	}
 	return nil
+}
+
+func (r *reader) addGroup(g graph.Group) {
+	r.groups[g.Name], r.list = r.b.AddGroup(g), append(r.list, g)
 }
 
 // group finds an op's group. The world needs no declaring: it has every rank.
@@ -60,7 +64,8 @@ func (r *reader) group(name string) (graph.GroupID, bool) {
 		ranks = []int{0, max(ranks[0], 1)}
 		r.notes.Add(finding.MembersGuessed{Group: world, Members: ranks, Field: groupPrefix + world})
 	}
-	r.groups[world], r.guessed = r.b.AddGroup(graph.Group{Name: world, Ranks: ranks}), true
+	r.addGroup(graph.Group{Name: world, Ranks: ranks})
+	r.guessed = true
 	return r.groups[world], true
 }
 

@@ -143,13 +143,14 @@ func (r *reader) addNode(s *digraph, v vertex) error {
 	if !custom {
 		kind, _ = graph.ParseKind(op)
 	}
+	var read graph.Op
 	switch {
 	case kind != graph.Compute:
-		op, err := r.op(d, n, kind)
-		if err != nil {
+		var err error
+		if read, err = r.op(d, n, kind); err != nil {
 			return err
 		}
-		r.b.SetOp(id, op)
+		r.b.SetOp(id, read)
 	case d.has("batch"):
 		d.fail("only an op that communicates can be in a batch%s", format.Suggest(op, format.Collectives))
 	case op == "" && (d.has("key") || d.has("peer") || d.has("reduce")):
@@ -157,7 +158,7 @@ func (r *reader) addNode(s *digraph, v vertex) error {
 	case d.has("group"):
 		r.members.Of(v.attrs["group"])
 	}
-	r.doubtNode(s, id, &n, v.attrs, kind)
+	r.doubtNode(s, id, &n, v.attrs, &read)
 	if d.cause != "" {
 		return &graph.NodeError{Node: n, Cause: d.cause}
 	}

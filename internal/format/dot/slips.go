@@ -21,11 +21,11 @@ const own = "own "
 const extra = "extra "
 
 // doubtNode looks for signs that a node is not what it was read as.
-func (r *reader) doubtNode(s *digraph, id graph.NodeID, n *graph.Node, a attrs, kind graph.Kind) {
+func (r *reader) doubtNode(s *digraph, id graph.NodeID, n *graph.Node, a attrs, read *graph.Op) {
 	op := a["op"]
 	_, declared := r.opts.Ops[op]
 	holder := format.Holder{
-		Op: op, Kind: kind, KnownCompute: declared || op == graph.Compute.String(),
+		ID: id, Node: n, Type: op, Op: read, Declared: declared, SPMD: r.spmd, Rank: n.Rank,
 		Has: func(field string) bool {
 			return a[field] != "" && field != "shape" || field == "shape" && n.Shape != nil
 		},
@@ -33,43 +33,33 @@ func (r *reader) doubtNode(s *digraph, id graph.NodeID, n *graph.Node, a attrs, 
 	// A drawing's names and types are its source's, whose reader has judged them.
 	_, named := a["name"]
 	drawn := s.drawing && named
-	if kind == graph.Compute && !declared {
-		field := r.opOnlyField(a)
-		switch {
-		case field != "", op != "" && r.namedLikeCollective(op):
-			r.notes.AddOnNode(id, n, format.MayCommunicate(op, field))
-		case op == "" && !drawn && spellsCollective(n.Name):
-			r.notes.AddOnNode(id, n, finding.KindOutsideOp{})
+	if read.Kind == graph.Compute && !declared {
+		cause := r.slips.DoubtOp(op, func(attr string) string { return r.opOnlyValue(a, attr) })
+		if cause == nil && op == "" && !drawn && spellsCollective(n.Name) {
+			cause = finding.KindOutsideOp{}
+		}
+		r.notes.AddOnNode(id, n, cause)
+	}
+	judge := func(key, value string) {
+		r.slips.Judge(format.Field{Name: r.slips.Name(key), Key: key, Value: value}, holder)
+	}
+	for _, key := range []string{"type", "source"} { // these may hold any text
+		if a[key] != "" && !drawn {
+			judge(key, a[key])
 		}
 	}
-	if a["type"] != "" && !drawn {
-		r.notes.AddOnNode(id, n, s.known.Of("type").Doubt(a["type"], holder))
-	}
 	for _, key := range a.with(extra) {
-		value := a[extra+key]
-		switch x := s.known.Of(key); {
+		switch value := a[extra+key]; {
 		case strings.HasPrefix(key, groupPrefix):
 			r.notes.AddOnNode(id, n, finding.MembersIgnored{Field: key, Syntax: finding.DOT})
 		case slices.Contains([]string{"inputs", "after", "wait"}, key):
 			r.notes.AddOnNode(id, n, finding.EdgesIgnored{Field: key, Syntax: finding.DOT})
-		case key == "ranks" && r.spmd:
-			r.notes.AddOnNode(id, n, finding.NodeRanksIgnored{Field: key, Syntax: finding.DOT})
-		case x != nil:
-			r.notes.AddOnNode(id, n, x.Doubt(value, holder))
-		case op == "" && !drawn:
+		case op == "" && !drawn && spellsCollective(value):
 			r.notes.AddOnNode(id, n, finding.KindOutsideOp{Field: key, Value: value})
+		default:
+			judge(key, value)
 		}
 	}
-}
-
-// namedLikeCollective takes in Reduce and Broadcast too, since an op needs no group.
-func (r *reader) namedLikeCollective(op string) bool {
-	like, known := r.lookalikes[op]
-	if !known {
-		like = format.NamedLikeCollective(op) || format.Resembles(op, format.Collectives) != ""
-		r.lookalikes[op] = like
-	}
-	return like
 }
 
 var separators = strings.NewReplacer("_", "", "-", "", " ", "")
@@ -83,22 +73,17 @@ func spellsCollective(name string) bool {
 	return name == "barrier" || slices.Contains(format.Unmistakable, name)
 }
 
-// opOnlyField returns an attribute that only an op that communicates should have. A
-// group or root may also be Graphviz's, or a default that is meant for the ops nearby.
-func (r *reader) opOnlyField(a attrs) string {
-	op := a["op"]
+// opOnlyValue returns an attribute that only an op that communicates should have. It is
+// empty for a group or root that may be Graphviz's, or a default meant for the ops nearby.
+func (r *reader) opOnlyValue(a attrs, attr string) string {
+	op, value := a["op"], a[attr]
 	plain := op == "" || op == graph.Compute.String()
-	for _, attr := range format.OpOnlyFields {
-		value := a[attr]
-		_, isOwn := a[own+attr]
-		switch _, declared := r.groups[value]; {
-		case value == "":
-		case attr == "root" && (value == "true" || value == "false" || !isOwn):
-		case attr == "group" && (plain && !isOwn || format.CountsGroups(op, value)):
-		case attr == "group" && plain && !declared && value != world:
-		default:
-			return attr
-		}
+	_, isOwn := a[own+attr]
+	switch _, declared := r.groups[value]; {
+	case value == "true", value == "false", attr == "root" && !isOwn:
+	case attr == "group" && plain && (!isOwn || !declared && value != world):
+	default:
+		return value
 	}
 	return ""
 }

@@ -22,6 +22,7 @@ func TestSlips(t *testing.T) {
 		"b [type=broadcast]":         `type "broadcast"`,
 		"b [label=allreduce]":        `label "allreduce"`,
 		"a -> all_reduce_2":          "named like a collective",
+		"b [type=psum, op=compute]":  `type "psum"`,
 		"b [op=ncclAllReduce]":       "named like a collective",
 		"b [op=Broadcast]":           `looks like "broadcast"`,
 		"b [op=receive]":             `looks like "recv"`,
@@ -52,7 +53,6 @@ func TestSlips(t *testing.T) {
 		"a -> b [op=send]":           "only a node can communicate",
 
 		"b [label=allreduce, op=compute]; a [label=allreduce]":                                           "",
-		"b [type=psum, op=compute]":                                                                      "",
 		`after_allreduce [label="after the allreduce"]`:                                                  "",
 		"b [group=left, root=true]; end [op=end]":                                                        "",
 		"b [op=Conv, group=2, dim=1, type=layer]":                                                        "",

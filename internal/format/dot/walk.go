@@ -26,7 +26,7 @@ type digraph struct {
 	first   graph.NodeID // the ID of nodes[0]
 	drawing bool         // Write drew it, to judge by its names
 	notes   *format.Notes
-	known   format.Extras
+	slips   *format.Slips
 	err     error
 }
 
@@ -58,7 +58,7 @@ var nodeAttrs = func() map[string]bool {
 	return set
 }()
 
-func parse(f *format.File, notes *format.Notes, known format.Extras) (*digraph, error) {
+func parse(f *format.File, notes *format.Notes, slips *format.Slips) (*digraph, error) {
 	o, err := scan(f)
 	if err != nil {
 		return nil, err
@@ -73,7 +73,7 @@ func parse(f *format.File, notes *format.Notes, known format.Extras) (*digraph, 
 	case !file.Graphs[0].Directed:
 		return nil, f.ErrorAt(o.open, "the graph is undirected; write digraph, and a -> b for b to follow a")
 	}
-	s := &digraph{File: f, outline: o, attrs: attrs{}, index: map[string]int{}, notes: notes, known: known}
+	s := &digraph{File: f, outline: o, attrs: attrs{}, index: map[string]int{}, notes: notes, slips: slips}
 	s.walk(file.Graphs[0].Stmts, defaults{node: attrs{}}, true)
 	s.drawing = file.Graphs[0].ID == drawingID && len(s.nodes) > 0 && s.nodes[0].id == "n0"
 	return s, s.err
@@ -100,7 +100,9 @@ func (s *digraph) walk(stmts []ast.Stmt, d defaults, top bool) (named []int) {
 			s.set(d.node, a)
 			return
 		}
-		s.notes.AddAt(finding.Site{Place: graph.Pos{File: s.Name}}, doubtGraphAttr(key, value))
+		if place := (graph.Pos{File: s.Name}); !s.slips.JobSize(place, key, value) {
+			s.notes.AddAt(finding.Site{Place: place}, doubtGraphAttr(key, value))
+		}
 		if top || strings.HasPrefix(key, groupPrefix) {
 			s.attrs[key] = value
 		}
@@ -139,7 +141,8 @@ func (s *digraph) set(to attrs, list ...*ast.Attr) {
 	for _, a := range list {
 		if key, value := unquote(a.Key), unquote(a.Val); nodeAttrs[key] {
 			to[key], s.ranked = value, s.ranked || key == "rank"
-		} else if s.known.Of(key) != nil || spellsCollective(value) || strings.HasPrefix(key, groupPrefix) {
+		} else if s.slips.Name(key).Telling() || spellsCollective(value) || format.NamesTypeOrReduction(value) ||
+			strings.HasPrefix(key, groupPrefix) {
 			to[extra+key] = value
 		}
 	}

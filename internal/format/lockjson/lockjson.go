@@ -73,11 +73,12 @@ type reader struct {
 	edges   int
 	hasPeer bool
 
-	notes      format.Notes
-	known      format.Extras
-	lookalikes format.Lookalikes
-	extras     []extra // of the current node
-	ownRank    int     // where the current file has a "rank" of its own, or 0
+	notes   format.Notes
+	slips   *format.Slips
+	extras  []format.Field // of the current node; one with no Name holds ops
+	held    node           // the node whose extras are being judged
+	heldHas func(field string) bool
+	ownRank int // where the current file has a "rank" of its own, or 0
 }
 
 func read(files []format.File, opts format.Options) (*format.Document, error) {
@@ -95,7 +96,7 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 		r.assumeAllRun(rank)
 	}
 	r.b.SetTraits(graph.Traits{SPMD: r.spmd, Lone: lone})
-	r.doubtGroups()
+	r.doubtJob()
 	for _, g := range r.groups.list {
 		r.b.AddGroup(g.Group)
 	}
@@ -136,8 +137,10 @@ func eachNode(g *graph.Graph, field func(graph.NodeID) string) iter.Seq[string] 
 func parse(files []format.File, opts format.Options, spmd bool) (*reader, error) {
 	r := &reader{
 		opts: opts, alone: len(files) == 1, spmd: spmd, ranks: map[int]graph.Pos{}, members: format.NewMembers(opts),
-		targets: map[string][]graph.NodeID{}, known: format.Extras{}, lookalikes: format.Lookalikes{},
+		targets: map[string][]graph.NodeID{},
 	}
+	r.slips = format.NewSlips(&r.notes, finding.JSON)
+	r.heldHas = func(field string) bool { return r.held.has&fieldOf(field) != 0 }
 	for _, step := range opts.Targets {
 		for _, name := range step {
 			r.targets[name] = nil

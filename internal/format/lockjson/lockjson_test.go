@@ -124,7 +124,7 @@ func TestRanksAndNotes(t *testing.T) {
 			[]graph.NoteKind{graph.Doubt}},
 		"custom op in a group": {[]string{spmd(`{"name": "a", "op": "gather", "group": "w"}`)}, true,
 			[]graph.NoteKind{graph.Doubt}},
-		"plain compute": {[]string{spmd(`{"name": "a", "op": "Reduce", "note": 1}, ` +
+		"plain compute": {[]string{spmd(`{"name": "a", "op": "ReduceMax", "note": 1}, ` +
 			`{"name": "b", "op": "gather", "layer": 2}`)}, true, nil},
 		"misspelt field": {[]string{spmd(`{"name": "a", "op": "x", "input": []}`)}, true,
 			[]graph.NoteKind{graph.Doubt}},

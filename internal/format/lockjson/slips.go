@@ -2,6 +2,8 @@ package lockjson
 
 import (
 	"bytes"
+	"cmp"
+	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -9,14 +11,9 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/format/jsonscan"
 	"github.com/lockstep-sched/lockstep/internal/model/finding"
 )
-
-// An extra is an unknown field of the node at hand, which may be a slip.
-type extra struct {
-	*format.Extra // nil if only the value is suspect
-	key, value    string
-}
 
 var opInside = regexp.MustCompile(`"op"\s*:\s*"(` + strings.Join(format.Collectives, "|") + `)"`)
 
@@ -26,18 +23,63 @@ func holdsOps(value []byte) bool {
 		bytes.Contains(value, []byte(`"op"`)) && bytes.Contains(value, []byte(`"name"`)) && opInside.Match(value)
 }
 
-// skipExtra passes over an unknown field of a node, and keeps it if it may matter.
+// skipValue passes over a value, and returns it as it is written.
+func skipValue(s *jsonscan.Scanner) []byte {
+	s.Peek()
+	start := s.Pos
+	s.Skip()
+	return s.Data[start:s.Pos]
+}
+
+func unquoted(value []byte) string { return strings.Trim(format.String(value), `"`) }
+
+// eachNested visits the fields of the objects in a well-formed value, at any depth.
+func eachNested(s *jsonscan.Scanner, visit func(key string, value []byte)) {
+	switch s.Peek() {
+	case '{':
+		for key := range s.Members() {
+			if !s.Null() {
+				start := s.Pos
+				eachNested(s, visit)
+				visit(key, s.Data[start:s.Pos])
+			}
+		}
+	case '[':
+		for range s.Elements() {
+			eachNested(s, visit)
+		}
+	default:
+		s.Skip()
+	}
+}
+
+func holdsObjects(value []byte) bool {
+	return value[0] == '{' || value[0] == '[' && bytes.IndexByte(value, '{') >= 0
+}
+
+// skipExtra passes over an unknown field of a node, and keeps what may matter of it.
 func (r *reader) skipExtra(key string) {
 	if r.Null() {
 		return
 	}
-	start := r.Pos
-	r.Skip()
-	value := r.Data[start:r.Pos]
-	if holdsOps(value) {
-		r.extras = append(r.extras, extra{key: key})
-	} else if x := r.known.Of(key); x != nil {
-		r.extras = append(r.extras, extra{x, key, strings.Trim(format.String(value), `"`)})
+	value := skipValue(&r.Scanner)
+	switch {
+	case r.failed():
+	case holdsOps(value):
+		r.extras = append(r.extras, format.Field{Key: key})
+	default:
+		r.keepExtra("", key, value)
+		if holdsObjects(value) {
+			eachNested(&jsonscan.Scanner{Data: value}, func(inner string, value []byte) {
+				r.keepExtra(key, inner, value)
+			})
+		}
+	}
+}
+
+func (r *reader) keepExtra(within, key string, value []byte) {
+	if name := r.slips.Name(key); name.Telling() || value[0] == '"' {
+		r.extras = append(r.extras, format.Field{Name: name, Key: key, Within: within, Value: unquoted(value)})
 	}
 }
 
@@ -49,54 +91,39 @@ func (r *reader) doubtNode(id graph.NodeID, n *node) {
 		r.members.Mention(n.group)
 	}
 	if compute && !declared {
-		if field := n.opOnlyField(); field != "" || r.lookalikes.Has(n.Type) {
-			r.notes.AddOnNode(id, &n.Node, format.MayCommunicate(n.Type, field))
-		}
+		r.notes.AddOnNode(id, &n.Node, r.slips.DoubtOp(n.Type, n.opOnlyValues()))
 	}
 	if len(r.extras) == 0 {
 		return
 	}
-	has := n.has // so that n stays off the heap
+	r.held = *n // so that n stays off the heap
 	holder := format.Holder{
-		Op: n.Type, Kind: n.op.Kind, KnownCompute: declared || n.Type == graph.Compute.String(),
-		Has: func(field string) bool { return has&fieldOf(field) != 0 },
+		ID: id, Node: &r.held.Node, Type: n.Type, Op: &r.held.op, Declared: declared,
+		SPMD: len(r.ranks) == 0, Rank: r.rank, Has: r.heldHas,
 	}
-	for _, x := range r.extras {
-		switch {
-		case x.Extra == nil:
-			r.notes.AddOnNode(id, &n.Node, finding.OpsIgnored{Field: x.key})
-		case x.key == "rank" || x.key == "ranks":
-			r.notes.AddOnNode(id, &n.Node, r.doubtRank(x, compute))
-		default:
-			r.notes.AddOnNode(id, &n.Node, x.Doubt(x.value, holder))
+	for _, f := range r.extras {
+		if f.Name == nil {
+			r.notes.AddOnNode(id, &n.Node, finding.OpsIgnored{Field: f.Key})
+		} else {
+			r.slips.Judge(f, holder)
 		}
 	}
 	r.extras = r.extras[:0]
 }
 
-// doubtRank judges a node that says which ranks run it.
-func (r *reader) doubtRank(x extra, compute bool) finding.Cause {
-	switch {
-	case len(r.ranks) == 0:
-		return finding.NodeRanksIgnored{Field: x.key, Syntax: finding.JSON}
-	// A compute node's rank may be a tensor's, and an op's ranks may repeat its group's.
-	case !compute && x.key == "rank" && x.value != strconv.Itoa(r.rank):
-		return finding.NodeRankDiffers{}
-	}
-	return nil
-}
-
-// opOnlyField returns a field of the node that only an op that communicates should have.
-func (n *node) opOnlyField() string {
+// opOnlyValues gives the fields that only an op that communicates should have, as
+// [format.Slips.DoubtOp] takes them.
+func (n *node) opOnlyValues() func(field string) string {
 	if n.opOnly == 0 {
-		return ""
+		return nil
 	}
-	for _, field := range format.OpOnlyFields {
-		if n.opOnly&fieldOf(field) != 0 && (field != "group" || !format.CountsGroups(n.Type, n.group)) {
-			return field
+	opOnly, values := n.opOnly, map[string]string{"group": n.group, "reduce": string(n.op.Reduce)}
+	return func(field string) string {
+		if opOnly&fieldOf(field) == 0 {
+			return ""
 		}
+		return cmp.Or(values[field], "?")
 	}
-	return ""
 }
 
 // skipOuter passes over an unknown field of the file, or of an entry of "ranks".
@@ -105,9 +132,7 @@ func (r *reader) skipOuter(key string, fields ...string) {
 	if r.Null() {
 		return
 	}
-	start := r.Pos
-	r.Skip()
-	value, meant := r.Data[start:r.Pos], format.Misspells(key, fields)
+	value, meant := skipValue(&r.Scanner), format.Misspells(key, fields)
 	var cause finding.Cause
 	switch {
 	case r.failed():
@@ -120,21 +145,32 @@ func (r *reader) skipOuter(key string, fields ...string) {
 	case key == "rank" && !r.alone && string(value) == strconv.Itoa(r.file.Rank):
 	case key == "rank":
 		r.ownRank = keyAt
-	// A "node" or "group" with a plain value may name a machine or a team.
-	case meant != "" && (value[0] == '[' || value[0] == '{'):
+	// A "node" or "group" with a plain value may name a machine or a team, and "notes" may be just that.
+	case meant != "" && holdsObjects(value), meant != "nodes" && meant != "" && value[0] == '[':
 		cause = finding.FieldMisspelt{Field: key, Meant: meant}
+	default:
+		place := r.pos(keyAt)
+		r.slips.JobSize(place, key, unquoted(value))
+		eachNested(&jsonscan.Scanner{Data: value}, func(inner string, value []byte) {
+			if len(value) < len(`"2147483648"`) { // longer ones are no sizes, and may be large
+				r.slips.JobSize(place, inner, unquoted(value))
+			}
+		})
 	}
 	if cause != nil {
 		r.notes.AddAt(finding.Site{Place: r.pos(keyAt)}, cause)
 	}
 }
 
-// doubtGroups looks for a size where a group's members belong. If the ranks are
-// listed one by one, those that it leaves out already make a mismatch.
-func (r *reader) doubtGroups() {
-	for _, g := range r.groups.list {
+// doubtJob looks for the slips that show only once all files are read.
+func (r *reader) doubtJob() {
+	groups := make([]graph.Group, len(r.groups.list))
+	for i, g := range r.groups.list {
+		groups[i] = g.Group
+		// If the ranks are listed one by one, those that a size leaves out already make a mismatch.
 		if r.spmd && g.user != nil && g.at.File != "" && format.MayBeSize(g.Ranks) {
 			r.notes.AddAt(finding.Site{Place: g.at}, finding.SizeForMembers{Group: g.Name, Size: g.Ranks[0]})
 		}
 	}
+	r.slips.Finish(groups, slices.Collect(maps.Keys(r.ranks)))
 }

@@ -24,21 +24,26 @@ func wantDoubt(t *testing.T, mention string, texts ...string) {
 
 func TestComputeThatMayCommunicate(t *testing.T) {
 	for fields, mention := range map[string]string{
-		`"op": "Push", "peer": 1`:             `r0.json:2: node b: op "Push" was read as compute, but has a "peer"`,
-		`"op": "Push", "pairs": [[0, 1]]`:     `"pairs"`,
-		`"op": "Push", "dst": 1`:              `"dst"`,
-		`"op": "Share", "root_rank": 0`:       `"root_rank"`,
-		`"op": "Share", "root": 0`:            `"root"`,
-		`"op": "Sync", "group": "typo"`:       `"group"`,
-		`"op": "Sync", "group": [0, 1]`:       `"group"`,
-		`"op": "Sync", "group": 3`:            `"group"`,
-		`"op": "Sync", "comm": "w"`:           `"comm"`,
-		`"op": "Sync", "reduce": "sum"`:       `"reduce"`,
-		`"op": "compute", "peer": 1`:          `"peer"`,
-		`"op": "receive"`:                     `looks like "recv"`,
-		`"op": "sned"`:                        `looks like "send"`,
-		`"op": "Barrier"`:                     `looks like "barrier"`,
-		`"op": "x", "kind": "barrier"`:        `kind "barrier"`,
+		`"op": "Push", "peer": 1`:                  `r0.json:2: node b: op "Push" was read as compute, but has a "peer"`,
+		`"op": "Push", "pairs": [[0, 1]]`:          `"pairs"`,
+		`"op": "Push", "dst": 1`:                   `"dst"`,
+		`"op": "Share", "root_rank": 0`:            `"root_rank"`,
+		`"op": "Share", "root": 0`:                 `"root"`,
+		`"op": "Sync", "group": "typo"`:            `"group"`,
+		`"op": "Sync", "group": [0, 1]`:            `"group"`,
+		`"op": "Sync", "group": 3`:                 `"group"`,
+		`"op": "Sync", "comm": "w"`:                `"comm"`,
+		`"op": "Sync", "reduce": "sum"`:            `"reduce"`,
+		`"op": "compute", "peer": 1`:               `"peer"`,
+		`"op": "receive"`:                          `looks like "recv"`,
+		`"op": "sned"`:                             `looks like "send"`,
+		`"op": "Barrier"`:                          `looks like "barrier"`,
+		`"op": "x", "kind": "barrier"`:             `kind "barrier"`,
+		`"op": "compute", "kind": "barrier"`:       `kind "barrier"`,
+		`"op": "x", "attrs": {"group": "w"}`:       `"attrs.group"`,
+		`"op": "x", "args": [{"to": {"peer": 1}}]`: `"args.peer"`,
+		`"op": "x", "meta": {"op": "all_reduce"}`:  `meta.op "all_reduce"`,
+		`"op": "Conv", "attrs": {"group": 2, "shape": {"rank": 4}, "input": "x", "root": true}`: "",
 		`"op": "x", "Type": "Broadcast"`:      `Type "Broadcast"`,
 		`"op": "x", "gruop": "w"`:             `"gruop"`,
 		`"op": "x", "deps": ["s"]`:            `"after"`,
@@ -49,7 +54,6 @@ func TestComputeThatMayCommunicate(t *testing.T) {
 		`"op": "Conv2D", "group": 2, "groups": 2, "dims": [1], "size": 3`:            "",
 		`"op": "ReduceSum", "kind": "reduce", "dim": 1, "keys": 2, "reduce": true`:   "",
 		`"op": "end", "type": "marker", "peer": null, "src": "main.py", "patch": 16`: "",
-		`"op": "compute", "kind": "barrier"`:                                         "",
 	} {
 		wantDoubt(t, mention, spmd(sum+`, {"name": "b", `+fields+`}`))
 	}
@@ -85,7 +89,8 @@ func TestFieldsOutsideNodes(t *testing.T) {
 	wantDoubt(t, `"rank" was ignored`, top(`"rank": 1`))
 	wantDoubt(t, `"rank" was ignored`, top(`"rank": 1`), spmd(sum))
 	wantDoubt(t, "", top(`"rank": 0`), spmd(sum))
-	wantDoubt(t, "", top(`"node": "host1", "name": "job", "world_size": 2, "edges": []`))
+	wantDoubt(t, "", top(`"node": "host1", "name": "job", "world_size": 2, "edges": [], "notes": ["a"]`))
+	wantDoubt(t, `"nranks" was ignored, and is 8`, top(`"config": {"nranks": 8}`))
 	wantDoubt(t, `"groups" was ignored`, entry(`"groups": {"w": [0, 2]}`), other)
 	wantDoubt(t, "", entry(`"node": "host1", "device": 0`), other)
 	wantDoubt(t, "not the rank", strings.Replace(entry(`"x": 0`), `"name"`, `"rank": 1, "name"`, 1), other)

@@ -176,7 +176,7 @@ func classify(name string, custom map[string]graph.Kind) *opType {
 		return &opType{name: name, role: collectiveRole, kind: kind, dtype: "T"}
 	case known != nil:
 		return known
-	case format.LibraryName.MatchString(name):
+	case format.NamedByLibrary(name):
 		return &opType{name: name, role: suspectRole}
 	}
 	return &opType{name: name, effect: statefulName.MatchString(name)}

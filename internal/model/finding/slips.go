@@ -18,6 +18,25 @@ type FieldMisspelt struct{ Field, Meant string }
 
 func (FieldMisspelt) Class() Class { return Class{"field-misspelt", Doubt} }
 
+// IgnoredFieldDiffers is an unknown field that may stand for a known one, and in which
+// two members of a collective disagree.
+type IgnoredFieldDiffers struct {
+	Field, Meant string
+	Ranks        [2]int
+	Values       [2]string
+}
+
+func (IgnoredFieldDiffers) Class() Class { return Class{"ignored-field-differs", Doubt} }
+
+// JobSizeDiffers is an unknown field that gives the job another size than its groups and
+// nodes do.
+type JobSizeDiffers struct {
+	Field       string
+	Size, Ranks int
+}
+
+func (JobSizeDiffers) Class() Class { return Class{"job-size-differs", Doubt} }
+
 // KindOutsideOp is a compute node with a collective's name in a field other than its
 // op, as in kind=barrier. With no Field, it is the node's own name.
 type KindOutsideOp struct{ Field, Value string }
@@ -54,7 +73,7 @@ type NodeRanksIgnored struct {
 func (NodeRanksIgnored) Class() Class { return Class{"node-ranks-ignored", Doubt} }
 
 // NodeRankDiffers is an op that names one rank, and is listed under another.
-type NodeRankDiffers struct{}
+type NodeRankDiffers struct{ Field string }
 
 func (NodeRankDiffers) Class() Class { return Class{"node-rank-differs", Doubt} }
 
