@@ -14,7 +14,8 @@ import (
 // not fail; Build reports the first fault. Nodes may be added in any order, and
 // an edge may name a node that is added later.
 //
-// A Builder keeps the strings that it is given, and copies the slices.
+// A Builder keeps the strings that it is given, and copies the slices. It shares
+// what an [Op] points to.
 type Builder struct {
 	g     Graph
 	edges edgeList
@@ -22,6 +23,7 @@ type Builder struct {
 
 	stringIDs map[string]int32
 	valueIDs  map[string]int32
+	detailIDs map[details]int32
 	scratch   []byte
 	recent    [64]int32 // strings, by a hash that is cheaper than the map's
 }
@@ -32,6 +34,7 @@ func (b *Builder) init() {
 	}
 	b.g.strings, b.stringIDs = []string{""}, map[string]int32{"": 0}
 	b.g.values, b.valueIDs = []value{{}}, map[string]int32{}
+	b.g.details, b.detailIDs = []details{{}}, map[details]int32{}
 	b.g.scopes, b.g.ports = []Scope{{}}, []Ports{noPorts}
 }
 
@@ -119,11 +122,18 @@ func (b *Builder) SetOp(id NodeID, o Op) {
 			b.fail(&NodeError{g.Node(id), fmt.Sprintf("%d is out of range", n)})
 		}
 	}
+	if o.Splits != nil && len(o.Splits.Send)+len(o.Splits.Recv) == 0 {
+		o.Splits = nil
+	}
+	if cause := o.Splits.fault(o.Kind); cause != "" {
+		b.fail(&NodeError{g.Node(id), cause})
+	}
 	g.op[id] = int32(len(g.ops))
 	g.ops = append(g.ops, op{
 		kind: o.Kind, group: o.Group, key: o.Key, value: b.internValue(o.DType, o.Shape),
 		reduce: b.intern(string(o.Reduce)), attrs: b.intern(o.Attrs),
 		root: int32(o.Root), peer: int32(o.Peer), batch: int32(o.Batch), async: o.Async, done: None,
+		details: b.internDetails(details{o.Splits, o.Call}),
 	})
 	if o.Pairs != nil {
 		if g.pairs == nil {

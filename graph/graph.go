@@ -110,6 +110,7 @@ type nodes struct {
 	moreDones map[NodeID][]NodeID // after the one in ops
 	strings   []string
 	values    []value
+	details   []details
 }
 
 type value struct {
@@ -198,13 +199,17 @@ func (g *Graph) Op(id NodeID) Op {
 		return Op{}
 	}
 	o := &g.ops[g.op[id]]
-	v := &g.values[o.value]
+	v, d := &g.values[o.value], &g.details[o.details]
 	return Op{
 		Kind: o.kind, Group: o.group, Key: o.key, DType: v.dtype, Shape: v.shape,
 		Reduce: tensor.Reduction(g.strings[o.reduce]), Attrs: g.strings[o.attrs],
 		Root: int(o.root), Peer: int(o.peer), Pairs: g.pairs[id], Batch: int(o.batch), Async: o.async,
+		Splits: d.splits, Call: d.call,
 	}
 }
+
+// HasDetails reports whether any op has Splits or a Call.
+func (g *Graph) HasDetails() bool { return len(g.details) > 1 }
 
 // Dones yields the nodes that wait for an asynchronous op to finish.
 func (g *Graph) Dones(start NodeID) iter.Seq[NodeID] {

@@ -66,7 +66,8 @@ type Op struct {
 	Key string
 
 	// DType and Shape describe what this rank contributes or, if it only
-	// receives, what it gets. Shapes compare by their number of elements.
+	// receives, what it gets. For a scatter that is one member's share. Shapes
+	// compare by their number of elements, unless a member has Splits.
 	DType  tensor.DType
 	Shape  tensor.Shape
 	Reduce tensor.Reduction
@@ -86,6 +87,10 @@ type Op struct {
 	// Async makes the op release its successors as soon as it is issued.
 	// See [Builder.SetDone].
 	Async bool
+
+	// Splits and Call may be nil. A graph keeps them, so they must not change.
+	Splits *Splits
+	Call   *CallInfo
 }
 
 // op is how an Op is stored.
@@ -97,6 +102,7 @@ type op struct {
 	root, peer    int32
 	batch         int32
 	done          NodeID
+	details       int32 // into details
 	kind          Kind
 	async         bool
 }

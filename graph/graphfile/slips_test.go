@@ -23,7 +23,7 @@ func inDOT(t *testing.T, members string) string {
 	}
 	var attrs []string
 	for _, key := range slices.Sorted(maps.Keys(fields)) {
-		value := strings.NewReplacer(`"`, "", "[", "", "]", "").Replace(string(fields[key]))
+		value := strings.NewReplacer(`"`, "", "[", "", "]", "", "null", "?").Replace(string(fields[key]))
 		attrs = append(attrs, fmt.Sprintf("%s=%q", strings.Replace(" "+key, " shape", "dims", 1), value))
 	}
 	return strings.Join(attrs, "; ")

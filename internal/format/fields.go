@@ -68,6 +68,7 @@ var (
 		elem elems element elements nelem nelems nelements bytes nbytes len length`)
 	// These measure a run, and rightly differ between its ranks.
 	measureWords = vocabularyOf("peak memory mem alloc allocated free queue stack cache call calls retry font grid block")
+	splitWords   = vocabularyOf("split splits counts sendcounts recvcounts")
 	proseWords   = vocabularyOf("label xlabel comment note notes title tooltip description doc")
 )
 
@@ -107,12 +108,15 @@ type Name struct {
 	meant     string // the known field that it may stand for
 	synonym   bool   // it is another word for that, and not a misspelling
 	namesKind bool   // it may stand for "op"
+	splits    bool   // it may list what goes to or comes from each member
+	// last is the value that [meaningOf] saw last in it, with the result.
+	last struct{ value, meant, meaning string }
 }
 
 func newName(key string) *Name {
 	words := wordsOf(key)
 	n := &Name{words: words, letters: strings.Join(words, ""), subject: subjectOf(words)}
-	n.namesKind = kindWords[n.letters]
+	n.namesKind, n.splits = kindWords[n.letters], words.has(splitWords)
 	n.meant, n.synonym = synonyms[n.letters]
 	if !n.synonym && !ordinary[n.letters] {
 		n.meant = Misspells(key, nodeFields)
@@ -123,7 +127,7 @@ func newName(key string) *Name {
 // Telling reports whether a field of this name may matter whatever it holds. Any
 // other matters only if it holds a type or a reduction.
 func (n *Name) Telling() bool {
-	return n.meant != "" || n.namesKind || n.subject != noSubject && n.subject != prose
+	return n.meant != "" || n.namesKind || n.splits || n.subject != noSubject && n.subject != prose
 }
 
 // jobSizeNames are the fields of a whole file that say how many ranks there are.

@@ -3,7 +3,6 @@ package format
 import (
 	"cmp"
 	"strconv"
-	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/model/finding"
@@ -16,6 +15,7 @@ import (
 type ignoredValues struct {
 	index  map[ignoredKey]int
 	values []ignoredValue
+	next   int // a guess at the next look-up, since ranks mostly list their ops alike
 }
 
 type ignoredKey struct {
@@ -42,8 +42,8 @@ type ignoredField struct {
 	rank        int
 }
 
-func (v *ignoredValues) add(f Field, n Holder) {
-	meant, meaning := meaningOf(f, n.Op.Kind)
+func (v *ignoredValues) add(f *Field, n *Holder) {
+	meant, meaning := meaningOf(f, n.Op)
 	if meant == "" {
 		return
 	}
@@ -55,7 +55,10 @@ func (v *ignoredValues) add(f Field, n Holder) {
 		key.sender, key.receiver = n.Op.Peer, n.Rank
 	}
 	field := ignoredField{n.ID, n.Node.Pos, n.Node.Name, f.Value, n.Rank}
-	i, seen := v.index[key]
+	i, seen := v.next, v.next < len(v.values) && v.values[v.next].ignoredKey == key
+	if !seen {
+		i, seen = v.index[key]
+	}
 	if !seen {
 		if v.index == nil {
 			v.index = map[ignoredKey]int{}
@@ -66,6 +69,7 @@ func (v *ignoredValues) add(f Field, n Holder) {
 			transfer: n.Op.Kind.PointToPoint(), alone: !n.Has(meant),
 		})
 	}
+	v.next = i + 1
 	value := &v.values[i]
 	value.members++
 	if value.other == nil && meaning != value.meaning {
@@ -75,7 +79,7 @@ func (v *ignoredValues) add(f Field, n Holder) {
 
 func (v *ignoredValues) report(notes *Notes, groups []graph.Group, ranksRead int) {
 	for _, value := range v.values {
-		first, field := value.first, Field{Key: value.field, Within: value.within}.path()
+		first, field := value.first, pathOf(value.within, value.field)
 		site, members := finding.Site{Place: first.place, Node: first.name}, len(groups[value.group].Ranks)
 		if value.transfer {
 			members = 2
@@ -98,18 +102,24 @@ var sideWords = vocabularyOf("in input inputs out output outputs send recv resul
 
 // meaningOf returns the known field that an ignored one may stand for, and its value in
 // a form that is equal where the meaning is. Both are empty if the members may differ in it.
-func meaningOf(f Field, kind graph.Kind) (meant, meaning string) {
-	switch {
+func meaningOf(f *Field, op *graph.Op) (meant, meaning string) {
+	switch kind := op.Kind; {
 	case f.subject == prose, (kind.PointToPoint() || kind.Rooted()) && f.words.has(sideWords):
 		return "", ""
 	case kind.Rooted() && (f.subject == otherRank || f.subject == maybeRank) && isNumber(f.Value):
 		return "root", f.Value
-	case f.subject == operandSize:
-		if count, ok := elements(f.Value); ok {
-			return "shape", count
+	case f.subject == operandSize && op.Splits != nil:
+		return "", ""
+	}
+	last := &f.last // nodes mostly repeat a field's value
+	if last.value != f.Value {
+		last.value = f.Value
+		last.meant, last.meaning = typeOrReduction(f.Value)
+		if f.subject == operandSize && last.meant == "" {
+			last.meant, last.meaning = sizeOf(f.Value)
 		}
 	}
-	return typeOrReduction(f.Value)
+	return last.meant, last.meaning
 }
 
 // NamesTypeOrReduction reports whether a value is one, whatever field holds it.
@@ -133,16 +143,18 @@ func typeOrReduction(value string) (meant, meaning string) {
 	return "", ""
 }
 
-// elements multiplies the sizes in "[8, 1024]" or "8x1024", since shapes compare by count.
-func elements(value string) (count string, ok bool) {
+// sizeOf multiplies the sizes in "[8, 1024]" or "8x1024", since shapes compare by count.
+func sizeOf(value string) (meant, meaning string) {
 	var shape tensor.Shape
-	for _, size := range strings.FieldsFunc(value, func(r rune) bool { return strings.ContainsRune("[](),x \t\r\n", r) }) {
+	for _, size := range splitList(value) {
 		n, err := strconv.ParseInt(size, 10, 64)
 		if err != nil {
-			return "", false
+			return "", ""
 		}
 		shape = append(shape, n)
 	}
-	n, ok := shape.Count()
-	return strconv.FormatInt(n, 10), ok
+	if n, ok := shape.Count(); ok {
+		return "shape", strconv.FormatInt(n, 10)
+	}
+	return "", ""
 }

@@ -45,11 +45,13 @@ type Field struct {
 	Value  string // without quotes
 }
 
-func (f Field) path() string {
-	if f.Within == "" {
-		return f.Key
+func (f *Field) path() string { return pathOf(f.Within, f.Key) }
+
+func pathOf(within, key string) string {
+	if within == "" {
+		return key
 	}
-	return f.Within + "." + f.Key
+	return within + "." + key
 }
 
 // A Holder is a node, with what it takes to judge its fields.
@@ -73,9 +75,11 @@ var OpOnlyFields = []string{"peer", "pairs", "root", "group", "reduce"}
 // DoubtOp returns the doubt about a compute node's op, or nil. The value function gives
 // those of its [OpOnlyFields] that hold more than true or false, and may be nil if none does.
 func (s *Slips) DoubtOp(op string, value func(field string) string) finding.Cause {
-	for _, field := range OpOnlyFields {
-		if value != nil && value(field) != "" && !describesCompute(op, field, value(field)) {
-			return MayCommunicate(op, field)
+	if value != nil {
+		for _, field := range OpOnlyFields {
+			if v := value(field); v != "" && !describesCompute(op, field, v) {
+				return MayCommunicate(op, field)
+			}
 		}
 	}
 	if op != "" && s.lookalikes.Has(op) {
@@ -111,7 +115,7 @@ func describesCompute(op, field, value string) bool {
 }
 
 // Judge notes why a field cannot be ignored, if it cannot.
-func (s *Slips) Judge(f Field, n Holder) {
+func (s *Slips) Judge(f *Field, n *Holder) {
 	var cause finding.Cause
 	switch own := f.subject == ownRank || f.subject == ownPosition; {
 	case own && f.Within == "" && (n.SPMD || f.Key == "rank" || f.Key == "ranks" || f.meant == ""):
@@ -124,11 +128,13 @@ func (s *Slips) Judge(f Field, n Holder) {
 			s.ignored.add(f, n)
 		}
 	}
-	s.notes.AddOnNode(n.ID, n.Node, cause)
+	if cause != nil {
+		s.notes.AddOnNode(n.ID, n.Node, cause)
+	}
 }
 
 // doubtRank judges a node that says which ranks run it.
-func (s *Slips) doubtRank(f Field, n Holder) finding.Cause {
+func (s *Slips) doubtRank(f *Field, n *Holder) finding.Cause {
 	compute := n.Op.Kind == graph.Compute
 	switch several := strings.Contains(f.Value, ","); {
 	case compute && factored.MatchString(n.Type):
@@ -144,7 +150,7 @@ func (s *Slips) doubtRank(f Field, n Holder) finding.Cause {
 	return nil
 }
 
-func (s *Slips) doubtOnCompute(f Field, n Holder) finding.Cause {
+func (s *Slips) doubtOnCompute(f *Field, n *Holder) finding.Cause {
 	misspelt := f.meant != "" && f.Within == "" && !computeWords[f.letters]
 	switch {
 	case !n.Declared && f.namesKind && s.lookalikes.namesKind(f.Value, n.Type):
@@ -158,7 +164,7 @@ func (s *Slips) doubtOnCompute(f Field, n Holder) finding.Cause {
 }
 
 // speaksOfOthers reports whether a compute node's field names another rank, or a group of them.
-func speaksOfOthers(f Field, op string) bool {
+func speaksOfOthers(f *Field, op string) bool {
 	switch f.Value {
 	case "", "false", "[]", "{}":
 		return false
@@ -178,11 +184,15 @@ func speaksOfOthers(f Field, op string) bool {
 	return false
 }
 
-func doubtOnOp(f Field, n Holder) finding.Cause {
+func doubtOnOp(f *Field, n *Holder) finding.Cause {
 	meant := f.meant
 	switch {
 	case f.subject == groupName && !n.Has("group"):
 		meant = "group"
+	case f.Within == "" && IsCounts(f.Key) && countsField(f, n.Op.Kind) == f.Key:
+		return finding.CountsUnreadable{Field: f.Key}
+	case n.Op.Splits == nil && strings.Contains(f.Value, ",") && countsField(f, n.Op.Kind) != "":
+		meant = countsField(f, n.Op.Kind)
 	case f.Within != "":
 		return nil
 	case f.letters == "type" && !n.Has("dtype") && DType(f.Value).Size() > 0:
@@ -194,6 +204,21 @@ func doubtOnOp(f Field, n Holder) finding.Cause {
 		return nil
 	}
 	return finding.FieldMisspelt{Field: f.path(), Meant: meant}
+}
+
+var receivingWords = vocabularyOf("recv receive recvcounts output out")
+
+// countsField returns the list of counts that a field may stand for on an op, if any.
+func countsField(f *Field, kind graph.Kind) string {
+	send, recv := kind.Splittable()
+	switch {
+	case !f.splits:
+	case recv && (!send || f.words.has(receivingWords)):
+		return "recv_counts"
+	case send:
+		return "send_counts"
+	}
+	return ""
 }
 
 type jobSize struct {

@@ -12,6 +12,16 @@ func (w *writer) match(c finding.Cause) bool {
 		w.say("the members of %v in group %v disagree on %v", c.Sides[0].Op, c.Group, names(c.On, maxLines))
 		list(w, c.Sides, side)
 		w.advise("Make every rank pass the same values.")
+	case finding.SplitsDiffer:
+		w.say("in %v of group %v, %v sends %v to %v, which expects %d", c.Sender.Op, c.Group,
+			c.Sender.Ranks, count(int(c.Sent), "element"), c.Receiver.Ranks, c.Expected)
+		list(w, []finding.Side{c.Sender, c.Receiver}, side)
+		w.advise("What one member sends to another must be what that one expects from it.")
+	case finding.SplitsMisfit:
+		w.say("the splits of %v do not fit its shape and the %v of group %v",
+			c.Op.Op, count(c.Members, "member"), c.Op.Group)
+		w.say("  %v", side(c.Op))
+		w.advise("List a count for each member. Those that it sends must add up to its shape.")
 	case finding.MemberMissing:
 		w.say("%v %v in group %v", subject(c.Absent, "never joins", "never join"), c.Sides[0].Op, c.Group)
 		list(w, c.Sides, side)

@@ -16,6 +16,12 @@ func (w *writer) run(c finding.Cause) bool {
 	case finding.SizesGuessed:
 		w.say("the graph gives no size for %v, so each moved %v",
 			count(c.Instances, "instance"), count(c.Elements, "element"))
+	case finding.SplitsPadded:
+		w.say("the backends move blocks of one size, so the uneven splits of %v were padded to the largest",
+			count(c.Instances, "instance"))
+	case finding.SplitsUnmovable:
+		w.say("%v has uneven splits, and the backends move only blocks of one size%v", c.Op, at(c.Op))
+		w.advise("Pad its tensors to one size, or use sends and receives.")
 	case finding.TypesReplaced:
 		w.say("the backends lack the type or the reduction of %v, so each ran as a sum of as many bytes",
 			count(c.Instances, "instance"))

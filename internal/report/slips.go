@@ -7,6 +7,9 @@ func (w *writer) slips(c finding.Cause) bool {
 	case finding.FieldMisspelt:
 		w.say("%v was ignored, but may stand for %v", quoted(c.Field), quoted(c.Meant))
 		w.advise("Write that, or else a name unlike it.")
+	case finding.CountsUnreadable:
+		w.say("%v was ignored, since it is no list of counts", quoted(c.Field))
+		w.advise("List a number of elements for each member of the group.")
 	case finding.IgnoredFieldDiffers:
 		w.say("%v was ignored, but is %v on rank %d and %v on rank %d",
 			quoted(c.Field), c.Values[0], c.Ranks[0], c.Values[1], c.Ranks[1])

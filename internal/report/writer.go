@@ -8,6 +8,7 @@ import (
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/internal/text"
+	"github.com/lockstep-sched/lockstep/tensor"
 )
 
 // A writer collects the words for one cause.
@@ -86,11 +87,18 @@ func subject(ranks []int, one, many phrase) phrase {
 	return sprintf("%v %v", ranks, many)
 }
 
-// label names a node as its user does, with its key and its scope.
+// label names a node as its user does, with its key, its scope and what tells its call from others.
 func label(n finding.Node) string {
 	var extra []string
 	if n.Key != "" {
 		extra = append(extra, "key "+text.Name(n.Key))
+	}
+	if n.Call != nil {
+		for _, part := range [][2]string{{"operand", n.Call.Operand}, {"thread", n.Call.Thread}, {"stream", n.Call.Stream}} {
+			if part[1] != "" {
+				extra = append(extra, part[0]+" "+text.Name(part[1]))
+			}
+		}
 	}
 	if n.Scope != "" {
 		extra = append(extra, "in "+text.Name(n.Scope))
@@ -162,8 +170,23 @@ func values(v finding.Values) string {
 	case v.Pairs != nil:
 		s += fmt.Sprint(" over pairs ", v.Pairs)
 	}
+	if v.SendCounts != nil {
+		s += ", sending " + splits(v.SendCounts)
+	}
+	if v.RecvCounts != nil {
+		s += ", receiving " + splits(v.RecvCounts)
+	}
 	if v.Attrs != "" {
 		s += ", " + text.Name(v.Attrs)
+	}
+	return s
+}
+
+// splits lists the counts for the first few members, as in "[2,?,4]".
+func splits(counts []int64) string {
+	s := tensor.Shape(counts[:min(len(counts), maxLines)]).String()
+	if len(counts) > maxLines {
+		return strings.TrimSuffix(s, "]") + ",...]"
 	}
 	return s
 }

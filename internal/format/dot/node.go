@@ -137,8 +137,6 @@ func (r *reader) addNode(s *digraph, v vertex) error {
 	}
 	r.owners[n.Rank] = s
 
-	id := r.b.Add(n)
-	r.named[n.Name] = append(r.named[n.Name], id)
 	kind, custom := r.opts.Ops[op]
 	if !custom {
 		kind, _ = graph.ParseKind(op)
@@ -150,7 +148,7 @@ func (r *reader) addNode(s *digraph, v vertex) error {
 		if read, err = r.op(d, n, kind); err != nil {
 			return err
 		}
-		r.b.SetOp(id, read)
+		readDetails(&n, &read, v.attrs)
 	case d.has("batch"):
 		d.fail("only an op that communicates can be in a batch%s", format.Suggest(op, format.Collectives))
 	case op == "" && (d.has("key") || d.has("peer") || d.has("reduce")):
@@ -158,11 +156,24 @@ func (r *reader) addNode(s *digraph, v vertex) error {
 	case d.has("group"):
 		r.members.Of(v.attrs["group"])
 	}
+	id := r.b.AddOp(n, read)
+	r.named[n.Name] = append(r.named[n.Name], id)
 	r.doubtNode(s, id, &n, v.attrs, &read)
 	if d.cause != "" {
 		return &graph.NodeError{Node: n, Cause: d.cause}
 	}
 	return nil
+}
+
+// readDetails takes the details that an op can have out of its extra attributes.
+func readDetails(n *graph.Node, op *graph.Op, a attrs) {
+	var read format.Details
+	for _, key := range a.with(extra) {
+		if read.Set(op.Kind, key, a[extra+key]) {
+			delete(a, extra+key)
+		}
+	}
+	read.Apply(n, op)
 }
 
 func (r *reader) op(d *decoder, n graph.Node, kind graph.Kind) (graph.Op, error) {

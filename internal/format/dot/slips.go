@@ -41,7 +41,7 @@ func (r *reader) doubtNode(s *digraph, id graph.NodeID, n *graph.Node, a attrs, 
 		r.notes.AddOnNode(id, n, cause)
 	}
 	judge := func(key, value string) {
-		r.slips.Judge(format.Field{Name: r.slips.Name(key), Key: key, Value: value}, holder)
+		r.slips.Judge(&format.Field{Name: r.slips.Name(key), Key: key, Value: value}, &holder)
 	}
 	for _, key := range []string{"type", "source"} { // these may hold any text
 		if a[key] != "" && !drawn {

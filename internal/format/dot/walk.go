@@ -141,8 +141,8 @@ func (s *digraph) set(to attrs, list ...*ast.Attr) {
 	for _, a := range list {
 		if key, value := unquote(a.Key), unquote(a.Val); nodeAttrs[key] {
 			to[key], s.ranked = value, s.ranked || key == "rank"
-		} else if s.slips.Name(key).Telling() || spellsCollective(value) || format.NamesTypeOrReduction(value) ||
-			strings.HasPrefix(key, groupPrefix) {
+		} else if format.IsDetail(key) || s.slips.Name(key).Telling() || spellsCollective(value) ||
+			format.NamesTypeOrReduction(value) || strings.HasPrefix(key, groupPrefix) {
 			to[extra+key] = value
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/internal/report"
 	"github.com/lockstep-sched/lockstep/internal/text"
+	"github.com/lockstep-sched/lockstep/tensor"
 )
 
 // drawingID names the graphs that Write draws.
@@ -203,6 +204,22 @@ func (d *drawing) op(op graph.Op) {
 	}
 	if op.Async {
 		d.set("async", "true")
+	}
+	if s := op.Splits; s != nil {
+		d.counts("send_counts", s.Send)
+		d.counts("recv_counts", s.Recv)
+	}
+	if c := op.Call; c != nil {
+		d.optional("operand", c.Operand)
+		d.optional("thread", c.Thread)
+		d.optional("stream", c.Stream)
+		d.optional("stack", strings.Join(c.Stack, "\n"))
+	}
+}
+
+func (d *drawing) counts(key string, list []int64) {
+	if list != nil {
+		d.set(key, tensor.Shape(list).String())
 	}
 }
 

@@ -76,6 +76,7 @@ type reader struct {
 	notes   format.Notes
 	slips   *format.Slips
 	extras  []format.Field // of the current node; one with no Name holds ops
+	details []detail       // of the current node
 	held    node           // the node whose extras are being judged
 	heldHas func(field string) bool
 	ownRank int // where the current file has a "rank" of its own, or 0

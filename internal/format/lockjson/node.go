@@ -107,7 +107,7 @@ func (r *reader) readNode(n *node) {
 		}
 		switch {
 		case field == 0:
-			r.skipExtra(key)
+			r.readExtra(n, key)
 		case !r.Null():
 			n.has |= field
 			if field&opOnlyFields != 0 && r.Peek() != 't' && r.Peek() != 'f' {

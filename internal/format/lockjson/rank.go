@@ -80,7 +80,10 @@ func (r *reader) failNode(at int, name, cause string, args ...any) {
 }
 
 func (r *reader) add(n *node, at int) {
-	n.op.Kind = r.kindOf(n.Type)
+	n.op.Kind = r.kindOf(n)
+	if len(r.details) > 0 {
+		r.applyDetails(n)
+	}
 	r.check(n, at)
 	if n.fault.cause != "" {
 		r.failNode(n.fault.at, n.Name, "%s", n.fault.cause)
@@ -125,16 +128,23 @@ func (r *reader) reserve() {
 	r.layout.sites = slices.Grow(r.layout.sites, more(sample))
 }
 
-func (r *reader) kindOf(op string) graph.Kind {
-	if kind, ok := r.opts.Ops[op]; ok {
+func (r *reader) kindOf(n *node) graph.Kind {
+	if kind, ok := r.opts.Ops[n.Type]; ok {
 		return kind
 	}
-	switch kind, _ := graph.ParseKind(op); kind {
-	case graph.Gather, graph.Scatter, graph.Permute: // these name compute ops more often
+	// These name compute ops too, and communicate only with all the fields for it.
+	var needs fieldSet
+	kind, _ := graph.ParseKind(n.Type)
+	switch kind {
+	case graph.Gather, graph.Scatter:
+		needs = fGroup | fRoot
+	case graph.Permute:
+		needs = fGroup | fPairs
+	}
+	if n.has&needs != needs {
 		return graph.Compute
-	default:
-		return kind
 	}
+	return kind
 }
 
 // check finds the faults that lie between a node's fields.

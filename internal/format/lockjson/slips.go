@@ -57,23 +57,33 @@ func holdsObjects(value []byte) bool {
 	return value[0] == '{' || value[0] == '[' && bytes.IndexByte(value, '{') >= 0
 }
 
-// skipExtra passes over an unknown field of a node, and keeps what may matter of it.
-func (r *reader) skipExtra(key string) {
+// readExtra reads a field of a node that may hold anything.
+func (r *reader) readExtra(n *node, key string) {
 	if r.Null() {
 		return
 	}
 	value := skipValue(&r.Scanner)
 	switch {
 	case r.failed():
-	case holdsOps(value):
-		r.extras = append(r.extras, format.Field{Key: key})
+	case format.IsDetail(key):
+		r.details = append(r.details, detail{key, value})
+	case key == "source" && value[0] == '"':
+		n.Source, _ = detail{key, value}.text()
+		fallthrough // it may name a rank instead
 	default:
-		r.keepExtra("", key, value)
-		if holdsObjects(value) {
-			eachNested(&jsonscan.Scanner{Data: value}, func(inner string, value []byte) {
-				r.keepExtra(key, inner, value)
-			})
-		}
+		r.keepUnknown(key, value)
+	}
+}
+
+// keepUnknown keeps what may matter of an unknown field.
+func (r *reader) keepUnknown(key string, value []byte) {
+	if holdsOps(value) {
+		r.extras = append(r.extras, format.Field{Key: key})
+		return
+	}
+	r.keepExtra("", key, value)
+	if holdsObjects(value) {
+		eachNested(&jsonscan.Scanner{Data: value}, func(inner string, value []byte) { r.keepExtra(key, inner, value) })
 	}
 }
 
@@ -91,7 +101,9 @@ func (r *reader) doubtNode(id graph.NodeID, n *node) {
 		r.members.Mention(n.group)
 	}
 	if compute && !declared {
-		r.notes.AddOnNode(id, &n.Node, r.slips.DoubtOp(n.Type, n.opOnlyValues()))
+		if cause := r.slips.DoubtOp(n.Type, n.opOnlyValues()); cause != nil {
+			r.notes.AddOnNode(id, &n.Node, cause)
+		}
 	}
 	if len(r.extras) == 0 {
 		return
@@ -101,11 +113,11 @@ func (r *reader) doubtNode(id graph.NodeID, n *node) {
 		ID: id, Node: &r.held.Node, Type: n.Type, Op: &r.held.op, Declared: declared,
 		SPMD: len(r.ranks) == 0, Rank: r.rank, Has: r.heldHas,
 	}
-	for _, f := range r.extras {
-		if f.Name == nil {
+	for i := range r.extras {
+		if f := &r.extras[i]; f.Name == nil {
 			r.notes.AddOnNode(id, &n.Node, finding.OpsIgnored{Field: f.Key})
 		} else {
-			r.slips.Judge(f, holder)
+			r.slips.Judge(f, &holder)
 		}
 	}
 	r.extras = r.extras[:0]

@@ -45,6 +45,7 @@ type compiler struct {
 	groups  map[groupID]int
 	witness *schedule.Witness
 	steps   []*step
+	padded  int // instances with uneven splits
 }
 
 // A groupID names a communicator by the group that it is a part of, and a member.
@@ -147,6 +148,9 @@ func Resize(g *graph.Graph, n int) (*graph.Graph, error) {
 		f.Groups[i].Ranks, f.Groups[i].Parts = all, nil
 	}
 	for _, node := range f.Nodes {
+		if node.Op != nil && node.Op.Splits != nil {
+			return refuse("%s has a count for each of them", text.Name(node.Name))
+		}
 		if node.Op != nil && (node.Op.Kind.PointToPoint() || node.Op.Kind == graph.Permute) {
 			return refuse("%s names the ranks that it joins", text.Name(node.Name))
 		}

@@ -73,6 +73,9 @@ func (c *compiler) resolve(s *step) error {
 			}
 			op.Sized = op.Shape.Known()
 		}
+		if err := c.padSplits(s, members); err != nil {
+			return err
+		}
 	}
 	return nil
 }
@@ -102,7 +105,7 @@ func (c *compiler) op(s *step, member program.OpID) Op {
 		}
 	}
 	if n, ok := o.Shape.Count(); ok {
-		op.Count = int(min(n, maxCount, int64(^uint(0)>>8)))
+		op.Count = boundedCount(n)
 		if o.Kind == graph.ReduceScatter || o.Kind == graph.AllToAll || o.Kind == graph.Scatter && o.Root == rank {
 			size := len(c.common.Groups[op.Group].Ranks)
 			op.Count = (op.Count + size - 1) / size
@@ -110,6 +113,9 @@ func (c *compiler) op(s *step, member program.OpID) Op {
 	}
 	return op
 }
+
+// boundedCount cuts a number of elements to what an int holds with room to multiply.
+func boundedCount(n int64) int { return int(min(n, maxCount, int64(^uint(0)>>8))) }
 
 // listPairs gives each group the pairs that any rank's op names, so that both ends
 // connect even where only one has the op.
@@ -152,6 +158,9 @@ func (c *compiler) size() error {
 	}
 	if unsized > 0 {
 		c.common.Notes = append(c.common.Notes, finding.SizesGuessed{Instances: unsized, Elements: defaultElements})
+	}
+	if c.padded > 0 {
+		c.common.Notes = append(c.common.Notes, finding.SplitsPadded{Instances: c.padded})
 	}
 	if swapped > 0 {
 		c.common.Notes = append(c.common.Notes, finding.TypesReplaced{Instances: swapped})

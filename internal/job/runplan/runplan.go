@@ -34,6 +34,7 @@ type Plan struct {
 // A plan travels as gob, which must know each type that Notes may hold.
 func init() {
 	gob.Register(finding.SizesGuessed{})
+	gob.Register(finding.SplitsPadded{})
 	gob.Register(finding.TypesReplaced{})
 	gob.Register(finding.DataCutShort{})
 	gob.Register(finding.VerdictStands{})

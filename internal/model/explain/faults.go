@@ -34,11 +34,13 @@ func (e *explainer) fault(f program.Fault) finding.Finding {
 	switch f.Kind {
 	case program.Differs:
 		differences, _ := e.Compare(f.Instance)
-		sides = e.sidesOf(f.Instance, slices.Contains(differences, "key"))
+		sides = e.sidesOf(f.Instance, differences...)
 		cause = finding.MembersDiffer{Group: group.Name, On: differences, Sides: sides}
 	case program.Missing:
-		sides = e.sidesOf(f.Instance, false)
+		sides = e.sidesOf(f.Instance)
 		cause = finding.MemberMissing{Group: group.Name, Absent: e.Absent(f.Instance), Sides: sides}
+	case program.Uneven:
+		sides, cause = e.splits(f.Instance)
 	case program.Outsider:
 		sides = e.sides(f.Ops)
 		cause = finding.RankOutsideGroup{Op: sides[0], Members: group.Ranks}
@@ -54,6 +56,23 @@ func (e *explainer) fault(f program.Fault) finding.Finding {
 		cause = finding.OpsIndistinct{Group: group.Name, Ops: sides}
 	}
 	return finding.Finding{Cause: cause, Nodes: opsOf(sides)}
+}
+
+func (e *explainer) splits(instance program.InstanceID) ([]finding.Side, finding.Cause) {
+	sideOn := func(op program.OpID, rank int) finding.Side {
+		side := e.side(op)
+		side.Ranks, side.Op.Rank = []int{rank}, rank
+		return side
+	}
+	f, _ := e.CompareSplits(instance)
+	sender := sideOn(f.Sender, f.From)
+	if f.Receiver == program.None {
+		return []finding.Side{sender}, finding.SplitsMisfit{Op: sender, Members: f.Members}
+	}
+	receiver := sideOn(f.Receiver, f.To)
+	return []finding.Side{sender, receiver}, finding.SplitsDiffer{
+		Group: sender.Group, Sender: sender, Receiver: receiver, Sent: f.Sent, Expected: f.Expected,
+	}
 }
 
 // lookIntoAbsence adds what the absent ranks did instead. In a trace they may be
@@ -102,17 +121,22 @@ func opsOf(sides []finding.Side) []finding.Node {
 }
 
 // sidesOf folds the members of an instance that agree into one side each, the largest first.
-func (e *explainer) sidesOf(instance program.InstanceID, byKey bool) (sides []finding.Side) {
+// Keys and operands part them only if those are among the differences.
+func (e *explainer) sidesOf(instance program.InstanceID, differences ...string) (sides []finding.Side) {
 	type view struct {
-		values finding.Fingerprint
-		key    string
+		values       finding.Fingerprint
+		key, operand string
 	}
+	byKey, byOperand := slices.Contains(differences, "key"), slices.Contains(differences, "operand")
 	index := map[view]int{}
 	for _, member := range e.sorted(e.Members(instance)) {
 		op := e.Graph.Op(e.Ops[member].Node)
 		v := view{values: finding.ValuesOf(op).Fingerprint()}
 		if byKey {
 			v.key = op.Key
+		}
+		if byOperand && op.Call != nil {
+			v.operand = op.Call.Operand
 		}
 		if i, ok := index[v]; ok {
 			sides[i].Ranks = append(sides[i].Ranks, e.RankOf(member))

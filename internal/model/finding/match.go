@@ -1,5 +1,7 @@
 package finding
 
+import "slices"
+
 // These are found when ops are matched into instances.
 
 // MembersDiffer is an instance whose members pass different values.
@@ -18,6 +20,28 @@ func (c MembersDiffer) Suspects() []Suspect {
 	}
 	return Minority(ranks...)
 }
+
+// SplitsDiffer is a member that sends another a number of elements which that one does not expect.
+type SplitsDiffer struct {
+	Group            string
+	Sender, Receiver Side
+	Sent, Expected   int64
+}
+
+func (SplitsDiffer) Class() Class { return Class{"splits-differ", Mismatch} }
+
+func (c SplitsDiffer) Suspects() []Suspect {
+	return Accuse(Disputed, slices.Compact(slices.Concat(c.Sender.Ranks, c.Receiver.Ranks))...)
+}
+
+// SplitsMisfit is an op whose splits lack a count for some member, or do not add up to its shape.
+type SplitsMisfit struct {
+	Op      Side
+	Members int
+}
+
+func (SplitsMisfit) Class() Class          { return Class{"splits-misfit", Mismatch} }
+func (c SplitsMisfit) Suspects() []Suspect { return Accuse(Disputed, c.Op.Ranks...) }
 
 // MemberMissing is an instance that some ranks never join.
 type MemberMissing struct {

@@ -22,14 +22,18 @@ type Node struct {
 	NextIteration bool
 	Place         graph.Pos
 	Source        string // the line of the user's program
+	// Call is shared with the graph. It is nil if the op has none.
+	Call *graph.CallInfo
 }
 
 // NodeOf describes a node of a graph.
 func NodeOf(g *graph.Graph, id graph.NodeID) Node {
 	from := g.Node(id)
 	n := Node{ID: id, Rank: from.Rank, Name: from.Name, Place: from.Pos, Source: from.Source}
-	if key := g.Op(id).Key; key != n.Name && !strings.HasSuffix(n.Name, "#"+key) {
-		n.Key = key
+	op := g.Op(id)
+	n.Call = op.Call
+	if op.Key != n.Name && !strings.HasSuffix(n.Name, "#"+op.Key) {
+		n.Key = op.Key
 	}
 	for s := from.Scope; s != 0; s = g.Scopes()[s].Parent {
 		scope := g.Scopes()[s]
@@ -61,11 +65,16 @@ type Values struct {
 	OtherRoot  bool // it knows only that it is not the root
 	Pairs      [][2]int
 	Attrs      string
+	// SendCounts and RecvCounts are its splits.
+	SendCounts, RecvCounts []int64
 }
 
 // ValuesOf returns the values of an op.
 func ValuesOf(op graph.Op) Values {
 	v := Values{Kind: op.Kind, Reduce: op.Reduce, DType: op.DType, Shape: op.Shape, Attrs: op.Attrs}
+	if op.Splits != nil {
+		v.SendCounts, v.RecvCounts = op.Splits.Send, op.Splits.Recv
+	}
 	switch {
 	case op.Kind.PointToPoint():
 		v.Peer = &op.Peer
@@ -101,6 +110,9 @@ func (v Values) Fingerprint() Fingerprint {
 		f.root = graph.OtherRank
 	case v.Pairs != nil:
 		f.lists += fmt.Sprint(v.Pairs)
+	}
+	if v.SendCounts != nil || v.RecvCounts != nil {
+		f.lists += fmt.Sprint(v.SendCounts, v.RecvCounts)
 	}
 	return f
 }

@@ -21,6 +21,16 @@ type SizesGuessed struct{ Instances, Elements int }
 
 func (SizesGuessed) Class() Class { return Class{"sizes-guessed", Note} }
 
+// SplitsPadded counts the instances with uneven splits, whose test data is padded to the largest.
+type SplitsPadded struct{ Instances int }
+
+func (SplitsPadded) Class() Class { return Class{"splits-padded", Note} }
+
+// SplitsUnmovable is an op with uneven splits in a run that carries the caller's tensors.
+type SplitsUnmovable struct{ Op Node }
+
+func (SplitsUnmovable) Class() Class { return Class{"splits-unmovable", Obstacle} }
+
 // TypesReplaced counts the instances whose type or reduction no backend has.
 type TypesReplaced struct{ Instances int }
 

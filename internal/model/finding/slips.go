@@ -18,6 +18,11 @@ type FieldMisspelt struct{ Field, Meant string }
 
 func (FieldMisspelt) Class() Class { return Class{"field-misspelt", Doubt} }
 
+// CountsUnreadable is an op's send_counts or recv_counts that is no list of counts.
+type CountsUnreadable struct{ Field string }
+
+func (CountsUnreadable) Class() Class { return Class{"counts-unreadable", Doubt} }
+
 // IgnoredFieldDiffers is an unknown field that may stand for a known one, and in which
 // two members of a collective disagree.
 type IgnoredFieldDiffers struct {

@@ -42,7 +42,9 @@ func sample() *Graph {
 	b.Add(graph.Node{Name: "input", Shape: tensor.Shape{}, Pos: graph.Pos{File: "g", Line: 1}})
 	b.Add(graph.Node{Name: "enter"})
 	b.AddOp(graph.Node{Name: "start", Scope: call},
-		graph.Op{Kind: graph.AllReduce, Group: pair, Key: "k", Shape: tensor.Shape{}, Async: true})
+		graph.Op{Kind: graph.AllGather, Group: pair, Key: "k", Splits: &graph.Splits{Recv: []int64{1, 1}},
+			Shape: tensor.Shape{}, Async: true,
+			Call: &graph.CallInfo{Operand: "w", Thread: "main", Stack: []string{"x.py:1"}}})
 	b.Add(graph.Node{Name: "done", Scope: call})
 	b.Add(graph.Node{Name: "exit"})
 	b.AddOp(graph.Node{Name: "send"}, graph.Op{Kind: graph.Send, Group: world, Pairs: [][2]int{{0, 2}}})
@@ -83,11 +85,14 @@ func TestSameIgnoresOnlyPlaces(t *testing.T) {
 		edit func(*Graph)
 		same bool
 	}{
-		"place":  {func(f *Graph) { f.Nodes[input].Pos.Line, f.Nodes[input].Source = 9, "x.py:1" }, true},
-		"key":    {func(f *Graph) { f.Nodes[start].Op.Key = "other" }, false},
-		"edge":   {func(f *Graph) { f.Nodes[send].Inputs[0].Kind = graph.Control }, false},
-		"step":   {func(f *Graph) { f.Steps = nil }, false},
-		"length": {func(f *Graph) { f.Nodes = f.Nodes[:copied] }, false},
+		"place":   {func(f *Graph) { f.Nodes[input].Pos.Line, f.Nodes[input].Source = 9, "x.py:1" }, true},
+		"stack":   {func(f *Graph) { f.Nodes[start].Op.Call = &graph.CallInfo{Operand: "w"} }, true},
+		"operand": {func(f *Graph) { f.Nodes[start].Op.Call = &graph.CallInfo{Operand: "v"} }, false},
+		"splits":  {func(f *Graph) { f.Nodes[start].Op.Splits = nil }, false},
+		"key":     {func(f *Graph) { f.Nodes[start].Op.Key = "other" }, false},
+		"edge":    {func(f *Graph) { f.Nodes[send].Inputs[0].Kind = graph.Control }, false},
+		"step":    {func(f *Graph) { f.Steps = nil }, false},
+		"length":  {func(f *Graph) { f.Nodes = f.Nodes[:copied] }, false},
 	} {
 		edited := sample()
 		c.edit(edited)

@@ -13,12 +13,22 @@ import (
 // Same reports whether two graphs differ in nothing but where they were written.
 func Same(a, b *Graph) bool {
 	sameNode := func(x, y Node) bool {
-		x.Pos, x.Source = y.Pos, y.Source
+		x.Pos, x.Source, x.Op, y.Op = y.Pos, y.Source, placeless(x.Op), placeless(y.Op)
 		return reflect.DeepEqual(x, y)
 	}
 	x, y := *a, *b
 	x.Nodes, y.Nodes = nil, nil
 	return slices.EqualFunc(a.Nodes, b.Nodes, sameNode) && reflect.DeepEqual(x, y)
+}
+
+// placeless returns an op without its stack, thread and stream, which bear on no plan.
+func placeless(op *graph.Op) *graph.Op {
+	if op == nil || op.Call == nil {
+		return op
+	}
+	bare := *op
+	bare.Call = &graph.CallInfo{Operand: op.Call.Operand}
+	return &bare
 }
 
 // Join makes one graph of the graphs that ranks 0, 1, 2 and so on each hold,

@@ -122,6 +122,9 @@ func (p *Program) Expand(o Outline, ranks []int) (*Program, error) {
 				continue
 			}
 			op.Group = part
+			if len(ranks) < len(g.Ranks()) { // they count members that are left out
+				op.Splits = nil
+			}
 			if !op.Kind.PointToPoint() {
 				op.Key = keys[id]
 			}

@@ -39,6 +39,7 @@ const (
 	Misplaced                  // Ops are members in scopes that do not correspond
 	Split                      // Ops are in two scopes that are one on another rank
 	Ambiguous                  // nothing tells Ops apart
+	Uneven                     // the members' splits do not agree
 )
 
 // A Fault is an instance that cannot meet as it should, or may not.
@@ -56,6 +57,8 @@ type Matching struct {
 	Rules     []Rule // by group
 	Faults    []Fault
 	Unsized   int // instances with a member whose type or size is not known
+
+	operandUses map[operandUse]bool // once two members have differed in one
 }
 
 // An Instance is one collective, or one send with its receive.
@@ -106,6 +109,8 @@ func (p *Program) match() {
 	if !p.Graph.Traits().SPMD {
 		p.compareMembers()
 		p.correspond()
+	} else if p.Graph.HasDetails() {
+		p.compareOwnSplits()
 	}
 }
 

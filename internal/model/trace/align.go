@@ -46,6 +46,7 @@ func (r *roster) noteLimits() {
 		unrecorded.Roots = unrecorded.Roots || t.Limits.NoRoots
 		unrecorded.Splits = unrecorded.Splits || t.Limits.NoSplits
 	}
+	unrecorded.Splits = unrecorded.Splits || slices.ContainsFunc(r.ranks, (*rank).losesSplits)
 	if partial {
 		r.notes.Add(finding.EarlierCallsAgree{Source: r.Source})
 	}

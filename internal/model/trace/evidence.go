@@ -34,6 +34,9 @@ func (t *Trace) place(c Call) graph.Pos {
 func (t *Trace) describe(c Call, id graph.NodeID) finding.Node {
 	origin := t.origin(c)
 	n := finding.Node{ID: id, Rank: t.Rank, Name: origin.Label, Place: t.place(c), Source: origin.Source}
+	if !t.Limits.Compiled { // a compiler's origin says no more than its label and source do
+		n.Call = origin.inGraph()
+	}
 	if n.Name == "" {
 		n.Name = t.Op(c).Name + "#" + strconv.Itoa(int(c.Seq))
 	}

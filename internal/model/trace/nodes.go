@@ -69,7 +69,7 @@ func (w *nodeWriter) addRank(r *rank) {
 		kind  graph.Kind
 		peer  int
 	}
-	transfers := map[channel]int32{}
+	transfers, details := map[channel]int32{}, newDetailer(r)
 	start, previous := 0, graph.None // the first call of this launch, and the node of the last launch
 	for i, c := range r.Calls {
 		if !c.Batched && i > 0 {
@@ -78,6 +78,7 @@ func (w *nodeWriter) addRank(r *rank) {
 		called, g := r.Op(c), r.joined[c.Group]
 		op, number := w.ops[c.Op], nodeNumber{called.Name, c.Seq, int32(i - start)}
 		op.Group = g.id
+		details.add(&op, c)
 		if c.Batched || i+1 < len(r.Calls) && r.Calls[i+1].Batched {
 			op.Batch = start + 1
 		}
@@ -104,7 +105,7 @@ func (w *nodeWriter) addRank(r *rank) {
 
 // setRoot turns the slot of a root into its rank.
 func (r *rank) setRoot(op *graph.Op, root Slot, g *group) {
-	complete := !g.inferred && len(g.members) >= len(g.slots)
+	complete := g.whole()
 	number, known := g.rankIn(root)
 	switch {
 	case root == ThisRank:

@@ -106,8 +106,8 @@ type Op struct {
 	Root       Slot     // of a kind that has one
 	Self, Peer Slot     // the two ends of a transfer
 	Pairs      [][2]int // the senders and receivers, if the op names those of all ranks
-	// Splits are the elements that an all-to-all sends to each member, and receives from each.
-	// Nothing compares them yet, so a trace that has them must still set NoSplits.
+	// Splits count, by slot, the elements that it sends to each member and receives from each.
+	// See [graph.Splits].
 	Splits [2][]int64
 
 	// Boundary, if not nil, makes the op a mark in a program, which launches nothing.
@@ -139,8 +139,9 @@ type Origin struct {
 	Label string
 	// Operand names what the call moves, as a parameter's name or a bucket's number does.
 	Operand string
-	// Thread names the thread or stream that issued it. All of a rank's calls are judged as one sequence.
-	Thread string
+	// Thread is the thread that issued it, and Stream the device's queue that it went to.
+	// All of a rank's calls are judged as one sequence.
+	Thread, Stream string
 }
 
 // A Frame is one line of a stack.
