@@ -88,7 +88,7 @@ func (p program) checkOrders(added map[*module]additions) error {
 	}
 	_, traces := p.traces(added)
 	if cause, differ := trace.Differences(traces); differ {
-		return report.Error{Cause: finding.NoCommonOrder{Differences: cause.Differences}}
+		return report.Error{Cause: finding.NoCommonOrder(cause)}
 	}
 	return nil
 }
