@@ -28,6 +28,7 @@ func commands() []*cli.Command {
 		storeCommand(),
 		workerCommand(),
 		agreeCommand(),
+		fxCommand(),
 		completionCommand(),
 	}
 }

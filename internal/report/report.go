@@ -37,6 +37,7 @@ var topics = []func(*writer, finding.Cause) bool{
 	(*writer).match,
 	(*writer).order,
 	(*writer).job,
+	(*writer).fx,
 	(*writer).run,
 	(*writer).worker,
 	(*writer).pipeline,

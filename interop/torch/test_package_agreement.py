@@ -85,6 +85,38 @@ def test_a_mismatch_raises_on_every_rank(job, ordered, odd_one):
     assert "allreduce sum float32[4] of a" in str(errors[1])
 
 
+def test_splits_that_a_peer_does_not_expect_are_a_mismatch(job, lockstep):
+    def main(rank):
+        def step(a, b):
+            return C10D.wait_tensor(C10D.all_to_all_single(a.view(2, 2), [1, 1], [2, 0] if rank else [1, 1], "0"))
+
+        return lockstep.torch.serialize(make_fx(step, tracing_mode="fake")(*inputs(rank)))
+
+    for error in job(main):
+        (finding,) = error.report.findings
+        assert (finding.code, finding.evidence["sent"], finding.evidence["expected"]) == ("splits-differ", 4, 2)
+
+
+def test_a_gather_and_a_scatter_are_ordered(job, ordered):
+    def main(rank):
+        def step(a, b):
+            gathered = [torch.zeros(4) for _ in range(2)] if rank == 0 else None
+            shares = [b + 1, b + 2] if rank == 1 else None
+            return in_turn(rank, lambda: dist.gather(a, gathered, dst=0), lambda: dist.scatter(b, shares, src=1))
+
+        graph = ordered("make_fx", step, *inputs(rank)).graph
+        return [node.name for node in graph.nodes if node.name in ("gather_", "scatter_")]
+
+    assert job(main) == [["gather_", "scatter_"]] * 2
+
+
+def test_a_report_names_the_users_line(job, ordered):
+    def main(rank):
+        return ordered("compile", lambda a, b: total(b if rank else a))(*inputs(rank))
+
+    assert ["fx_jobs.py:" in str(error) and "the graph of rank" not in str(error) for error in job(main)] == [True] * 2
+
+
 def test_one_ranks_error_reaches_the_others(job, ordered):
     def main(rank):
         return ordered("make_fx", lambda a, b: (total(a), total(a if rank == 2 else b)), *inputs(rank))

@@ -4,7 +4,6 @@ import json
 import shutil
 import subprocess
 import sys
-import tempfile
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -38,7 +37,7 @@ def flags(
 
 
 def verify(args: Sequence[str], stdin: bytes = b"") -> Report:
-    return parse_report(_result(_run(["verify", "--json", *args], stdin)))
+    return parse_report(_checked(_decoded(_run(["verify", "--json", *args], stdin))))
 
 
 def rewrite(args: Sequence[str], stdin: bytes = b"") -> Plan:
@@ -51,11 +50,16 @@ def rewrite_additions(graph: bytes, args: Sequence[str]) -> tuple[Plan, dict[str
     return parse_plan(result), result["additions"]
 
 
-def rewrite_bytes(graph: bytes, args: Sequence[str]) -> tuple[Plan, bytes]:
-    """Returns the plan and the rewritten graph, which cannot share standard output."""
-    with tempfile.TemporaryDirectory(prefix="lockstep-") as scratch:
-        out = Path(scratch, "graph")
-        return rewrite([*args, f"--output={out}", "-"], graph), out.read_bytes()
+def ask(args: Sequence[str], request: object) -> dict[str, Any]:
+    """Returns a command's result for a request in JSON. It may be a refusal, which `accepted` raises."""
+    return _decoded(_run(args, json.dumps(request).encode()))
+
+
+def accepted(result: dict[str, Any]) -> dict[str, Any]:
+    """Raises if a result is an error, or a verdict in place of a plan."""
+    if "verdict" in _checked(result):
+        raise UnsafeError(result["text"], parse_report(result))
+    return result
 
 
 def waves(graph: bytes, args: Sequence[str]) -> str:
@@ -75,10 +79,7 @@ def warn(*messages: str) -> None:
 
 
 def _rewrite(args: Sequence[str], stdin: bytes) -> dict[str, Any]:
-    result = _result(_run(["rewrite", "--json", *args], stdin))
-    if "verdict" in result:
-        raise UnsafeError(result["text"], parse_report(result))
-    return result
+    return accepted(_decoded(_run(["rewrite", "--json", *args], stdin)))
 
 
 def _run(args: Sequence[str], stdin: bytes) -> subprocess.CompletedProcess[bytes]:
@@ -89,7 +90,7 @@ def _run(args: Sequence[str], stdin: bytes) -> subprocess.CompletedProcess[bytes
         raise Error(f"cannot run {binary}: {error}") from error
 
 
-def _result(done: subprocess.CompletedProcess[bytes]) -> dict[str, Any]:
+def _decoded(done: subprocess.CompletedProcess[bytes]) -> dict[str, Any]:
     try:
         result = json.loads(done.stdout)
     except ValueError:
@@ -99,6 +100,10 @@ def _result(done: subprocess.CompletedProcess[bytes]) -> dict[str, Any]:
         raise _failure(done)
     if result.get("version") != _JSON_VERSION:
         raise Error(f"{done.args[0]} answers in version {result.get('version')} of its JSON, not {_JSON_VERSION}")
+    return result
+
+
+def _checked(result: dict[str, Any]) -> dict[str, Any]:
     if "error" in result:
         raise Error("\n".join([result["text"], *(f"note: {note}" for note in result["notes"])]))
     warn(*result.get("notes", ()))

@@ -1,5 +1,6 @@
 """Recognizes PyTorch's communicating operators, and reads their signatures."""
 
+import math
 from typing import Any, NamedTuple
 
 import torch
@@ -14,15 +15,14 @@ _WAITS = ("wait_tensor", "wait_tensors", "_wrap_tensor_autograd")
 _LOCAL = (*_WAITS, "check_for_nan", "mesh_get_process_group")
 
 # By an operator's name less its underscores; the first prefix that fits counts.
-# Lockstep JSON has no gather or scatter, but they meet as any collective does.
 _KINDS = {
     "allreduce": "allreduce",
     "allgather": "allgather",
     "reducescatter": "reducescatter",
     "alltoall": "alltoall",
     "sharddimalltoall": "alltoall",
-    "gather": "alltoall",
-    "scatter": "alltoall",
+    "gather": "gather",
+    "scatter": "scatter",
     "broadcast": "broadcast",
     "reduce": "reduce",
     "barrier": "barrier",
@@ -41,9 +41,8 @@ class Transfer(NamedTuple):
 
     fields: dict[str, Any]  # as lockstep JSON has them
     members: list[int]
-    signature: str  # equal on all the ranks that take part
     operands: list[fx.Node]  # those whose origin should be equal too
-    sized: list[fx.Node]  # those whose shapes are in the signature
+    sized: list[fx.Node]  # those whose shapes are in the fields
 
 
 def is_collective(node: fx.Node) -> bool:
@@ -81,17 +80,14 @@ def transfers(node: fx.Node) -> list[Transfer]:
         return [_point_to_point(node, fields, members, args.get("dst", args.get("src")), args["tag"], operand)]
 
     operands = [] if kind == "barrier" else _nodes.nodes_in(operand)
-    words = [name.strip("_") if kind == "alltoall" else kind]
     if reduction := args.get("reduce_op", args.get("reduceOp")):
-        words.append(_reduction(reduction))
+        fields["reduce"] = _reduction(reduction)
     if (root := args.get("src", args.get("root_rank"))) is not None:
-        words.append(f"root {_global_rank(node, members, root)}")
-        if kind != "alltoall":
-            fields["root"] = _global_rank(node, members, root)
-    # The ranks of an all-to-all may each send a different amount.
-    shaped = "alltoall" not in name.replace("_", "")
-    words += [_tensor_type(n, shaped) for n in operands]
-    return [Transfer(fields, members, " ".join(words), operands, operands if shaped else [])]
+        fields["root"] = _global_rank(node, members, root)
+    if kind == "alltoall":  # its ranks may each send a different amount
+        fields |= _types(operands, shaped=False) | _splits(args, operand, members)
+        return [Transfer(fields, members, operands, [])]
+    return [Transfer(fields | _types(operands), members, operands, operands)]
 
 
 def _point_to_point(
@@ -99,11 +95,9 @@ def _point_to_point(
 ) -> Transfer:
     if not dist.is_initialized():
         raise Error(f"{_nodes.describe(node)}: sends and receives can be ordered only once the process group is up")
-    peer = _global_rank(node, members, peer)
-    ends = (dist.get_rank(), peer) if fields["op"] == "send" else (peer, dist.get_rank())
     sized = _nodes.nodes_in(operand)
-    types = " ".join(map(_tensor_type, sized))
-    return Transfer(fields | {"peer": peer}, members, f"{types} {ends[0]}->{ends[1]} tag {tag}", [], sized)
+    ends = {"peer": _global_rank(node, members, peer), "tag": tag if isinstance(tag, int) else None}
+    return Transfer(fields | ends | _types(sized), members, [], sized)
 
 
 def _group(node: fx.Node, args: dict[str, Any]) -> tuple[str, list[int]]:
@@ -142,8 +136,28 @@ def _reduction(value: Any) -> str:
     return _REDUCTIONS[getattr(boxed, "real_obj", boxed).op()]
 
 
-def _tensor_type(node: fx.Node, shaped: bool = True) -> str:
+def _types(operands: list[fx.Node], *, shaped: bool = True) -> dict[str, Any]:
+    """Returns the fields for the type and shape of a collective's tensors."""
+    types = [_type(operand, shaped=shaped) for operand in operands]
+    return types[0] if len(types) == 1 else {"tensors": types}
+
+
+def _type(node: fx.Node, *, shaped: bool) -> dict[str, Any]:
     for t in _nodes.tensors(node):
-        sizes = ",".join(str(size) if isinstance(size, int) else "?" for size in t.shape)
-        return str(t.dtype).removeprefix("torch.") + (f"[{sizes}]" if shaped else "")
-    return "?"
+        shape = [size if isinstance(size, int) else None for size in t.shape]
+        return {"dtype": str(t.dtype).removeprefix("torch."), "shape": shape if shaped else None}
+    return {}
+
+
+def _splits(args: dict[str, Any], operand: Any, members: list[int]) -> dict[str, Any]:
+    """Returns an all-to-all's counts, where they are constants. PyTorch counts rows, in the order of `members`."""
+    fields = {}
+    for field, rows, tensor in (
+        ("send_counts", args.get("input_split_sizes"), operand),
+        ("recv_counts", args.get("output_split_sizes"), args.get("output", operand)),
+    ):
+        shape = _type(tensor, shaped=True).get("shape") if isinstance(tensor, fx.Node) else None
+        if shape and None not in shape[1:] and members and isinstance(rows, list | tuple) and len(rows) == len(members):
+            by_rank, row = dict(zip(members, rows, strict=True)), math.prod(shape[1:])
+            fields[field] = [n * row if isinstance(n := by_rank[rank], int) else None for rank in sorted(members)]
+    return fields

@@ -1,7 +1,6 @@
 """Carries the ranks' summaries through a process group's store to one rank, and its plan back to them."""
 
 import contextlib
-import dataclasses
 import functools
 import json
 import time
@@ -10,7 +9,8 @@ from typing import Any, NamedTuple
 
 import torch.distributed as dist
 
-from lockstep._results import Error, UnsafeError, parse_report
+from lockstep import _binary
+from lockstep._results import Error
 from lockstep.torch import _agree, _board
 from lockstep.torch._board import Board
 from lockstep.torch._summary import Summary
@@ -18,6 +18,7 @@ from lockstep.torch._summary import Summary
 
 class Agreement(NamedTuple):
     edges: _agree.Edges  # those that this rank must add
+    names: _agree.Names
     moved: bool  # whether any rank must add one
     departs: bool  # whether any rank's order may differ from that of an earlier version of its function
     board: Board  # for the later notes of the ranks that met
@@ -76,39 +77,52 @@ class Meeting:
         elif not board.has("outcome"):
             self._lead(excuses)
         outcome = json.loads(board.settled("outcome"))
-        if "report" in outcome:
-            raise UnsafeError(outcome["error"], parse_report(outcome["report"]))
+        if "refusal" in outcome:
+            _binary.accepted(outcome["refusal"])
         if "error" in outcome:
-            raise Error(outcome["error"])
-        edges = [(source, target) for source, target in board.get(f"edges/{self._rank}")]
-        board.delete(f"edges/{self._rank}")
-        return Agreement(edges, outcome["moved"], outcome["departs"], board)
+            culprit = outcome.get("rank", self._rank)
+            raise Error(outcome["error"] if culprit == self._rank else f"rank {culprit}: {outcome['error']}")
+        part = board.get(f"part/{self._rank}")
+        board.delete(f"part/{self._rank}")
+        return Agreement(part["edges"], part["names"], outcome["moved"], outcome["departs"], board)
 
     def fail(self, error: BaseException) -> None:
         """Ends the meeting with an error on every rank, unless it has ended."""
-        if isinstance(error, UnsafeError):
-            self._conclude({"error": str(error), "report": dataclasses.asdict(error.report)})
-        else:
-            self._conclude({"error": f"rank {self._rank}: {str(error) or type(error).__name__}"})
+        self._conclude({"error": str(error) or type(error).__name__, "rank": self._rank})
 
     def _lead(self, excuses: Board | None) -> None:
-        summaries: dict[int, Summary] = {}
-        present, departures = [], []
+        summaries: list[Summary] = []
+        excused: list[int] = []
+        departures = []
         for rank in self._ranks:
             if excuses and excuses.has(str(rank)):
-                summaries[rank] = _agree.as_written(excuses.get(str(rank)))
+                summaries.append(excuses.get(str(rank)))
+                excused.append(rank)
                 self._root.count(f"meetings/{rank}")  # so that its next meeting is everyone's next
             else:
-                summaries[rank], departs = self._board.get(f"summary/{rank}")
-                present.append(rank)
+                summary, departs = self._board.get(f"summary/{rank}")
+                summaries.append(summary)
                 departures.append(departs)
-        edges = _agree.plan(summaries)
-        for rank in present:
-            self._board.put(f"edges/{rank}", edges[rank])
-        moved = any(edges.values())
+        result = _agree.plan(summaries, excused)
+        if "answer" not in result:
+            self._refuse(result)
+            return
+        parts = dict(zip(self._ranks, result["answer"]["parts"], strict=True))
+        for rank in excused:
+            del parts[rank]
+        for rank, part in parts.items():
+            self._board.put(f"part/{rank}", part)
+        moved = any(part["edges"] for part in parts.values())
         self._conclude({"moved": moved, "departs": moved or any(departures)})
-        for rank in present:
+        for rank in parts:
             self._board.delete(f"summary/{rank}")
+
+    def _refuse(self, result: Mapping[str, Any]) -> None:
+        error = result.get("error", {})
+        if error.get("code") == "calls-indistinct":  # one rank's own fault, which the others hear of as such
+            self._conclude({"error": result["text"], "rank": error["evidence"]["rank"]})
+        else:
+            self._conclude({"refusal": result})
 
     def _give_up(self, absent: list[int]) -> None:
         message = (

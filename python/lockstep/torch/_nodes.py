@@ -1,11 +1,14 @@
 """Reads fx nodes alike, whether Dynamo, export or make_fx wrote them."""
 
 import operator
+import re
 from typing import Any
 
 import torch
 from torch import fx
 from torch.utils import _pytree as pytree
+
+_FRAME = re.compile(r'^\s*File "(.*)", line (\d+), in (.*)$', re.MULTILINE)
 
 
 def graphs(module: torch.nn.Module) -> list[fx.Graph]:
@@ -63,8 +66,12 @@ def is_distributed(node: fx.Node) -> bool:
     return any(hasattr(t, "device_mesh") for t in tensors(node))
 
 
+def source(node: fx.Node) -> str | None:
+    """Returns the innermost line of the user's that made a node, as in "train.py:12 in step"."""
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    own = [frame for frame in frames if not frame[0].startswith(torch.__path__[0])]
+    return "{}:{} in {}".format(*own[-1]) if own else None
+
+
 def describe(node: fx.Node) -> str:
-    """Names a node, with the innermost line of the user's that made it."""
-    frames = [line.strip() for line in (node.meta.get("stack_trace") or "").splitlines()]
-    own = [f for f in frames if f.startswith("File ") and not f.startswith(f'File "{torch.__path__[0]}')]
-    return f"{node.name} ({own[-1]})" if own else str(node.name)
+    return f"{node.name} ({line})" if (line := source(node)) else str(node.name)

@@ -1,6 +1,5 @@
 """Orders one fx graph, in step with the other ranks."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch.distributed as dist
@@ -22,18 +21,16 @@ class Draft:
     def __init__(self, module: fx.GraphModule) -> None:
         self.module = module
         self.effects = Effects(module.graph)
-        self.summary = _summary.summarize(module, self.effects)
+        self.summary, self.transfers = _summary.summarize(module, self.effects)
         _binary.warn(*_unseen.doubts(module))
-        if not self.summary["nodes"]:
+        if not self.transfers:
             _binary.warn("this graph holds no collective, so lockstep has ordered nothing in it")
 
     def obey(self, edges: _agree.Edges) -> None:
-        if edges:
-            self.arrange(self.effects.ordered(edges))
-
-    def arrange(self, order: Sequence[fx.Node]) -> None:
-        """Moves the nodes into an order that the effects allow."""
-        graph = self.module.graph
+        """Moves the nodes into an order that the edges and the effects allow."""
+        if not edges:
+            return
+        graph, order = self.module.graph, self.effects.ordered(edges)
         before, output = list(graph.nodes), graph.output_node()
         for node in order:
             if node is not output:
@@ -41,8 +38,7 @@ class Draft:
         _overlap.guard(graph, self.effects, before)
         graph.lint()
         self.module.recompile()
-        place = {node.name: i for i, node in enumerate(order)}
-        self.summary["nodes"].sort(key=lambda node: place[_summary.node_name(node["name"])])
+        _summary.rearrange(self.summary, order)
 
 
 def has_peers() -> bool:
@@ -65,9 +61,9 @@ def order(module: fx.GraphModule, group: dist.ProcessGroup | None, timeout: floa
     if is_whole_job():
         return Outcome(False, [])
     draft = Draft(module)
-    if not draft.summary["nodes"]:
+    if not draft.transfers:
         return Outcome(False, [])
-    edges, condition = _agree.plan_alone(draft.summary)
-    _binary.warn(condition)
+    edges, assumptions = _agree.plan_alone(draft.summary)
+    _binary.warn(*assumptions)
     draft.obey(edges)
-    return Outcome(True, [condition])
+    return Outcome(True, assumptions)

@@ -1,39 +1,34 @@
-"""Reduces an fx graph to its collectives, in lockstep JSON, with keys that mean the same on every rank.
+"""Describes an fx graph's collectives in lockstep JSON, with the few more fields that `serialize fx` reads."""
 
-Node names cannot be keys: they count up in each rank's own order.
-"""
-
-import hashlib
-from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from operator import or_
 from typing import Any, TypedDict
 
+import torch.distributed as dist
 from torch import fx
 
 from lockstep._results import Error
-from lockstep.torch import _collectives, _inputs, _nodes, _unseen
+from lockstep.torch import _collectives, _nodes, _operands, _unseen
+from lockstep.torch._collectives import Transfer
 from lockstep.torch._effects import Effects
 
 TAG = "lockstep"
-HOW_TO_TAG = 'To name a collective alike on all ranks, trace it inside `with lockstep.torch.tag("name"):`.'
 
-_LISTED_INPUTS = 3
-_JOINS = ("cat", "concat", "concatenate", "stack", "hstack", "vstack", "flatten_dense_tensors")
-_KEEP_LAYOUT = (
-    *("mul", "imul", "div", "truediv", "itruediv", "clone", "detach", "contiguous"),
-    *("view", "reshape", "flatten", "to", "to_copy", "float", "double", "half", "bfloat16"),
-)
+
+class _Rank(TypedDict):
+    rank: int
+    nodes: list[dict[str, Any]]  # in the order that they are written
 
 
 class Summary(TypedDict):
+    lockstep: int
     groups: dict[str, list[int]]
-    nodes: list[dict[str, Any]]  # in the order that they are written
-    places: dict[str, _unseen.Place]  # by fx node
+    ranks: list[_Rank]  # only this one
 
 
-def summarize(module: fx.GraphModule, effects: Effects) -> Summary:
+def summarize(module: fx.GraphModule, effects: Effects) -> tuple[Summary, dict[str, Transfer]]:
+    """Returns the summary, and what each of its nodes stands for."""
     for name, child in module.named_children():
         if _collectives.communicates(child):
             raise Error(
@@ -42,107 +37,39 @@ def summarize(module: fx.GraphModule, effects: Effects) -> Summary:
                 "export, a no_grad or autocast."
             )
 
-    ops = {n: _collectives.transfers(n) for n in module.graph.nodes if _collectives.is_collective(n)}
+    graph = module.graph
+    ops = {n: _collectives.transfers(n) for n in graph.nodes if _collectives.is_collective(n)}
+    # The first transfer of a batch has the name of its fx node.
     names = {n: [n.name + (f"[{i}]" if i else "") for i in range(len(ts))] for n, ts in ops.items()}
-    keys, forced = _keys(module.graph, effects, ops), _forced(effects, list(ops))
-    summary = Summary(groups={}, nodes=[], places=_unseen.places(module.graph))
-    for node, transfers in ops.items():
-        after = [name for earlier in forced[node] for name in names[earlier]]
-        for name, key, transfer in zip(names[node], keys[node], transfers, strict=True):
-            summary["groups"][transfer.fields["group"]] = transfer.members
-            summary["nodes"].append({"name": name, "key": key, "after": after, **transfer.fields})
-    return summary
-
-
-def node_name(name: str) -> str:
-    """Returns the fx node of a summary's node, several of which stand for one batch."""
-    return name.partition("[")[0]
-
-
-def _keys(
-    graph: fx.Graph, effects: Effects, ops: dict[fx.Node, list[_collectives.Transfer]]
-) -> dict[fx.Node, list[str]]:
-    origins, fed_by = _origins(graph, effects, ops), _fed_by(graph, effects, list(ops))
-    keys: dict[fx.Node, list[str]] = defaultdict(list)
-    alike: dict[tuple[str, str], int] = defaultdict(int)
-    owners: dict[tuple[str, str], fx.Node] = {}
-    for i, (node, transfers) in enumerate(ops.items()):
+    listed = [node for node in ops if ops[node]]
+    inputs, after = _nearest(_fed_by(graph, effects, listed), listed), _nearest(_forced(effects, listed), listed)
+    operands, opaque = _operands.identities(graph, effects, ops), _unseen.places(graph)
+    nodes, described = [], {}
+    for node in listed:
         tag = node.meta.get("custom", {}).get(TAG)
-        for transfer in transfers:
-            group, key = transfer.fields["group"], transfer.signature
-            if tag is not None:
-                key += f" tagged {tag}"
-            elif transfer.operands:
-                key += f" of {origins[node]}"
-            # Of those alike, one that is computed from another is the later on every rank.
-            repeats = (fed_by[node] & alike[group, key]).bit_count()
-            alike[group, key] |= 1 << i
-            key += f" #{repeats + 1}" if repeats else ""
-            if (group, key) in owners:
-                raise Error(
-                    f"{_nodes.describe(owners[group, key])} and {_nodes.describe(node)} cannot be told apart: "
-                    f'both are "{key}" in group {group}. {HOW_TO_TAG}'
-                )
-            owners[group, key] = node
-            keys[node].append(key)
-    return keys
+        shared = {
+            "inputs": [name for earlier in inputs[node] for name in names[earlier]],
+            "after": [name for earlier in after[node] for name in names[earlier]],
+            "operand": operands.get(node),
+            "source": _nodes.source(node),
+            "tagged": None if tag is None else str(tag),
+            "opaque": opaque[node.name],
+        }
+        for name, transfer in zip(names[node], ops[node], strict=True):
+            nodes.append({"name": name, **transfer.fields, **shared})
+            described[name] = transfer
+    groups = {t.fields["group"]: t.members for t in described.values() if t.members}
+    rank = dist.get_rank() if dist.is_initialized() else 0
+    return Summary(lockstep=1, groups=groups, ranks=[_Rank(rank=rank, nodes=nodes)]), described
 
 
-# Below, a set of inputs or of collectives is an int with a bit for each.
+def rearrange(summary: Summary, order: Sequence[fx.Node]) -> None:
+    """Lists a summary's nodes as the graph's are now written."""
+    place = {node.name: i for i, node in enumerate(order)}
+    summary["ranks"][0]["nodes"].sort(key=lambda node: place[node.get("batch", node["name"])])
 
 
-def _origins(graph: fx.Graph, effects: Effects, ops: dict[fx.Node, list[_collectives.Transfer]]) -> dict[fx.Node, str]:
-    """Says which named inputs each collective's operands derive from, by data or by writes to their memory."""
-    named = _inputs.names(graph)
-    names = sorted(set(named.values()))
-    bit = {name: 1 << i for i, name in enumerate(names)}
-    derived: dict[fx.Node, int] = {}
-    written: dict[Hashable, int] = defaultdict(int)
-
-    def sources(node: fx.Node) -> int:
-        return derived[node] | written[effects.memory(node)]
-
-    def listed(operand: fx.Node, elementwise: bool) -> list[str]:
-        parts = _parts(operand) if elementwise else [operand]
-        return list(dict.fromkeys(names[i] for part in (*parts, operand) for i in _bits(sources(part))))
-
-    origins = {}
-    for node in graph.nodes:
-        if ops.get(node):
-            # A gather or an all-to-all passes data on as it is, so each rank may lay it out in its own way.
-            elementwise = ops[node][0].fields["op"] not in ("allgather", "alltoall")
-            origins[node] = _spell([listed(n, elementwise) for n in ops[node][0].operands])
-        if node in named:
-            derived[node] = bit[named[node]]
-        else:
-            derived[node] = reduce(or_, map(sources, node.all_input_nodes), 0)
-        for target in effects.writes[node]:
-            written[effects.memory(target)] |= derived[node]
-    return origins
-
-
-def _parts(operand: fx.Node) -> Iterator[fx.Node]:
-    """Yields the tensors that were joined to make a bucket, in order, or else the operand alone."""
-    pending, seen = [operand], set()
-    while pending:
-        if (node := pending.pop()) in seen:
-            continue
-        seen.add(node)
-        name = _nodes.target_name(node).strip("_") if node.op.startswith("call_") else ""
-        first = _nodes.nodes_in(node.args[:1] or node.kwargs.get("tensors"))
-        if first and (name in _JOINS or name in _KEEP_LAYOUT):
-            pending += reversed(first)
-        else:
-            yield node
-
-
-def _spell(operands: list[list[str]]) -> str:
-    text = "; ".join(", ".join(names) or "no named input" for names in operands)
-    names = [name for names in operands for name in names]
-    if len(names) <= _LISTED_INPUTS:
-        return text
-    digest = hashlib.sha256(text.encode()).hexdigest()[:16]
-    return f"{', '.join(names[:_LISTED_INPUTS])} and {len(names) - _LISTED_INPUTS} more ({digest})"
+# Below, a set of collectives is an int with a bit for each.
 
 
 def _fed_by(graph: fx.Graph, effects: Effects, ops: list[fx.Node]) -> dict[fx.Node, int]:
@@ -151,26 +78,33 @@ def _fed_by(graph: fx.Graph, effects: Effects, ops: list[fx.Node]) -> dict[fx.No
     fed_by: dict[fx.Node, int] = {}
     holds: dict[fx.Node, int] = {}
     for node in graph.nodes:
-        fed_by[node] = reduce(or_, (holds[n] for n in node.all_input_nodes), 0)
+        fed_by[node] = _union(holds[n] for n in node.all_input_nodes)
         holds[node] = fed_by[node] | bit.get(node, 0)
         for target in effects.writes[node]:
             holds[target] |= holds[node]
     return fed_by
 
 
-def _forced(effects: Effects, ops: list[fx.Node]) -> dict[fx.Node, list[fx.Node]]:
-    """Returns the nearest collectives that each collective must follow."""
+def _forced(effects: Effects, ops: list[fx.Node]) -> dict[fx.Node, int]:
+    """Returns the collectives that each node must follow."""
     bit = {node: 1 << i for i, node in enumerate(ops)}
-    reach: dict[fx.Node, int] = {}
-    nearest: dict[fx.Node, list[fx.Node]] = {node: [] for node in ops}
+    forced: dict[fx.Node, int] = {}
     for node, after in effects.after.items():
-        earlier = reduce(or_, (reach[n] for n in after), 0)
-        reach[node] = earlier | bit.get(node, 0)
-        while earlier and node in bit:
-            nearest[node].append(latest := ops[earlier.bit_length() - 1])
-            earlier &= ~reach[latest]
+        forced[node] = _union(forced[n] | bit.get(n, 0) for n in after)
+    return forced
+
+
+def _nearest(before: Mapping[fx.Node, int], ops: list[fx.Node]) -> dict[fx.Node, list[fx.Node]]:
+    """Keeps, of the collectives before each one, those that are not before another of them."""
+    nearest: dict[fx.Node, list[fx.Node]] = {node: [] for node in ops}
+    for node in ops:
+        earlier = before[node]
+        while earlier:
+            latest = earlier.bit_length() - 1
+            nearest[node].append(ops[latest])
+            earlier &= ~(before[ops[latest]] | 1 << latest)
     return nearest
 
 
-def _bits(mask: int) -> Iterator[int]:
-    return (i for i, digit in enumerate(reversed(f"{mask:b}")) if digit == "1")
+def _union(sets: Iterable[int]) -> int:
+    return reduce(or_, sets, 0)

@@ -39,11 +39,6 @@ def places(graph: fx.Graph) -> dict[str, Place]:
     return {name: {callee: [counts[callee], seen[callee]] for callee in seen} for name, counts in before.items()}
 
 
-def stray(one: Place, other: Place) -> str | None:
-    """Returns a callee that two graphs call equally often, but on different sides of a collective."""
-    return next((c for c in one if c in other and one[c] != other[c] and one[c][1] == other[c][1]), None)
-
-
 def _hiders(node: fx.Node) -> list[str]:
     if node.op == "get_attr" and isinstance(body := _nodes.example(node), fx.GraphModule):
         return [callee for inner in body.graph.nodes for callee in _hiders(inner)]

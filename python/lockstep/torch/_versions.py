@@ -4,7 +4,6 @@ A version whose collectives the ranks have agreed on takes the agreed order, wit
 no meeting. Any other needs a meeting, and from then on each call is checked.
 """
 
-import graphlib
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -15,10 +14,11 @@ from torch import fx
 
 from lockstep import _binary
 from lockstep._results import Error
-from lockstep.torch import _board, _calls, _launches, _meeting, _sizes, _unseen
+from lockstep.torch import _agree, _board, _calls, _launches, _meeting, _sizes
 from lockstep.torch._board import Board
 from lockstep.torch._launches import Launches, Members
 from lockstep.torch._order import Draft
+from lockstep.torch._summary import Summary
 
 # A function is moved or eager, whichever a rank says first. Eager code runs as
 # it is written, and so cannot be mixed with a graph whose nodes have moved.
@@ -37,6 +37,7 @@ class Version:
     """Collectives in the order that a meeting gave them. It stands for all the graphs that have taken that order."""
 
     part: Part
+    summary: Summary
     launches: Launches
     picks: dict[Members, _calls.Pick]
     checks: list[tuple[_calls.Calls, _calls.Pick]] = field(default_factory=list)
@@ -63,17 +64,20 @@ class Function:
         """Moves the module's nodes. Returns its version, and whether a meeting has just moved any rank's."""
         with _meeting.meeting(self.root.group, timeout) as meeting:
             draft = Draft(module)
-            launches = _launches.read(draft)
+            earlier = [(v.summary, _can_replace(part, v.part)) for v in self.versions]
+            adoption = _agree.adopt(draft.summary, earlier, movable=movable) if earlier else None
             # A peer may be compiling new collectives in this very call, and then needs this rank's summary.
             excuses = self._board and self._board.under(f"excuses/{self._runs}.{part.split}")
-            if excuses and (version := self._adopt(draft, launches, part, movable)):
+            if excuses and adoption and adoption.version is not None and (not adoption.edges or self._claim(_MOVED)):
+                draft.obey(adoption.edges)
                 excuses.put(str(dist.get_rank()), draft.summary)
+                version, launches = self.versions[adoption.version], _launches.read(draft, adoption.names)
                 agreement = None
             else:
-                departs = any(_launches.edges(launches, v.launches) for v in self.versions)
-                agreement = meeting.agree(draft.summary, departs=departs, excuses=excuses)
+                agreement = meeting.agree(draft.summary, departs=bool(adoption and adoption.departs), excuses=excuses)
                 draft.obey(agreement.edges)
-                version = self._add(part, _launches.read(draft), agreement)
+                launches = _launches.read(draft, agreement.names)
+                version = self._add(part, draft.summary, launches, agreement)
         with _board.reaching():
             _sizes.announce(self.root, launches, any_size=self._state == _EAGER)
             if not agreement:
@@ -109,25 +113,7 @@ class Function:
             f"does not check what its calls launch. {remedy}"
         )
 
-    def _adopt(self, draft: Draft, launches: Launches, part: Part, movable: bool) -> Version | None:
-        """Gives a graph the order of a version with the same collectives, if it can take one."""
-        alike = [v for v in self.versions if v.launches.keys() == launches.keys() and _can_replace(part, v.part)]
-        for version in alike:
-            if not _launches.edges(launches, version.launches):
-                return version
-        for version in alike if movable else []:
-            if any(_unseen.stray(launch.place, version.launches[name].place) for name, launch in launches.items()):
-                continue
-            try:
-                order = draft.effects.ordered(_launches.edges(launches, version.launches))
-            except graphlib.CycleError:
-                continue
-            if self._claim(_MOVED):
-                draft.arrange(order)
-                return version
-        return None
-
-    def _add(self, part: Part, launches: Launches, agreement: _meeting.Agreement) -> Version:
+    def _add(self, part: Part, summary: Summary, launches: Launches, agreement: _meeting.Agreement) -> Version:
         self._board = self._board or agreement.board
         if agreement.moved and not self._claim(_MOVED):
             raise Error(
@@ -136,7 +122,7 @@ class Function:
             )
         order = agreement.board.name if agreement.departs else ""
         picks = {members: _calls.pick(names, order) for members, names in _launches.shares(launches).items()}
-        self.versions.append(added := Version(part, launches, picks))
+        self.versions.append(added := Version(part, summary, launches, picks))
 
         rivals = [version for version in self.versions if version.part == part]
         for members, pick in picks.items():
