@@ -40,6 +40,19 @@ def test_a_rank_that_recompiles_alone_takes_the_agreed_order(pair, through_seria
     assert pair(recompile_alone, through_serialize) == [[RIGHT] * 3] * 2
 
 
+def new_sizes_for_a_chain(me):
+    def step(a, b, count):
+        first, second = sums(a, b, me.rank == 1, me.name)
+        return total(first[:count], me.name), second
+
+    step = torch.compile(step, backend="lockstep", options=me.options(), dynamic=False)
+    return [firsts(step(me.a, me.b, count)) for count in (4, 2)]
+
+
+def test_new_sizes_may_be_what_tells_two_collectives_apart(pair):
+    assert pair(new_sizes_for_a_chain) == [[[6, 300]] * 2] * 2
+
+
 def uneven_last_batch(me):
     step = me.compile(lambda x: total(x.sum(0), me.name))
     return firsts(step(torch.ones(rows, 4)) for rows in (8, 8 - 3 * me.rank))

@@ -40,7 +40,7 @@ func Adopt(r Recompile) (*Adoption, error) {
 	if err != nil {
 		return nil, err
 	}
-	a := &Adoption{Part: Part{[]Edge{}, g.namesByNode()}}
+	a := &Adoption{Part: g.part([]Edge{})}
 	ids := map[string]graph.NodeID{}
 	for id, name := range g.names {
 		ids[name] = graph.NodeID(id)

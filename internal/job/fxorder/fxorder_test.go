@@ -52,8 +52,9 @@ func TestNames(t *testing.T) {
 	for node := range want {
 		want[node] += " in group 0"
 	}
-	if got := g.namesByNode(); !maps.Equal(got, want) || g.keys[7] != "gather root 0 int8[2,?] ? of d; e" {
-		t.Errorf("got %q and %q", got, g.keys)
+	if got := g.part(nil); !maps.Equal(got.Names, want) || got.AnySize ||
+		g.keys[7] != "gather root 0 int8[2,?] ? of d; e" {
+		t.Errorf("got %+v and %q", got, g.keys)
 	}
 }
 
@@ -168,7 +169,7 @@ func TestAdopt(t *testing.T) {
 		if got.Version != nil {
 			taken = *got.Version
 		}
-		if fmt.Sprint(taken, got.Edges, got.Departs) != c.want || len(got.Names) != len(c.nodes) {
+		if fmt.Sprint(taken, got.Edges, got.Departs) != c.want || len(got.Names) != len(c.nodes) || !got.AnySize {
 			t.Errorf("%s: got %d of %+v", name, taken, got)
 		}
 	}

@@ -44,6 +44,7 @@ type fxGraph struct {
 	extras []extras // by node
 	// These are by node too. See keys.go.
 	keys, names []string
+	sizedNames  bool // other sizes could change some name
 	// launch holds the first node of each node's batch, whose name is that of the fx node.
 	launch []graph.NodeID
 }

@@ -38,6 +38,7 @@ func (g *fxGraph) identify() error {
 		// If two have the same key and one uses the other's result, that tells them apart.
 		if earlier := ones(new(big.Int).And(same, feeding[id])); earlier > 0 {
 			key, name = fmt.Sprintf("%s #%d", key, earlier+1), fmt.Sprintf("%s #%d", name, earlier+1)
+			g.sizedNames = true
 		}
 		same.SetBit(same, int(id), 1)
 		if other, taken := owners[groupKey{group, key}]; taken {
@@ -51,7 +52,7 @@ func (g *fxGraph) identify() error {
 	}
 	for id := range graph.NodeID(g.Len()) {
 		if namesakes[groupKey{g.Op(id).Group, g.names[id]}] > 1 { // only their shapes tell them apart
-			g.names[id] = g.keys[id]
+			g.names[id], g.sizedNames = g.keys[id], true
 		}
 		g.names[id] += " in group " + g.groupOf(id).Name
 	}
@@ -139,11 +140,11 @@ func (g *fxGraph) describe(id graph.NodeID) finding.Node {
 	return finding.Node{ID: graph.None, Rank: g.rank, Name: g.Name(id), Source: g.Node(id).Source}
 }
 
-// namesByNode returns the name of each collective, by that of its node in the description.
-func (g *fxGraph) namesByNode() map[string]string {
+// part returns what the graph's rank is told.
+func (g *fxGraph) part(edges []Edge) Part {
 	names := make(map[string]string, g.Len())
 	for id, name := range g.names {
 		names[g.Name(graph.NodeID(id))] = name
 	}
-	return names
+	return Part{edges, names, !g.sizedNames}
 }

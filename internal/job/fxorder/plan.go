@@ -25,6 +25,8 @@ type Part struct {
 	// Names tell its collectives apart in the later versions of its function too.
 	// They are by the names of the description's nodes.
 	Names map[string]string `json:"names"`
+	// AnySize is set if the names, and so the order, hold for the same graph with other sizes.
+	AnySize bool `json:"any_size"`
 }
 
 // An Agreement holds a Part for each graph of a [Meeting].
@@ -52,7 +54,7 @@ func Plan(m Meeting) (*Agreement, error) {
 	}
 	agreement := new(Agreement)
 	for i, g := range j.graphs {
-		agreement.Parts = append(agreement.Parts, Part{edges[i], g.namesByNode()})
+		agreement.Parts = append(agreement.Parts, g.part(edges[i]))
 	}
 	return agreement, nil
 }

@@ -4,10 +4,19 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from lockstep import _binary
+from lockstep.torch import _summary
 from lockstep.torch._summary import Summary
 
 Edges = Sequence[tuple[str, str]]  # each makes the second fx node follow the first
 Names = dict[str, str]  # for the nodes of a summary; a name is equal on all ranks, and in all versions of a function
+
+
+class Agreed(NamedTuple):
+    """A graph in the order that a meeting gave it."""
+
+    summary: Summary
+    names: Names
+    any_size: bool  # whether the names and the order hold for the same graph with other sizes
 
 
 class Adoption(NamedTuple):
@@ -30,8 +39,13 @@ def plan_alone(summary: Summary) -> tuple[Edges, list[str]]:
     return answer["edges"], answer["assumptions"]
 
 
-def adopt(summary: Summary, versions: Sequence[tuple[Summary, bool]], *, movable: bool) -> Adoption:
+def adopt(summary: Summary, versions: Sequence[tuple[Agreed, bool]], *, movable: bool) -> Adoption:
     """With each version goes whether the new graph may run in its place."""
-    earlier = [{"graph": graph, "replaceable": replaceable} for graph, replaceable in versions]
-    result = _binary.ask(["fx", "adopt"], {"graph": summary, "versions": earlier, "movable": movable})
-    return Adoption(**_binary.accepted(result)["answer"])
+    # Most recompiles are for new sizes. The binary has answered for those already, and takes 10 ms to start.
+    first = next((i for i, (_, replaceable) in enumerate(versions) if replaceable), None)
+    if first is not None and (agreed := versions[first][0]).any_size and _summary.alike(summary, agreed.summary):
+        return Adoption(first, [], agreed.names, departs=False)
+    earlier = [{"graph": version.summary, "replaceable": replaceable} for version, replaceable in versions]
+    request = {"graph": summary, "versions": earlier, "movable": movable}
+    answer = _binary.accepted(_binary.ask(["fx", "adopt"], request))["answer"]
+    return Adoption(answer["version"], answer["edges"], answer["names"], answer["departs"])

@@ -18,7 +18,7 @@ from lockstep.torch._summary import Summary
 
 class Agreement(NamedTuple):
     edges: _agree.Edges  # those that this rank must add
-    names: _agree.Names
+    agreed: _agree.Agreed  # once it has added them
     moved: bool  # whether any rank must add one
     departs: bool  # whether any rank's order may differ from that of an earlier version of its function
     board: Board  # for the later notes of the ranks that met
@@ -84,7 +84,8 @@ class Meeting:
             raise Error(outcome["error"] if culprit == self._rank else f"rank {culprit}: {outcome['error']}")
         part = board.get(f"part/{self._rank}")
         board.delete(f"part/{self._rank}")
-        return Agreement(part["edges"], part["names"], outcome["moved"], outcome["departs"], board)
+        agreed = _agree.Agreed(summary, part["names"], part["any_size"])
+        return Agreement(part["edges"], agreed, outcome["moved"], outcome["departs"], board)
 
     def fail(self, error: BaseException) -> None:
         """Ends the meeting with an error on every rank, unless it has ended."""

@@ -14,6 +14,7 @@ from lockstep.torch._collectives import Transfer
 from lockstep.torch._effects import Effects
 
 TAG = "lockstep"
+_SIZES = ("shape", "send_counts", "recv_counts")
 
 
 class _Rank(TypedDict):
@@ -67,6 +68,15 @@ def rearrange(summary: Summary, order: Sequence[fx.Node]) -> None:
     """Lists a summary's nodes as the graph's are now written."""
     place = {node.name: i for i, node in enumerate(order)}
     summary["ranks"][0]["nodes"].sort(key=lambda node: place[node.get("batch", node["name"])])
+
+
+def alike(one: Summary, other: Summary) -> bool:
+    """Reports whether two summaries differ in nothing but their sizes."""
+
+    def sizeless(summary: Summary) -> list[dict[str, Any]]:
+        return [node | dict.fromkeys(_SIZES) for node in summary["ranks"][0]["nodes"]]
+
+    return one["groups"] == other["groups"] and sizeless(one) == sizeless(other)
 
 
 # Below, a set of collectives is an int with a bit for each.

@@ -18,7 +18,6 @@ from lockstep.torch import _agree, _board, _calls, _launches, _meeting, _sizes
 from lockstep.torch._board import Board
 from lockstep.torch._launches import Launches, Members
 from lockstep.torch._order import Draft
-from lockstep.torch._summary import Summary
 
 # A function is moved or eager, whichever a rank says first. Eager code runs as
 # it is written, and so cannot be mixed with a graph whose nodes have moved.
@@ -37,7 +36,7 @@ class Version:
     """Collectives in the order that a meeting gave them. It stands for all the graphs that have taken that order."""
 
     part: Part
-    summary: Summary
+    agreed: _agree.Agreed
     launches: Launches
     picks: dict[Members, _calls.Pick]
     checks: list[tuple[_calls.Calls, _calls.Pick]] = field(default_factory=list)
@@ -64,7 +63,7 @@ class Function:
         """Moves the module's nodes. Returns its version, and whether a meeting has just moved any rank's."""
         with _meeting.meeting(self.root.group, timeout) as meeting:
             draft = Draft(module)
-            earlier = [(v.summary, _can_replace(part, v.part)) for v in self.versions]
+            earlier = [(v.agreed, _can_replace(part, v.part)) for v in self.versions]
             adoption = _agree.adopt(draft.summary, earlier, movable=movable) if earlier else None
             # A peer may be compiling new collectives in this very call, and then needs this rank's summary.
             excuses = self._board and self._board.under(f"excuses/{self._runs}.{part.split}")
@@ -76,8 +75,8 @@ class Function:
             else:
                 agreement = meeting.agree(draft.summary, departs=bool(adoption and adoption.departs), excuses=excuses)
                 draft.obey(agreement.edges)
-                launches = _launches.read(draft, agreement.names)
-                version = self._add(part, draft.summary, launches, agreement)
+                launches = _launches.read(draft, agreement.agreed.names)
+                version = self._add(part, launches, agreement)
         with _board.reaching():
             _sizes.announce(self.root, launches, any_size=self._state == _EAGER)
             if not agreement:
@@ -113,7 +112,7 @@ class Function:
             f"does not check what its calls launch. {remedy}"
         )
 
-    def _add(self, part: Part, summary: Summary, launches: Launches, agreement: _meeting.Agreement) -> Version:
+    def _add(self, part: Part, launches: Launches, agreement: _meeting.Agreement) -> Version:
         self._board = self._board or agreement.board
         if agreement.moved and not self._claim(_MOVED):
             raise Error(
@@ -122,7 +121,7 @@ class Function:
             )
         order = agreement.board.name if agreement.departs else ""
         picks = {members: _calls.pick(names, order) for members, names in _launches.shares(launches).items()}
-        self.versions.append(added := Version(part, summary, launches, picks))
+        self.versions.append(added := Version(part, agreement.agreed, launches, picks))
 
         rivals = [version for version in self.versions if version.part == part]
         for members, pick in picks.items():
