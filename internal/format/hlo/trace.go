@@ -4,9 +4,11 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/internal/model/trace"
 	"github.com/lockstep-sched/lockstep/internal/text"
+	"github.com/lockstep-sched/lockstep/tensor"
 )
 
 // A moduleTrace is what one process's module launches, for package trace to compare.
@@ -18,7 +20,8 @@ type moduleTrace struct {
 
 	added  additions
 	groups map[*deviceGroups]trace.GroupID
-	calls  map[*instruction]trace.Call // so that the copies of a computation share their ops
+	ops    map[opKey]trace.OpID
+	calls  map[*instruction]trace.Call // a computation may be called many times
 }
 
 // newTrace lists what a module launches, in the order of its text once edges are added.
@@ -26,7 +29,8 @@ func newTrace(c compiled, added additions) *moduleTrace {
 	t := &moduleTrace{
 		Trace:  &trace.Trace{Rank: c.rank, File: c.module.file.Name, Text: true, Limits: trace.Limits{Compiled: true}},
 		module: c.module, added: added,
-		groups: map[*deviceGroups]trace.GroupID{}, calls: map[*instruction]trace.Call{},
+		groups: map[*deviceGroups]trace.GroupID{}, ops: map[opKey]trace.OpID{},
+		calls: map[*instruction]trace.Call{},
 	}
 	t.walk(c.module.entry)
 	return t
@@ -92,14 +96,6 @@ func (t *moduleTrace) collective(at site) trace.Call {
 	if ok {
 		return call
 	}
-	op := trace.Op{Name: in.action(), Kind: in.comm.kind, Reduce: in.reduction(), Pairs: in.comm.pairs}
-	for _, shape := range at.comp.payload(in) {
-		dtype, dims := firstArray(shape)
-		op.Tensors = append(op.Tensors, trace.Tensor{DType: dtype, Shape: dims})
-	}
-	if dims := in.attr("dimensions"); dims != "" {
-		op.Attrs = "dimensions=" + strings.Join(strings.Fields(dims), "")
-	}
 	var operands []string
 	for _, i := range in.operands {
 		operands = append(operands, at.comp.body[i].name)
@@ -110,10 +106,41 @@ func (t *moduleTrace) collective(at site) trace.Call {
 		Label: in.name, Operand: strings.Join(operands, ", "),
 	}
 	call = trace.Call{
-		Group: t.group(in.comm.groups), Op: t.AddOp(op), Origin: t.AddOrigin(origin), Place: int32(at.line()),
+		Group: t.group(in.comm.groups), Op: t.op(at), Origin: t.AddOrigin(origin), Place: int32(at.line()),
 	}
 	t.calls[in] = call
 	return call
+}
+
+// An opKey is all that a collective's op is made from.
+type opKey struct {
+	action, shapes, dimensions string
+	kind                       graph.Kind
+	reduce                     tensor.Reduction
+	ids                        *idLists // which give its pairs, in this mode
+	mode                       idMode
+}
+
+func (t *moduleTrace) op(at site) trace.OpID {
+	in := at.instruction()
+	comm, shapes := in.comm, at.comp.payload(in)
+	key := opKey{
+		in.action(), strings.Join(shapes, ";"), in.attr("dimensions"), comm.kind, in.reduction(), comm.ids, comm.mode,
+	}
+	id, ok := t.ops[key]
+	if ok {
+		return id
+	}
+	op := trace.Op{Name: key.action, Kind: key.kind, Reduce: key.reduce, Pairs: comm.pairs}
+	for _, shape := range shapes {
+		dtype, dims := firstArray(shape)
+		op.Tensors = append(op.Tensors, trace.Tensor{DType: dtype, Shape: dims})
+	}
+	if key.dimensions != "" {
+		op.Attrs = "dimensions=" + strings.Join(strings.Fields(key.dimensions), "")
+	}
+	t.ops[key] = t.AddOp(op)
+	return t.ops[key]
 }
 
 func (t *moduleTrace) group(g *deviceGroups) trace.GroupID {
