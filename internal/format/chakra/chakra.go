@@ -90,17 +90,24 @@ func (j *job) addNodes(f *rankFile) error {
 		if n.name == "" || uses[n.name] > 1 && j.alone() { // between ranks, ids need not agree
 			node.Name += "#" + strconv.FormatUint(n.id, 10)
 		}
-		id, site := j.AddOp(node, op), finding.Site{Place: node.Pos, Node: node.Name}
-		j.notes.AddAt(site, doubt)
+		id := j.AddOp(node, op)
+		if doubt != nil {
+			j.doubt(&node, doubt)
+		}
 		for _, dep := range n.deps {
 			if from, ok := ids[dep]; ok {
 				j.AddEdge(from, id, graph.Data)
 			} else {
-				j.notes.AddAt(site, finding.DependencyMissing{ID: dep})
+				j.doubt(&node, finding.DependencyMissing{ID: dep})
 			}
 		}
 	}
 	return nil
+}
+
+// doubt notes what was found on a node. It concerns every step, since the node's ops or edges are unknown.
+func (j *job) doubt(n *graph.Node, cause finding.Cause) {
+	j.notes.AddAt(finding.Site{Place: n.Pos, Node: n.Name}, cause)
 }
 
 // find finds a target on every rank, by its name or its id.

@@ -38,7 +38,8 @@ type listedGroup struct {
 // listedGroups reads the groups that PyTorch lists in a node of its own, as JSON
 // inside a Python list.
 func (f *rankFile) listedGroups() (all []listedGroup) {
-	for _, n := range f.nodes {
+	for i := range f.nodes {
+		n := &f.nodes[i]
 		start := strings.Index(n.inputs, `[{"`)
 		if start < 0 || !strings.Contains(n.name, "process_group:init") {
 			continue
