@@ -81,8 +81,8 @@ def record(job, folder):
     assert [rank.exitcode for rank in ranks] == [0] * WORLD
 
 
-def verify(folder):
-    command = [os.environ["SERIALIZE"], "verify", folder, "--json", *MEMBERS]
+def verify(folder, *flags):
+    command = [os.environ["SERIALIZE"], "verify", folder, "--json", *flags]
     report = json.loads(subprocess.run(command, capture_output=True, timeout=60, check=False).stdout)
     return report["verdict"], "\n".join(finding["message"] for finding in report["findings"])
 
@@ -99,8 +99,10 @@ def verify(folder):
 )
 def test_diagnosis(tmp_path, job, from_pickle, from_json, words):
     record(job, tmp_path)
-    assert verify(tmp_path / "json")[0] == from_json
-    verdict, findings = verify(tmp_path / "pickle")
+    # Only this job uses every pair, and a group that no dump has cannot be given.
+    members = MEMBERS if job is waits_in_a_circle else []
+    assert verify(tmp_path / "json", *members)[0] == from_json
+    verdict, findings = verify(tmp_path / "pickle", *members)
     assert verdict == from_pickle
     for word in words:
         assert word in findings
