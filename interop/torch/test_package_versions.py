@@ -1,6 +1,7 @@
 """Each rank picks among a function's compiled versions, compiles one, or gives up compiling, by itself."""
 
 import contextlib
+from unittest import mock
 
 import pytest
 import torch
@@ -38,6 +39,19 @@ def recompile_alone(me, through_serialize):
 @pytest.mark.parametrize("through_serialize", [False, True])
 def test_a_rank_that_recompiles_alone_takes_the_agreed_order(pair, through_serialize):
     assert pair(recompile_alone, through_serialize) == [[RIGHT] * 3] * 2
+
+
+def new_sizes_after_a_move(me):
+    import lockstep
+
+    step = torch.compile(sums, backend="lockstep", options=me.options(), dynamic=False)
+    step(me.a, me.b, me.rank == 1, me.name)
+    with mock.patch.object(lockstep._binary, "_run", side_effect=AssertionError):
+        return firsts(step(me.a[:2], me.b[:2], me.rank == 1, me.name))
+
+
+def test_new_sizes_take_the_agreed_order_without_the_binary(pair):
+    assert pair(new_sizes_after_a_move) == [RIGHT] * 2
 
 
 def new_sizes_for_a_chain(me):

@@ -12,11 +12,12 @@ Names = dict[str, str]  # for the nodes of a summary; a name is equal on all ran
 
 
 class Agreed(NamedTuple):
-    """A graph in the order that a meeting gave it."""
+    """What a meeting has made of a graph."""
 
-    summary: Summary
+    summary: Summary  # in the agreed order, once the graph has obeyed the edges
+    edges: Edges
     names: Names
-    any_size: bool  # whether the names and the order hold for the same graph with other sizes
+    outline: object | None  # of the graph as it was written, if the answer holds whatever its sizes are
 
 
 class Adoption(NamedTuple):
@@ -42,9 +43,11 @@ def plan_alone(summary: Summary) -> tuple[Edges, list[str]]:
 def adopt(summary: Summary, versions: Sequence[tuple[Agreed, bool]], *, movable: bool) -> Adoption:
     """With each version goes whether the new graph may run in its place."""
     # Most recompiles are for new sizes. The binary has answered for those already, and takes 10 ms to start.
-    first = next((i for i, (_, replaceable) in enumerate(versions) if replaceable), None)
-    if first is not None and (agreed := versions[first][0]).any_size and _summary.alike(summary, agreed.summary):
-        return Adoption(first, [], agreed.names, departs=False)
+    candidates = [i for i, (_, replaceable) in enumerate(versions) if replaceable]
+    if candidates:
+        agreed = versions[candidates[0]][0]
+        if agreed.outline == _summary.outline(summary) and (not agreed.edges or (movable and len(candidates) == 1)):
+            return Adoption(candidates[0], agreed.edges, agreed.names, departs=bool(agreed.edges))
     earlier = [{"graph": version.summary, "replaceable": replaceable} for version, replaceable in versions]
     request = {"graph": summary, "versions": earlier, "movable": movable}
     answer = _binary.accepted(_binary.ask(["fx", "adopt"], request))["answer"]

@@ -11,15 +11,14 @@ import torch.distributed as dist
 
 from lockstep import _binary
 from lockstep._results import Error
-from lockstep.torch import _agree, _board
+from lockstep.torch import _agree, _board, _summary
 from lockstep.torch._board import Board
 from lockstep.torch._summary import Summary
 
 
 class Agreement(NamedTuple):
-    edges: _agree.Edges  # those that this rank must add
-    agreed: _agree.Agreed  # once it has added them
-    moved: bool  # whether any rank must add one
+    agreed: _agree.Agreed  # this rank's part
+    moved: bool  # whether any rank must add an edge
     departs: bool  # whether any rank's order may differ from that of an earlier version of its function
     board: Board  # for the later notes of the ranks that met
 
@@ -84,8 +83,9 @@ class Meeting:
             raise Error(outcome["error"] if culprit == self._rank else f"rank {culprit}: {outcome['error']}")
         part = board.get(f"part/{self._rank}")
         board.delete(f"part/{self._rank}")
-        agreed = _agree.Agreed(summary, part["names"], part["any_size"])
-        return Agreement(part["edges"], agreed, outcome["moved"], outcome["departs"], board)
+        outline = _summary.outline(summary) if part["any_size"] else None
+        agreed = _agree.Agreed(summary, part["edges"], part["names"], outline)
+        return Agreement(agreed, outcome["moved"], outcome["departs"], board)
 
     def fail(self, error: BaseException) -> None:
         """Ends the meeting with an error on every rank, unless it has ended."""

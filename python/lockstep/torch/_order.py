@@ -56,7 +56,7 @@ def order(module: fx.GraphModule, group: dist.ProcessGroup | None, timeout: floa
         with _meeting.meeting(group, timeout) as meeting:
             draft = Draft(module)
             agreement = meeting.agree(draft.summary)
-        draft.obey(agreement.edges)
+        draft.obey(agreement.agreed.edges)
         return Outcome(agreement.moved, [])
     if is_whole_job():
         return Outcome(False, [])

@@ -70,13 +70,9 @@ def rearrange(summary: Summary, order: Sequence[fx.Node]) -> None:
     summary["ranks"][0]["nodes"].sort(key=lambda node: place[node.get("batch", node["name"])])
 
 
-def alike(one: Summary, other: Summary) -> bool:
-    """Reports whether two summaries differ in nothing but their sizes."""
-
-    def sizeless(summary: Summary) -> list[dict[str, Any]]:
-        return [node | dict.fromkeys(_SIZES) for node in summary["ranks"][0]["nodes"]]
-
-    return one["groups"] == other["groups"] and sizeless(one) == sizeless(other)
+def outline(summary: Summary) -> object:
+    """Returns what is equal for two summaries that differ in nothing but their sizes."""
+    return summary["groups"], [node | dict.fromkeys(_SIZES) for node in summary["ranks"][0]["nodes"]]
 
 
 # Below, a set of collectives is an int with a bit for each.

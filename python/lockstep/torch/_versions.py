@@ -74,7 +74,7 @@ class Function:
                 agreement = None
             else:
                 agreement = meeting.agree(draft.summary, departs=bool(adoption and adoption.departs), excuses=excuses)
-                draft.obey(agreement.edges)
+                draft.obey(agreement.agreed.edges)
                 launches = _launches.read(draft, agreement.agreed.names)
                 version = self._add(part, launches, agreement)
         with _board.reaching():
