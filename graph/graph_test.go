@@ -40,8 +40,9 @@ func TestNodesAndOpsReadBack(t *testing.T) {
 		{Name: "plain", Rank: graph.NoRank},
 		{Name: "scalar", Type: "Const", Shape: tensor.Shape{}, HasCost: true, Pos: graph.Pos{File: "a", Offset: 7}},
 		{
-			Name: "full", Type: "MatMul", Rank: 3, DType: tensor.BFloat16, Shape: tensor.Shape{2, -1}, Cost: time.Second, HasCost: true,
-			Scope: b.AddScope(graph.Scope{Name: "f"}), Implicit: true, Pos: graph.Pos{File: "b", Line: 9}, Source: "train.py:4",
+			Name: "full", Type: "MatMul", Rank: 3, DType: tensor.BFloat16, Shape: tensor.Shape{2, -1},
+			Cost: time.Second, HasCost: true, Scope: b.AddScope(graph.Scope{Name: "f"}), Implicit: true,
+			Pos: graph.Pos{File: "b", Line: 9}, Source: "train.py:4",
 		},
 		{Name: "last"},
 	}
@@ -92,18 +93,26 @@ func TestBuildRefuses(t *testing.T) {
 		`root 7 is not in group "g"`:                          op(pair, graph.Op{Kind: graph.Broadcast, Root: 7}),
 		`node "n" of rank 0: group "g" lists rank 1 twice`:    op([]int{1, 0, 1}, graph.Op{Kind: graph.Barrier}),
 		`node "n" of rank 0: group "g" is empty`:              op(nil, graph.Op{Kind: graph.Barrier}),
-		"overflows 64 bits":                                   op(pair, graph.Op{Kind: graph.AllReduce, Shape: tensor.Shape{1 << 32, 1 << 32}}),
-		"[9223372036854775807] overflows":                     op(pair, graph.Op{Kind: graph.AllReduce, DType: tensor.Float32, Shape: tensor.Shape{math.MaxInt64}}),
-		"receiver 1 is in two pairs":                          op(pair, graph.Op{Kind: graph.Permute, Pairs: [][2]int{{0, 1}, {1, 1}}}),
-		"has pairs":                                           op(pair, graph.Op{Kind: graph.Send, Pairs: [][2]int{{0, 1}}}),
-		"there is no group 0":                                 func(b *graph.Builder) { b.AddOp(graph.Node{}, graph.Op{Kind: graph.Barrier}) },
-		"only 1 nodes":                                        func(b *graph.Builder) { b.AddEdge(b.Add(graph.Node{}), 4, graph.Data) },
-		"does not communicate":                                func(b *graph.Builder) { b.SetDone(b.Add(graph.Node{}), b.Add(graph.Node{})) },
-		"the cost is negative":                                func(b *graph.Builder) { b.Add(graph.Node{Cost: -1, HasCost: true}) },
-		"there is no scope 2":                                 func(b *graph.Builder) { b.Add(graph.Node{Scope: 2}) },
-		"branch of no conditional":                            func(b *graph.Builder) { b.AddScope(graph.Scope{Kind: graph.Branch}) },
-		"has no branches":                                     func(b *graph.Builder) { b.AddScope(graph.Scope{Kind: graph.Cond}) },
-		"names node 0":                                        func(b *graph.Builder) { b.AddStep("train", 0) },
+
+		"overflows 64 bits": op(pair, graph.Op{Kind: graph.AllReduce, Shape: tensor.Shape{1 << 32, 1 << 32}}),
+
+		"[9223372036854775807] overflows": op(pair, graph.Op{
+			Kind: graph.AllReduce, DType: tensor.Float32, Shape: tensor.Shape{math.MaxInt64},
+		}),
+		"receiver 1 is in two pairs": op(pair, graph.Op{Kind: graph.Permute, Pairs: [][2]int{{0, 1}, {1, 1}}}),
+		"has pairs":                  op(pair, graph.Op{Kind: graph.Send, Pairs: [][2]int{{0, 1}}}),
+
+		"no counts to send":   op(pair, graph.Op{Kind: graph.Gather, Splits: &graph.Splits{Send: []int64{1}}}),
+		"a count is negative": op(pair, graph.Op{Kind: graph.Gather, Splits: &graph.Splits{Recv: []int64{-2}}}),
+
+		"there is no group 0":      func(b *graph.Builder) { b.AddOp(graph.Node{}, graph.Op{Kind: graph.Barrier}) },
+		"only 1 nodes":             func(b *graph.Builder) { b.AddEdge(b.Add(graph.Node{}), 4, graph.Data) },
+		"does not communicate":     func(b *graph.Builder) { b.SetDone(b.Add(graph.Node{}), b.Add(graph.Node{})) },
+		"the cost is negative":     func(b *graph.Builder) { b.Add(graph.Node{Cost: -1, HasCost: true}) },
+		"there is no scope 2":      func(b *graph.Builder) { b.Add(graph.Node{Scope: 2}) },
+		"branch of no conditional": func(b *graph.Builder) { b.AddScope(graph.Scope{Kind: graph.Branch}) },
+		"has no branches":          func(b *graph.Builder) { b.AddScope(graph.Scope{Kind: graph.Cond}) },
+		"names node 0":             func(b *graph.Builder) { b.AddStep("train", 0) },
 		"more than 1000 deep": func(b *graph.Builder) {
 			for parent := range graph.ScopeID(1001) {
 				b.AddScope(graph.Scope{Parent: parent})
@@ -138,7 +147,8 @@ func TestApplyReachesCopiesAndKeepsTheOriginal(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if first, second := inputs(patched, 1), inputs(patched, 4); !slices.Equal(first, []graph.NodeID{2, 0}) || !slices.Equal(second, []graph.NodeID{5, 3}) {
+	first, second := inputs(patched, 1), inputs(patched, 4)
+	if !slices.Equal(first, []graph.NodeID{2, 0}) || !slices.Equal(second, []graph.NodeID{5, 3}) {
 		t.Errorf("inputs %v and %v", first, second)
 	}
 	if g.NumEdges() != 2 || patched.NumEdges() != 4 {
@@ -175,7 +185,8 @@ func TestGonumBothWays(t *testing.T) {
 		!view.HasEdgeBetween(c, a) || view.Node(3) != nil || view.From(-1).Len() != 0 || view.HasEdgeFromTo(a, 1<<32) {
 		t.Error("the view's edges are not the graph's")
 	}
-	if text, err := dot.Marshal(view, "", "", ""); err != nil || !strings.Contains(string(text), `"b #0" -> "say \"c\" #1";`) {
+	text, err := dot.Marshal(view, "", "", "")
+	if err != nil || !strings.Contains(string(text), `"b #0" -> "say \"c\" #1";`) {
 		t.Errorf("got %s, %v", text, err)
 	}
 }

@@ -42,7 +42,8 @@ func (g *Graph) sortedMembers(group Group) ([]int, error) {
 	slices.Sort(ranks)
 	switch {
 	case group.Parts != nil && (group.Ranks != nil || !g.traits.SPMD):
-		return nil, fmt.Errorf("group %q has parts, which take the place of ranks, and only in an SPMD graph", group.Name)
+		return nil, fmt.Errorf("group %q has parts, which take the place of ranks, and only in an SPMD graph",
+			group.Name)
 	case len(ranks) == 0 || slices.ContainsFunc(parts, func(part []int) bool { return len(part) == 0 }):
 		return nil, fmt.Errorf("group %q is empty", group.Name)
 	case ranks[0] < 0 || ranks[len(ranks)-1] > math.MaxInt32:
@@ -147,7 +148,8 @@ func (g *Graph) validateScopes() error {
 func (g *Graph) validateReferences() error {
 	var ids []NodeID
 	for _, p := range g.ports {
-		ids = append(ids, slices.DeleteFunc([]NodeID{p.Enter, p.Return, p.Exit}, func(id NodeID) bool { return id == None })...)
+		ports := []NodeID{p.Enter, p.Return, p.Exit}
+		ids = append(ids, slices.DeleteFunc(ports, func(id NodeID) bool { return id == None })...)
 	}
 	for _, s := range slices.Concat(g.steps, g.outs) {
 		ids = append(ids, s.Targets...)

@@ -24,10 +24,12 @@ func TestSplits(t *testing.T) {
 	}{
 		{"alltoall", []string{`"shape": [3], "send_counts": [1, 2], "recv_counts": [1, 5]`,
 			`"shape": [9], "send_counts": [5, 4], "recv_counts": [2, 4]`}, safe, ""},
-		{"alltoall", []string{`"send_counts": [1, 2], "recv_counts": [1, 5]`, `"send_counts": [5, 4], "recv_counts": [3, 4]`},
+		{"alltoall", []string{`"send_counts": [1, 2], "recv_counts": [1, 5]`,
+			`"send_counts": [5, 4], "recv_counts": [3, 4]`},
 			mismatch, "rank 0 sends 2 elements to rank 1, which expects 3"},
 		{"alltoall", []string{`"send_counts": [1, 2], "recv_counts": [1, 2]`, `"shape": [4]`}, safe, ""},
-		{"alltoall", []string{`"send_counts": [1, 3], "recv_counts": [1, 2]`, `"shape": [4]`}, mismatch, "sending [1,3]"},
+		{"alltoall", []string{`"send_counts": [1, 3], "recv_counts": [1, 2]`, `"shape": [4]`}, mismatch,
+			"sending [1,3]"},
 		{"alltoall", []string{`"send_counts": [1, 2]`, `"send_counts": [3, 4]`}, safe, "sizes"},
 		{"alltoall", []string{`"send_counts": [1, null]`, `"recv_counts": [7, 4]`}, safe, "sizes"},
 		{"alltoall", []string{`"send_counts": [1, 2, 3]`, `"shape": [4]`}, mismatch, "do not fit"},
@@ -51,7 +53,8 @@ func TestSplits(t *testing.T) {
 	} {
 		var ranks [][]string
 		for _, fields := range c.ranks {
-			ranks = append(ranks, []string{fmt.Sprintf(`"op": %q, "group": "w", "root": 0, "dtype": "int8", %s`, c.op, fields)})
+			op := fmt.Sprintf(`"op": %q, "group": "w", "root": 0, "dtype": "int8", %s`, c.op, fields)
+			ranks = append(ranks, []string{op})
 		}
 		wantInBoth(t, c.want, c.mention, "", ranks...)
 	}
@@ -128,9 +131,11 @@ func TestThreadsAndStreamsGiveNoOrder(t *testing.T) {
 }
 
 func TestADrawingKeepsAllOfACall(t *testing.T) {
-	g := parsed(t, spmd(`{"name": "a", "op": "scatter", "group": "w", "root": 1, "send_counts": [null, 3], "async": true,
-			"operand": "w1", "thread": 4, "stream": "comm", "stack": ["sync.py:3 in f", "train.py:9"]},
-		{"name": "first", "op": "Use", "wait": ["a"]}, {"name": "second", "op": "Use", "wait": ["a"], "source": "use.py:1"}`))
+	g := parsed(t, spmd(`{"name": "a", "op": "scatter", "group": "w", "root": 1, "send_counts": [null, 3],
+			"async": true, "operand": "w1", "thread": 4, "stream": "comm",
+			"stack": ["sync.py:3 in f", "train.py:9"]},
+		{"name": "first", "op": "Use", "wait": ["a"]},
+		{"name": "second", "op": "Use", "wait": ["a"], "source": "use.py:1"}`))
 	call := &graph.CallInfo{Operand: "w1", Thread: "4", Stream: "comm", Stack: []string{"sync.py:3 in f", "train.py:9"}}
 	want := graph.Op{
 		Kind: graph.Scatter, Key: "a", Root: 1, Async: true, Splits: &graph.Splits{Send: []int64{-1, 3}}, Call: call,

@@ -69,7 +69,8 @@ func TestComputeThatMayCommunicate(t *testing.T) {
 		"source": "1", "groups": `["w"]`, "group_key": "1", "group_id": "0", "group_size": "2", "tp_group": `"w"`,
 		"kind": `"all-reduce"`, "target": `"all_reduce"`,
 	} {
-		wantInBoth(t, schedule.Unknown, field, "", []string{allReduce, fmt.Sprintf(`"op": "Push", %q: %s`, field, value)})
+		push := fmt.Sprintf(`"op": "Push", %q: %s`, field, value)
+		wantInBoth(t, schedule.Unknown, field, "", []string{allReduce, push})
 	}
 	wantInBoth(t, schedule.Unknown, "kind", "", []string{allReduce, `"op": "compute", "kind": "all-reduce"`})
 	onRanks := []string{allReduce, `"op": "Sync", "ranks": [0, 1]`}

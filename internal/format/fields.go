@@ -67,9 +67,10 @@ var (
 	sizeWords   = vocabularyOf(`shape shapes shp dim dims dimensions size sizes count counts numel
 		elem elems element elements nelem nelems nelements bytes nbytes len length`)
 	// These measure a run, and rightly differ between its ranks.
-	measureWords = vocabularyOf("peak memory mem alloc allocated free queue stack cache call calls retry font grid block")
-	splitWords   = vocabularyOf("split splits counts sendcounts recvcounts")
-	proseWords   = vocabularyOf("label xlabel comment note notes title tooltip description doc")
+	measureWords = vocabularyOf(`peak memory mem alloc allocated free queue stack cache call calls retry
+		font grid block`)
+	splitWords = vocabularyOf("split splits counts sendcounts recvcounts")
+	proseWords = vocabularyOf("label xlabel comment note notes title tooltip description doc")
 )
 
 func subjectOf(words wordList) subject {

@@ -93,8 +93,8 @@ func label(n finding.Node) string {
 	if n.Key != "" {
 		extra = append(extra, "key "+text.Name(n.Key))
 	}
-	if n.Call != nil {
-		for _, part := range [][2]string{{"operand", n.Call.Operand}, {"thread", n.Call.Thread}, {"stream", n.Call.Stream}} {
+	if c := n.Call; c != nil {
+		for _, part := range [][2]string{{"operand", c.Operand}, {"thread", c.Thread}, {"stream", c.Stream}} {
 			if part[1] != "" {
 				extra = append(extra, part[0]+" "+text.Name(part[1]))
 			}

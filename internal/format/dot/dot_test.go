@@ -46,8 +46,8 @@ func draw(t *testing.T, g *graph.Graph, waves ...[]graph.NodeID) string {
 func describe(g *graph.Graph) []string {
 	lines := []string{fmt.Sprint(g.Traits(), g.Steps(), g.Outputs(), g.Notes(), g.Ranks())}
 	for id := range graph.NodeID(g.Len()) {
-		op, line := g.Op(id), fmt.Sprintf("%q %d %v %v %v", g.Name(id), g.Rank(id), slices.Collect(g.Dones(id)), g.Effect(id),
-			g.Feed(id))
+		op, line := g.Op(id), fmt.Sprintf("%q %d %v %v %v", g.Name(id), g.Rank(id), slices.Collect(g.Dones(id)),
+			g.Effect(id), g.Feed(id))
 		if op.Kind != graph.Compute {
 			line += fmt.Sprint(g.Groups()[op.Group])
 			op.Group = 0
@@ -77,8 +77,8 @@ func TestRead(t *testing.T) {
 	if !reflect.DeepEqual(g.Op(1), want) {
 		t.Errorf("a0 is %+v", g.Op(1))
 	}
-	got := fmt.Sprint(g.Traits().SPMD, g.Groups()[0].Ranks, g.NumEdges(), g.Node(1).Pos, slices.Collect(g.Dones(2))[0], g.Op(3).Key,
-		g.Rank(3), g.Rank(4))
+	got := fmt.Sprint(g.Traits().SPMD, g.Groups()[0].Ranks, g.NumEdges(), g.Node(1).Pos,
+		slices.Collect(g.Dones(2))[0], g.Op(3).Key, g.Rank(3), g.Rank(4))
 	if want := "false [0 1] 3 g.dot:4 4a1 -1"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}

@@ -24,7 +24,8 @@ func wantDoubt(t *testing.T, mention string, texts ...string) {
 
 func TestComputeThatMayCommunicate(t *testing.T) {
 	for fields, mention := range map[string]string{
-		`"op": "Push", "peer": 1`:                  `r0.json:2: node b: op "Push" was read as compute, but has a "peer"`,
+		`"op": "Push", "peer": 1`: `r0.json:2: node b: op "Push" was read as compute, but has a "peer"`,
+
 		`"op": "Push", "pairs": [[0, 1]]`:          `"pairs"`,
 		`"op": "Push", "dst": 1`:                   `"dst"`,
 		`"op": "Share", "root_rank": 0`:            `"root_rank"`,
@@ -43,7 +44,9 @@ func TestComputeThatMayCommunicate(t *testing.T) {
 		`"op": "x", "attrs": {"group": "w"}`:       `"attrs.group"`,
 		`"op": "x", "args": [{"to": {"peer": 1}}]`: `"args.peer"`,
 		`"op": "x", "meta": {"op": "all_reduce"}`:  `meta.op "all_reduce"`,
+
 		`"op": "Conv", "attrs": {"group": 2, "shape": {"rank": 4}, "input": "x", "root": true}`: "",
+
 		`"op": "x", "Type": "Broadcast"`:      `Type "Broadcast"`,
 		`"op": "x", "gruop": "w"`:             `"gruop"`,
 		`"op": "x", "deps": ["s"]`:            `"after"`,

@@ -20,8 +20,8 @@ func described(rank int, nodes ...string) json.RawMessage {
 
 // sum returns an all-reduce of an input, in a node whose name has the input's and then a suffix.
 func sum(name string, fields ...string) string {
-	all := fmt.Sprintf(`"name": %q, "op": "allreduce", "group": "0", "reduce": "sum", "dtype": "float32", "operand": %q`,
-		name, name[:1])
+	all := fmt.Sprintf(`"name": %q, "op": "allreduce", "group": "0", "reduce": "sum", "dtype": "float32"`, name) +
+		fmt.Sprintf(`, "operand": %q`, name[:1])
 	if !strings.Contains(strings.Join(fields, ""), "shape") {
 		all += `, "shape": [4]`
 	}
@@ -113,7 +113,8 @@ func TestPlan(t *testing.T) {
 			}
 		}
 	}
-	if got := outcome(Plan(Meeting{Graphs: []json.RawMessage{described(0, a)}})); !strings.HasPrefix(got, "member-not") {
+	got := outcome(Plan(Meeting{Graphs: []json.RawMessage{described(0, a)}}))
+	if !strings.HasPrefix(got, "member-not-agreeing") {
 		t.Errorf("without rank 1: %s", got)
 	}
 }

@@ -43,7 +43,8 @@ func (g *fxGraph) identify() error {
 		same.SetBit(same, int(id), 1)
 		if other, taken := owners[groupKey{group, key}]; taken {
 			return report.Error{Cause: finding.CallsIndistinct{
-				Rank: g.rank, Key: key, Group: g.groupOf(id).Name, Ops: [2]finding.Node{g.describe(other), g.describe(id)},
+				Rank: g.rank, Key: key, Group: g.groupOf(id).Name,
+				Ops: [2]finding.Node{g.describe(other), g.describe(id)},
 			}}
 		}
 		owners[groupKey{group, key}] = id

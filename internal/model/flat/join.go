@@ -97,7 +97,8 @@ func (j *joiner) add(rank int, f *Graph) error {
 	}
 	for _, n := range f.Nodes {
 		if !f.Traits.SPMD && n.Rank != rank && n.Rank != graph.NoRank {
-			return fmt.Errorf("node %s is on rank %d; either each rank holds only its own nodes, or all hold one graph", text.Name(n.Name), n.Rank)
+			return fmt.Errorf("node %s is on rank %d; either each rank holds only its own nodes, or all hold one graph",
+				text.Name(n.Name), n.Rank)
 		}
 		n.Rank, n.Scope, n.Done, n.Origin = rank, j.scopeID(n.Scope), j.id(n.Done), j.id(n.Origin)
 		n.MoreDones, n.Inputs = j.ids(n.MoreDones), slices.Clone(n.Inputs)
@@ -110,7 +111,8 @@ func (j *joiner) add(rank int, f *Graph) error {
 		j.Nodes = append(j.Nodes, n)
 	}
 	for _, s := range f.Scopes {
-		s.Parent, s.Ports = j.scopeID(s.Parent), graph.Ports{Enter: j.id(s.Ports.Enter), Return: j.id(s.Ports.Return), Exit: j.id(s.Ports.Exit)}
+		s.Parent = j.scopeID(s.Parent)
+		s.Ports = graph.Ports{Enter: j.id(s.Ports.Enter), Return: j.id(s.Ports.Return), Exit: j.id(s.Ports.Exit)}
 		j.Scopes = append(j.Scopes, s)
 	}
 	for _, n := range f.Notes {
@@ -149,14 +151,17 @@ func (j *joiner) group(g graph.Group) graph.GroupID {
 // rank stays, to be reported: the list may be no more than a reader's guess.
 func (j *joiner) localize(n *Node, group graph.GroupID) {
 	op, takesPart := *n.Op, group >= 0
-	if op.Group = group; takesPart && n.Paired && op.Kind.PointToPoint() {
+	op.Group = group
+	if takesPart && n.Paired && op.Kind.PointToPoint() {
 		side := int(op.Kind - graph.Send)
 		i := slices.IndexFunc(op.Pairs, func(pair [2]int) bool { return pair[side] == j.rank })
-		if takesPart = i >= 0; takesPart {
+		takesPart = i >= 0
+		if takesPart {
 			op.Peer, op.Pairs, n.Paired = op.Pairs[i][1-side], nil, false
 		}
 	}
-	if n.Op = &op; !takesPart {
+	n.Op = &op
+	if !takesPart {
 		n.Op, n.Done, n.MoreDones = nil, graph.None, nil
 	}
 }
