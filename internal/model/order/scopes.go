@@ -95,6 +95,8 @@ func (n *nesting) sortItems(leads []program.InstanceID) []item {
 	// are equally urgent, one that also holds a less urgent instance goes last.
 	first := dag.Filled[program.InstanceID](items.Len(), program.None)
 	leastUrgent := slices.Clone(first)
+	// Two calls of one function share their first instance, so their own break the tie.
+	own, ownOfItem := slices.Clone(first), dag.Filled[program.InstanceID](len(n.home), program.None)
 	// A Return must be able to wait for any op of its scope, so it goes last.
 	last := make([]bool, items.Len())
 	for v, lead := range leads {
@@ -102,6 +104,8 @@ func (n *nesting) sortItems(leads []program.InstanceID) []item {
 		for it := item(v); lead != program.None && it != n.itemOf(0); it = n.itemOf(n.home[it]) {
 			w := items.VertexOf[it]
 			n.offer(&first[w], shared[lead])
+			n.offer(&own[w], lead)
+			n.offer(&ownOfItem[it], lead)
 			if leastUrgent[w] == program.None || n.byUrgency(shared[lead], leastUrgent[w]) > 0 {
 				leastUrgent[w] = shared[lead]
 			}
@@ -119,14 +123,28 @@ func (n *nesting) sortItems(leads []program.InstanceID) []item {
 		case first[u] == program.None || first[v] == program.None:
 			return cmp.Compare(first[v], first[u])
 		}
+		// The top level has no copies, so there each call is as urgent as its own ops.
+		if c := n.byUrgency(own[u], own[v]); c != 0 && within[u] == 0 {
+			return c
+		}
 		if c := cmp.Or(n.byUrgency(first[u], first[v]), n.byUrgency(leastUrgent[u], leastUrgent[v])); c != 0 {
 			return c
 		}
-		return byLead(u, v)
+		if c := byLead(u, v); c != 0 {
+			return c
+		}
+		return n.compare(own[u], own[v])
 	})
 	members := dag.Buckets(items.Len(), len(n.home), func(it item) dag.Vertex { return items.VertexOf[it] })
 	listed := make([]item, 0, len(n.home))
 	for _, v := range sorted {
+		// Scopes that each take a value from the other are one vertex. Compute goes first there too.
+		slices.SortStableFunc(members.Out(v), func(a, b item) int {
+			if x, y := ownOfItem[a], ownOfItem[b]; x != program.None && y != program.None {
+				return n.compare(x, y)
+			}
+			return cmp.Compare(ownOfItem[a], ownOfItem[b])
+		})
 		listed = append(listed, members.Out(v)...)
 	}
 	return slices.DeleteFunc(listed, func(it item) bool {
