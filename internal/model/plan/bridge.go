@@ -33,9 +33,9 @@ func (b *bridger) allows(from, to graph.NodeID) bool {
 	return b.Demand.Allows(b.Demand.Of(from), b.Demand.Of(to))
 }
 
-// add adds an edge for a pair, unless an end is lacking.
+// add adds an edge for a pair, unless an end is lacking, or it came with another copy of its function.
 func (b *bridger) add(pair prove.Pair, from, to graph.NodeID) {
-	if from == graph.None || to == graph.None {
+	if from == graph.None || to == graph.None || b.Reach.Added(b.Holder(from), b.Holder(to)) {
 		return
 	}
 	if !b.allows(b.Launches[pair.First].Node, to) {

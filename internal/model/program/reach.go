@@ -65,11 +65,38 @@ func (r *Reach) Add(from, to NodeID) {
 	r.firstAdded[from] = int32(len(r.added) - 1)
 }
 
+// Added reports whether an edge has been added.
+func (r *Reach) Added(from, to NodeID) bool {
+	if r.firstAdded == nil {
+		return false
+	}
+	e := r.firstAdded[from]
+	for e != 0 && r.added[e].to != to {
+		e = r.added[e].next
+	}
+	return e != 0
+}
+
 // Precedes reports whether b waits for a in every run in which both run.
 func (r *Reach) Precedes(a, b NodeID) bool { return r.PrecedesGiven(a, b, a, b) }
 
 // PrecedesGiven reports whether b waits for a in every run in which x and y run.
-func (r *Reach) PrecedesGiven(a, b, x, y NodeID) bool {
+func (r *Reach) PrecedesGiven(a, b, x, y NodeID) bool { return r.search(a, b, x, y) }
+
+// Followers returns the nodes that wait for a in every run in which they and x run.
+func (r *Reach) Followers(a, x NodeID) map[NodeID]bool {
+	r.search(a, None, x, x)
+	followers := map[NodeID]bool{}
+	for v, query := range r.seen {
+		if query == r.query {
+			followers[NodeID(v)] = true
+		}
+	}
+	return followers
+}
+
+// search marks what follows a as seen, and stops at b unless that is None.
+func (r *Reach) search(a, b, x, y NodeID) bool {
 	r.query++
 	if r.p.Branches {
 		r.joined, r.arrivals = nil, nil
@@ -102,7 +129,7 @@ func (r *Reach) PrecedesGiven(a, b, x, y NodeID) bool {
 
 // follow takes one edge, and reports whether it ends the search.
 func (r *Reach) follow(from, to, goal NodeID) bool {
-	if r.pos[to] > r.pos[goal] || r.seen[to] == r.query || r.p.Branches && !r.holds(from, to) {
+	if goal != None && r.pos[to] > r.pos[goal] || r.seen[to] == r.query || r.p.Branches && !r.holds(from, to) {
 		return false
 	}
 	r.seen[to], r.todo = r.query, append(r.todo, to)

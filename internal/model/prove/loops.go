@@ -1,6 +1,9 @@
 package prove
 
 import (
+	"iter"
+	"slices"
+
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/model/program"
 )
@@ -51,6 +54,82 @@ func (s *Sweep) outlastsIterations(tail program.NodeID, e entry, node program.No
 		}
 	}
 	return false
+}
+
+// outlastsLoops is outlastsIterations for the loops that hold only one of the two.
+//
+// Say that a loop sets a, b, c = 0, a, b, and that an op in a branch of it reads all three.
+// That op follows whatever made the first a in three iterations, but not in the fourth.
+func (s *Sweep) outlastsLoops(tail program.NodeID, e entry, node program.NodeID) bool {
+	p := s.p
+	common := p.Common(p.Graph.ScopeOf(e.node), p.Graph.ScopeOf(node))
+	precedes := func(port program.NodeID) bool {
+		return port != graph.None && (port == tail || s.Reach.PrecedesGiven(tail, port, e.node, node))
+	}
+	for loop := range skippingLoops(p, node, common) {
+		if !precedes(p.Enter(loop, node)) && s.fades(tail, e, loop) {
+			return false
+		}
+	}
+	if p.Repeats(p.Graph.ScopeOf(e.node)) {
+		return true // its copy in the first iteration has the longest way to go
+	}
+	for loop, iteration := range skippingLoops(p, e.node, common) {
+		if !precedes(p.Graph.Ports(iteration).Return) && s.fades(tail, e, loop) {
+			return false
+		}
+	}
+	return true
+}
+
+// skippingLoops yields each loop between an op and an outer scope in which an iteration may
+// skip the op, with the test or body that holds it. A checkpoint may stand for such an op.
+func skippingLoops(
+	p *program.Program, node program.NodeID, outer graph.ScopeID,
+) iter.Seq2[graph.ScopeID, graph.ScopeID] {
+	return func(yield func(loop, iteration graph.ScopeID) bool) {
+		var iteration graph.ScopeID
+		for scope := p.Graph.ScopeOf(node); scope != outer; scope = p.Parent(scope) {
+			switch p.Graph.Scopes()[scope].Kind {
+			case graph.Call:
+				iteration = scope
+			case graph.Loop:
+				skips := p.Starts(node) == program.None || p.Within(p.BranchOf(node), iteration)
+				if skips && !yield(scope, iteration) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// fades reports whether some node follows tail in a loop's second iteration and not in its
+// third. If none does, then no iteration has fewer such nodes than the one before it.
+func (s *Sweep) fades(tail program.NodeID, e entry, loop graph.ScopeID) bool {
+	const second = 5 // its body is in a Branch of a Cond, in a Branch of a Cond
+	p := s.p
+	followers := s.Reach.Followers(tail, e.node)
+	for v := range followers {
+		scope := p.Graph.ScopeOf(v)
+		if p.Depth(scope) != p.Depth(loop)+second || !p.Within(scope, loop) {
+			continue
+		}
+		if again, copied := s.copyAfter(v); copied && !followers[again] {
+			if apart, body := iterations(p, v, again); apart == 1 && body == scope {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// unrolled reports whether any loop has a second iteration, as one whose iterations may overlap does.
+func unrolled(p *program.Program) bool {
+	scopes := p.Graph.Scopes()
+	return slices.ContainsFunc(scopes, func(s graph.Scope) bool {
+		return s.Kind == graph.Cond && scopes[s.Parent].Kind == graph.Branch &&
+			scopes[p.Parent(p.Parent(s.Parent))].Kind == graph.Loop
+	})
 }
 
 // copyAfter returns the next node that has the same origin.

@@ -42,12 +42,8 @@ func orderOfSPMD(p *program.Program, budget int) (Result, error) {
 	case skeleton.Size()*len(all) <= maxExpansion:
 		r, err := judge(all)
 		// An expansion has no ports, and so cannot see a gap past the iterations unrolled.
-		distant := slices.IndexFunc(gaps, func(gap Pair) bool {
-			n, _ := iterations(p, p.Launches[gap.First].Node, p.Launches[gap.Then].Node)
-			return n > 1
-		})
-		if err == nil && r.Outcome == Safe && distant >= 0 {
-			r = Result{Outcome: Undecided, Program: p, Gap: gaps[distant]}
+		if err == nil && r.Outcome == Safe && len(gaps) > 0 && unrolled(p) {
+			r = Result{Outcome: Undecided, Program: p, Gap: gaps[0]}
 		}
 		return r, err
 	case p.PointToPoint:

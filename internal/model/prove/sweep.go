@@ -141,7 +141,8 @@ func (s *Sweep) ordered(e entry, node program.NodeID) bool {
 
 // leads reports whether a node waits for tail, which is an entry or its done node.
 func (s *Sweep) leads(tail program.NodeID, e entry, node program.NodeID) bool {
-	return s.Reach.PrecedesGiven(tail, node, e.node, node) && (!s.p.Loops || s.outlastsIterations(tail, e, node))
+	return s.Reach.PrecedesGiven(tail, node, e.node, node) &&
+		(!s.p.Loops || s.outlastsIterations(tail, e, node) && s.outlastsLoops(tail, e, node))
 }
 
 // walk goes back along a lane, and calls check with each entry that may run
