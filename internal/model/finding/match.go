@@ -56,7 +56,13 @@ type MemberMissing struct {
 
 func (MemberMissing) Class() Class { return Class{"member-missing", Mismatch} }
 
-func (c MemberMissing) Suspects() []Suspect { return Accuse(Absent, without(c.Absent, c.Stuck)...) }
+// Suspects excuses the ranks that are stuck elsewhere, unless that leaves nobody.
+func (c MemberMissing) Suspects() []Suspect {
+	if free := without(c.Absent, c.Stuck); free != nil {
+		return Accuse(Absent, free...)
+	}
+	return Accuse(Absent, c.Absent...)
+}
 
 func without(ranks, others []int) (rest []int) {
 	excused := map[int]bool{}

@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/model/dag"
 	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/internal/model/program"
 )
@@ -54,8 +55,17 @@ func Step(p *program.Program, budget int) (Result, error) {
 	}
 	// Weak edges can close a cycle where they stay, and open a gap where they go.
 	r, err := Order(p, budget)
-	if loose := p.Loosened(); loose != p && err == nil && r.Outcome == Safe {
-		return Order(loose, budget)
+	loose := p.Loosened()
+	if loose == p || err != nil || r.Outcome != Safe {
+		return r, err
+	}
+	r, err = Order(loose, budget)
+	// Those two cases stand for all others, unless a wait between lanes can stay
+	// while the edge that made it harmless goes.
+	if err == nil && r.Outcome == Safe && slices.Contains(p.Isolated(), false) && !meetsNobody(p) {
+		if gaps := sweepAlong(loose, p.Order).Gaps; len(gaps) > 0 {
+			r = Result{Outcome: Undecided, Program: p, Gap: gaps[0]}
+		}
 	}
 	return r, err
 }
@@ -133,13 +143,35 @@ func Orderable(p *program.Program) Result {
 	return Result{Outcome: Unmatched, Program: p, Faults: faults}
 }
 
-// Stuck returns the ranks that have a member in an instance which cannot meet.
+// Stuck returns the ranks of a trace that have a member in an instance which cannot
+// meet: one with a fault, or one that some rank has queued behind such an instance.
 func Stuck(p *program.Program) map[int]bool {
-	stuck := map[int]bool{}
+	stuck, blocked := map[int]bool{}, make([]bool, len(p.Instances))
+	var todo []program.InstanceID
+	block := func(instance program.InstanceID) {
+		if !blocked[instance] {
+			blocked[instance], todo = true, append(todo, instance)
+		}
+	}
 	for _, f := range p.Faults {
 		if f.Kind != program.Ambiguous {
-			for _, op := range p.Members(f.Instance) {
-				stuck[p.RankOf(op)] = true
+			block(f.Instance)
+		}
+	}
+	behind := dag.Filled[program.LaunchID](len(p.Launches), program.None)
+	last := dag.Filled[program.LaunchID](len(p.Lanes), program.None)
+	for _, launch := range slices.Backward(p.LaunchesIn(p.Order)) {
+		lane := p.Launches[launch].Lane
+		behind[launch], last[lane] = last[lane], launch
+	}
+	for ; len(todo) > 0; todo = todo[1:] {
+		for _, op := range p.Members(todo[0]) {
+			stuck[p.RankOf(op)] = true
+			if next := behind[p.Ops[op].Launch]; next != program.None {
+				behind[p.Ops[op].Launch] = program.None
+				for _, queued := range p.OpsOf(next) {
+					block(queued.Instance)
+				}
 			}
 		}
 	}

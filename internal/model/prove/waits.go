@@ -3,6 +3,7 @@ package prove
 import (
 	"slices"
 
+	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/model/dag"
 	"github.com/lockstep-sched/lockstep/internal/model/program"
 )
@@ -53,11 +54,17 @@ func WaitCycles(p *program.Program, runs program.Mask, lanes []Pair) (cycles [][
 			add(w.leave(pair.First), w.head(pair.Then))
 		}
 		for _, e := range unreached {
-			add(e[0], e[1])
+			add(w.leave(e.last), w.meet(e.instance))
 		}
 	})
-	if _, ok := g.Sort(); ok {
+	happened, ok := g.Sort()
+	if ok {
 		return nil
+	}
+	if p.Graph.Traits().Prefix {
+		if stuck := w.whereStuck(g, happened, unreached); stuck != nil {
+			g = stuck
+		}
 	}
 	byDepth := p.ByDepth()
 	earlier := func(a, b event) int { return byDepth(w.instance(a), w.instance(b)) }
@@ -100,24 +107,78 @@ func (w waits) edges(runs program.Mask, add func(from, to event)) {
 	}
 }
 
-// unreached returns the edges that make an instance wait for the end of the
-// trace of each rank that it lacks.
-func (w waits) unreached() (edges [][2]event) {
-	if len(w.Faults) == 0 || w.Model == program.Group {
+// An absence is an instance that a rank's trace stops short of, and the last launch
+// on the lane that would have held it.
+type absence struct {
+	instance program.InstanceID
+	last     program.LaunchID
+}
+
+// unreached lists the instances that wait for the end of a trace.
+func (w waits) unreached() (absences []absence) {
+	if len(w.Faults) == 0 {
 		return nil
 	}
-	last := map[int]program.LaunchID{}
+	type place struct {
+		rank  int
+		group graph.GroupID
+	}
+	placeOf := func(rank int, instance program.InstanceID) place {
+		if w.Model != program.Group {
+			return place{rank: rank}
+		}
+		return place{rank, w.Channels[w.Instances[instance].Channel].Group}
+	}
+	last := map[place]program.LaunchID{}
 	for _, launch := range w.LaunchesIn(w.Order) {
-		last[w.Lanes[w.Launches[launch].Lane].Rank] = launch
+		for _, op := range w.OpsOf(launch) {
+			last[placeOf(w.Graph.Rank(op.Node), op.Instance)] = launch
+		}
 	}
 	for _, f := range w.Faults {
 		for _, rank := range w.Absent(f.Instance) {
-			if launch, ok := last[rank]; ok && f.Kind == program.Missing {
-				edges = append(edges, [2]event{w.leave(launch), w.meet(f.Instance)})
+			if launch, ok := last[placeOf(rank, f.Instance)]; ok && f.Kind == program.Missing {
+				absences = append(absences, absence{f.Instance, launch})
 			}
 		}
 	}
-	return edges
+	return absences
+}
+
+// whereStuck returns who waits for whom at the end of a trace: all that is left on a
+// lane waits for the launch that heads it. A cycle through the launches queued behind
+// that one would blame ranks that only wait. It returns nil if these waits have no cycle.
+func (w waits) whereStuck(g *dag.Graph[event], happened []event, unreached []absence) *dag.Graph[event] {
+	over := make([]bool, g.Len())
+	for _, e := range happened {
+		over[e] = true
+	}
+	left := slices.DeleteFunc(w.LaunchesIn(w.Order), func(l program.LaunchID) bool { return over[w.leave(l)] })
+	heads := dag.Filled[program.LaunchID](len(w.Lanes), program.None)
+	for _, launch := range slices.Backward(left) {
+		heads[w.Launches[launch].Lane] = launch
+	}
+	stuck := dag.Build(g.Len(), func(add func(from, to event)) {
+		for _, launch := range left {
+			head := heads[w.Launches[launch].Lane]
+			if launch != head {
+				add(w.leave(head), w.head(launch))
+			}
+			for _, op := range w.OpsOf(launch) {
+				add(w.head(launch), w.meet(op.Instance))
+				add(w.meet(op.Instance), w.leave(launch))
+			}
+		}
+		for _, a := range unreached {
+			if !over[w.leave(a.last)] {
+				add(w.leave(heads[w.Launches[a.last].Lane]), w.meet(a.instance))
+			}
+		}
+	})
+	if _, ok := stuck.Sort(); ok {
+		return nil
+	}
+	return stuck
 }
 
 // hops turns a cycle of events that starts at a meeting into one of ops.
