@@ -19,7 +19,8 @@ func backwardPass() *graph.Graph {
 		for _, weight := range []string{"w1", "w2"} {
 			grad := b.Add(graph.Node{Name: "grad/" + weight, Type: "MatMul", Rank: rank})
 			sum := b.AddOp(graph.Node{Name: "sum/" + weight, Type: "AllReduce", Rank: rank}, graph.Op{
-				Kind: graph.AllReduce, Group: world, DType: tensor.Float32, Shape: tensor.Shape{1024}, Reduce: tensor.Sum,
+				Kind: graph.AllReduce, Group: world, Reduce: tensor.Sum,
+				DType: tensor.Float32, Shape: tensor.Shape{1024},
 			})
 			b.AddEdge(loss, grad, graph.Data)
 			b.AddEdge(grad, sum, graph.Data)

@@ -4,250 +4,244 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
-	"time"
 
 	"pgregory.net/rapid"
-
-	"github.com/lockstep-sched/lockstep/graph"
-	"github.com/lockstep-sched/lockstep/tensor"
 )
 
-// A sample is a random job, with what is needed to make it a graph.
-type sample struct {
-	job
-	ranks int
-	spmd  bool // nodes holds rank 0's graph, which every rank runs
-}
+// This file makes random sources. It first makes a script of what the ranks do
+// together, and then lets each rank write its part, with edges of its own.
 
 // features say what a sample may hold.
-type features struct{ transfers, async, crossRank, branches, spmd bool }
+type features struct {
+	transfers, async, crossRank, spmd bool
+
+	blocks []string // the kinds of block; the first is always there
+	waits  bool     // an async op has any number of nodes that wait for it
+	shifts bool     // a loop hands its values on from one variable to the next
+	wide   bool     // many ranks, which mostly talk along a tree
+
+	weak, steps, trace bool
+}
+
+// A script is a list of instances and blocks.
+type script struct{ statements []statement }
+
+type statement struct {
+	ops []node // of an instance
+
+	kind, name string // of a block
+	open       bool
+	scripts    []*script
+}
 
 type generator struct {
 	*rand.Rand
-	features
-	sample
-	density float64
+	features features
+	source
+	density   float64 // the chance that a node follows a given earlier one
+	variables int     // how many values each block takes and gives
+	named     int
+	parents   []int // by rank, in a wide job
+	weakLeft  int
+	functions map[*script]int // the bodies that the rank at hand has written
 }
 
-func samples(f features) *rapid.Generator[sample] {
-	return rapid.Custom(func(t *rapid.T) sample {
-		g := &generator{Rand: rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0)), features: f}
-		g.model = rapid.SampledFrom([]string{"device", "exclusive", "group"}).Draw(t, "model")
-		g.ranks, g.sample.spmd = 2+g.IntN(2), f.spmd
-		g.density = []float64{0.3, 0.7, 1}[g.IntN(3)]
-		g.generate(2 + g.IntN(3))
-		return g.sample
+func samples(f features) *rapid.Generator[source] {
+	return rapid.Custom(func(t *rapid.T) source {
+		model := rapid.SampledFrom([]string{"device", "exclusive", "group"}).Draw(t, "model")
+		// Rapid favours small numbers, so that one alone would often come again.
+		var seed uint64
+		for _, part := range rapid.SliceOfN(rapid.Uint64(), 4, 4).Draw(t, "seed") {
+			seed = seed*1_000_003 + part
+		}
+		return generate(f, model, seed)
 	})
+}
+
+func generate(f features, model string, seed uint64) source {
+	for random := rand.New(rand.NewPCG(seed, 0)); ; {
+		g := &generator{Rand: random, features: f}
+		g.source = source{job: job{model: model}, bodies: []body{{}}, spmd: f.spmd, trace: f.trace}
+		if g.generate() {
+			return g.source
+		}
+	}
 }
 
 func (g *generator) chance(p float64) bool { return g.Float64() < p }
 
-func (g *generator) generate(instances int) {
+func pick[T any](g *generator, from ...T) T { return from[g.IntN(len(from))] }
+
+func (g *generator) some(from []int) []int {
+	return slices.DeleteFunc(slices.Clone(from), func(int) bool { return !g.chance(g.density) })
+}
+
+func (g *generator) name(stem string) string {
+	g.named++
+	return fmt.Sprint(stem, g.named)
+}
+
+// generate reports whether the source has an op, and is small enough for the oracle.
+func (g *generator) generate() bool {
+	f, instances := g.features, 2+g.IntN(3)
 	// The oracle's states multiply with the ranks, and faster with async ops.
-	if instances == 2 {
+	g.ranks = 2 + g.IntN(2)
+	switch {
+	case f.wide && f.async:
+		g.ranks, instances = 4+g.IntN(2), 3+g.IntN(3)
+	case f.wide:
+		g.ranks, instances = 4+g.IntN(3), 4+g.IntN(5)
+	case f.trace:
+		g.ranks, instances = 2+g.IntN(3), 2+g.IntN(5)
+	case slices.Contains(f.blocks, "loop") || slices.Contains(f.blocks, "call"):
+		instances--
+		if f.async && instances > 1 || f.shifts || instances == 3 {
+			g.ranks = 2
+		}
+	case instances == 2 && f.blocks == nil:
 		g.ranks += g.IntN(2)
-	} else if instances == 4 && g.async && g.ranks > 2 && !g.transfers {
+	case instances == 4 && f.async && g.ranks > 2 && (!f.transfers || f.spmd):
 		instances--
 	}
 	g.groups = [][]int{g.Perm(g.ranks)}
 	for range g.IntN(4) {
 		g.groups = append(g.groups, g.Perm(g.ranks)[:2])
 	}
-	own := make([][]node, g.ranks)
-	for i := range instances {
-		n := node{name: fmt.Sprint("c", i), key: fmt.Sprint("c", i), op: "allreduce", size: 4, group: g.IntN(len(g.groups))}
-		if g.branches {
-			n.arm = g.IntN(3)
-		}
-		members := g.groups[n.group]
-		if g.features.spmd {
-			members = []int{0}
-		} else if g.transfers && g.chance(0.45) {
-			n.group, n.op, members = 0, "send", g.Perm(g.ranks)[:2]
-		}
-		for k, rank := range members {
-			if n.rank = rank; n.op != "allreduce" {
-				n.op, n.peer = []string{"send", "recv"}[k], members[1-k]
-			}
-			member := n
-			if g.chance(0.005) {
-				member.size++
-			}
-			if !g.chance(0.005) {
-				own[rank] = append(own[rank], member)
-			}
+	for rank := range g.ranks {
+		g.parents = append(g.parents, g.IntN(max(rank, 1)))
+	}
+	g.atomic, g.variables = !f.shifts && g.chance(0.25), 1+g.IntN(3)
+	if f.shifts {
+		g.variables = 4 + g.IntN(2)
+	}
+	top := g.script(instances)
+	const mostExecutions = 90
+	for g.iterations = 4; g.executions(top) > mostExecutions; g.iterations-- {
+		if g.iterations == 3 {
+			return false
 		}
 	}
-	for rank, ops := range own {
-		if g.chance(0.2) {
-			g.Shuffle(len(ops), func(i, j int) { ops[i], ops[j] = ops[j], ops[i] })
-		}
-		g.link(rank, ops)
-	}
-	if g.crossRank && len(g.nodes) > 0 {
-		for range g.IntN(3) {
-			from, to := g.IntN(len(g.nodes)), g.IntN(len(g.nodes))
-			if g.nodes[from].rank < g.nodes[to].rank {
-				g.nodes[to].after = append(g.nodes[to].after, from)
-			}
-		}
-	}
+	g.write(top)
+	return slices.ContainsFunc(g.nodes, func(n node) bool { return n.op != "" })
 }
 
-func (g *generator) add(n node) int {
-	g.nodes = append(g.nodes, n)
-	return len(g.nodes) - 1
-}
-
-func (g *generator) some(from []int) []int {
-	return slices.DeleteFunc(slices.Clone(from), func(int) bool { return !g.chance(g.density) })
-}
-
-// link adds a rank's ops, with the conditional where the first of its ops stands.
-func (g *generator) link(rank int, ops []node) {
-	split := slices.IndexFunc(ops, func(n node) bool { return n.arm != 0 })
-	if split < 0 {
-		g.chain(nil, nil, ops)
-		return
+// script scatters instances over the top level and a block or two, each of which gets one.
+func (g *generator) script(instances int) *script {
+	top := &script{}
+	scripts := []*script{top}
+	insert := func(into *script, s statement) {
+		into.statements = slices.Insert(into.statements, g.IntN(len(into.statements)+1), s)
 	}
-	only := func(arm int) []node {
-		return slices.DeleteFunc(slices.Clone(ops[split:]), func(n node) bool { return n.arm != arm })
+	kinds := g.features.blocks
+	if kinds != nil && !g.features.shifts {
+		kinds = []string{kinds[0], pick(g, kinds...)}[:1+g.IntN(2)]
 	}
-	earlier := g.chain(nil, nil, ops[:split])
-	enter := g.add(node{name: "enter", rank: rank, after: g.some(earlier)})
-	value, exit := node{name: "value", rank: rank}, node{name: "exit", rank: rank}
-	for arm := 1; arm <= 2; arm++ {
-		pivot := g.add(node{name: fmt.Sprint("pivot", arm), rank: rank, arm: arm, after: []int{enter}})
-		inner := g.chain(earlier, []int{pivot}, only(arm))[len(earlier):]
-		end := func(name string) int {
-			return g.add(node{name: fmt.Sprint(name, arm), rank: rank, arm: arm, after: append(g.some(inner), pivot)})
+	for k, kind := range kinds {
+		b := statement{kind: kind, name: g.name(kind), scripts: []*script{{}}}
+		if kind != "call" {
+			b.scripts = append(b.scripts, &script{})
 		}
-		value.after, exit.after = append(value.after, end("result")), append(exit.after, end("return"))
-	}
-	g.chain(append(earlier, g.add(value), g.add(exit)), nil, only(0))
-}
-
-// chain adds ops that each follow some of those before, and returns them all.
-func (g *generator) chain(earlier, always []int, ops []node) []int {
-	earlier = slices.Clone(earlier)
-	for len(ops) > 0 {
-		launch, first := ops[:1], ops[0]
-		if g.transfers && len(ops) > 1 && ops[1].group == first.group && g.chance(0.4) {
-			launch = ops[:2]
+		if kind == "cond" && !g.features.shifts && g.chance(0.15) {
+			b.scripts = append(b.scripts, &script{})
 		}
-		ops = ops[len(launch):]
-		async, added := g.async && g.chance(0.5), []int(nil)
-		for _, n := range launch {
-			if n.after, n.async = append(g.some(earlier), always...), async; len(launch) > 1 {
-				n.batch = len(ops) + 1 + 10*n.arm + 100*len(earlier)
-			}
-			if g.chance(0.3) {
-				n.after = []int{g.add(node{name: "make_" + n.name, rank: n.rank, arm: n.arm, after: n.after})}
-			}
-			added = append(added, g.add(n))
+		b.open = kind == "cond" && !g.atomic && g.chance(0.4)
+		// The last script is a loop's body, where more happens than in its test.
+		into := pick(g, scripts[len(scripts)-1], pick(g, scripts...))
+		if g.features.shifts {
+			into = scripts[len(scripts)-1]
 		}
-		if earlier = append(earlier, added...); async {
-			done := g.add(node{name: "wait_" + first.name, rank: first.rank, arm: first.arm})
-			for _, i := range added {
-				g.nodes[i].done = done + 1
-			}
-			if g.chance(0.5) {
-				earlier = append(earlier, done)
-			}
+		insert(into, b)
+		if kind == "call" && g.chance(0.7) {
+			b.name = g.name(kind)
+			insert(pick(g, scripts...), b)
+		}
+		scripts = append(scripts, b.scripts...)
+		if k == len(kinds)-1 || !g.features.shifts {
+			insert(pick(g, scripts[len(scripts)-1], pick(g, b.scripts...)), g.instance())
+			instances--
 		}
 	}
-	return earlier
+	for range instances {
+		if g.features.shifts {
+			insert(pick(g, top, top, pick(g, scripts...)), g.instance())
+		} else {
+			insert(pick(g, scripts...), g.instance())
+		}
+	}
+	return top
 }
 
-// listing returns the nodes in a random order in which batches keep theirs.
-func (s sample) listing(random *rand.Rand) []int {
-	order := random.Perm(len(s.nodes))
-	for i := range s.nodes {
-		if ops := s.launch(i); len(ops) > 1 && ops[0] == i {
-			if a, b := slices.Index(order, ops[0]), slices.Index(order, ops[1]); a > b {
-				order[a], order[b] = order[b], order[a]
+// executions counts the ways in which the choices of a script can go.
+func (g *generator) executions(s *script) int {
+	product := 1
+	for _, b := range s.statements {
+		sum := 0
+		if b.kind == "loop" {
+			tests, bodies := g.executions(b.scripts[0]), g.executions(b.scripts[1])
+			for range g.iterations + 1 {
+				sum = tests * (1 + bodies*sum)
+			}
+		} else {
+			for _, inner := range b.scripts {
+				sum += g.executions(inner)
 			}
 		}
+		product *= max(sum, 1)
 	}
-	return order
+	return product
 }
 
-// build makes the graph in which node order[id] has that ID.
-func (s sample) build(order []int) (*graph.Graph, error) {
-	var b graph.Builder
-	b.SetTraits(graph.Traits{SPMD: s.spmd})
-	for i, ranks := range s.groups {
-		b.AddGroup(graph.Group{Name: fmt.Sprint("g", i), Ranks: ranks})
-	}
-	id := func(i int) graph.NodeID { return graph.NodeID(slices.Index(order, i)) }
-	scopes := make([][3]graph.ScopeID, s.ranks)
-	for rank := range scopes {
-		named := func(name string) graph.NodeID {
-			return id(slices.IndexFunc(s.nodes, func(n node) bool { return n.rank == rank && n.name == name }))
-		}
-		if named("enter") == graph.None {
-			continue
-		}
-		cond := b.AddScope(graph.Scope{Kind: graph.Cond, Name: "cond"})
-		b.SetPorts(cond, graph.Ports{Enter: named("enter"), Return: graph.None, Exit: named("exit")})
-		for arm := 1; arm <= 2; arm++ {
-			scopes[rank][arm] = b.AddScope(graph.Scope{Kind: graph.Branch, Parent: cond})
-			b.SetPorts(scopes[rank][arm], graph.Ports{Enter: graph.None, Return: named(fmt.Sprint("return", arm)), Exit: graph.None})
+func (g *generator) instance() (s statement) {
+	f, name := g.features, g.name("c")
+	n := node{name: name, key: name, op: "allreduce", size: 4, group: g.IntN(len(g.groups))}
+	members := g.groups[n.group]
+	if f.transfers && g.chance(0.45) || f.wide && g.chance(0.8) {
+		n.group, n.op, members = 0, "send", g.Perm(g.ranks)[:2]
+		if f.wide && g.chance(0.8) {
+			child := 1 + g.IntN(g.ranks-1)
+			members = shuffled(g.Rand, []int{child, g.parents[child]})
 		}
 	}
-	for _, i := range order {
-		n := s.nodes[i]
-		kind, _ := graph.ParseKind(n.op)
-		// Few distinct costs make many ties, which the listing must not decide.
-		cost := time.Duration((i*i+i/3+len(s.nodes))%4) * time.Millisecond
-		b.AddOp(graph.Node{Name: n.name, Rank: n.rank, Scope: scopes[n.rank][n.arm], Cost: cost, HasCost: true}, graph.Op{
-			Kind: kind, Group: graph.GroupID(n.group), Key: n.key, Peer: n.peer, Batch: n.batch,
-			DType: tensor.Float32, Shape: tensor.Shape{int64(n.size)},
-		})
-	}
-	for i, n := range s.nodes {
-		for _, before := range n.after {
-			b.AddEdge(id(before), id(i), graph.Data)
+	switch {
+	case f.spmd && n.op == "send":
+		// Some ranks hand on to the next, in a line or in a ring.
+		ring := g.Perm(g.ranks)
+		for k := range 1 + g.IntN(g.ranks) {
+			n.pairs = append(n.pairs, [2]int{ring[k], ring[(k+1)%g.ranks]})
 		}
-		if n.done != 0 {
-			b.SetDone(id(i), id(n.done-1))
-		}
+		recv := n
+		recv.op, recv.name = "recv", "from_"+name
+		return statement{ops: shuffled(g.Rand, []node{n, recv})}
+	case f.spmd:
+		return statement{ops: []node{n}}
 	}
-	return b.Build()
-}
-
-// patched returns the sample with a patch's edges.
-func (s sample) patched(order []int, p graph.Patch) sample {
-	s.nodes = slices.Clone(s.nodes)
-	for _, e := range p {
-		to := &s.nodes[order[e.To]]
-		to.after = append(slices.Clip(to.after), order[e.From])
+	for k, rank := range members {
+		member := n
+		member.rank = rank
+		if n.op != "allreduce" {
+			member.op, member.peer = []string{"send", "recv"}[k], members[1-k]
+		}
+		if g.chance(0.004) {
+			member.size++
+		}
+		if !g.chance(0.004) {
+			s.ops = append(s.ops, member)
+		}
 	}
 	return s
 }
 
-// whole returns the job of all ranks. A node's copy on rank r of an SPMD
-// sample has its index plus r times the number of nodes.
-func (s sample) whole() job {
-	if !s.spmd {
-		return s.job
-	}
-	j := job{model: s.model, groups: s.groups}
-	for rank := range s.ranks {
-		base := len(j.nodes)
-		for _, n := range s.nodes {
-			n.rank, n.after = rank, slices.Clone(n.after)
-			for k := range n.after {
-				n.after[k] += base
+// own returns a rank's part of a script, with one op in each statement that is no block.
+func (s *script) own(rank int) (own []statement) {
+	for _, st := range s.statements {
+		for _, n := range st.ops {
+			if n.rank == rank {
+				own = append(own, statement{ops: []node{n}})
 			}
-			if n.done != 0 {
-				n.done += base
-			}
-			if !slices.Contains(s.groups[n.group], rank) {
-				n.op = ""
-			}
-			j.nodes = append(j.nodes, n)
+		}
+		if slices.ContainsFunc(st.scripts, func(inner *script) bool { return inner.own(rank) != nil }) {
+			own = append(own, st)
 		}
 	}
-	return j
+	return own
 }

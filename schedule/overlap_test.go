@@ -32,7 +32,8 @@ func training(ranks int, layers []layer) *graph.Builder {
 	world := b.AddGroup(graph.Group{Name: "world", Ranks: members})
 	for rank := range max(ranks, 1) {
 		costing := func(name string, i, us int) graph.Node {
-			return graph.Node{Name: fmt.Sprint(name, i), Rank: rank, Cost: time.Duration(us) * time.Microsecond, HasCost: true}
+			cost := time.Duration(us) * time.Microsecond
+			return graph.Node{Name: fmt.Sprint(name, i), Rank: rank, Cost: cost, HasCost: true}
 		}
 		last, sums := graph.None, make([]graph.NodeID, len(layers))
 		compute := func(n graph.Node) {
@@ -125,7 +126,8 @@ func TestOverlapAgainstEveryOrder(t *testing.T) {
 		}
 		p, best := predicted(t, g, schedule.Overlap), bestStepTime(layers, nil)
 		if want := stepTime(layers, order); p.Time != want || p.Time != best || p.Bound > best {
-			t.Fatalf("%v in the order %v: predicted %v with the bound %v; it takes %v, and the best %v", layers, order, p.Time, p.Bound, want, best)
+			t.Fatalf("%v in the order %v: predicted %v with the bound %v; it takes %v, and the best %v",
+				layers, order, p.Time, p.Bound, want, best)
 		}
 	}
 }
@@ -135,44 +137,26 @@ func TestOverlapLeavesALaneIdle(t *testing.T) {
 	g := built(t, training(2, []layer{{1, 10, 100}, {1, 100, 1}}))
 	wave, overlap := predicted(t, g, schedule.Wave), predicted(t, g, schedule.Overlap)
 	const us = time.Microsecond
-	if wave.Time != 212*us || wave.Exposed != 109*us || overlap.Time != 113*us || overlap.Exposed != 10*us || overlap.Bound != 113*us {
+	if wave.Time != 212*us || wave.Exposed != 109*us ||
+		overlap.Time != 113*us || overlap.Exposed != 10*us || overlap.Bound != 113*us {
 		t.Errorf("wave: %+v\noverlap: %+v", wave, overlap)
 	}
 }
 
 func TestPredictionsHold(t *testing.T) {
-	for name, f := range families {
+	for _, name := range []string{
+		"collectives", "transfers", "async", "several waits", "cross-rank", "wide", "branches", "async branches",
+		"calls", "spmd", "spmd blocks",
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			gains := 0
-			rapid.Check(t, func(t *rapid.T) {
-				s, random := samples(f).Draw(t, "job"), rand.New(rand.NewPCG(1, 1))
-				opts := schedule.Options{
-					Model: schedule.Model(s.model), Chain: rapid.SampledFrom([]schedule.Chain{schedule.Collectives, schedule.Both}).Draw(t, "chain"),
-				}
-				times := map[schedule.Policy]time.Duration{}
-				for _, opts.Policy = range []schedule.Policy{schedule.Wave, schedule.Overlap, schedule.Overlap} {
-					g, err := s.build(s.listing(random))
-					if err != nil {
-						t.Fatal(err)
-					}
-					steps, err := schedule.Simulate(g, opts)
-					if refusal := new(schedule.Refusal); g.Len() == 0 || errors.As(err, &refusal) && len(times) == 0 {
-						return
-					} else if err != nil {
-						t.Fatalf("%s: %v", opts.Policy, err)
-					}
-					if err := checkPrediction(g, steps[0]); err != nil {
-						t.Fatalf("%s: %v in %+v", opts.Policy, err, steps[0])
-					}
-					if before, ok := times[opts.Policy]; ok && before != steps[0].Time {
-						t.Fatalf("it takes %v, or %v when listed otherwise", before, steps[0].Time)
-					}
-					times[opts.Policy] = steps[0].Time
-				}
+			families[name].each(t, func(t *rapid.T, s source) {
+				times := predictedTimes(t, s)
 				if times[schedule.Overlap] > times[schedule.Wave] {
 					t.Fatalf("overlap loses: %v", times)
-				} else if times[schedule.Overlap] < times[schedule.Wave] {
+				}
+				if times[schedule.Overlap] < times[schedule.Wave] {
 					gains++
 				}
 			})
@@ -181,6 +165,34 @@ func TestPredictionsHold(t *testing.T) {
 			}
 		})
 	}
+}
+
+// predictedTimes checks the predictions for a sample, and returns none if it is refused.
+func predictedTimes(t *rapid.T, s source) map[schedule.Policy]time.Duration {
+	chain := rapid.SampledFrom([]schedule.Chain{schedule.Collectives, schedule.Both}).Draw(t, "chain")
+	opts := schedule.Options{Model: schedule.Model(s.model), Chain: chain}
+	times, random := map[schedule.Policy]time.Duration{}, rand.New(rand.NewPCG(1, 1))
+	for _, opts.Policy = range []schedule.Policy{schedule.Wave, schedule.Overlap, schedule.Overlap} {
+		g, err := s.shuffled(random).layOut().graph()
+		if err != nil {
+			t.Fatal(err)
+		}
+		steps, err := schedule.Simulate(g, opts)
+		if errors.As(err, new(*schedule.Refusal)) && len(times) == 0 {
+			return nil
+		}
+		if err != nil {
+			t.Fatalf("%s: %v", opts.Policy, err)
+		}
+		if err := checkPrediction(g, steps[0]); err != nil {
+			t.Fatalf("%s: %v in %+v", opts.Policy, err, steps[0])
+		}
+		if before, ok := times[opts.Policy]; ok && before != steps[0].Time {
+			t.Fatalf("it takes %v, or %v when listed otherwise", before, steps[0].Time)
+		}
+		times[opts.Policy] = steps[0].Time
+	}
+	return times
 }
 
 func checkPrediction(g *graph.Graph, p schedule.Prediction) error {
@@ -196,7 +208,8 @@ func checkPrediction(g *graph.Graph, p schedule.Prediction) error {
 		}
 		for _, earlier := range p.Spans[:i] {
 			batch := g.Op(s.Node).Batch
-			if g.Rank(earlier.Node) == g.Rank(s.Node) && earlier.Lane == s.Lane && earlier.End > s.Start && (batch == 0 || batch != g.Op(earlier.Node).Batch) {
+			sameLane := g.Rank(earlier.Node) == g.Rank(s.Node) && earlier.Lane == s.Lane
+			if sameLane && earlier.End > s.Start && (batch == 0 || batch != g.Op(earlier.Node).Batch) {
 				return fmt.Errorf("%v overlaps %v", s, earlier)
 			}
 			for from := range g.Inputs(earlier.Node) {
@@ -250,13 +263,15 @@ func TestSimulateSharedTransfers(t *testing.T) {
 	}
 	b.AddEdge(shift(graph.Send), shift(graph.Recv), graph.Control)
 	g := built(t, b)
-	if wave, overlap := predicted(t, g, schedule.Wave), predicted(t, g, schedule.Overlap); wave.Time != 213*time.Microsecond || overlap.Time != 113*time.Microsecond {
+	wave, overlap := predicted(t, g, schedule.Wave), predicted(t, g, schedule.Overlap)
+	if wave.Time != 213*time.Microsecond || overlap.Time != 113*time.Microsecond {
 		t.Errorf("wave takes %v and overlap %v", wave.Time, overlap.Time)
 	}
 }
 
 func TestEstimates(t *testing.T) {
-	hardware := schedule.Hardware{Latency: 7, Bandwidth: 1e9, MemoryBandwidth: 4e9, FLOPS: 2e9} // a byte, an element and a multiply-add take 1 ns
+	// A byte, an element and a multiply-add each take 1 ns.
+	hardware := schedule.Hardware{Latency: 7, Bandwidth: 1e9, MemoryBandwidth: 4e9, FLOPS: 2e9}
 	for _, c := range []struct {
 		typ  string // of a compute node, or the kind of an op among 4 ranks
 		out  tensor.Shape
@@ -273,20 +288,23 @@ func TestEstimates(t *testing.T) {
 		{"Add", tensor.Shape{-1}, []tensor.Shape{{-1}}, 0},
 		{"MatMul", tensor.Shape{10, 30}, []tensor.Shape{{20, 10}, {20, 30}}, 10 * 20 * 30},
 		{"aten.addmm.default", tensor.Shape{10, 30}, []tensor.Shape{{30}, {10, 20}, {20, 30}}, 10 * 20 * 30},
-		{"Conv2D", tensor.Shape{1, 8, 8, 16}, []tensor.Shape{{1, 8, 8, 4}, {3, 3, 4, 16}}, 8 * 8 * 16 * 3 * 3 * 4},
-		{"aten::convolution", tensor.Shape{1, 16, 8, 8}, []tensor.Shape{{1, 4, 8, 8}, {16, 4, 3, 3}}, 8 * 8 * 16 * 3 * 3 * 4},
+		{"Conv2D", tensor.Shape{1, 8, 8, 16}, []tensor.Shape{{1, 8, 8, 4}, {3, 3, 4, 16}}, 1024 * 3 * 3 * 4},
+		{"aten::convolution", tensor.Shape{1, 16, 8, 8}, []tensor.Shape{{1, 4, 8, 8}, {16, 4, 3, 3}}, 1024 * 3 * 3 * 4},
 	} {
 		b := new(graph.Builder)
 		b.SetTraits(graph.Traits{SPMD: true})
 		b.Add(graph.Node{Name: "given", HasCost: true})
 		kind, _ := graph.ParseKind(c.typ)
 		id := b.AddOp(graph.Node{Name: "n", Type: c.typ, DType: tensor.Float32, Shape: c.out}, graph.Op{
-			Kind: kind, Group: b.AddGroup(graph.Group{Ranks: []int{0, 1, 2, 3}}), Key: "n", DType: tensor.Float32, Shape: c.out,
+			Kind: kind, Group: b.AddGroup(graph.Group{Ranks: []int{0, 1, 2, 3}}), Key: "n",
+			DType: tensor.Float32, Shape: c.out,
 		})
 		for i, shape := range c.in {
-			b.AddEdge(b.Add(graph.Node{Name: fmt.Sprint(i), Type: "Const", DType: tensor.Float32, Shape: shape}), id, graph.Data)
+			input := b.Add(graph.Node{Name: fmt.Sprint(i), Type: "Const", DType: tensor.Float32, Shape: shape})
+			b.AddEdge(input, id, graph.Data)
 		}
-		if steps, err := schedule.Simulate(built(t, b), schedule.Options{Hardware: hardware}); err != nil || steps[0].Time != c.want {
+		steps, err := schedule.Simulate(built(t, b), schedule.Options{Hardware: hardware})
+		if err != nil || steps[0].Time != c.want {
 			t.Errorf("%s of %v: got %+v, %v; want %v", c.typ, c.out, steps, err, c.want)
 		}
 	}
@@ -298,7 +316,8 @@ func TestSimulateRefuses(t *testing.T) {
 		"latency": {Latency: -1}, "the bandwidth": {Bandwidth: math.NaN()},
 		"memory bandwidth": {MemoryBandwidth: math.Inf(1)}, "arithmetic": {FLOPS: -1},
 	} {
-		if _, err := schedule.Simulate(g, schedule.Options{Hardware: h}); err == nil || !strings.Contains(err.Error(), want) {
+		_, err := schedule.Simulate(g, schedule.Options{Hardware: h})
+		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%+v: got %v", h, err)
 		}
 	}
@@ -306,7 +325,8 @@ func TestSimulateRefuses(t *testing.T) {
 	for i := range 9 {
 		b.Add(graph.Node{Name: fmt.Sprint(i), Cost: math.MaxInt64, HasCost: true})
 	}
-	if _, err := schedule.Simulate(built(t, b), schedule.Options{Policy: schedule.Overlap}); err == nil || !strings.Contains(err.Error(), "years") {
+	_, err := schedule.Simulate(built(t, b), schedule.Options{Policy: schedule.Overlap})
+	if err == nil || !strings.Contains(err.Error(), "years") {
 		t.Errorf("costs that overflow: got %v", err)
 	}
 }

@@ -59,14 +59,21 @@ func (s *sketch) graph(t *testing.T) *graph.Graph {
 	return g
 }
 
-// expect checks a verdict, and that the report holds each of some phrases.
-func expect(t *testing.T, g *graph.Graph, opts schedule.Options, want schedule.Verdict, phrases ...string) {
+func verify(t *testing.T, g *graph.Graph, opts schedule.Options) *schedule.Report {
 	t.Helper()
-	r, err := schedule.Verify(g, opts)
+	report, err := schedule.Verify(g, opts)
 	if err != nil {
 		t.Fatal(err)
 	}
-	if r.Verdict != want || slices.ContainsFunc(phrases, func(p string) bool { return !strings.Contains(r.String(), p) }) {
+	return report
+}
+
+// expect checks a verdict, and that the report holds each of some phrases.
+func expect(t *testing.T, g *graph.Graph, opts schedule.Options, want schedule.Verdict, phrases ...string) {
+	t.Helper()
+	r := verify(t, g, opts)
+	lacking := func(phrase string) bool { return !strings.Contains(r.String(), phrase) }
+	if r.Verdict != want || slices.ContainsFunc(phrases, lacking) {
 		t.Errorf("want %s with %q, got:\n%v", want, phrases, r)
 	}
 }
@@ -101,7 +108,8 @@ func TestMessagesFoldRanksAndNameTheFirstFault(t *testing.T) {
 				size = 9
 			}
 			key := fmt.Sprint("sum", step)
-			last = sizes.op(rank, key, graph.Op{Kind: graph.AllReduce, Key: key, DType: tensor.Int8, Shape: tensor.Shape{size}}, last)
+			op := graph.Op{Kind: graph.AllReduce, Key: key, DType: tensor.Int8, Shape: tensor.Shape{size}}
+			last = sizes.op(rank, key, op, last)
 		}
 		if rank == 700 {
 			slices.Reverse(keys)
@@ -111,7 +119,8 @@ func TestMessagesFoldRanksAndNameTheFirstFault(t *testing.T) {
 	expect(t, sizes.graph(t), defaults, schedule.Mismatch,
 		"ranks 0-1022: sum7, allreduce of int8[8]\n  rank 1023: sum7, allreduce of int8[9]", "first of 7 faults")
 	expect(t, swapped.graph(t), defaults, schedule.Deadlock,
-		"ranks 0-699, 701-1023 issue a before b", "rank 700 issues b before a", "equal sizes corrupt data and do not hang")
+		"ranks 0-699, 701-1023 issue a before b", "rank 700 issues b before a",
+		"equal sizes corrupt data and do not hang")
 }
 
 func TestMatchingWithoutKeys(t *testing.T) {
@@ -132,7 +141,8 @@ func TestMatchingWithoutKeys(t *testing.T) {
 		for rank, names := range c.names {
 			last := graph.None
 			for name := range strings.FieldsSeq(names) {
-				if id := s.op(rank, name, graph.Op{Kind: graph.AllReduce}, last); c.chained {
+				id := s.op(rank, name, graph.Op{Kind: graph.AllReduce}, last)
+				if c.chained {
 					last = id
 				}
 			}
@@ -144,7 +154,8 @@ func TestMatchingWithoutKeys(t *testing.T) {
 func TestBroadcastNeedsOneRoot(t *testing.T) {
 	for roots, want := range map[[2]int]schedule.Verdict{
 		{0, graph.OtherRank}: schedule.Safe, {graph.NoRank, graph.NoRank}: schedule.Safe,
-		{0, 1}: schedule.Mismatch, {graph.OtherRank, graph.OtherRank}: schedule.Mismatch, {1, graph.OtherRank}: schedule.Mismatch,
+		{0, 1}: schedule.Mismatch, {graph.OtherRank, graph.OtherRank}: schedule.Mismatch,
+		{1, graph.OtherRank}: schedule.Mismatch,
 	} {
 		s := newSketch(2)
 		for rank, root := range roots {
@@ -162,7 +173,8 @@ func TestHarmlessGapsAreSafeUntilTheBudgetEnds(t *testing.T) {
 		var sends []graph.NodeID
 		for peer := 1; peer <= 2; peer++ {
 			key := fmt.Sprint("x", round)
-			sends = append(sends, s.op(0, fmt.Sprint(key, "to", peer), graph.Op{Kind: graph.Send, Peer: peer, Key: key}, hub...))
+			send := graph.Op{Kind: graph.Send, Peer: peer, Key: key}
+			sends = append(sends, s.op(0, fmt.Sprint(key, "to", peer), send, hub...))
 			last[peer] = s.op(peer, key, graph.Op{Kind: graph.Recv, Key: key}, last[peer])
 		}
 		hub = sends
@@ -190,7 +202,8 @@ func TestPolicies(t *testing.T) {
 	s.sum(0, "10")
 	s.sum(0, "9")
 	g := s.graph(t)
-	for policy, want := range map[schedule.Policy][]string{schedule.Wave: {"9", "10", "2"}, schedule.Key: {"2", "9", "10"}} {
+	orders := map[schedule.Policy][]string{schedule.Wave: {"9", "10", "2"}, schedule.Key: {"2", "9", "10"}}
+	for policy, want := range orders {
 		if plan, _, _ := serialize(t, g, schedule.Options{Policy: policy}); !slices.Equal(plan.Order, want) {
 			t.Errorf("%s gives %v, want %v", policy, plan.Order, want)
 		}
@@ -202,7 +215,8 @@ func TestEdgesNeverMakeAStepRunMore(t *testing.T) {
 		s, targets := newSketch(2), map[string][]graph.NodeID{}
 		for rank := range 2 {
 			a, b, loss, norm := s.sum(rank, "a"), s.sum(rank, "b"), s.sum(rank, "loss"), s.sum(rank, "norm")
-			for step, ids := range map[string][]graph.NodeID{"train": {a, b, loss}, "metric": {loss, norm}, "both": {b, norm}} {
+			own := map[string][]graph.NodeID{"train": {a, b, loss}, "metric": {loss, norm}, "both": {b, norm}}
+			for step, ids := range own {
 				targets[step] = append(targets[step], ids...)
 			}
 		}
@@ -212,7 +226,8 @@ func TestEdgesNeverMakeAStepRunMore(t *testing.T) {
 		return s.graph(t)
 	}
 	plan, edges, patched := serialize(t, job("train", "metric"), defaults)
-	if want := []string{"loss>a", "loss>a", "a>b", "a>b", "loss>norm", "loss>norm"}; !slices.Equal(edges, want) || !plan.Proved {
+	want := []string{"loss>a", "loss>a", "a>b", "a>b", "loss>norm", "loss>norm"}
+	if !slices.Equal(edges, want) || !plan.Proved {
 		t.Errorf("got %v, %q", edges, plan.Warnings)
 	}
 	expect(t, patched, defaults, schedule.Safe)
@@ -231,8 +246,11 @@ func TestChainMovesEdgesOnlyToPrivateProducers(t *testing.T) {
 	s.sum(0, "b", shared)
 	s.sum(0, "c", s.compute(0, "own"))
 	g := s.graph(t)
-	for chain, want := range map[schedule.Chain][]string{schedule.Inputs: {"a>b", "shared>own"}, schedule.Both: {"a>b", "b>c", "shared>own"}} {
-		if plan, edges, _ := serialize(t, g, schedule.Options{Chain: chain}); !slices.Equal(edges, want) || plan.Proved != (chain == schedule.Both) {
+	for chain, want := range map[schedule.Chain][]string{
+		schedule.Inputs: {"a>b", "shared>own"}, schedule.Both: {"a>b", "b>c", "shared>own"},
+	} {
+		plan, edges, _ := serialize(t, g, schedule.Options{Chain: chain})
+		if !slices.Equal(edges, want) || plan.Proved != (chain == schedule.Both) {
 			t.Errorf("%s gives %v, proved %v", chain, edges, plan.Proved)
 		}
 	}
@@ -271,10 +289,12 @@ func TestSPMDMeshNeedsARingOfRanks(t *testing.T) {
 		s.SetTraits(graph.Traits{SPMD: true})
 		byRow, byColumn := make([][]int, rows), make([][]int, columns)
 		for rank := range rows * columns {
-			byRow[rank/columns], byColumn[rank%columns] = append(byRow[rank/columns], rank), append(byColumn[rank%columns], rank)
+			row, column := rank/columns, rank%columns
+			byRow[row], byColumn[column] = append(byRow[row], rank), append(byColumn[column], rank)
 		}
 		s.op(0, "row", graph.Op{Kind: graph.AllGather, Group: s.AddGroup(graph.Group{Name: "rows", Parts: byRow})})
-		s.op(0, "column", graph.Op{Kind: graph.AllReduce, Group: s.AddGroup(graph.Group{Name: "columns", Parts: byColumn})})
+		across := s.AddGroup(graph.Group{Name: "columns", Parts: byColumn})
+		s.op(0, "column", graph.Op{Kind: graph.AllReduce, Group: across})
 		return s.graph(t)
 	}
 	expect(t, mesh(128, 128), defaults, schedule.Racy, "rank 129 may issue")
@@ -296,7 +316,8 @@ func TestSPMDTransfersAreCheckedRankByRank(t *testing.T) {
 	expect(t, shift(1, ring...), defaults, schedule.Safe)
 	expect(t, shift(0, ring...), defaults, schedule.Racy)
 	// One graph cannot send first on some ranks and receive first on others.
-	if _, err := schedule.Serialize(shift(0, ring...), defaults); err == nil || !strings.HasPrefix(err.Error(), "found no order") {
+	_, err := schedule.Serialize(shift(0, ring...), defaults)
+	if err == nil || !strings.HasPrefix(err.Error(), "found no order") {
 		t.Errorf("got %v", err)
 	}
 }

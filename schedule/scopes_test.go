@@ -10,16 +10,16 @@ import (
 	"github.com/lockstep-sched/lockstep/schedule"
 )
 
-// choice adds a conditional with these arms, and returns its exit. An arm is
+// choice adds a conditional with these branches, and returns its exit. A branch is
 // given the conditional's enter, and returns its last node.
-func (s *sketch) choice(rank int, after graph.NodeID, arms ...func(enter graph.NodeID) graph.NodeID) graph.NodeID {
+func (s *sketch) choice(rank int, after graph.NodeID, branches ...func(graph.NodeID) graph.NodeID) graph.NodeID {
 	parent := s.scope
 	enter, exit := s.compute(rank, "enter", after), s.compute(rank, "exit")
 	cond := s.AddScope(graph.Scope{Kind: graph.Cond, Parent: parent, Name: "cond"})
 	s.SetPorts(cond, graph.Ports{Enter: enter, Return: graph.None, Exit: exit})
-	for _, arm := range arms {
+	for _, branch := range branches {
 		s.scope = s.AddScope(graph.Scope{Kind: graph.Branch, Parent: cond})
-		s.AddEdge(s.compute(rank, "end", arm(enter)), exit, graph.Control)
+		s.AddEdge(s.compute(rank, "end", branch(enter)), exit, graph.Control)
 	}
 	s.scope = parent
 	return exit
@@ -27,8 +27,8 @@ func (s *sketch) choice(rank int, after graph.NodeID, arms ...func(enter graph.N
 
 func skip(enter graph.NodeID) graph.NodeID { return enter }
 
-// An index past the last arm takes the last, so index 2 runs the op on rank 0 alone.
-func TestConditionalsWithDifferentArmsDoNotCorrespond(t *testing.T) {
+// An index past the last branch takes the last, so index 2 runs the op on rank 0 alone.
+func TestConditionalsWithDifferentBranchesDoNotCorrespond(t *testing.T) {
 	s := newSketch(2)
 	s.choice(0, graph.None, skip, func(enter graph.NodeID) graph.NodeID { return s.sum(0, "a", enter) })
 	s.choice(1, graph.None, skip, func(enter graph.NodeID) graph.NodeID { return s.sum(1, "a", enter) }, skip)
@@ -78,7 +78,7 @@ func TestManyConditionalsWithAGap(t *testing.T) {
 	}
 }
 
-func TestNoEdgeLeavesAnArmButByItsExit(t *testing.T) {
+func TestNoEdgeLeavesABranchButByItsExit(t *testing.T) {
 	s := newSketch(1)
 	s.sum(0, "b")
 	cond := s.AddScope(graph.Scope{Kind: graph.Cond, Open: true})
@@ -86,12 +86,13 @@ func TestNoEdgeLeavesAnArmButByItsExit(t *testing.T) {
 	s.scope = s.AddScope(graph.Scope{Kind: graph.Branch, Parent: cond, Open: true})
 	s.sum(0, "a")
 	g := s.graph(t)
-	if plan, err := schedule.Serialize(g, defaults); err == nil && slices.ContainsFunc(plan.Patch, func(e graph.Edge) bool { return g.ScopeOf(e.From) != 0 }) {
+	plan, err := schedule.Serialize(g, defaults)
+	if err == nil && slices.ContainsFunc(plan.Patch, func(e graph.Edge) bool { return g.ScopeOf(e.From) != 0 }) {
 		t.Errorf("got %v", plan.Patch)
 	}
 }
 
-// An arm has one way out, so the metric cannot wait for one of its ops alone.
+// A branch has one way out, so the metric cannot wait for one of its ops alone.
 func TestRefusalNamesTheStepThatWouldRunMore(t *testing.T) {
 	s := newSketch(2)
 	s.SetTraits(graph.Traits{SPMD: true})
@@ -106,7 +107,8 @@ func TestRefusalNamesTheStepThatWouldRunMore(t *testing.T) {
 	s.scope = 0
 	s.AddStep("metric", loss, s.sum(0, "mean", s.compute(0, "late", s.compute(0, "early"))))
 	_, err := schedule.Serialize(s.graph(t), defaults)
-	if said := fmt.Sprint(err); !strings.Contains(said, "step metric would have to run grad") || strings.Contains(said, "serialize rewrite") {
+	said := fmt.Sprint(err)
+	if !strings.Contains(said, "step metric would have to run grad") || strings.Contains(said, "serialize rewrite") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -34,7 +34,9 @@ func TestGroupsOfOneAreSafeInAnyOrder(t *testing.T) {
 }
 
 func TestPermutePairsAreASet(t *testing.T) {
-	for want, other := range map[schedule.Verdict][][2]int{schedule.Safe: {{1, 0}, {0, 1}}, schedule.Mismatch: {{0, 0}, {1, 1}}} {
+	for want, other := range map[schedule.Verdict][][2]int{
+		schedule.Safe: {{1, 0}, {0, 1}}, schedule.Mismatch: {{0, 0}, {1, 1}},
+	} {
 		s := newSketch(2)
 		s.op(0, "swap", graph.Op{Kind: graph.Permute, Pairs: [][2]int{{0, 1}, {1, 0}}})
 		s.op(1, "swap", graph.Op{Kind: graph.Permute, Pairs: other})

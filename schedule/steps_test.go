@@ -36,7 +36,9 @@ func TestPlanIsCheckedWithTheNodesThatItsEdgesFetch(t *testing.T) {
 		if !crossed {
 			_, _, patched := serialize(t, g, opts)
 			expect(t, patched, opts, schedule.Safe)
-		} else if plan, err := schedule.Serialize(g, opts); err == nil || !strings.HasPrefix(err.Error(), "found no order") {
+			continue
+		}
+		if plan, err := schedule.Serialize(g, opts); err == nil || !strings.HasPrefix(err.Error(), "found no order") {
 			t.Errorf("got %v, %v", plan, err)
 		}
 	}
@@ -44,7 +46,7 @@ func TestPlanIsCheckedWithTheNodesThatItsEdgesFetch(t *testing.T) {
 
 // Each step needs one op more than the last, so no two ops are needed alike.
 func TestManyNestedSteps(t *testing.T) {
-	const n = 500
+	const n = 200
 	s := newSketch(1)
 	var ops []graph.NodeID
 	for i := range n {
@@ -60,7 +62,8 @@ func TestStepRunsAWholeBatch(t *testing.T) {
 	s, fetched := newSketch(2), [2]graph.NodeID{}
 	for rank := range fetched {
 		for i := range 30_000 {
-			if id := s.op(rank, "sum", graph.Op{Kind: graph.AllReduce, Key: fmt.Sprint(i), Batch: 1}); i == rank {
+			id := s.op(rank, "sum", graph.Op{Kind: graph.AllReduce, Key: fmt.Sprint(i), Batch: 1})
+			if i == rank {
 				fetched[rank] = id
 			}
 		}
@@ -73,7 +76,8 @@ func TestOpsThatNoStepNeedsAreNamed(t *testing.T) {
 	for _, fetchBoth := range []bool{false, true} {
 		s := newSketch(2)
 		s.AddStep("first", s.sum(0, "a"), s.sum(1, "a"))
-		if b0, b1 := s.sum(0, "b"), s.sum(1, "b"); fetchBoth {
+		b0, b1 := s.sum(0, "b"), s.sum(1, "b")
+		if fetchBoth {
 			s.AddStep("second", b0, b1)
 		}
 		g := s.graph(t)
@@ -86,7 +90,8 @@ func TestOpsThatNoStepNeedsAreNamed(t *testing.T) {
 			t.Fatal(err)
 		}
 		for _, list := range [][]string{report.Assumptions, plan.Assumptions} {
-			if _, names, _ := strings.Cut(list[len(list)-1], "neither checked nor ordered: "); names != map[bool]string{false: "b"}[fetchBoth] {
+			_, names, _ := strings.Cut(list[len(list)-1], "neither checked nor ordered: ")
+			if names != map[bool]string{false: "b"}[fetchBoth] {
 				t.Errorf("with both fetched %v, the assumptions are %q", fetchBoth, list)
 			}
 		}

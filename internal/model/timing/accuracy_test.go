@@ -13,8 +13,6 @@ import (
 	"github.com/lockstep-sched/lockstep/tensor"
 )
 
-// The model's own tests are in package schedule, through which users reach it.
-
 // unevenJob is a backward and a forward pass, on ranks that differ in pace.
 func unevenJob(ranks, layers int) (*graph.Graph, error) {
 	var b graph.Builder
@@ -35,7 +33,8 @@ func unevenJob(ranks, layers int) (*graph.Graph, error) {
 		for i := layers - 1; i >= 0; i-- {
 			compute(node("backward", i, 10))
 			sums[i] = b.AddOp(node("sum", i, 12), graph.Op{
-				Kind: graph.AllReduce, Group: world, Key: fmt.Sprint(i), DType: tensor.Float32, Shape: tensor.Shape{256}, Reduce: tensor.Sum,
+				Kind: graph.AllReduce, Group: world, Key: fmt.Sprint(i),
+				DType: tensor.Float32, Shape: tensor.Shape{256}, Reduce: tensor.Sum,
 			})
 			b.AddEdge(last, sums[i], graph.Data)
 		}
@@ -52,7 +51,8 @@ func BenchmarkPrediction(b *testing.B) {
 	for _, policy := range []schedule.Policy{schedule.Wave, schedule.Key, schedule.Overlap} {
 		b.Run(string(policy), func(b *testing.B) {
 			must := func(err error) {
-				if b.Helper(); err != nil {
+				b.Helper()
+				if err != nil {
 					b.Fatal(err)
 				}
 			}
