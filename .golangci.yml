@@ -1,7 +1,9 @@
 version: "2"
 linters:
   default: standard
-  enable: [errorlint, gocritic, misspell, revive, unconvert, unparam, usestdlibvars]
+  enable: [errorlint, gocritic, lll, misspell, revive, unconvert, unparam, usestdlibvars]
+  settings:
+    lll: {line-length: 120, tab-width: 4}
   exclusions:
     presets: [std-error-handling]
     rules:

@@ -42,7 +42,8 @@ func BenchmarkRows(b *testing.B) {
 			for b.Loop() {
 				start := time.Now()
 				ok(b, op())
-				if ours := time.Since(start).Seconds(); peer != nil {
+				ours := time.Since(start).Seconds()
+				if peer != nil {
 					b.StopTimer()
 					ratios = append(ratios, peer(name)/ours)
 					time.Sleep(250 * time.Millisecond) // its OpenMP threads spin for 200 ms

@@ -33,8 +33,8 @@ def training_step():
 
 
 def model(p, x, u, v, w):
-    def loop(x, trip):
-        return tf.while_loop(lambda i, _: i < 2, lambda i, x: (i + 1, trip(x)), [0, x])[1]
+    def loop(x, body):
+        return tf.while_loop(lambda i, _: i < 2, lambda i, x: (i + 1, body(x)), [0, x])[1]
 
     def branch(x):
         return tf.cond(x[0] > 0.3, lambda: tf.tanh(x * v), lambda: x + v)

@@ -20,7 +20,7 @@ Value = list[Any]
 class Statement:
     kind: str
     inputs: tuple[int, int]  # among the block's values so far
-    number: int  # the instance key, or which predicate, or how many trips
+    number: int  # the instance key, or which predicate, or how many iterations
     blocks: list["Block"] = field(default_factory=list)
 
 
@@ -132,11 +132,11 @@ class TensorFlow(NumPy):
         return tf.switch_case(index, [lambda block=block: self.block(block, a, b) for block in s.blocks])
 
     def loop(self, s: Statement, a: Value, b: Value) -> list[Value]:
-        def trip(i: tf.Tensor, a: Value, b: Value) -> list[Any]:
+        def body(i: tf.Tensor, a: Value, b: Value) -> list[Any]:
             return [i + 1, *self.block(s.blocks[0], a, b)]
 
         parallel = 1 if s.inputs[0] == s.inputs[1] == 1 else 10
-        return tf.while_loop(lambda i, *_: i < s.number, trip, [0, a, b], parallel_iterations=parallel)[1:]
+        return tf.while_loop(lambda i, *_: i < s.number, body, [0, a, b], parallel_iterations=parallel)[1:]
 
 
 INPUTS = [[np.array([1 + d, 5 * k - d], np.int32) for d in range(DEVICES)] for k in range(2)]

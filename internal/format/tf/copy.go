@@ -326,7 +326,8 @@ func (c *copier) oneOf(
 ) {
 	choice := c.r.AddScope(graph.Scope{Kind: graph.Cond, Parent: scope, Name: c.name(v), Open: true})
 	for i := range outcomes {
-		end := c.addImplicit(v, c.r.AddScope(graph.Scope{Kind: graph.Branch, Parent: choice, Name: c.name(v), Open: true}))
+		branch := c.r.AddScope(graph.Scope{Kind: graph.Branch, Parent: choice, Name: c.name(v), Open: true})
+		end := c.addImplicit(v, branch)
 		outcome(i, end)
 		c.r.edge(end, to, graph.Data)
 	}

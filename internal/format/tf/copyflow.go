@@ -131,6 +131,7 @@ func (c *copier) finishCond(cond *cond, scope, parent graph.ScopeID) {
 }
 
 // branchName names the Identity by which one branch feeds a Merge that a rewrite adds.
+// Rewritten files hold the name, and a second rewrite knows its own nodes by it.
 func branchName(merge string, port int) string { return fmt.Sprint(merge, "/arm", port) }
 
 // exit returns the name of the Merge that stands for a cond, and the node if an

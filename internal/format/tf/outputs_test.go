@@ -40,12 +40,14 @@ func TestNoOutputGainsAFeedOrAnUpdate(t *testing.T) {
 		},
 		"variable": {nodes(metric + "w VarHandleOp; r ReadVariableOp w; g Mul x r; grad sum1 g"), "2 1"},
 		"first values": {
-			nodes(metric + "k Const; w VarHandleOp; first HorovodBroadcast k root_rank=0; sync AssignVariableOp w first"),
+			nodes(metric + "k Const; w VarHandleOp; first HorovodBroadcast k root_rank=0; " +
+				"sync AssignVariableOp w first"),
 			"found no order",
 		},
 		"ignored argument": {
 			library("f", "u v", "a:data:0", "a sum1 v") +
-				nodes(metric+"n AssignAdd x; c PartitionedCall n m1 f=&f; late sum3 metric ^m4; out AddN c late; seen Neg n"),
+				nodes(metric+"n AssignAdd x; c PartitionedCall n m1 f=&f; late sum3 metric ^m4; "+
+					"out AddN c late; seen Neg n"),
 			"drop n, which changes state",
 		},
 		"one output": {nodes(metric + "labels Placeholder; grad sum1 labels; out NoOp ^grad ^metric"), "1 2"},

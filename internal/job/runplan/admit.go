@@ -24,7 +24,8 @@ func Unsafe(g *graph.Graph, opts schedule.Options, tensors bool) (*schedule.Repo
 		// What the graph does not show of a framework's job is no part of this run,
 		// and no compiler will order it.
 		f := flat.From(g)
-		if f.Traits.Unscheduled, f.Traits.Lone = false, false; !tensors {
+		f.Traits.Unscheduled, f.Traits.Lone = false, false
+		if !tensors {
 			f.Notes = slices.DeleteFunc(slices.Clone(f.Notes), doubt)
 		}
 		if g, err = f.Build(); err != nil {

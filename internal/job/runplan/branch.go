@@ -55,7 +55,8 @@ func (c *compiler) checkTake() error {
 		found[s.Name] = true
 		switch want := c.Take[s.Name]; {
 		case s.Kind == graph.Loop && (want < 0 || want > n):
-			return fmt.Errorf("loop %s can run from 0 to %d iterations, not %d: its last stands for all later ones", text.Name(s.Name), n, want)
+			return fmt.Errorf("loop %s can run from 0 to %d iterations, not %d: its last stands for all later ones",
+				text.Name(s.Name), n, want)
 		case s.Kind == graph.Cond && (want < 0 || want >= n):
 			return fmt.Errorf("conditional %s has branches 0 to %d, and no branch %d", text.Name(s.Name), n-1, want)
 		}

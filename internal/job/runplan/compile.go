@@ -127,7 +127,8 @@ func Resize(g *graph.Graph, n int) (*graph.Graph, error) {
 		return g, nil
 	}
 	refuse := func(why string, args ...any) (*graph.Graph, error) {
-		return nil, fmt.Errorf("cannot run a graph of %s on %d: %s", text.Count(have, "rank"), n, fmt.Sprintf(why, args...))
+		return nil, fmt.Errorf("cannot run a graph of %s on %d: %s",
+			text.Count(have, "rank"), n, fmt.Sprintf(why, args...))
 	}
 	switch {
 	case n < 0 || n > MaxRanks:
@@ -197,7 +198,8 @@ func (c *compiler) lower(from program.Step) error {
 	if c.graph.Traits().SPMD {
 		s.outline = new(p.Whole())
 		if s.outline.Size() > maxExpansion/len(c.dense) {
-			return fmt.Errorf("the graph is too large to copy for %d ranks: that takes over %d nodes and edges", len(c.dense), maxExpansion)
+			return fmt.Errorf("the graph is too large to copy for %d ranks: that takes over %d nodes and edges",
+				len(c.dense), maxExpansion)
 		}
 		if s.Program, err = p.Expand(*s.outline, c.common.Ranks); err != nil {
 			return err

@@ -67,7 +67,8 @@ func (c *compiler) resolve(s *step) error {
 				op.Root = said.Root
 			}
 			if op.Count < 0 || op.Kind == graph.Scatter {
-				if op.Count = said.Count; op.Kind != graph.Scatter {
+				op.Count = said.Count
+				if op.Kind != graph.Scatter {
 					op.Shape = said.Shape
 				}
 			}
@@ -148,9 +149,11 @@ func (c *compiler) size() error {
 	)
 	for _, s := range c.steps {
 		for i := range s.ops {
-			if op := &s.ops[i]; s.runs.Has(s.Ops[i].Node) {
+			if s.runs.Has(s.Ops[i].Node) {
+				op := &s.ops[i]
 				guessed, replaced := c.sizeOp(op)
-				if ops = append(ops, op); s.Members(s.Ops[i].Instance)[0] == program.OpID(i) {
+				ops = append(ops, op)
+				if s.Members(s.Ops[i].Instance)[0] == program.OpID(i) {
 					unsized, swapped = unsized+oneIf(guessed), swapped+oneIf(replaced)
 				}
 			}
@@ -185,7 +188,8 @@ func (c *compiler) size() error {
 	// The cap is a power of two, so that the report's figure is a round one.
 	bits := sort.Search(30, func(bits int) bool { return !fits(1 << bits) })
 	if bits == 0 {
-		return fmt.Errorf("%s need more than %d bytes of test data, even at one element each", text.Count(len(ops), "op"), c.Memory)
+		return fmt.Errorf("%s need more than %d bytes of test data, even at one element each",
+			text.Count(len(ops), "op"), c.Memory)
 	}
 	most, cut := 1<<(bits-1), 0
 	for _, op := range ops {

@@ -122,7 +122,7 @@ func (v view) newLedger(ends []graph.NodeID) *ledger {
 		if kinds := sharedBitsOf(g, id) &^ mayFail; kinds != 0 {
 			l.words[0] = append(l.words[0], burden{id, kinds})
 		}
-		// A loop's first trip stands for the rest.
+		// A loop's first iteration stands for the rest.
 		if (g.Feed(id) || g.Effect(id)) && leads[v.at(id)] && !v.p.Repeats(g.ScopeOf(id)) {
 			part := parts.Find(v.at(id))
 			n := sharedBits + used[part]

@@ -172,7 +172,8 @@ func lightestFirst(p *program.Program) [][2]int32 {
 	// Only those that lead to an op take a bit, and by name, so that the file's order does not matter.
 	leads := make([]bool, g.Len())
 	for _, v := range slices.Backward(p.Order) {
-		leads[v] = g.Communicates(v) || slices.ContainsFunc(p.Next.Out(v), func(w graph.NodeID) bool { return leads[w] })
+		leads[v] = g.Communicates(v) ||
+			slices.ContainsFunc(p.Next.Out(v), func(w graph.NodeID) bool { return leads[w] })
 	}
 	burdens = slices.DeleteFunc(burdens, func(id graph.NodeID) bool { return !leads[id] })
 	slices.SortFunc(burdens, func(a, b graph.NodeID) int {

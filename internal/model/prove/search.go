@@ -69,7 +69,8 @@ func searchRuns(p *program.Program, budget int) Result {
 	s := newSearch(p, order.Of(p, order.Priority{}), budget)
 	// Without batches or early releases, an acyclic wait graph has a run that
 	// completes. With them there may be none.
-	if first := s.route(nil); p.Batched || p.Async {
+	if p.Batched || p.Async {
+		first := s.route(nil)
 		if m := s.play(first, s.script(nil)); m.remaining > 0 {
 			if _, end := s.explore(first, completes); end == exhausted {
 				return s.failure(NeverCompletes, first, m)
@@ -149,7 +150,8 @@ func (s *search) routesThrough(gap Pair) []route {
 	}
 	firsts, lasts := program.Choice{}, program.Choice{}
 	for id, scope := range s.Graph.Scopes() {
-		if cond := graph.ScopeID(id); scope.Kind == graph.Cond {
+		if scope.Kind == graph.Cond {
+			cond := graph.ScopeID(id)
 			lasts[s.Class(cond)] = s.NumBranches(cond) - 1
 		}
 	}

@@ -46,8 +46,8 @@ func (r *Run) Spans() []Span {
 		}
 	}
 	for i, op := range m.p.Ops {
-		if t := m.taskOf(op.Instance); m.runs.Has(op.Node) {
-			lane := numbers[m.laneOf(program.OpID(i))]
+		if m.runs.Has(op.Node) {
+			t, lane := m.taskOf(op.Instance), numbers[m.laneOf(program.OpID(i))]
 			spans = append(spans, Span{op.Node, lane, r.start[t], r.end(t), critical[op.Node]})
 		}
 	}

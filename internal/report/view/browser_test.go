@@ -31,7 +31,8 @@ const type = text => { $("search").value = text; $("search").dispatchEvent(new E
 const click = node => {
   const box = graph.layout.boxOf(node), frame = graph.canvas.getBoundingClientRect();
   graph.canvas.dispatchEvent(new MouseEvent("click", {
-    clientX: frame.left + GUTTER + (box.x + 9) * graph.zoom - graph.x, clientY: frame.top + (box.y + 9) * graph.zoom - graph.y }));
+    clientX: frame.left + GUTTER + (box.x + 9) * graph.zoom - graph.x,
+    clientY: frame.top + (box.y + 9) * graph.zoom - graph.y }));
 };
 const heading = id => $(id).hidden ? "hidden" : $(id).querySelector("h2").textContent;
 try { %s } catch (e) { report(e.stack); }
@@ -57,8 +58,9 @@ func browse(t *testing.T, g *graph.Graph, script string) string {
 	if err := os.WriteFile(path, fmt.Appendf(page.Bytes(), probe, script), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	args := append(strings.Fields("--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "+
-		"--disable-component-update --disable-sync --window-size=1400,800 --dump-dom"), "--user-data-dir="+filepath.Join(dir, "profile"))
+	args := append(strings.Fields(`--headless --disable-gpu --disable-quic --no-first-run --disable-sync --dump-dom
+		--disable-background-networking --disable-component-update --window-size=1400,800`),
+		"--user-data-dir="+filepath.Join(dir, "profile"))
 	if os.Geteuid() == 0 {
 		args = append(args, "--no-sandbox")
 	}
@@ -82,7 +84,8 @@ func TestPageInBrowser(t *testing.T) {
 		want   []string
 	}{
 		"race": {job(t, 2, 1, false), `
-			report(document.title, $("verdict").textContent, heading("findings"), $("findings").querySelectorAll("line").length);
+			report(document.title, $("verdict").textContent, heading("findings"),
+				$("findings").querySelectorAll("line").length);
 			report("as written:", red(), green(), "bubble:", pixels(timeline, 0xff, 0xd9, 0x8a));
 			click(data.name.indexOf(document.title));
 			report(heading("details"));
@@ -90,19 +93,25 @@ func TestPageInBrowser(t *testing.T) {
 			report("rewritten:", red(), green());
 			type("BLOCK1");
 			report(heading("results"));`,
-			[]string{oddName + " racy Race 2", "as written: true false bubble: true", oddName, "rewritten: false true", "2 found"}},
+			[]string{
+				oddName + " racy Race 2", "as written: true false bubble: true", oddName,
+				"rewritten: false true", "2 found",
+			}},
 		"short step": {job(t, 2, 1, false), `
 			const c = timeline.canvas.getContext("2d"), boxes = [];
 			c.fillText = (text, x) => boxes.push({ text, x, width: c.measureText(text).width });
 			data.timelines[0].bound = 0;
 			timeline.paint(c);
-			const caption = boxes.find(b => b.text.endsWith("exposed")), label = boxes.find(b => b.text.startsWith("bound"));
+			const caption = boxes.find(b => b.text.endsWith("exposed"));
+			const label = boxes.find(b => b.text.startsWith("bound"));
 			report("clear:", label.x - label.width > caption.x + caption.width);`,
 			[]string{"clear: true"}},
-		"cycle": {job(t, 2, 1, true), `report(heading("findings"), red(), $("rewritten").disabled, graph.painted.length)`,
+		"cycle": {job(t, 2, 1, true), `
+			report(heading("findings"), red(), $("rewritten").disabled, graph.painted.length)`,
 			[]string{"Deadlock true true 10"}},
 		"large": {job(t, 500, 99, false), `
-			report(count, "nodes in", graph.layout.boxes.length, "boxes;", graph.painted.length < 50, document.querySelectorAll("*").length < 500);
+			report(count, "nodes in", graph.layout.boxes.length, "boxes;", graph.painted.length < 50,
+				document.querySelectorAll("*").length < 500);
 			type("block400/op7");
 			click(data.name.indexOf("block400/op7"));
 			report(heading("results"), heading("details"));
@@ -111,7 +120,8 @@ func TestPageInBrowser(t *testing.T) {
 			[]string{"100002 nodes in 2000 boxes; true true", "22 found 99 compute nodes", "100002 true"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			if got, want := browse(t, c.graph, c.script), strings.Join(append(c.want, "markup: 0 loads: 0"), "\n"); got != want {
+			want := strings.Join(append(c.want, "markup: 0 loads: 0"), "\n")
+			if got := browse(t, c.graph, c.script); got != want {
 				t.Errorf("got:\n%s\nwant:\n%s", got, want)
 			}
 		})

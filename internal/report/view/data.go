@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/model/dag"
@@ -87,8 +88,9 @@ func (p Page) gather() (*pageData, error) {
 	}
 	d := &pageData{
 		Title: p.Title, Verdict: string(report.Verdict), Rewritten: p.Rewritten, Assumptions: report.Assumptions,
-		Summary: text.Count(report.Nodes, "node") + ", " + text.Count(report.Collectives, "communicating op") + ", " + text.Count(report.Ranks, "rank"),
-		g:       g, index: dag.Filled[int32](g.Len(), -1), interned: map[string]int{},
+		Summary: text.Count(report.Nodes, "node") + ", " + text.Count(report.Collectives, "communicating op") + ", " +
+			text.Count(report.Ranks, "rank"),
+		g: g, index: dag.Filled[int32](g.Len(), -1), interned: map[string]int{},
 	}
 	lowered, err := program.New(g, program.Device, program.Fetched(g))
 	if err != nil {
@@ -181,7 +183,8 @@ func (d *pageData) addNodes(p *program.Program, waves [][]graph.NodeID) {
 			d.index[id] = int32(len(d.Name))
 			d.Name, d.Type = append(d.Name, n.Name), append(d.Type, d.intern(n.Type))
 			d.Value = append(d.Value, d.intern(n.DType.String()+" "+n.Shape.String()))
-			d.File, d.Line, d.Source = append(d.File, d.intern(n.Pos.File)), append(d.Line, n.Pos.Line), append(d.Source, d.intern(n.Source))
+			d.File, d.Line = append(d.File, d.intern(n.Pos.File)), append(d.Line, n.Pos.Line)
+			d.Source = append(d.Source, d.intern(n.Source))
 			d.Rank, d.Cost = append(d.Rank, rankOf(g, id)), append(d.Cost, cost)
 			d.Instance, d.Wave = append(d.Instance, instances[id]), append(d.Wave, int32(wave))
 		}
@@ -264,7 +267,9 @@ func (d *pageData) addTimelines(opts schedule.Options) {
 			return
 		}
 		for i, p := range steps {
-			t := timelineData{Name: string(policy), Time: float64(p.Time) / 1e3, Bound: float64(p.Bound) / 1e3, Exposed: float64(p.Exposed) / 1e3}
+			t := timelineData{
+				Name: string(policy), Time: micros(p.Time), Bound: micros(p.Bound), Exposed: micros(p.Exposed),
+			}
 			if n > 0 && t.Time == d.Timelines[i].Time {
 				continue
 			}
@@ -272,15 +277,21 @@ func (d *pageData) addTimelines(opts schedule.Options) {
 				t.Name += ", step " + p.Step
 			}
 			for _, s := range p.Spans {
-				span := [6]float64{float64(d.drawn(s.Node)), float64(rankOf(d.g, s.Node)), float64(s.Lane), float64(s.Start) / 1e3, float64(s.End) / 1e3}
+				span := [6]float64{
+					float64(d.drawn(s.Node)), float64(rankOf(d.g, s.Node)), float64(s.Lane),
+					micros(s.Start), micros(s.End),
+				}
 				if s.Critical {
 					span[5] = 1
 				}
 				t.Spans, d.CostsAssumed = append(t.Spans, span), d.CostsAssumed || !s.Given
 			}
-			if d.Timelines = append(d.Timelines, t); n == 0 {
+			d.Timelines = append(d.Timelines, t)
+			if n == 0 {
 				d.Assumptions = append(d.Assumptions, p.Assumptions...)
 			}
 		}
 	}
 }
+
+func micros(d time.Duration) float64 { return float64(d) / 1e3 }

@@ -20,9 +20,11 @@ func WriteText(w io.Writer, g *graph.Graph, waves [][]graph.NodeID, colour bool)
 		for _, id := range wave {
 			n, end := g.Node(id), "\n"
 			if colour && g.Communicates(id) {
-				lines, end = fmt.Appendf(lines, "\x1b[1;%dm", groupColours[int(g.Op(id).Group)%len(groupColours)]), "\x1b[0m\n"
+				lines = fmt.Appendf(lines, "\x1b[1;%dm", groupColours[int(g.Op(id).Group)%len(groupColours)])
+				end = "\x1b[0m\n"
 			}
-			lines = fmt.Appendf(lines, "%s %s %s %v%s", text.Name(n.Type), text.Name(n.Name), text.Name(n.DType.String()), n.Shape, end)
+			lines = fmt.Appendf(lines, "%s %s %s %v%s",
+				text.Name(n.Type), text.Name(n.Name), text.Name(n.DType.String()), n.Shape, end)
 		}
 		if _, err := w.Write(append(lines, '\n')); err != nil {
 			return err

@@ -47,7 +47,10 @@ func PredictedEvents(g *graph.Graph, steps []schedule.Prediction) []Event {
 	)
 	for _, step := range steps {
 		for _, s := range step.Spans {
-			events = append(events, Event{g.Name(s.Node), rankOf(g, s.Node), s.Lane, begin + s.Start, begin + s.End, args[[2]bool{s.Given, s.Critical}]})
+			events = append(events, Event{
+				g.Name(s.Node), rankOf(g, s.Node), s.Lane, begin + s.Start, begin + s.End,
+				args[[2]bool{s.Given, s.Critical}],
+			})
 		}
 		begin += step.Time
 	}
@@ -102,8 +105,12 @@ func WriteTrace(w io.Writer, events []Event) error {
 		_, separator = enc.Encode(e), ","
 	}
 	describe := func(kind string, pid, tid int, name string, place int) {
-		emit(traceEvent{Phase: "M", Name: kind + "_name", Process: pid, Thread: tid, Args: map[string]any{"name": name}})
-		emit(traceEvent{Phase: "M", Name: kind + "_sort_index", Process: pid, Thread: tid, Args: map[string]any{"sort_index": place}})
+		metadata := func(key string, value any) {
+			args := map[string]any{key: value}
+			emit(traceEvent{Phase: "M", Name: kind + "_" + key, Process: pid, Thread: tid, Args: args})
+		}
+		metadata("name", name)
+		metadata("sort_index", place)
 	}
 	_, _ = out.WriteString("{\"displayTimeUnit\":\"ms\",\"traceEvents\":[\n")
 	pids, tracks, ids := map[int]int{}, map[track][]thread{}, 0
@@ -132,7 +139,9 @@ func WriteTrace(w io.Writer, events []Event) error {
 			describe("thread", pids[e.Rank], ids, name, e.Lane)
 		}
 		threads[i].free = e.End
-		emit(traceEvent{"X", e.Name, category, pids[e.Rank], threads[i].id, traceTime(e.Start), traceTime(e.End - e.Start), e.Args})
+		emit(traceEvent{
+			"X", e.Name, category, pids[e.Rank], threads[i].id, traceTime(e.Start), traceTime(e.End - e.Start), e.Args,
+		})
 	}
 	_, _ = out.WriteString("]}\n")
 	return out.Flush()

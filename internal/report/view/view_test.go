@@ -25,7 +25,10 @@ func job(t *testing.T, sums, between int, cyclic bool) *graph.Graph {
 		last := first
 		for i := range sums {
 			for k := range between {
-				id := b.Add(graph.Node{Name: fmt.Sprintf("block%d/op%d", i, k), Type: "MatMul", Rank: rank, Cost: time.Microsecond, HasCost: true})
+				id := b.Add(graph.Node{
+					Name: fmt.Sprintf("block%d/op%d", i, k), Type: "MatMul", Rank: rank,
+					Cost: time.Microsecond, HasCost: true,
+				})
 				b.AddEdge(last, id, graph.Data)
 				last = id
 			}
@@ -33,8 +36,8 @@ func job(t *testing.T, sums, between int, cyclic bool) *graph.Graph {
 			if i == 0 {
 				name = oddName
 			}
-			b.AddEdge(last, b.AddOp(graph.Node{Name: name, Type: oddName, Rank: rank},
-				graph.Op{Kind: graph.AllReduce, Group: group, Key: name, DType: tensor.Float32, Shape: tensor.Shape{8}}), graph.Data)
+			op := graph.Op{Kind: graph.AllReduce, Group: group, Key: name, DType: tensor.Float32, Shape: []int64{8}}
+			b.AddEdge(last, b.AddOp(graph.Node{Name: name, Type: oddName, Rank: rank}, op), graph.Data)
 		}
 		if cyclic {
 			b.AddEdge(last, first, graph.Control)
@@ -52,7 +55,8 @@ func TestColourMarksOps(t *testing.T) {
 	if err := WriteText(&out, job(t, 1, 1, false), [][]graph.NodeID{{1}, {2}}, true); err != nil {
 		t.Fatal(err)
 	}
-	if want := "MatMul block0/op0 ? ?\n\n\x1b[1;36m" + oddName + " " + oddName + " ? ?\x1b[0m\n\n"; out.String() != want {
+	want := "MatMul block0/op0 ? ?\n\n\x1b[1;36m" + oddName + " " + oddName + " ? ?\x1b[0m\n\n"
+	if out.String() != want {
 		t.Errorf("got %q, want %q", out.String(), want)
 	}
 }
@@ -74,7 +78,8 @@ func TestTraceKeepsSlicesApart(t *testing.T) {
 		if strings.HasSuffix(e.Name, "_name") {
 			names[e.Thread] = e.Args["name"]
 		} else if e.Phase == "X" {
-			got = append(got, fmt.Sprintf("%s %v+%v on %v, %v #%d", e.Name, e.Start, e.Duration, names[e.Process], names[e.Thread], e.Thread))
+			got = append(got, fmt.Sprintf("%s %v+%v on %v, %v #%d",
+				e.Name, e.Start, e.Duration, names[e.Process], names[e.Thread], e.Thread))
 		}
 	}
 	want := []string{
@@ -97,7 +102,8 @@ func TestTraceTimesSurviveTruncation(t *testing.T) {
 		t.Fatalf("%v in %.200s", err, &out)
 	}
 	for i, e := range trace.TraceEvents[len(trace.TraceEvents)-len(events):] {
-		if start, took := time.Duration(e.Start*1e3), time.Duration(e.Duration*1e3); start != events[i].Start || start+took != events[i].End {
+		start, took := time.Duration(e.Start*1e3), time.Duration(e.Duration*1e3)
+		if start != events[i].Start || start+took != events[i].End {
 			t.Fatalf("Perfetto reads %v as %v and %v more", events[i], start, took)
 		}
 	}

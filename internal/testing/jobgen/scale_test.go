@@ -88,7 +88,8 @@ func BenchmarkSPMD(b *testing.B) {
 				finds(schedule.Racy)(b, data)
 				rewrites(b, data)
 			}
-			if each := b.Elapsed() / time.Duration(b.N); ranks == 8 {
+			each := b.Elapsed() / time.Duration(b.N)
+			if ranks == 8 {
 				small = each
 			} else if small > 0 {
 				b.ReportMetric(float64(each)/float64(small), "x-8")
