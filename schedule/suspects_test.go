@@ -54,7 +54,7 @@ func TestSuspectsOfATrace(t *testing.T) {
 		suspects []int
 	}{
 		"a rank that only waits behind a cycle": {
-			schedule.Device, []string{">2 01 01 <2", "01 01 01", ">0"}, schedule.Deadlock, []int{0, 2},
+			schedule.Device, []string{"01 01 01", ">2 01 01 <2", ">1"}, schedule.Deadlock, []int{1, 2},
 		},
 		"a rank that waits for one that is stuck": {
 			schedule.Device, []string{"<1 <2 0123", "", ">0", "0123"}, schedule.Mismatch, []int{1},

@@ -141,11 +141,17 @@ func unfold(p *program.Program, c *Contraction, vertices []dag.Vertex) []program
 }
 
 func withinVertex(p *program.Program) func(x, y program.LaunchID) int {
-	listed := make([]int32, len(p.Instances)) // how many others a batch lists before it
-	for _, op := range p.Ops {
-		if op.After != program.None {
-			listed[op.Instance] = max(listed[op.Instance], listed[p.Ops[op.After].Instance]+1)
-		}
+	listed := make([]int32, len(p.Instances)) // how many others the batches list before it
+	if p.Batched {
+		lists := dag.Build(len(p.Instances), func(add func(from, to program.InstanceID)) {
+			for _, op := range p.Ops {
+				if op.After != program.None {
+					add(p.Ops[op.After].Instance, op.Instance)
+				}
+			}
+		})
+		sorted, _ := lists.Sort()
+		listed = lists.Depths(sorted)
 	}
 	return func(x, y program.LaunchID) int {
 		opX, opY := p.Launches[x].First, p.Launches[y].First

@@ -20,6 +20,7 @@ func (w *writer) callTwice() block {
 func onePlan(t *testing.T, s source) (edges []string) {
 	t.Helper()
 	s.checked(t, schedule.Wave)
+	var order []string
 	random := rand.New(rand.NewPCG(1, 1))
 	for i := range 30 {
 		l := s.shuffled(random).layOut()
@@ -28,10 +29,10 @@ func onePlan(t *testing.T, s source) (edges []string) {
 			t.Fatal(err)
 		}
 		plan, _, _ := serialize(t, g, schedule.Options{Model: schedule.Model(s.model)})
-		if i > 0 && !slices.Equal(l.names(plan.Patch), edges) {
-			t.Fatalf("got %v, and then %v", edges, l.names(plan.Patch))
+		if i > 0 && (!slices.Equal(l.names(plan.Patch), edges) || !slices.Equal(plan.Order, order)) {
+			t.Fatalf("got %v for %v, and then %v for %v", edges, order, l.names(plan.Patch), plan.Order)
 		}
-		edges = l.names(plan.Patch)
+		edges, order = l.names(plan.Patch), plan.Order
 	}
 	return edges
 }
@@ -96,6 +97,28 @@ func TestCallThatMoreStepsNeedGoesFirst(t *testing.T) {
 	w.follow(b.enter, w.compute("late", w.compute("early")))
 	w.steps = [][]string{{"0:b_output0"}, {"0:a_output0", "0:b_output0"}}
 	if edges := onePlan(t, w.source); !slices.Contains(edges, "0:b_exit>0:a") {
+		t.Errorf("got %v", edges)
+	}
+}
+
+// One batch lists c before b, and another b before a. So a is third, whichever is read first.
+func TestBatchesThatOverlapGiveOneOrder(t *testing.T) {
+	w := newWriter(0)
+	w.ranks, w.groups = 3, [][]int{{0, 1, 2}}
+	add := func(rank int, op, key, batch string, peer int, after ...int) int {
+		w.rank = rank
+		return w.add(node{name: key, op: op, key: key, batch: batch, peer: peer}, after...)
+	}
+	var a [3]int
+	for rank, batches := range [][]string{{"", "", ""}, {"cb", "cb", ""}, {"", "ba", "ba"}} {
+		for k, key := range []string{"c", "b", "a"} {
+			a[rank] = add(rank, "allreduce", key, batches[k], 0)
+		}
+	}
+	add(2, "send", "q", "ba", 0)
+	add(1, "recv", "p", "", 0, a[1])
+	add(0, "recv", "q", "", 2, add(0, "send", "p", "", 1))
+	if edges := onePlan(t, w.source); !slices.Contains(edges, "0:b>0:a") {
 		t.Errorf("got %v", edges)
 	}
 }
