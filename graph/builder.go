@@ -220,12 +220,7 @@ func (b *Builder) AddOutput(name string, targets ...NodeID) {
 	b.g.outs = append(b.g.outs, Step{name, slices.Clone(targets)})
 }
 
-// AddNote adds a note.
-func (b *Builder) AddNote(kind NoteKind, text string, nodes ...NodeID) {
-	b.Annotate(Note{Kind: kind, Text: text, Nodes: nodes})
-}
-
-// Annotate is AddNote for a whole Note.
+// Annotate adds a note.
 func (b *Builder) Annotate(n Note) {
 	n.Nodes = slices.Clone(n.Nodes)
 	b.g.notes = append(b.g.notes, n)

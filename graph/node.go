@@ -114,6 +114,8 @@ const (
 	Extent
 	// Remark is something worth knowing that is no fault. Every report lists it.
 	Remark
+	// Race is a way in which some run may hang or mix data, that the edges do not show.
+	Race
 )
 
 // A Note is a fact about a program that only its maker can know. If it lists

@@ -1,6 +1,8 @@
 package schedule
 
 import (
+	"slices"
+
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/internal/report"
@@ -26,7 +28,9 @@ type Finding struct {
 	Evidence map[string]any `json:"evidence"`
 	// Secondary marks a fault that may only follow from the one before it.
 	Secondary bool `json:"secondary,omitempty"`
-	// Witness is the run that fails. A race always has one.
+	// Omitted counts the secondary findings that would come next, and are left out.
+	Omitted int `json:"omitted,omitempty"`
+	// Witness is the run that fails. A race has one, unless the graph's maker noted it.
 	Witness *Witness `json:"-"`
 }
 
@@ -61,7 +65,7 @@ func (o Options) newFinding(from finding.Finding) Finding {
 	f := Finding{
 		Kind: kinds[from.Kind()], Code: from.Cause.Class().Code, Message: words.Message, Advice: words.Advice,
 		Step: from.Step, Nodes: make([]NodeRef, len(from.Nodes)), Evidence: report.Evidence(from.Cause),
-		Secondary: from.Secondary,
+		Secondary: from.Secondary, Omitted: from.Omitted,
 	}
 	for i, n := range from.Nodes {
 		f.Nodes[i] = NodeRef{n.ID, n.Rank, n.Name}
@@ -75,15 +79,38 @@ func (o Options) newFinding(from finding.Finding) Finding {
 	return f
 }
 
-// newFindings leaves out repeats, since what a reader found may concern every step.
-func (o Options) newFindings(found []finding.Finding) []Finding {
-	findings, seen := []Finding{}, map[string]bool{}
+// newFindings leaves out repeats, since what a reader found may concern every step. If
+// there are too many, secondary findings are the first to be omitted.
+func (o Options) newFindings(found []finding.Finding) (findings []Finding, omitted int) {
+	spare := finding.MaxListed // places for secondary findings
 	for _, from := range found {
-		if f := o.newFinding(from); !seen[f.Message] {
-			findings, seen[f.Message] = append(findings, f), true
+		if !from.Secondary {
+			spare--
 		}
 	}
-	return findings
+	findings = []Finding{}
+	seen, leadListed := map[string]bool{}, false
+	for _, from := range found {
+		if len(findings) == finding.MaxListed || from.Secondary && spare <= 0 {
+			omitted += 1 + from.Omitted
+			if leadListed = leadListed && from.Secondary; leadListed {
+				findings[len(findings)-1].Omitted += 1 + from.Omitted
+			}
+			continue
+		}
+		f := o.newFinding(from)
+		if !from.Secondary {
+			leadListed = !seen[f.Message]
+		}
+		if !seen[f.Message] {
+			findings, seen[f.Message] = append(findings, f), true
+			omitted += f.Omitted
+			if f.Secondary {
+				spare--
+			}
+		}
+	}
+	return findings, omitted
 }
 
 func (f Finding) verdict() Verdict {
@@ -101,9 +128,10 @@ func (f Finding) item() report.Item {
 }
 
 func items(findings []Finding) []report.Item {
-	list := make([]report.Item, len(findings))
-	for i, f := range findings {
-		list[i] = f.item()
+	var list []report.Item
+	for _, f := range findings {
+		// Text only counts secondary findings, so the omitted ones need no words.
+		list = append(append(list, f.item()), slices.Repeat([]report.Item{{Secondary: true}}, f.Omitted)...)
 	}
 	return list
 }

@@ -36,6 +36,8 @@ type Report struct {
 	Collectives int `json:"collectives"`
 	// Findings explain any verdict but Safe, the gravest first.
 	Findings []Finding `json:"findings"`
+	// Omitted counts the findings that are left out, since there are very many.
+	Omitted int `json:"omitted,omitempty"`
 	// Suspects are the ranks to look at first, in rising order. A safe job has none.
 	Suspects []Suspect `json:"suspects"`
 	// Notes are worth knowing, but are no faults.
@@ -72,7 +74,10 @@ func (o Options) newReport(g *graph.Graph, found []finding.Finding, assumed []fi
 		}
 	}
 	slices.SortStableFunc(faults, func(a, b finding.Finding) int { return cmp.Compare(b.Kind(), a.Kind()) })
-	r.Findings, r.Suspects, r.Notes = o.newFindings(faults), suspects(g, faults), o.audience().Lines(notes)
+	if r.Findings, r.Omitted = o.newFindings(faults); r.Omitted > 0 {
+		notes = append(notes, finding.FindingsOmitted{Count: r.Omitted})
+	}
+	r.Suspects, r.Notes = suspects(g, faults), o.audience().Lines(notes)
 	if len(r.Findings) > 0 {
 		r.Verdict = r.Findings[0].verdict()
 	}

@@ -326,8 +326,8 @@ func TestDoubtsRuleOutSafe(t *testing.T) {
 	s := newSketch(1)
 	fetched, other := s.sum(0, "a"), s.sum(0, "b")
 	s.AddStep("a", fetched)
-	s.AddNote(graph.Deadlock, "concerns no step", other)
-	s.AddNote(graph.Doubt, "the file is cut short")
+	s.Annotate(graph.Note{Kind: graph.Deadlock, Text: "concerns no step", Nodes: []graph.NodeID{other}})
+	s.Annotate(graph.Note{Kind: graph.Doubt, Text: "the file is cut short"})
 	g := s.graph(t)
 	expect(t, g, defaults, schedule.Unknown, "cut short")
 	if plan, _, _ := serialize(t, g, defaults); plan.Proved {

@@ -73,8 +73,11 @@ type Plan struct {
 func (o Options) newPlan(g *graph.Graph, made *plan.Plan) *Plan {
 	p := &Plan{Patch: made.Patch, Order: made.Order, Digest: made.Digest, Proved: made.Proved}
 	p.Extent, p.Assumptions = o.extent(g, made.Assumptions)
-	p.Findings = o.newFindings(made.Findings)
-	p.Warnings = report.Warnings(items(p.Findings))
+	findings, omitted := o.newFindings(made.Findings)
+	p.Findings, p.Warnings = findings, report.Warnings(items(findings))
+	if omitted > 0 {
+		p.Warnings = append(p.Warnings, o.audience().Line(finding.FindingsOmitted{Count: omitted}))
+	}
 	for _, f := range made.Findings {
 		if alone, ok := f.Cause.(finding.PlannedAlone); ok && p.Proved {
 			p.Proved, p.Condition = false, report.Condition(alone)

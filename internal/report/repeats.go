@@ -6,7 +6,7 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/model/finding"
 )
 
-// repeats words a cause that wraps others. It gives the first, and counts the rest.
+// repeats words a cause that stands for others. It gives the first, and counts the rest.
 func (a Audience) repeats(c finding.Cause) (words Words, ok bool) {
 	switch c := c.(type) {
 	case finding.Located:
@@ -20,6 +20,10 @@ func (a Audience) repeats(c finding.Cause) (words Words, ok bool) {
 		words = a.Word(c.Findings[0])
 		first, evidence, _ := strings.Cut(words.Message, "\n")
 		words.Message = paragraph(first+string(sprintf(" (and %d more like this)", c.Count-1)), evidence)
+	case finding.Doubted:
+		words = a.Word(c.Cause)
+	case finding.FindingsOmitted:
+		words.Message = string(sprintf("the list of findings is cut short, and leaves out %d more", c.Count))
 	default:
 		return words, false
 	}

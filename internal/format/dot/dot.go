@@ -33,6 +33,7 @@ var (
 	noteKinds = []string{
 		graph.Assumption: "assumption", graph.Warning: "warning", graph.Doubt: "doubt",
 		graph.Mismatch: "mismatch", graph.Deadlock: "deadlock", graph.Extent: "extent", graph.Remark: "remark",
+		graph.Race: "race",
 	}
 )
 

@@ -188,8 +188,8 @@ func TestWriteReadsBack(t *testing.T) {
 	b.AddEdge(y, done, graph.Control)
 	b.AddStep("train", y, done)
 	b.AddOutput("metric", x)
-	b.AddNote(graph.Extent, "this module")
-	b.AddNote(graph.Doubt, "who knows: not we", y)
+	b.Annotate(graph.Note{Kind: graph.Extent, Text: "this module"})
+	b.Annotate(graph.Note{Kind: graph.Doubt, Text: "who knows: not we", Nodes: []graph.NodeID{y}})
 	g, err := b.Build()
 	if err != nil {
 		t.Fatal(err)

@@ -60,14 +60,30 @@ func (e *explainer) node(id program.NodeID) finding.Node {
 func (e *explainer) op(op program.OpID) finding.Node { return e.node(e.Ops[op].Node) }
 
 // PrunedApart returns a finding for each instance that only some of its ranks may prune.
-func PrunedApart(p *program.Program, step program.Step) (findings []finding.Finding) {
+func PrunedApart(p *program.Program, step program.Step) []finding.Finding {
 	e := &explainer{Program: p}
-	for _, ops := range prove.PrunedApart(p, step) {
+	return series(prove.PrunedApart(p, step), func(ops [2]program.OpID, _ bool) (finding.Finding, int) {
 		c := finding.PrunedOnOneRank{Pruned: e.op(ops[0]), Kept: e.op(ops[1])}
-		findings = append(findings,
-			finding.Finding{Cause: c, Nodes: []finding.Node{c.Pruned, c.Kept}, Secondary: findings != nil})
+		return finding.Finding{Cause: c, Nodes: []finding.Node{c.Pruned, c.Kept}}, 0
+	})
+}
+
+// series explains faults of which all but the first are secondary. With each finding,
+// explain returns how many ranks it lists. One mistake may give a fault at every op on
+// every rank, so once the evidence has grown large the rest are only counted.
+func series[T any](faults []T, explain func(fault T, first bool) (finding.Finding, int)) (list []finding.Finding) {
+	const nodeSize, maxSize = 40, 200_000 // in listed ranks; a few megabytes of JSON
+	size := 0
+	for i, fault := range faults {
+		if i == finding.MaxListed || size > maxSize {
+			list[i-1].Omitted = len(faults) - i
+			break
+		}
+		f, ranks := explain(fault, i == 0)
+		f.Secondary = i > 0
+		list, size = append(list, f), size+ranks+nodeSize*len(f.Nodes)
 	}
-	return findings
+	return list
 }
 
 // Notes returns what the graph's maker found, as far as it concerns the step and
@@ -84,7 +100,7 @@ func Notes(p *program.Program, kinds ...finding.Kind) (findings []finding.Findin
 
 // NotedFaults returns the Notes that rule out "safe".
 func NotedFaults(p *program.Program) []finding.Finding {
-	return Notes(p, finding.Doubt, finding.Deadlock, finding.Mismatch)
+	return Notes(p, finding.Doubt, finding.Race, finding.Deadlock, finding.Mismatch)
 }
 
 // Count returns the nodes that a graph's files hold, and how many of them communicate.

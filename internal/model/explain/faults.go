@@ -10,21 +10,23 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
-// faults shows each fault in matching. A run would stop at the first.
+// faults shows the faults in matching. A run would stop at the first.
 func (e *explainer) faults(faults []program.Fault) []finding.Finding {
 	var stuck map[int]bool
 	if e.Graph.Traits().Prefix {
 		stuck = prove.Stuck(e.Program)
 	}
-	findings := make([]finding.Finding, len(faults))
-	for i, f := range faults {
-		findings[i] = e.fault(f)
-		findings[i].Secondary = i > 0
-		if missing, ok := findings[i].Cause.(finding.MemberMissing); ok {
-			e.lookIntoAbsence(&findings[i], missing, f.Instance, stuck)
+	return series(faults, func(fault program.Fault, first bool) (finding.Finding, int) {
+		f, ranks := e.fault(fault), len(e.Members(fault.Instance))
+		switch c := f.Cause.(type) {
+		case finding.MemberMissing:
+			e.lookIntoAbsence(&f, c, fault.Instance, stuck, first)
+			ranks += len(c.Absent)
+		case finding.RankOutsideGroup:
+			ranks += len(c.Members)
 		}
-	}
-	return findings
+		return f, ranks
+	})
 }
 
 func (e *explainer) fault(f program.Fault) finding.Finding {
@@ -78,11 +80,11 @@ func (e *explainer) splits(instance program.InstanceID) ([]finding.Side, finding
 // lookIntoAbsence adds what the absent ranks did instead. In a trace they may be
 // stuck elsewhere, and in a graph they may have misspelt the op.
 func (e *explainer) lookIntoAbsence(
-	f *finding.Finding, c finding.MemberMissing, instance program.InstanceID, stuck map[int]bool,
+	f *finding.Finding, c finding.MemberMissing, instance program.InstanceID, stuck map[int]bool, first bool,
 ) {
 	if stuck != nil {
 		c.Stuck = slices.DeleteFunc(slices.Clone(c.Absent), func(rank int) bool { return !stuck[rank] })
-	} else if !f.Secondary { // comparing names is too slow to do for each
+	} else if first { // comparing names is too slow to do for each
 		if op := e.lookAlike(instance, c.Absent); op != program.None {
 			c.Instead = new(e.side(op))
 			f.Nodes = append(f.Nodes, c.Instead.Op)

@@ -41,9 +41,14 @@ type Finding struct {
 	Nodes []Node
 	// Secondary marks a fault that may only follow from an earlier one.
 	Secondary bool
+	// Omitted counts the secondary findings that would come next, and are left out.
+	Omitted int
 	// Witness is a run that fails, if one was found.
 	Witness *Witness
 }
+
+// MaxListed is the most findings that a result lists. It counts the others.
+const MaxListed = 1000
 
 // Kind returns the kind of the finding's cause.
 func (f Finding) Kind() Kind { return f.Cause.Class().Kind }

@@ -6,12 +6,15 @@ import "github.com/lockstep-sched/lockstep/graph"
 
 var noteKinds = map[Kind]graph.NoteKind{
 	Assumption: graph.Assumption, Extent: graph.Extent, Note: graph.Remark, Warning: graph.Warning,
-	Doubt: graph.Doubt, Deadlock: graph.Deadlock, Mismatch: graph.Mismatch,
+	Doubt: graph.Doubt, Race: graph.Race, Deadlock: graph.Deadlock, Mismatch: graph.Mismatch,
 }
 
 // AsNote wraps a cause for [graph.Builder.Annotate]. If it lists nodes, it concerns
 // only the steps that run one of them.
 func AsNote(c Cause, nodes ...graph.NodeID) graph.Note {
+	if c.Class().Kind == Obstacle {
+		c = Doubted{c}
+	}
 	return graph.Note{Kind: noteKinds[c.Class().Kind], Cause: c, Nodes: nodes}
 }
 

@@ -2,8 +2,8 @@ package finding
 
 import "github.com/lockstep-sched/lockstep/graph"
 
-// One mistake in an input may be repeated thousands of times. These two wrap other
-// causes, so that the evidence can be whole while the report stays short.
+// One mistake in an input may be repeated thousands of times. These wrap or count other
+// causes, so that the report stays short.
 
 // A Site is where in a file something was found: at a node, at an edge, or neither.
 type Site struct {
@@ -37,3 +37,14 @@ type Several struct {
 
 func (c Several) Class() Class        { return Class{"several", c.Findings[0].Class().Kind} }
 func (c Several) Suspects() []Suspect { return c.Accused }
+
+// Doubted is an obstacle that a reader noted, and then read on past. It has that
+// cause's code, and rules out "safe".
+type Doubted struct{ Cause }
+
+func (c Doubted) Class() Class { return Class{c.Cause.Class().Code, Doubt} }
+
+// FindingsOmitted counts the findings that a result has no room for.
+type FindingsOmitted struct{ Count int }
+
+func (FindingsOmitted) Class() Class { return Class{"findings-omitted", Note} }

@@ -57,7 +57,7 @@ func sample() *Graph {
 	b.SetPorts(call, graph.Ports{Enter: enter, Return: graph.None, Exit: exit})
 	b.AddStep("train", send)
 	b.AddOutput("result", exit)
-	b.AddNote(graph.Doubt, "a doubt", send)
+	b.Annotate(graph.Note{Kind: graph.Doubt, Text: "a doubt", Nodes: []graph.NodeID{send}})
 	return From(must(b.Build()))
 }
 

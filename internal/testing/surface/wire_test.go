@@ -22,7 +22,8 @@ func TestSummariesKeepTheirNumbers(t *testing.T) {
 		graph.Recv)
 	countFromZero(t, graph.Data, graph.Control, graph.Recorded, graph.Weak)
 	countFromZero(t, graph.Call, graph.Cond, graph.Branch, graph.Loop)
-	countFromZero(t, graph.Assumption, graph.Warning, graph.Doubt, graph.Mismatch, graph.Deadlock)
+	countFromZero(t, graph.Assumption, graph.Warning, graph.Doubt, graph.Mismatch, graph.Deadlock,
+		graph.Extent, graph.Remark, graph.Race)
 }
 
 func countFromZero[T ~uint8](t *testing.T, constants ...T) {
