@@ -85,7 +85,7 @@ func (j *Job) open(ctx context.Context, g *graph.Graph) error {
 		return errors.New("there is no graph to run")
 	}
 	if j.opts.Peers == nil {
-		plans, err := j.compile(g, shape)
+		plans, err := j.compile(ctx, g, shape)
 		if err != nil {
 			return err
 		}
@@ -132,8 +132,20 @@ func (j *Job) open(ctx context.Context, g *graph.Graph) error {
 }
 
 // compile is [runplan.Compile], with a Fault for a graph that is not safe.
-func (j *Job) compile(g *graph.Graph, shape runplan.Options) ([]*runplan.Plan, error) {
-	plans, err := runplan.Compile(g, shape)
+// It touches nothing of the job, so the end of the context leaves it to finish unheard.
+func (j *Job) compile(ctx context.Context, g *graph.Graph, shape runplan.Options) ([]*runplan.Plan, error) {
+	var plans []*runplan.Plan
+	var err error
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		plans, err = runplan.Compile(g, shape)
+	}()
+	select {
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	case <-done:
+	}
 	if refusal, ok := errors.AsType[report.Error](err); ok {
 		if unsafe, ok := refusal.Cause.(finding.UnsafeToRun); ok {
 			return nil, j.opts.newFault(unsafe)

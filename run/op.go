@@ -173,7 +173,7 @@ func (o *op) fetch(scratch *[]byte) error {
 		return o.out.Read(o.result.Bytes())
 	}
 	block := len(o.result.Bytes())
-	upToRoot := sized(scratch, (slices.Index(o.group, o.Root)+1)*block)
+	upToRoot := sized(scratch, (o.placeOf(o.Root)+1)*block)
 	err := o.out.Read(upToRoot)
 	copy(o.result.Bytes(), upToRoot[len(upToRoot)-block:])
 	return err
@@ -184,4 +184,12 @@ func sized(scratch *[]byte, n int) []byte {
 		*scratch = kernel.Alloc(n)
 	}
 	return (*scratch)[:n]
+}
+
+// placeOf returns the place of a rank in the op's group. Large groups are nearly always sorted.
+func (o *op) placeOf(rank int) int {
+	if place, ok := slices.BinarySearch(o.group, rank); ok {
+		return place
+	}
+	return slices.Index(o.group, rank)
 }

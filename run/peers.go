@@ -44,7 +44,7 @@ func (j *Job) join(ctx context.Context, g *graph.Graph, shape runplan.Options, c
 		summary, err = Summarize(g)
 	}
 	decide := func(summaries [][]byte) ([][]byte, error) {
-		shares, err := j.compileAll(g, summaries, shape)
+		shares, err := j.compileAll(ctx, g, summaries, shape)
 		if errors.Is(err, ErrUnsafe) { // as an error, it would reach the others as mere text
 			refusal, err := meet.Encode("notice", newNotice(0, err))
 			return slices.Repeat([][]byte{refusal}, peers.Size), err
@@ -70,7 +70,9 @@ func (j *Job) join(ctx context.Context, g *graph.Graph, shape runplan.Options, c
 }
 
 // compileAll returns each rank's plan. own is rank 0's graph.
-func (j *Job) compileAll(own *graph.Graph, summaries [][]byte, shape runplan.Options) (shares [][]byte, err error) {
+func (j *Job) compileAll(
+	ctx context.Context, own *graph.Graph, summaries [][]byte, shape runplan.Options,
+) (shares [][]byte, err error) {
 	job := &agree.Job{Graph: own}
 	if slices.ContainsFunc(summaries, func(s []byte) bool { return len(s) > 0 }) {
 		if summaries[0], err = Summarize(own); err != nil {
@@ -88,7 +90,7 @@ func (j *Job) compileAll(own *graph.Graph, summaries [][]byte, shape runplan.Opt
 		return nil, err
 	}
 	shape.Spread = true
-	plans, err := j.compile(g, shape)
+	plans, err := j.compile(ctx, g, shape)
 	if err != nil {
 		return nil, err
 	}

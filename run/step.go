@@ -139,7 +139,7 @@ func (j *Job) loadLaunch(s *step, l *launch, tests *testData) error {
 		o := &l.ops[i]
 		o.Op, o.node = &l.Ops[i], &s.nodes[l.Ops[i].Node]
 		o.group = j.plan.Groups[o.Group].Ranks
-		o.place = slices.Index(o.group, o.node.Rank)
+		o.place = o.placeOf(o.node.Rank)
 		engine := j.engine.Lane(o.node.Rank, o.Group)
 		if engine == nil {
 			return j.errorAt(o.node, fmt.Errorf("the rank is not in group %s", text.Name(j.plan.Groups[o.Group].Name)))

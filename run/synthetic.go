@@ -3,7 +3,6 @@ package run
 import (
 	"bytes"
 	"math"
-	"slices"
 	"strconv"
 
 	"github.com/lockstep-sched/lockstep/graph"
@@ -155,9 +154,9 @@ func (t *testData) result(o *op, block int) []byte {
 	case graph.ReduceScatter:
 		return t.reduction(o, o.place)
 	case graph.Broadcast:
-		return t.block(o, slices.Index(o.group, o.Root), 0)
+		return t.block(o, o.placeOf(o.Root), 0)
 	case graph.Recv, graph.Permute:
-		return t.block(o, slices.Index(o.group, o.From), 0)
+		return t.block(o, o.placeOf(o.From), 0)
 	}
 	id := sumID{o.Instance, o.dtype, o.Reduce, o.count}
 	if t.sums[id] == nil {

@@ -88,16 +88,17 @@ func (l *Layout) LaneOf(rank, group int) (LaneID, bool) {
 
 // Lanes lists the lanes of the local ranks.
 func (l *Layout) Lanes() []LaneID {
-	var ids []LaneID
-	for _, rank := range l.Local {
-		for g := range l.Groups {
-			if id, ok := l.LaneOf(rank, g); ok {
-				ids = append(ids, id)
-				if !l.LanePerGroup {
-					break
-				}
+	byRank := map[int][]LaneID{}
+	for g, members := range l.Groups {
+		for _, rank := range members {
+			if id, _ := l.LaneOf(rank, g); l.LanePerGroup || byRank[rank] == nil {
+				byRank[rank] = append(byRank[rank], id)
 			}
 		}
+	}
+	var ids []LaneID
+	for _, rank := range l.Local {
+		ids = append(ids, byRank[rank]...)
 	}
 	return ids
 }

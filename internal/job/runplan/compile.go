@@ -120,10 +120,13 @@ func Compile(g *graph.Graph, opts Options) ([]*Plan, error) {
 }
 
 // Resize returns an SPMD graph for n ranks, or any graph as it is if n is 0 or
-// the number of ranks that it has.
+// the number of ranks that it has. It refuses more than MaxRanks.
 func Resize(g *graph.Graph, n int) (*graph.Graph, error) {
 	have := len(g.Ranks())
 	if n == 0 || n == have {
+		if have > MaxRanks {
+			return nil, fmt.Errorf("cannot run a graph of %d ranks: a job has from 1 to %d ranks", have, MaxRanks)
+		}
 		return g, nil
 	}
 	refuse := func(why string, args ...any) (*graph.Graph, error) {
