@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"regexp"
@@ -19,7 +20,10 @@ import (
 // maxSize bounds a file, before and after gunzip. Only tests change it.
 var maxSize int64 = 2 << 30
 
-var errTooLarge = errors.New("it holds more than the limit of 2 GiB")
+var (
+	errOverLimit = errors.New("it holds more than the limit")
+	errTooLarge  = fmt.Errorf("%w of 2 GiB", errOverLimit)
+)
 
 // load reads and decodes the inputs in parallel. Each keeps its own error, since
 // what that means depends on the others.
@@ -148,7 +152,7 @@ func (in *input) decode(data []byte) {
 	if isGzip(data) {
 		in.gzipped = data
 		data, in.Damage = gunzip(data)
-		if errors.Is(in.Damage, errTooLarge) {
+		if errors.Is(in.Damage, errOverLimit) {
 			in.err, in.Damage = in.Damage, nil
 			return
 		}

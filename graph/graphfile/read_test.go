@@ -1,6 +1,7 @@
 package graphfile
 
 import (
+	"crypto/rand"
 	"encoding/binary"
 	"fmt"
 	"path/filepath"
@@ -219,5 +220,18 @@ func TestOptionsMustNameSomething(t *testing.T) {
 		o.Subset = true
 		_, err = o.Parse("g", []byte(plain))
 		check(t, err)
+	}
+}
+
+func TestGzipThatSwellsIsRefused(t *testing.T) {
+	// The members of a gzip file add up.
+	blanks := strings.Repeat(gz(strings.Repeat(" ", 1<<20)), 300)
+	padding := gz(rand.Text()) // which makes the file too large for the ratio to matter
+	for want, content := range map[string]string{
+		"over 250 times larger; gunzip it first": gz(plain) + blanks,
+		"256 MiB for DOT":                        gz("digraph {") + blanks + strings.Repeat(padding, 40_000),
+	} {
+		_, err := Parse("bomb", []byte(content))
+		wantError(t, err, want)
 	}
 }

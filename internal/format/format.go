@@ -54,6 +54,8 @@ type Format struct {
 	Sniff func(data []byte) bool
 	// Read joins the files of one job into a graph.
 	Read func(files []File, opts Options) (*Document, error)
+	// MaxSize, unless 0, is the most bytes that Read takes of a file, so that no more is gunzipped.
+	MaxSize int64
 	// Salvages is set if Read makes the best of empty, damaged and unrecognised
 	// files among good ones, and reports them as doubts.
 	Salvages bool

@@ -16,7 +16,7 @@ import (
 )
 
 // Format is DOT.
-var Format = format.Format{Name: "DOT", Sniff: sniff, Read: read}
+var Format = format.Format{Name: "DOT", Sniff: sniff, Read: read, MaxSize: maxSize}
 
 // Graph attributes whose names end in a name or number of the user's.
 const (

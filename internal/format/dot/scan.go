@@ -24,8 +24,12 @@ const (
 func tokens(data []byte) iter.Seq2[int, string] {
 	return func(yield func(int, string) bool) {
 		for s, i := format.String(data), 0; i < len(s); {
+			if s[i] <= ' ' {
+				i++
+				continue
+			}
 			n := tokenLen(s[i:])
-			if s[i] > ' ' && !yield(i, s[i:i+n]) {
+			if !yield(i, s[i:i+n]) {
 				return
 			}
 			i += n
