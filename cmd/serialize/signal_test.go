@@ -106,3 +106,24 @@ func TestHangupUnderNohupChangesNothing(t *testing.T) {
 		t.Errorf("status %#x, and %d files rewritten", status, n)
 	}
 }
+
+// Reading cannot be cancelled, and this input is a pipe that stays open.
+func TestSignalEndsWorkThatCannotBeCancelled(t *testing.T) {
+	dir := t.TempDir()
+	pipe := filepath.Join(dir, "job.json")
+	if err := syscall.Mkfifo(pipe, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	p := start(t, nil, "serialize", "run", pipe, "--rank=0", "--ranks=2", "--store=file:"+dir+"/store")
+	writer, err := os.OpenFile(pipe, os.O_WRONLY, 0) // which waits until the command reads
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer writer.Close()
+	_ = p.Process.Signal(syscall.SIGTERM)
+	p.until("\x00")
+	_ = p.Wait()
+	if status := p.ProcessState.Sys().(syscall.WaitStatus); status.Signal() != syscall.SIGTERM {
+		t.Errorf("status %#x", status)
+	}
+}

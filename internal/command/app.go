@@ -49,6 +49,7 @@ func Main(args []string) int {
 	}
 	prepare(app.Commands)
 	err := app.Run(flagsFirst(app.Commands, args))
+	meter.stop()
 	var code exitCode
 	if err != nil && !errors.As(err, &code) {
 		code = exitUsage

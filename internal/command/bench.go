@@ -83,7 +83,7 @@ func benchAllReduce(c *cli.Context) (err error) {
 	if need := (bench.Memory(config, sizes)-1)>>20 + 1; need > int64(c.Int("memory")) {
 		return fmt.Errorf("the buffers would take %d MiB; raise --memory to allow that", need)
 	}
-	ctx, stop := interrupt.Context(c.Context)
+	ctx, stop := interrupt.Promptly(c.Context)
 	defer stop()
 	return inJob(ctx, c, place, func(s *launch.Session) error {
 		if s != nil {

@@ -90,10 +90,10 @@ func load(c *cli.Context, want shapes) (*graphfile.Set, schedule.Options, error)
 		return nil, opts, err
 	}
 	heap.PrepareToRead(c.Args().Slice())
-	meter := newProgress("reading")
+	meter.start("reading")
 	read.SkipShapes, read.Progress = want == opShapes && opts.Policy != schedule.Overlap, meter.update
 	set, err := read.Read(c.Args().Slice()...)
-	meter.clear()
+	meter.stop()
 	if err != nil {
 		return nil, opts, err
 	}

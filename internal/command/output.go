@@ -9,9 +9,6 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"time"
-
-	"golang.org/x/term"
 
 	"github.com/lockstep-sched/lockstep/internal/sys/atomicfile"
 	"github.com/lockstep-sched/lockstep/internal/sys/interrupt"
@@ -22,6 +19,7 @@ import (
 const jsonVersion = 1
 
 func writeJSON(w io.Writer, v any) error {
+	meter.stop()
 	enc := json.NewEncoder(w)
 	enc.SetEscapeHTML(false)
 	return enc.Encode(v)
@@ -29,6 +27,7 @@ func writeJSON(w io.Writer, v any) error {
 
 // say prints a result as text.
 func say(w io.Writer, s string) error {
+	meter.stop()
 	_, err := fmt.Fprintln(w, printable(s))
 	return err
 }
@@ -36,6 +35,7 @@ func say(w io.Writer, s string) error {
 // tell prints notes or warnings.
 func tell(kind string, messages ...string) {
 	for _, m := range messages {
+		meter.stop()
 		fmt.Fprintln(os.Stderr, kind+":", printable(m))
 	}
 }
@@ -66,37 +66,10 @@ func output(path string, write func(io.Writer) error) error {
 			return atomicfile.Write(ctx, path, atomicfile.Options{}, write)
 		})
 	}
+	meter.stop()
 	w := bufio.NewWriterSize(os.Stdout, 1<<16)
 	if err := write(w); err != nil {
 		return err
 	}
 	return w.Flush()
-}
-
-// A progress line appears on a terminal once the work has taken a second.
-type progress struct {
-	what  string
-	next  time.Time // of the next update; zero if there is no terminal
-	shown bool
-}
-
-func newProgress(what string) *progress {
-	p := &progress{what: what}
-	if term.IsTerminal(int(os.Stderr.Fd())) {
-		p.next = time.Now().Add(time.Second)
-	}
-	return p
-}
-
-func (p *progress) update(done, total int) {
-	if now := time.Now(); !p.next.IsZero() && now.After(p.next) && total > 0 {
-		p.next, p.shown = now.Add(100*time.Millisecond), true
-		fmt.Fprintf(os.Stderr, "\r%s: %3d%%", p.what, 100*done/total)
-	}
-}
-
-func (p *progress) clear() {
-	if p.shown {
-		fmt.Fprintf(os.Stderr, "\r%*s\r", len(p.what)+len(": 100%"), "")
-	}
 }

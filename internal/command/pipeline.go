@@ -69,7 +69,7 @@ func pipelineAction(c *cli.Context) error {
 	if length := float64(config.Requests) * config.MeanInterval.Seconds(); length > 10 {
 		tell("note", report.Command.Line(finding.LongPipeline{Requests: config.Requests, Seconds: length}))
 	}
-	ctx, stop := interrupt.Context(c.Context)
+	ctx, stop := interrupt.Promptly(c.Context)
 	defer stop()
 	result, failure := pipeline.Run(ctx, config)
 	if result == nil {

@@ -98,6 +98,7 @@ func rewrite(c *cli.Context) error {
 	if out == "-" && len(set.Files()) > 1 {
 		return fmt.Errorf("%d files cannot go to standard output; give -o a directory", len(set.Files()))
 	}
+	meter.start("ordering")
 	plan, err := schedule.Serialize(set.Graph(), opts)
 	if err != nil {
 		return refused(c, err)
@@ -115,7 +116,7 @@ func rewriteAgreed(c *cli.Context, place launch.Place, out string) error {
 	if err != nil {
 		return err
 	}
-	ctx, stop := interrupt.Context(c.Context)
+	ctx, stop := interrupt.Promptly(c.Context)
 	defer stop()
 	return inJob(ctx, c, place, func(s *launch.Session) error {
 		set, a, err := in.ForRank(place.Rank).Agree(ctx, s, opts)
@@ -164,6 +165,7 @@ func save(set *graphfile.Set, out string, patch graph.Patch) (notes []string, er
 	if out == "-" {
 		return nil, output(out, func(w io.Writer) error { return set.Rewrite(w, 0, patch) })
 	}
+	meter.start("writing")
 	err = interrupt.Shield(func(ctx context.Context) (err error) {
 		if out == "" {
 			notes, err = set.SaveInPlace(ctx, patch)

@@ -110,7 +110,7 @@ func runAction(c *cli.Context) error {
 			return refused(c, err)
 		}
 	}
-	ctx, stop := interrupt.Context(c.Context)
+	ctx, stop := interrupt.Promptly(c.Context)
 	defer stop()
 	return inJob(ctx, c, place, func(s *launch.Session) error {
 		if s != nil {
@@ -121,6 +121,9 @@ func runAction(c *cli.Context) error {
 				Store: s.Store, Rank: s.Rank, Size: s.Size, LocalRank: s.LocalRank, Timeout: s.Timeout,
 			}
 		}
+		if s == nil { // several processes would draw over each other
+			meter.start("preparing")
+		}
 		job, err := run.Prepare(ctx, g, opts)
 		if err != nil && ctx.Err() != nil {
 			return reportRun(c, place.Rank, run.Report{}, err)
@@ -129,6 +132,9 @@ func runAction(c *cli.Context) error {
 		}
 		if place.Rank == 0 {
 			announce(job.Report(), finding.BackendChosen{}, finding.RaceReplayed{})
+		}
+		if s == nil {
+			meter.start("running")
 		}
 		err = play(ctx, job, c.Int("steps"))
 		return traceRun(c, place, job.Report(), reportRun(c, place.Rank, job.Report(), err))
@@ -148,6 +154,7 @@ func graphToRun(c *cli.Context) (*graph.Graph, error) {
 	if err != nil {
 		return nil, err
 	}
+	meter.start("ordering")
 	return runorder.Alone(set.Graph(), orderOptions(c, opts))
 }
 
@@ -175,6 +182,7 @@ func announce(r run.Report, kinds ...finding.Cause) {
 // play runs a job's steps and closes it.
 func play(ctx context.Context, job *run.Job, steps int) (err error) {
 	for i := 0; i < steps && err == nil; i++ {
+		meter.update(i, steps)
 		err = job.Step(ctx)
 	}
 	return cmp.Or(err, job.Close())

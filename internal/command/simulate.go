@@ -54,6 +54,7 @@ func simulate(c *cli.Context) error {
 	comparison := simulation.Comparison{Graph: set.Graph()}
 	opts.Agreed = true // a prediction is for ranks that run what the graph says
 	for _, opts.Policy = range policies {
+		meter.start("simulating " + string(opts.Policy))
 		predictions, err := schedule.Simulate(set.Graph(), opts)
 		if errors.Is(err, schedule.ErrNoPrediction) {
 			complain(c, err)

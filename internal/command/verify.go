@@ -38,6 +38,7 @@ func verify(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
+	meter.start("verifying")
 	report, err := schedule.Verify(set.Graph(), opts)
 	if err != nil {
 		return err

@@ -90,6 +90,7 @@ func waves(c *cli.Context) error {
 	if c.IsSet("rank") && !slices.Contains(g.Ranks(), c.Int("rank")) {
 		return fmt.Errorf("--rank %d: the job has only %s", c.Int("rank"), text.Ranks(g.Ranks()))
 	}
+	meter.start("drawing")
 	if format == "html" {
 		page := view.Page{Title: pageTitle(c), Graph: g, Options: opts, Rewritten: c.Bool("rewritten")}
 		return output(path, page.WriteHTML)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"os"
 	"os/signal"
+	"sync"
 	"syscall"
 	"time"
 )
@@ -19,6 +20,48 @@ func Context(parent context.Context) (context.Context, context.CancelFunc) {
 	return signal.NotifyContext(parent, signals...)
 }
 
+// grace is how long a command has to tell its peers and its user that it was stopped.
+const grace = 1500 * time.Millisecond
+
+// shielded is held while a write must not be cut short.
+var shielded sync.RWMutex
+
+// Promptly is Context for a command with work that cannot be cancelled, such as reading
+// or planning. If the command is still at it soon after a signal, the signal ends the process.
+func Promptly(parent context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := Context(parent)
+	caught, finished := notify(), make(chan struct{})
+	go func() {
+		defer signal.Stop(caught)
+		select {
+		case s := <-caught:
+			select {
+			case <-time.After(grace):
+				shielded.Lock()
+				signal.Reset(s)
+				os.Exit(Error{s.(syscall.Signal)}.Exit())
+			case <-finished:
+			}
+		case <-finished:
+		}
+	}()
+	return ctx, sync.OnceFunc(func() {
+		cancel()
+		close(finished)
+	})
+}
+
+// notify returns a channel for the signals that are not ignored.
+func notify() chan os.Signal {
+	caught := make(chan os.Signal, 1)
+	for _, s := range []os.Signal{os.Interrupt, syscall.SIGTERM, syscall.SIGHUP} {
+		if !signal.Ignored(s) {
+			signal.Notify(caught, s)
+		}
+	}
+	return caught
+}
+
 // An Error is a signal that stopped a write.
 type Error struct{ signal syscall.Signal }
 
@@ -31,12 +74,9 @@ func (e Error) Error() string {
 func Shield(write func(context.Context) error) error {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	defer cancel(nil)
-	caught := make(chan os.Signal, 1)
-	for _, s := range []os.Signal{os.Interrupt, syscall.SIGTERM, syscall.SIGHUP} {
-		if !signal.Ignored(s) {
-			signal.Notify(caught, s)
-		}
-	}
+	shielded.RLock()
+	defer shielded.RUnlock()
+	caught := notify()
 	defer signal.Stop(caught)
 	go func() {
 		select {
