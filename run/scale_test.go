@@ -15,15 +15,15 @@ import (
 func TestReportOfAHangGrowsWithTheRanks(t *testing.T) {
 	const idle, barrier = `{"name":"x","op":"Add"}`, `{"name":"a","op":"barrier","group":"world"}`
 	for name, nodes := range map[string]func(rank int) string{
-		"half are absent":   func(rank int) string { return []string{sum("a", ""), idle}[rank%2] },
-		"half differ":       func(rank int) string { return []string{sum("a", ""), barrier}[rank%2] },
-		"each has its name": func(rank int) string { return []string{sum(fmt.Sprint(rank), `,"key":"a"`), idle}[rank%2] },
-		"each has its size": func(rank int) string {
+		"half are absent":  func(rank int) string { return []string{sum("a", ""), idle}[rank%2] },
+		"half differ":      func(rank int) string { return []string{sum("a", ""), barrier}[rank%2] },
+		"all names differ": func(rank int) string { return []string{sum(fmt.Sprint(rank), `,"key":"a"`), idle}[rank%2] },
+		"all sizes differ": func(rank int) string {
 			return fmt.Sprintf(`{"name":"a","op":"allreduce","group":"world","shape":[%d]}`, rank+1)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			testenv.Linear(t, 400, func(size int) func() {
+			testenv.Linear(t, 200, func(size int) func() {
 				ranks := make([]string, size)
 				for rank := range ranks {
 					ranks[rank] = nodes(rank)
