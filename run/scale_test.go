@@ -15,9 +15,11 @@ import (
 func TestReportOfAHangGrowsWithTheRanks(t *testing.T) {
 	const idle, barrier = `{"name":"x","op":"Add"}`, `{"name":"a","op":"barrier","group":"world"}`
 	for name, nodes := range map[string]func(rank int) string{
-		"half are absent":  func(rank int) string { return []string{sum("a", ""), idle}[rank%2] },
-		"half differ":      func(rank int) string { return []string{sum("a", ""), barrier}[rank%2] },
-		"all names differ": func(rank int) string { return []string{sum(fmt.Sprint(rank), `,"key":"a"`), idle}[rank%2] },
+		"half are absent": func(rank int) string { return []string{sum("a", ""), idle}[rank%2] },
+		"half differ":     func(rank int) string { return []string{sum("a", ""), barrier}[rank%2] },
+		"all names differ": func(rank int) string {
+			return []string{sum(fmt.Sprint(rank), `,"key":"a"`), idle}[rank%2]
+		},
 		"all sizes differ": func(rank int) string {
 			return fmt.Sprintf(`{"name":"a","op":"allreduce","group":"world","shape":[%d]}`, rank+1)
 		},
