@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lockstep._results import Error, LockstepWarning, Plan, Report, UnsafeError, parse_plan, parse_report
+from lockstep._results import Error, LockstepWarning, Plan, Report, UnsafeError, parse_error, parse_plan, parse_report
 
 _JSON_VERSION = 1
 _NOT_THE_CALLER = ("lockstep", "torch", "contextlib")
@@ -105,7 +105,7 @@ def _decoded(done: subprocess.CompletedProcess[bytes]) -> dict[str, Any]:
 
 def _checked(result: dict[str, Any]) -> dict[str, Any]:
     if "error" in result:
-        raise Error("\n".join([result["text"], *(f"note: {note}" for note in result["notes"])]))
+        raise parse_error("\n".join([result["text"], *(f"note: {note}" for note in result["notes"])]), result["error"])
     warn(*result.get("notes", ()))
     return result
 

@@ -37,6 +37,12 @@ class Binary(InFolder):
         self.fake(2, json.dumps(result), "other words")
         self.assertEqual(self.error(), "no\nDo this.\nnote: by the way")
 
+    def test_an_error_keeps_its_advice(self) -> None:
+        self.fake(2, json.dumps({"version": 1, "error": {"code": "c", "advice": "Do."}, "notes": [], "text": "no"}))
+        with self.assertRaises(lockstep.Error) as caught:
+            lockstep.verify("job.json")
+        self.assertEqual((caught.exception.code, caught.exception.advice, caught.exception.evidence), ("c", "Do.", {}))
+
     def test_a_crash_is_passed_on_as_it_is(self) -> None:
         self.fake(2, "{", "panic: boom\n")
         self.assertEqual(self.error(), "panic: boom")

@@ -37,6 +37,35 @@ class Verify(InFolder):
         copy = pickle.loads(pickle.dumps(caught.exception))
         self.assertEqual((str(copy), copy.report), (str(report), report))
 
+    def test_findings_say_their_step_and_what_may_only_follow(self) -> None:
+        larger = [allreduce("a", shape=[5]), allreduce("b", shape=[5], after=["a"])]
+        report = lockstep.verify(self.job(A_THEN_B, larger), steps=["a", "b"])
+        self.assertEqual([(f.step, f.secondary) for f in report.findings], [("a", False), ("b", False), ("b", True)])
+
+    def test_a_report_says_how_much_it_covers(self) -> None:
+        self.job(A_THEN_B, groups={"world": [0, 1]})
+        (self.folder / "README.md").write_text("Our job.")
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            report = lockstep.verify(self.folder, steps=["a"])
+        self.assertIn(f"safe if {report.condition}:", report.text)
+        self.assertIn(f"covers only {report.extent}.", report.text)
+        self.assertEqual(report.skipped, (str(self.folder / "README.md"),))
+
+    def test_an_error_has_its_cause_and_pickles(self) -> None:
+        with self.assertRaises(lockstep.Error) as caught:
+            lockstep.verify(self.job(A_THEN_B, A_THEN_B), groups={"wrld": [0, 1]})
+        copy = pickle.loads(pickle.dumps(caught.exception))
+        self.assertEqual((str(copy), copy.code), (str(caught.exception), "unknown-group"))
+        self.assertEqual(copy.evidence["group"], "wrld")
+
+    def test_a_refusal_has_its_obstacle(self) -> None:
+        started = [allreduce(name, **{"async": True}) for name in "ab"]
+        with self.assertRaises(lockstep.UnsafeError) as caught:
+            lockstep.rewrite(self.job(started, started), self.out, model="exclusive")
+        copy = pickle.loads(pickle.dumps(caught.exception))
+        self.assertEqual((copy.code, copy.report.obstacle.code), ("no-order-found", "no-order-found"))
+
     def test_a_path_may_have_any_form(self) -> None:
         path = self.job(A_THEN_B, A_THEN_B, name="--json")
         self.addCleanup(os.chdir, os.getcwd())

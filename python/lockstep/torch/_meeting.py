@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch.distributed as dist
 
 from lockstep import _binary
-from lockstep._results import Error
+from lockstep._results import Error, parse_error
 from lockstep.torch import _agree, _board, _summary
 from lockstep.torch._board import Board
 from lockstep.torch._summary import Summary
@@ -80,7 +80,8 @@ class Meeting:
             _binary.accepted(outcome["refusal"])
         if "error" in outcome:
             culprit = outcome.get("rank", self._rank)
-            raise Error(outcome["error"] if culprit == self._rank else f"rank {culprit}: {outcome['error']}")
+            text = outcome["error"] if culprit == self._rank else f"rank {culprit}: {outcome['error']}"
+            raise parse_error(text, outcome.get("cause", {}))
         part = board.get(f"part/{self._rank}")
         board.delete(f"part/{self._rank}")
         outline = _summary.outline(summary) if part["any_size"] else None
@@ -89,7 +90,10 @@ class Meeting:
 
     def fail(self, error: BaseException) -> None:
         """Ends the meeting with an error on every rank, unless it has ended."""
-        self._conclude({"error": str(error) or type(error).__name__, "rank": self._rank})
+        cause = {}
+        if isinstance(error, Error):
+            cause = {"code": error.code, "advice": error.advice, "evidence": error.evidence}
+        self._conclude({"error": str(error) or type(error).__name__, "rank": self._rank, "cause": cause})
 
     def _lead(self, excuses: Board | None) -> None:
         summaries: list[Summary] = []
@@ -121,7 +125,7 @@ class Meeting:
     def _refuse(self, result: Mapping[str, Any]) -> None:
         error = result.get("error", {})
         if error.get("code") == "calls-indistinct":  # one rank's own fault, which the others hear of as such
-            self._conclude({"error": result["text"], "rank": error["evidence"]["rank"]})
+            self._conclude({"error": result["text"], "rank": error["evidence"]["rank"], "cause": error})
         else:
             self._conclude({"refusal": result})
 
