@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/internal/report"
 	"github.com/lockstep-sched/lockstep/schedule"
@@ -40,8 +41,40 @@ func (o *Options) newFinding(c finding.Cause) schedule.Finding {
 	words := report.Audience(o.ForCommand).Word(c)
 	return schedule.Finding{
 		Kind: findingKinds[c.Class().Kind], Code: c.Class().Code, Message: words.Message, Advice: words.Advice,
-		Nodes: []schedule.NodeRef{}, Evidence: report.Evidence(c),
+		Nodes: namedNodes(c), Evidence: report.Evidence(c),
 	}
+}
+
+// namedNodes returns the nodes that a cause knows only by name, since they may be another process's.
+func namedNodes(c finding.Cause) []schedule.NodeRef {
+	var nodes []finding.Node
+	switch c := c.(type) {
+	case finding.RaceReplayed:
+		nodes = c.Race.Nodes
+	case finding.UnsafeToRun:
+		nodes = c.Fault.Nodes
+	case finding.Hang:
+		for _, s := range c.States {
+			if name := cmp.Or(s.Op.Name, s.Node); name != "" {
+				nodes = append(nodes, finding.Node{Rank: s.Ranks[0], Name: name})
+			}
+		}
+	}
+	refs := make([]schedule.NodeRef, len(nodes))
+	for i, n := range nodes {
+		refs[i] = schedule.NodeRef{ID: graph.None, Rank: n.Rank, Name: n.Name}
+	}
+	return refs
+}
+
+// faultAt is newFault for a cause that concerns some of this process's ops.
+func (j *Job) faultAt(c finding.Cause, ops ...*op) *Fault {
+	f := j.opts.newFault(c)
+	for _, o := range ops {
+		ref := schedule.NodeRef{ID: o.node.ID, Rank: j.rank(o.node.Rank), Name: o.node.Name}
+		f.Finding.Nodes = append(f.Finding.Nodes, ref)
+	}
+	return f
 }
 
 func (o *Options) newFault(c finding.Cause) *Fault {

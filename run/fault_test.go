@@ -1,6 +1,7 @@
 package run_test
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,8 +10,11 @@ import (
 	"testing"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
+	"github.com/lockstep-sched/lockstep/internal/report"
 	"github.com/lockstep-sched/lockstep/internal/testing/standin"
 	"github.com/lockstep-sched/lockstep/run"
+	"github.com/lockstep-sched/lockstep/schedule"
 	"github.com/lockstep-sched/lockstep/store"
 )
 
@@ -27,6 +31,10 @@ func wantFault(t *testing.T, err error, code string, suspects []int, evidence st
 		ranks = append(ranks, s.Rank)
 	}
 	got := string(must(json.Marshal(fault.Finding.Evidence)))
+	if nodes := fault.Finding.Nodes; len(nodes) == 0 || !strings.Contains(fault.Finding.Message, nodes[0].Name) ||
+		strings.Contains(got, `"root":-1`) {
+		t.Errorf("%s has the nodes %v and the evidence %s", code, nodes, got)
+	}
 	if fault.Finding.Code != code || !slices.Equal(ranks, suspects) || !strings.Contains(got, evidence) {
 		t.Errorf("got %s, %v and %s\nwant %s, %v and %s", fault.Finding.Code, ranks, got, code, suspects, evidence)
 	}
@@ -49,7 +57,8 @@ func TestFaultsAreData(t *testing.T) {
 		{job(aThenB, bThenA), true, "hang", []int{0, 1}, `"cycle":[0,1]`},
 		{job(a, idle, a), true, "hang", []int{1}, `"others":[1],"ranks":[0,2]`},
 		{job(a, a, larger), true, "hang", []int{2}, `"activity":"facing"`},
-		{job(racy, racy), true, "wrong-result", nil, `"element":0`},
+		{job(racy, racy), true, "wrong-result", nil,
+			`"values":{"dtype":"float32","kind":"allreduce","reduce":"sum","shape":[4]}`},
 		{job(racy, racy), false, "unsafe-to-run", nil, `"verdict":"racy"`},
 	} {
 		opts := run.Options{Replay: c.replay, Timeout: short}
@@ -90,6 +99,65 @@ func TestNotesAreDataOnEveryRank(t *testing.T) {
 	}) {
 		if err != nil {
 			t.Error(err)
+		}
+	}
+}
+
+func TestAReplayedRaceKeepsItsAdviceApart(t *testing.T) {
+	racy := sum("a", "") + "," + sum("b", "")
+	g := job(racy, racy)
+	race := must(schedule.Verify(g, schedule.Options{})).Findings[0]
+	r := prepare(t, g, run.Options{Backend: "host", Replay: true}).Report()
+	f := r.Findings[0]
+	if f.Code != "race-replayed" || f.Advice != race.Advice || strings.Contains(f.Message, race.Advice) ||
+		len(f.Nodes) != len(race.Nodes) || r.Replay != race.String() {
+		t.Errorf("got %+v and %q for %v", f, r.Replay, race)
+	}
+}
+
+func TestRootZeroReachesOtherProcesses(t *testing.T) {
+	standin.Use(t, 2)
+	from := func(root int) string {
+		return strings.Replace(sum("a", fmt.Sprint(`,"root":`, root)), "allreduce", "broadcast", 1)
+	}
+	g := job(from(1), from(0))
+	for _, err := range each(store.NewMemory(), 2, func(peers run.Peers) error {
+		_, err := steps(t.Context(), g, 1, run.Options{Backend: "nccl", Peers: &peers, Replay: true, Timeout: 5 * short})
+		return err
+	}) {
+		wantFault(t, err, "hang", []int{0, 1}, `"kind":"broadcast","root":0`)
+	}
+}
+
+func TestARefusalKeepsItsCauseAcrossAStore(t *testing.T) {
+	a := sum("a", "")
+	for rank, err := range each(store.NewMemory(), 2, func(peers run.Peers) error {
+		_, err := run.Agree(t.Context(), job(a, a, a), peers, schedule.Options{})
+		return err
+	}) {
+		f, ok := schedule.FindingOf(err)
+		got := string(must(json.Marshal(f.Evidence)))
+		if !ok || f.Code != "ranks-differ" || got != `{"processes":2,"ranks":[0,1,2]}` {
+			t.Errorf("rank %d got %v, as %+v", rank, err, f)
+		}
+	}
+}
+
+func TestARefusalWithinAStepKeepsItsCause(t *testing.T) {
+	standin.Use(t, 2)
+	load := func(_ context.Context, c *run.Call) error {
+		if c.Rank == 1 {
+			return report.Error{Cause: finding.UnknownGroup{Group: "dp"}}
+		}
+		return nil
+	}
+	for rank, err := range each(store.NewMemory(), 2, func(peers run.Peers) error {
+		opts := run.Options{Backend: "nccl", Peers: &peers, Replay: true, Kernels: map[string]run.Kernel{"Grad": load}}
+		_, err := steps(t.Context(), trainer(peers.Rank, 2, 2), 1, opts)
+		return err
+	}) {
+		if f, _ := schedule.FindingOf(err); f.Code != "unknown-group" || f.Evidence["group"] != "dp" {
+			t.Errorf("rank %d got %v, as %+v", rank, err, f)
 		}
 	}
 }

@@ -163,7 +163,7 @@ func (j *Job) startReport(choice auto.Choice) {
 		r.Reason, r.Findings = report.BackendReason(chosen), append(r.Findings, j.opts.newFinding(chosen))
 	}
 	if replayed := j.plan.Replay; replayed != nil {
-		r.Replay, r.Findings = replayed.Race.Text, append(r.Findings, j.opts.newFinding(*replayed))
+		r.Replay, r.Findings = report.Judged(replayed.Race), append(r.Findings, j.opts.newFinding(*replayed))
 	}
 	for _, note := range j.plan.Notes {
 		r.Notes, r.Findings = append(r.Notes, audience.Line(note)), append(r.Findings, j.opts.newFinding(note))

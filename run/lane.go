@@ -119,8 +119,8 @@ func (j *Job) collect(launch *launch, scratch *[]byte) error {
 			return j.errorAt(o.node, err)
 		}
 		if wrong != nil {
-			wrong.Rank, wrong.Op = j.rank(o.node.Rank), j.describe(o)
-			return j.opts.newFault(*wrong)
+			wrong.Rank, wrong.Op = j.rank(o.node.Rank), j.describe(o).withValues()
+			return j.faultAt(*wrong, o)
 		}
 	}
 	return nil

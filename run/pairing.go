@@ -21,9 +21,10 @@ func (j *Job) checkMembers(o *op) error {
 		return nil
 	}
 	if first.count != o.count || first.dtype != o.dtype {
-		return j.opts.newFault(finding.TensorsDiffer{
-			Rank: j.rank(o.node.Rank), Op: j.describe(o), OtherRank: j.rank(first.node.Rank), Other: j.describe(first),
-		})
+		return j.faultAt(finding.TensorsDiffer{
+			Rank: j.rank(o.node.Rank), Op: j.describe(o).withValues(),
+			OtherRank: j.rank(first.node.Rank), Other: j.describe(first).withValues(),
+		}, o, first)
 	}
 	return nil
 }

@@ -166,6 +166,7 @@ type notice struct {
 	Rank                 int
 	Text                 string
 	Fault                []byte // in JSON, if the failure is a [Fault]
+	Failure              []byte // otherwise; see [meet.EncodeFailure]
 	Stalled, Unavailable bool
 }
 
@@ -175,6 +176,8 @@ func newNotice(rank int, err error) notice {
 	}
 	if fault, ok := errors.AsType[*Fault](err); ok {
 		n.Fault, _ = json.Marshal(fault) // its evidence is made for JSON
+	} else {
+		n.Failure = meet.EncodeFailure(err)
 	}
 	return n
 }
@@ -191,9 +194,12 @@ func (n notice) Unwrap() []error {
 		return []error{ErrUnavailable}
 	}
 	if fault := new(Fault); json.Unmarshal(n.Fault, fault) == nil {
+		for i := range fault.Finding.Nodes {
+			fault.Finding.Nodes[i].ID = graph.None // an ID is that of the sender's graph
+		}
 		return []error{meet.ErrPeer, fault}
 	}
-	return []error{meet.ErrPeer}
+	return []error{meet.ErrPeer, meet.DecodeFailure(n.Failure)}
 }
 
 // conclude tells the other ranks of a failure, and returns the job's first. If

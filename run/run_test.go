@@ -85,8 +85,8 @@ func TestHangSaysWhoWaits(t *testing.T) {
 		for want, g := range map[string]*graph.Graph{
 			"ranks 0-1 wait in a, on group world, for rank 2\n  rank 2 waits in b, on group other, for ranks 0-1\n" +
 				"The waits form a cycle: rank 0 -> rank 2 -> rank 0.": job(forward, forward, backward),
-			"rank 0 waits in a [allreduce of 4 float32, sum], " +
-				"which faces a [allreduce of 5 float32, sum] on rank 1": job(
+			"rank 0 waits in a [allreduce sum of float32[4]], " +
+				"which faces a [allreduce sum of float32[5]] on rank 1": job(
 				sum("a", ""), strings.Replace(sum("a", ""), "[4]", "[5]", 1)),
 			"rank 1 has finished its part of the step": job(sum("a", ""), `{"name":"x","op":"Add"}`),
 			"rank 0 cannot start b before a": job(sum("a", `,"after":["b"]`) + "," +

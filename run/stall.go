@@ -32,14 +32,14 @@ type stall struct {
 // A meeting is what the ops at one position of a channel find there.
 type meeting struct {
 	present []head
-	alike   bool  // whether all those have one signature
+	alike   bool  // whether all those fit each other
 	absent  []int // by their places in the plan
 	sides   map[side]int
 }
 
 // A side is the ranks that bring one op to a meeting, after as many steps.
 type side struct {
-	op    finding.RunningOp
+	op    opState
 	steps int
 }
 
@@ -73,7 +73,7 @@ func (j *Job) explain(states []state, silent []int) finding.Hang {
 			}
 		}
 		if !held && len(state.Heads) > 0 {
-			moving := finding.RankState{Activity: finding.Moving, Op: nameOnly(state.Heads[0].Op)}
+			moving := finding.RankState{Activity: finding.Moving, Op: state.Heads[0].Op.named()}
 			s.add(state, s.list(moving, state.Steps))
 		}
 		if state.Doing.Activity != "" {
@@ -105,10 +105,6 @@ func (s *stall) add(of state, doing int) {
 	if rank := s.rank(of.Rank); listed.Ranks == nil || listed.Ranks[len(listed.Ranks)-1] != rank {
 		listed.Ranks = append(listed.Ranks, rank) // a batch can have a rank do one thing twice
 	}
-}
-
-func nameOnly(op finding.RunningOp) finding.RunningOp {
-	return finding.RunningOp{Name: op.Name, Key: op.Key}
 }
 
 // wait lists what holds up an op, and returns its index; or met.
@@ -149,7 +145,7 @@ func (s *stall) meetingOf(h head) *meeting {
 		if s.reached[theirs] < h.Position {
 			m.absent = append(m.absent, rank)
 		} else if other, there := s.heads[position{theirs, h.Position}]; there {
-			m.alike = m.present == nil || m.alike && other.Op.Signature == m.present[0].Op.Signature
+			m.alike = m.present == nil || m.alike && other.Op.fits(m.present[0].Op)
 			m.present = append(m.present, other)
 		}
 	}
@@ -160,11 +156,11 @@ func (s *stall) meetingOf(h head) *meeting {
 // obstacle says which ranks keep an op from meeting: those whose ops differ, or else those that are absent.
 func (s *stall) obstacle(h head, m *meeting) finding.RankState {
 	brief := len(m.sides) >= maxSides
-	doing := finding.RankState{Activity: finding.Facing, Op: h.Op}
+	doing := finding.RankState{Activity: finding.Facing, Op: h.Op.withValues()}
 	for _, other := range m.present {
-		differs := other.Op.Signature != h.Op.Signature
-		if differs && (doing.Others == nil || nameOnly(other.Op) == nameOnly(doing.Faces)) {
-			doing.Others, doing.Faces = append(doing.Others, s.rank(other.Endpoint.Rank)), other.Op
+		differs := !other.Op.fits(h.Op)
+		if differs && (doing.Others == nil || other.Op.Name == doing.Faces.Name && other.Op.Key == doing.Faces.Key) {
+			doing.Others, doing.Faces = append(doing.Others, s.rank(other.Endpoint.Rank)), other.Op.withValues()
 		}
 		if m.alike && !differs || brief && differs {
 			break
@@ -174,7 +170,7 @@ func (s *stall) obstacle(h head, m *meeting) finding.RankState {
 		return doing
 	}
 	group := s.plan.Groups[h.Endpoint.Group].Name
-	doing = finding.RankState{Activity: finding.Waiting, Op: nameOnly(h.Op), Group: group}
+	doing = finding.RankState{Activity: finding.Waiting, Op: h.Op.named(), Group: group}
 	for _, rank := range m.absent {
 		doing.Others = append(doing.Others, s.rank(rank))
 		if brief {

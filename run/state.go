@@ -4,6 +4,7 @@ import (
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/job/runplan"
 	"github.com/lockstep-sched/lockstep/internal/model/finding"
+	"github.com/lockstep-sched/lockstep/tensor"
 )
 
 // An endpoint is one rank's end of a sequence in which ops pair by position. All of a
@@ -55,7 +56,7 @@ type state struct {
 type head struct {
 	Endpoint endpoint
 	Position int
-	Op       finding.RunningOp
+	Op       opState
 }
 
 type reached struct {
@@ -127,19 +128,48 @@ func (s *step) unfinished(id int) bool {
 	return s.pending[id] > 0 || n.Launch >= 0 && !s.launches[n.Launch].finished
 }
 
-// describe returns an op's name, and what it must agree on with the ops that it meets.
-func (j *Job) describe(o *op) finding.RunningOp {
-	s := finding.Signature{Kind: o.Kind.String(), Elements: o.count, DType: o.dtype, Root: -1}
-	switch {
-	case o.Kind == graph.Barrier:
-		s.Elements, s.DType = 0, ""
-	case o.transfers():
-		s.Kind = "transfer"
-	case runplan.Reduces(o.Kind):
+// An opState is an op's name, and what it must agree on with the ops that it meets. It has
+// no pointer, as [finding.Values] has for a root, since gob would lose one to rank 0.
+type opState struct {
+	Name, Key string
+	Kind      graph.Kind
+	Transfers bool
+	Elements  int
+	DType     tensor.DType
+	Reduce    tensor.Reduction
+	Root      int
+}
+
+func (j *Job) describe(o *op) opState {
+	s := opState{Name: o.node.Name, Key: o.Key, Kind: o.Kind, Transfers: o.transfers()}
+	if o.Kind != graph.Barrier {
+		s.Elements, s.DType = o.count, o.dtype
+	}
+	if runplan.Reduces(o.Kind) {
 		s.Reduce = o.Reduce
 	}
 	if o.Kind.Rooted() {
 		s.Root = j.rank(o.Root)
 	}
-	return finding.RunningOp{Name: o.node.Name, Key: o.Key, Signature: s}
+	return s
+}
+
+// fits reports whether two ops can meet. Any kind of transfer may meet any other.
+func (s opState) fits(t opState) bool {
+	return (s.Kind == t.Kind || s.Transfers && t.Transfers) &&
+		s.Elements == t.Elements && s.DType == t.DType && s.Reduce == t.Reduce && s.Root == t.Root
+}
+
+func (s opState) named() finding.RunningOp { return finding.RunningOp{Name: s.Name, Key: s.Key} }
+
+func (s opState) withValues() finding.RunningOp {
+	op := s.named()
+	op.Values = finding.Values{Kind: s.Kind, Reduce: s.Reduce, DType: s.DType}
+	if s.Kind != graph.Barrier {
+		op.Values.Shape = tensor.Shape{int64(s.Elements)}
+	}
+	if s.Kind.Rooted() {
+		op.Values.Root = &s.Root
+	}
+	return op
 }

@@ -105,7 +105,8 @@ func TestSizesMayChangeBetweenSteps(t *testing.T) {
 		}
 	}
 	wantError(t, j.Feed(0, 1, scalar), "no compute node")
-	wantError(t, step(floats(1), floats(1, 2)), "[allreduce of 2 float32, sum] faces op on rank 0 [allreduce of 1")
+	wantError(t, step(floats(1), floats(1, 2)),
+		"[allreduce sum of float32[2]] faces op on rank 0 [allreduce sum of float32[1]]")
 }
 
 func TestKernelFaultsFailTheJob(t *testing.T) {

@@ -34,7 +34,7 @@ type Finding struct {
 	Witness *Witness `json:"-"`
 }
 
-// A NodeRef names a node on one rank.
+// A NodeRef names a node on one rank. Its ID is graph.None if only its name is known.
 type NodeRef struct {
 	ID   graph.NodeID `json:"-"`
 	Rank int          `json:"rank"`

@@ -5,6 +5,8 @@
 // SavedModels. The format is told from the content, which may be gzipped and, if
 // it is text, in UTF-8 or in UTF-16 with a byte order mark. A file may hold at most
 // 2 GiB after gunzip.
+//
+// When an input is refused, schedule.FindingOf gives the error's code and its advice.
 package graphfile
 
 import (

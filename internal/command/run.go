@@ -174,7 +174,7 @@ func agreedGraphToRun(ctx context.Context, c *cli.Context, s *launch.Session) (*
 func announce(r run.Report, kinds ...finding.Cause) {
 	for _, f := range r.Findings {
 		if slices.ContainsFunc(kinds, func(kind finding.Cause) bool { return kind.Class().Code == f.Code }) {
-			tell("note", f.Message)
+			tell("note", report.Words{Message: f.Message, Advice: f.Advice}.String())
 		}
 	}
 }

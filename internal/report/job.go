@@ -14,6 +14,12 @@ func (w *writer) job(c finding.Cause) bool {
 			option := w.pick(sprintf("--ranks %d", c.Processes), sprintf("run.Options.Ranks = %d", c.Processes))
 			w.advise("%v would run it on all of them.", option)
 		}
+	case finding.NoStoreGiven:
+		w.say("this is rank %d of %d, and nothing says where the others are", c.Rank, c.Ranks)
+		w.adviseStore()
+	case finding.NoStoreByMPI:
+		w.say("finding the other ranks through MPI")
+		w.adviseStore()
 	case finding.LauncherStoreUsed:
 		w.say("the ranks agree through the launcher's store, so each must make this call")
 		w.advise("To order this rank's file alone, %v.", w.pick("pass --store none", "call schedule.Serialize"))
@@ -27,4 +33,8 @@ func (w *writer) job(c finding.Cause) bool {
 		return false
 	}
 	return true
+}
+
+func (w *writer) adviseStore() {
+	w.advise("Give %v, or set MASTER_ADDR and MASTER_PORT.", w.pick("--store URL", "the URL of a store"))
 }

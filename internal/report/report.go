@@ -110,7 +110,8 @@ func (w Words) String() string {
 }
 
 // An Error is a cause for which an input or a call is refused. Its text has no
-// advice, since it does not know its reader: the command adds its own.
+// advice, since it does not know its reader: the command adds its own, and a
+// Go program asks schedule.FindingOf.
 type Error struct{ Cause finding.Cause }
 
 func (e Error) Error() string { return Library.Word(e.Cause).Message }

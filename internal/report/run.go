@@ -32,14 +32,15 @@ func (w *writer) run(c finding.Cause) bool {
 		w.say("whatever one run shows, the verdict on this graph is %v", c.Verdict)
 	case finding.RaceReplayed:
 		w.say("playing the run that fails.\n%v", phrase(c.Race.Text))
+		w.adviseAs(c.Race)
 	case finding.UnsafeToRun:
 		w.unsafeToRun(c)
 	case finding.WrongResult:
 		w.say("%v on rank %d got %v in element %d, where %v is right", opLabel(c.Op), c.Rank, c.Got, c.Element, c.Want)
 		w.say("Ops pair by position, not by name: if their sizes agree, a swap corrupts data and does not hang.")
 	case finding.TensorsDiffer:
-		w.say("%v on rank %d [%v] faces %v on rank %d [%v]", opLabel(c.Op), c.Rank, moves(c.Op.Signature),
-			opLabel(c.Other), c.OtherRank, moves(c.Other.Signature))
+		w.say("%v on rank %d [%v] faces %v on rank %d [%v]", opLabel(c.Op), c.Rank, c.Op.Values,
+			opLabel(c.Other), c.OtherRank, c.Other.Values)
 	case finding.WrongOpsMet:
 		w.say("ops met that were not meant to, so the job's results cannot be trusted")
 		w.advise("Every process must run the same steps in the same order, " +
@@ -62,6 +63,7 @@ func BackendReason(c finding.BackendChosen) string {
 
 func (w *writer) unsafeToRun(c finding.UnsafeToRun) {
 	w.say("the graph is not safe to run. It is %v", phrase(c.Fault.Text))
+	w.adviseAs(c.Fault)
 	if w.Audience == Command {
 		return // which has ordered the graph already, as far as edges can
 	}
@@ -70,6 +72,15 @@ func (w *writer) unsafeToRun(c finding.UnsafeToRun) {
 	}
 	w.advise("To run it as it is, set Options.Replay.")
 }
+
+func (w *writer) adviseAs(j finding.Judged) {
+	if j.Advice != "" {
+		w.advise("%v", phrase(j.Advice))
+	}
+}
+
+// Judged gives a finding of the proof as its own report does.
+func Judged(j finding.Judged) string { return paragraph(j.Text, j.Advice) }
 
 // maxStates bounds the lines of a hang, and the ranks shown of its cycle.
 const maxStates = 16
@@ -106,7 +117,7 @@ func rankState(s finding.RankState) phrase {
 		return sprintf("%v in %v, on group %v, for %v", wait, opLabel(s.Op), s.Group, s.Others)
 	case finding.Facing:
 		return sprintf("%v in %v [%v], which faces %v [%v] on %v",
-			wait, opLabel(s.Op), moves(s.Op.Signature), opLabel(s.Faces), moves(s.Faces.Signature), s.Others)
+			wait, opLabel(s.Op), s.Op.Values, opLabel(s.Faces), s.Faces.Values, s.Others)
 	case finding.Moving:
 		return sprintf("%v in %v, which has met but not finished", wait, opLabel(s.Op))
 	case finding.Computing:
@@ -126,21 +137,6 @@ func opLabel(op finding.RunningOp) phrase {
 		return sprintf("%v", op.Name)
 	}
 	return sprintf("%v (key %v)", op.Name, op.Key)
-}
-
-// moves says what an op moves, as in "allreduce of 4 float32, sum".
-func moves(s finding.Signature) phrase {
-	if s.Kind == "barrier" {
-		return "barrier"
-	}
-	words := sprintf("%v of %d %v", s.Kind, s.Elements, s.DType.String())
-	if s.Reduce != "" {
-		words += sprintf(", %v", string(s.Reduce))
-	}
-	if s.Root >= 0 {
-		words += sprintf(", root %d", s.Root)
-	}
-	return words
 }
 
 // A Run is the result of running a job.

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/lockstep-sched/lockstep/internal/job/meet"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
+	"github.com/lockstep-sched/lockstep/internal/report"
 	"github.com/lockstep-sched/lockstep/internal/sys/mpi"
 	"github.com/lockstep-sched/lockstep/store"
 	"github.com/lockstep-sched/lockstep/store/storeurl"
@@ -41,12 +43,10 @@ func Connect(ctx context.Context, p Place, url string, timeout time.Duration) (*
 		client, err = s.openMaster(ctx, p)
 	case p.Launcher == "mpirun" || p.Launcher == "srun":
 		if client, err = s.findByMPI(ctx); err != nil {
-			err = fmt.Errorf(
-				"finding the other ranks through MPI: %w\nGive --store URL, or set MASTER_ADDR and MASTER_PORT", err)
+			err = fmt.Errorf("%w: %w", report.Error{Cause: finding.NoStoreByMPI{}}, err)
 		}
 	default:
-		err = fmt.Errorf("this is rank %d of %d, and nothing says where the others are: "+
-			"give --store URL, or set MASTER_ADDR and MASTER_PORT", p.Rank, p.Size)
+		err = report.Error{Cause: finding.NoStoreGiven{Rank: p.Rank, Ranks: p.Size}}
 	}
 	if err != nil {
 		if s.server != nil {

@@ -7,13 +7,14 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/report"
 )
 
-// encodeFailure lets an error keep its advice on the way to another rank.
-func encodeFailure(err error) []byte {
-	data, _ := json.Marshal(report.Relay(err)) // strings always encode
+// EncodeFailure lets an error keep its code, evidence and advice on the way to another rank.
+func EncodeFailure(err error) []byte {
+	data, _ := json.Marshal(report.Relay(err)) // evidence is made for JSON
 	return data
 }
 
-func decodeFailure(data []byte) error {
+// DecodeFailure returns the error that EncodeFailure was given.
+func DecodeFailure(data []byte) error {
 	var relayed report.Relayed
 	if json.Unmarshal(data, &relayed) != nil {
 		return errors.New("its error was damaged on the way")

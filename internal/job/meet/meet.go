@@ -49,7 +49,7 @@ type Decider func(messages [][]byte) ([][]byte, error)
 // Every message and answer starts with one of these.
 const (
 	content byte = iota
-	failure      // an error, from encodeFailure
+	failure      // an error, from EncodeFailure
 	absence      // the text of an error that wraps ErrPeer
 	moved        // the meeting's leader has been replaced
 )
@@ -69,7 +69,7 @@ func (p Member) Meet(
 	m := &meeting{Member: p, topic: store.WithPrefix(p.Store, "lockstep/"+topic)}
 	header := binary.BigEndian.AppendUint32([]byte{content}, uint32(p.Size))
 	if own != nil {
-		header[0], message = failure, encodeFailure(own)
+		header[0], message = failure, EncodeFailure(own)
 	}
 	var answer []byte
 	var err error
@@ -167,7 +167,7 @@ func (m *meeting) lead(ctx context.Context, own []byte, decide Decider) ([]byte,
 		case errors.Is(failed, ErrPeer):
 			answer = append([]byte{absence}, failed.Error()[len(ErrPeer.Error()+": "):]...)
 		case failed != nil:
-			answer = append([]byte{failure}, encodeFailure(failed)...)
+			answer = append([]byte{failure}, EncodeFailure(failed)...)
 		default:
 			answer = append(append([]byte{content}, hashes[rank][:]...), answers[rank]...)
 		}
@@ -240,7 +240,7 @@ func (m *meeting) unwrap(rank int, message []byte) ([]byte, error) {
 		return nil, fmt.Errorf("rank %d is in a job of %d ranks, and rank 0 in one of %d", rank, size, m.Size)
 	}
 	if message[0] != content {
-		return nil, fmt.Errorf("rank %d failed: %w", rank, decodeFailure(message[header:]))
+		return nil, fmt.Errorf("rank %d failed: %w", rank, DecodeFailure(message[header:]))
 	}
 	return message[header:], nil
 }
@@ -286,7 +286,7 @@ func (m *meeting) follow(ctx context.Context, message []byte) ([]byte, error) {
 		case len(answer) == 0:
 			return nil, peerError("the answer of rank 0 is damaged")
 		case answer[0] == failure:
-			return nil, decodeFailure(answer[1:])
+			return nil, DecodeFailure(answer[1:])
 		case answer[0] == absence:
 			return nil, peerError("%s", answer[1:])
 		case answer[0] == moved:

@@ -68,7 +68,13 @@ func (c *compiler) admit() error {
 }
 
 func judged(r *schedule.Report, f schedule.Finding) finding.Judged {
-	return finding.Judged{Verdict: string(r.Verdict), Code: f.Code, Text: f.String()}
+	j := finding.Judged{Verdict: string(r.Verdict), Code: f.Code, Advice: f.Advice}
+	f.Advice = ""
+	j.Text = f.String()
+	for _, n := range f.Nodes {
+		j.Nodes = append(j.Nodes, finding.Node{Rank: n.Rank, Name: n.Name})
+	}
+	return j
 }
 
 // checkBranches refuses a loop or a conditional whose way the caller has left open.

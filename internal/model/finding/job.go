@@ -12,6 +12,16 @@ type RanksDiffer struct {
 
 func (RanksDiffer) Class() Class { return Class{"ranks-differ", Obstacle} }
 
+// NoStoreGiven is a process of a job of several that has no way to find the others.
+type NoStoreGiven struct{ Rank, Ranks int }
+
+func (NoStoreGiven) Class() Class { return Class{"no-store-given", Obstacle} }
+
+// NoStoreByMPI is a process that was given no store, and failed to find one through MPI.
+type NoStoreByMPI struct{}
+
+func (NoStoreByMPI) Class() Class { return Class{"no-store-by-mpi", Obstacle} }
+
 // LauncherStoreUsed is a rewrite that looked for its peers without being asked to.
 type LauncherStoreUsed struct{}
 

@@ -1,10 +1,6 @@
 package finding
 
-import (
-	"time"
-
-	"github.com/lockstep-sched/lockstep/tensor"
-)
+import "time"
 
 // These are found when a job runs.
 
@@ -52,7 +48,8 @@ func (VerdictStands) Class() Class { return Class{"verdict-stands", Note} }
 // A Judged is a finding of the proof, which is in words already.
 type Judged struct {
 	Verdict, Code string
-	Text          string `evidence:"-"`
+	Text, Advice  string `evidence:"-"`
+	Nodes         []Node `evidence:"-"`
 }
 
 // RaceReplayed is a race whose failing run is being played.
@@ -72,17 +69,8 @@ func (UnsafeToRun) Class() Class { return Class{"unsafe-to-run", Obstacle} }
 // A RunningOp is an op as a run knows it.
 type RunningOp struct {
 	Name, Key string
-	Signature Signature
-}
-
-// A Signature is what ops that meet in a run must agree on.
-type Signature struct {
-	// Kind is a collective's kind, or "transfer". A barrier has no other field.
-	Kind     string
-	Elements int
-	DType    tensor.DType `evidence:"dtype"`
-	Reduce   tensor.Reduction
-	Root     int // -1 for a kind that has none
+	// Values has the number of elements that the run moves for a shape.
+	Values Values
 }
 
 // WrongResult is an op that returned test data which its own members did not put in.

@@ -43,7 +43,7 @@ var arrows = []struct{ from, to string }{
 
 	// A job's processes find each other, agree, and share the work out.
 	{"internal/job/meet", "store internal/text internal/report"},
-	{"internal/job/launch", "store/... internal/sys/mpi internal/job/meet"},
+	{"internal/job/launch", "store/... internal/sys/mpi internal/model/finding internal/report internal/job/meet"},
 	{"internal/job/...", "tensor graph/... schedule internal/text internal/model/... internal/report " +
 		"internal/format internal/backend/kernel internal/job/..."},
 	{"run", "tensor graph schedule store internal/text internal/sys/poll internal/model/finding internal/model/dag " +
