@@ -122,7 +122,8 @@ func TestRootZeroReachesOtherProcesses(t *testing.T) {
 	}
 	g := job(from(1), from(0))
 	for _, err := range each(store.NewMemory(), 2, func(peers run.Peers) error {
-		_, err := steps(t.Context(), g, 1, run.Options{Backend: "nccl", Peers: &peers, Replay: true, Timeout: 5 * short})
+		opts := run.Options{Backend: "nccl", Peers: &peers, Replay: true, Timeout: 5 * short}
+		_, err := steps(t.Context(), g, 1, opts)
 		return err
 	}) {
 		wantFault(t, err, "hang", []int{0, 1}, `"kind":"broadcast","root":0`)

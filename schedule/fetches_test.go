@@ -58,7 +58,8 @@ func TestOutputsAgainstEveryOrder(t *testing.T) {
 			}
 		}
 		for i := range 3 {
-			s.AddOutput(fmt.Sprint("out", i), s.compute(0, fmt.Sprint("out", i), some(slices.Concat(ops, sources), 3)...))
+			name := fmt.Sprint("out", i)
+			s.AddOutput(name, s.compute(0, name, some(slices.Concat(ops, sources), 3)...))
 		}
 		g := s.graph(t)
 		possible := slices.ContainsFunc(combin.Permutations(4, 4), func(order []int) bool {
@@ -160,7 +161,8 @@ func TestSafeGraphThatNoEdgeCanPinIsLeftAlone(t *testing.T) {
 		last = s.op(0, key, graph.Op{Kind: graph.Send, Peer: peer, Key: key, Async: true}, last)
 		s.op(peer, key, graph.Op{Kind: graph.Recv, Key: key})
 	}
-	if plan, edges, _ := serialize(t, s.graph(t), schedule.Options{Model: schedule.Exclusive}); len(edges) > 0 || !plan.Proved {
+	plan, edges, _ := serialize(t, s.graph(t), schedule.Options{Model: schedule.Exclusive})
+	if len(edges) > 0 || !plan.Proved {
 		t.Errorf("got %v: %v", plan, edges)
 	}
 }

@@ -27,7 +27,8 @@ func TestNoKindOfNoteIsDropped(t *testing.T) {
 			g := s.graph(t)
 			r := verify(t, g, defaults)
 			plan, err := schedule.Serialize(g, defaults)
-			if proved := err == nil && plan.Proved; r.Verdict != verdicts[kind] || proved != (r.Verdict == schedule.Safe) {
+			proved := err == nil && plan.Proved
+			if r.Verdict != verdicts[kind] || proved != (r.Verdict == schedule.Safe) {
 				t.Errorf("kind %d gives %s, and the plan %v, %v", kind, r.Verdict, plan, err)
 			}
 			said := r.String()

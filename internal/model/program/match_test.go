@@ -37,7 +37,9 @@ func TestRulesOfMatching(t *testing.T) {
 			ops: "0:d0/a 0:d0/b 1:d1/b 1:d1/a", want: "0:d0/a+1:d1/a 0:d0/b+1:d1/b", rule: program.ByName,
 		},
 		"a key that one rank lacks": {ops: "0:a=1 0:b=2 1:b 1:a", want: "0:a+1:a 0:b+1:b", rule: program.ByName},
-		"a forced order":            {ops: "0:a 0:b 1:d 1:c", chained: true, want: "0:a+1:d 0:b+1:c", rule: program.ByOrder},
+		"a forced order": {
+			ops: "0:a 0:b 1:d 1:c", chained: true, want: "0:a+1:d 0:b+1:c", rule: program.ByOrder,
+		},
 		"never the listing": {
 			ops: "0:a 0:b 1:c 1:d", want: "0:a 0:b 1:c 1:d", faults: []program.FaultKind{program.Ambiguous},
 		},
