@@ -67,14 +67,18 @@ func (o Options) newReport(g *graph.Graph, found []finding.Finding, assumed []fi
 	var faults []finding.Finding
 	var notes []finding.Cause
 	for _, f := range found {
-		if f.Kind() == finding.Note {
+		if omitted, ok := f.Cause.(finding.FindingsOmitted); ok {
+			r.Omitted += omitted.Count
+		} else if f.Kind() == finding.Note {
 			notes = append(notes, f.Cause)
 		} else {
 			faults = append(faults, f)
 		}
 	}
 	slices.SortStableFunc(faults, func(a, b finding.Finding) int { return cmp.Compare(b.Kind(), a.Kind()) })
-	if r.Findings, r.Omitted = o.newFindings(faults); r.Omitted > 0 {
+	findings, omitted := o.newFindings(faults)
+	r.Findings, r.Omitted = findings, r.Omitted+omitted
+	if r.Omitted > 0 {
 		notes = append(notes, finding.FindingsOmitted{Count: r.Omitted})
 	}
 	r.Suspects, r.Notes = suspects(g, faults), o.audience().Lines(notes)

@@ -12,30 +12,38 @@ import (
 )
 
 // edgeCycles shows the cycles in the graph's own edges.
-func (e *explainer) edgeCycles() (findings []finding.Finding) {
+func (e *explainer) edgeCycles() []finding.Finding {
 	g := e.Graph
 	anywhere := func(program.NodeID) bool { return true }
 	byRank := func(a, b program.NodeID) int { return cmp.Or(g.Rank(a)-g.Rank(b), text.Compare(g.Name(a), g.Name(b))) }
-	for _, cycle := range e.Next.Cycles(anywhere, byRank) {
+	return independent(e.Next.Cycles(anywhere, byRank), func(cycle []program.NodeID) finding.Finding {
 		slices.Reverse(cycle[1:]) // so that each waits for the next
 		nodes := finding.NodesOf(g, cycle...)
-		findings = append(findings, one(finding.EdgeCycle{Nodes: nodes, SPMD: g.Traits().SPMD}, nodes...)...)
-	}
-	return findings
+		return finding.Finding{Cause: finding.EdgeCycle{Nodes: nodes, SPMD: g.Traits().SPMD}, Nodes: nodes}
+	})
 }
 
 // deadlocks shows the cycles of waits that the graph forces.
-func (e *explainer) deadlocks(cycles [][]prove.Hop) (findings []finding.Finding) {
-	for _, cycle := range cycles {
+func (e *explainer) deadlocks(cycles [][]prove.Hop) []finding.Finding {
+	return independent(cycles, func(cycle []prove.Hop) finding.Finding {
 		waits, nodes := e.waits(cycle, nil)
 		forced := finding.WaitCycle{Waits: waits, Recorded: e.Graph.Traits().Prefix}
 		if swap, ok := e.swap(cycle); ok {
-			findings = append(findings, one(finding.ForcedSwap{WaitCycle: forced, Swap: swap}, nodes...)...)
-		} else {
-			findings = append(findings, one(forced, nodes...)...)
+			return finding.Finding{Cause: finding.ForcedSwap{WaitCycle: forced, Swap: swap}, Nodes: nodes}
 		}
+		return finding.Finding{Cause: forced, Nodes: nodes}
+	})
+}
+
+// independent explains as many faults as a result can list, and counts the rest.
+func independent[T any](faults []T, explain func(T) finding.Finding) (list []finding.Finding) {
+	for i, fault := range faults {
+		if i == finding.MaxListed {
+			return append(list, finding.Finding{Cause: finding.FindingsOmitted{Count: len(faults) - i}})
+		}
+		list = append(list, explain(fault))
 	}
-	return findings
+	return list
 }
 
 // race shows a run that ended stuck. Before compilation that is only a doubt: an
