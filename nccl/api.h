@@ -4,6 +4,7 @@
 #ifndef LOCKSTEP_NCCL_API_H
 #define LOCKSTEP_NCCL_API_H
 
+#include <limits.h>
 #include <stddef.h>
 
 #define NCCL_CONSTANTS(X)                                                                         \
@@ -17,24 +18,32 @@
   X(CUDA_SUCCESS, 0) X(CUDA_ERROR_INVALID_VALUE, 1) X(CUDA_ERROR_OUT_OF_MEMORY, 2)                \
   X(CUDA_ERROR_NO_DEVICE, 100) X(CUDA_ERROR_INVALID_DEVICE, 101)                                  \
   X(CUDA_ERROR_INVALID_CONTEXT, 201) X(CUDA_ERROR_NOT_READY, 600)                                 \
-  X(CU_STREAM_NON_BLOCKING, 1) X(CU_EVENT_DISABLE_TIMING, 2)
+  X(CU_STREAM_NON_BLOCKING, 1) X(CU_EVENT_DISABLE_TIMING, 2)                                  \
+  X(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)
 
-// ncclConfig_t as NCCL 2.14 had it. Later versions copy only `size` bytes, and
-// take defaults for the fields that are newer than `version`.
+// ncclConfig_t as NCCL 2.18 had it. Any version copies only the first `size` bytes, or
+// as many as it knows, and takes defaults for the rest. The size leaves out the
+// padding at the end, where later versions have a field.
 typedef struct {
   size_t size;
   unsigned magic, version;
-  int blocking;
+  int blocking, cgaClusterSize, minCTAs, maxCTAs;
+  const char *netName;
+  int splitShare;
 } configPrefix;
+#define CONFIG_SIZE (offsetof(configPrefix, splitShare) + sizeof(int))
 #define CONFIG_MAGIC 0xcafebeef
-#define CONFIG_VERSION 21400
+#define CONFIG_VERSION 21800
+#define CONFIG_UNSET INT_MIN
+#define CONFIG(blocking, splitShare) \
+  {CONFIG_SIZE, CONFIG_MAGIC, CONFIG_VERSION, blocking, CONFIG_UNSET, CONFIG_UNSET, CONFIG_UNSET, NULL, splitShare}
 #define UNIQUE_ID_BYTES 128
 
 #ifndef LOCKSTEP_REAL_HEADERS
 #define ENUMERATOR(name, value) name = value,
 enum { NCCL_CONSTANTS(ENUMERATOR) CUDA_CONSTANTS(ENUMERATOR) };
 
-typedef int ncclResult_t, ncclDataType_t, ncclRedOp_t, CUresult, CUdevice;
+typedef int ncclResult_t, ncclDataType_t, ncclRedOp_t, CUresult, CUdevice, CUpointer_attribute;
 typedef unsigned long long CUdeviceptr;
 typedef struct CUctx_st *CUcontext;
 typedef struct CUstream_st *CUstream;
@@ -72,6 +81,9 @@ typedef configPrefix ncclConfig_t;
   X(ncclResult_t, ncclSend, (const void *, size_t, ncclDataType_t, int, ncclComm_t, CUstream))    \
   X(ncclResult_t, ncclRecv, (void *, size_t, ncclDataType_t, int, ncclComm_t, CUstream))
 
+// Those that came after NCCL 2.14.
+#define NCCL_LATER_FUNCTIONS(X) X(ncclResult_t, ncclCommSplit, (ncclComm_t, int, int, ncclComm_t *, ncclConfig_t *))
+
 // X(name, suffix, parameters); all return CUresult. The driver also exports the
 // names without their suffixes, with older parameters, so the wrong one would load.
 #define CUDA_FUNCTIONS(X)                                                                         \
@@ -91,6 +103,9 @@ typedef configPrefix ncclConfig_t;
   X(cuMemFreeHost, , (void *))                                                                    \
   X(cuMemcpyHtoDAsync, _v2, (CUdeviceptr, const void *, size_t, CUstream))                        \
   X(cuMemcpyDtoHAsync, _v2, (void *, CUdeviceptr, size_t, CUstream))                              \
+  X(cuMemcpyDtoDAsync, _v2, (CUdeviceptr, CUdeviceptr, size_t, CUstream))                         \
+  X(cuPointerGetAttribute, , (void *, CUpointer_attribute, CUdeviceptr))                          \
+  X(cuStreamGetCtx, , (CUstream, CUcontext *))                                                    \
   X(cuStreamCreate, , (CUstream *, unsigned))                                                     \
   X(cuStreamDestroy, _v2, (CUstream))                                                             \
   X(cuStreamQuery, , (CUstream))                                                                  \

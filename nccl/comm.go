@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"os"
 	"runtime"
+	"sync"
+	"sync/atomic"
 
 	"github.com/lockstep-sched/lockstep/internal/sys/poll"
-	"github.com/lockstep-sched/lockstep/tensor"
 )
 
 // An ID names a communicator. One rank makes it and passes it to the others.
@@ -24,7 +26,8 @@ func NewID() (ID, error) {
 	return lib.uniqueID()
 }
 
-// A Comm is one rank's end of a communicator. It is not safe for concurrent use.
+// A Comm is one rank's end of a communicator. Only [Comm.Interrupt] may be called
+// while another of its methods runs.
 //
 // Its operations only enqueue work on a stream. NCCL matches them by position, so
 // every rank must make them in the same order. After each one, or after a
@@ -38,16 +41,49 @@ type Comm struct {
 	device     *Device
 	handle     handle
 	size, rank int
+
+	// A blocking communicator is split from a non-blocking parent that stays idle. The two
+	// share their resources, and with those the flag that an abort raises. An abort also
+	// frees its communicator, so only the parent's is safe while a call is in progress.
+	parentMu    sync.Mutex // held while the parent is aborted
+	parent      handle
+	interrupted atomic.Bool
 }
 
 var errEnded = errors.New("the communicator is closed or aborted")
 
+// splitVersion is the oldest NCCL on which a blocking communicator is split from another.
+const splitVersion = 22000
+
 // NewComm joins a communicator, and returns once all its ranks have. Ranks that
 // share several communicators must create them in one order.
+//
+// It is non-blocking: no call waits for a peer, and for that NCCL starts a thread
+// at every launch. [Device.NewBlockingComm] avoids the cost.
 //
 // A failure can leave NCCL's state for this thread unusable; the goroutine should
 // then exit without unlocking its thread, which ends the thread.
 func (d *Device) NewComm(ctx context.Context, id ID, size, rank int) (*Comm, error) {
+	return d.join(ctx, id, size, rank, false)
+}
+
+// NewBlockingComm is [Device.NewComm] for a communicator that launches on the caller's
+// thread, as NCCL does by default. All its ranks must be made this way.
+//
+// An operation that is the first to need a connection blocks until its peers make it
+// too. Another goroutine can end that wait with [Comm.Interrupt].
+//
+// Where NCCL offers no safe way to interrupt, the communicator is non-blocking after
+// all: before 2.20, or with NCCL_COMM_SPLIT_SHARE_RESOURCES=0.
+func (d *Device) NewBlockingComm(ctx context.Context, id ID, size, rank int) (*Comm, error) {
+	version, err := Version()
+	if err != nil {
+		return nil, err
+	}
+	return d.join(ctx, id, size, rank, version >= splitVersion && os.Getenv("NCCL_COMM_SPLIT_SHARE_RESOURCES") != "0")
+}
+
+func (d *Device) join(ctx context.Context, id ID, size, rank int, blocking bool) (*Comm, error) {
 	if rank < 0 || rank >= size || size > math.MaxInt32 {
 		return nil, fmt.Errorf("rank %d is outside a communicator of %d", rank, size)
 	}
@@ -55,196 +91,144 @@ func (d *Device) NewComm(ctx context.Context, id ID, size, rank int) (*Comm, err
 	if err != nil {
 		return nil, err
 	}
-	if d.ctx == 0 { // NCCL would take GPU 0
-		return nil, d.closed()
-	}
 	runtime.LockOSThread() // NCCL takes the thread's current device
 	defer runtime.UnlockOSThread()
-	if err := d.cuda.setCurrent(d.ctx); err != nil {
+	if err := d.MakeCurrent(); err != nil {
 		return nil, err
 	}
 	c := &Comm{lib: lib, device: d, size: size, rank: rank}
-	if c.handle, err = lib.initRank(id, size, rank); err != nil {
+	if c.handle, err = lib.initRank(id, size, rank, blocking); err != nil {
 		return nil, err
 	}
-	if err := poll.Until(ctx, c.Ready); err != nil {
+	err = c.settle(ctx, c.handle)
+	if err == nil && blocking {
+		err = c.split(ctx)
+	}
+	if err != nil {
 		return nil, errors.Join(err, c.Abort())
 	}
 	return c, nil
 }
 
+// split replaces the communicator with a blocking child. The parent does the work, so
+// that this can be aborted too.
+func (c *Comm) split(ctx context.Context) (err error) {
+	c.parent = c.handle
+	if c.handle, err = c.lib.splitBlocking(c.parent, c.rank); err != nil {
+		return err
+	}
+	if err := c.settle(ctx, c.parent); err != nil {
+		return err
+	}
+	return c.settle(ctx, c.handle)
+}
+
+// settle waits until the last call on a communicator or its parent has finished.
+func (c *Comm) settle(ctx context.Context, h handle) error {
+	return poll.Until(ctx, func() (bool, error) { return c.lib.poll(h) })
+}
+
+func (c *Comm) ended() bool { return c.handle == 0 || c.interrupted.Load() }
+
 // Ready reports, without blocking, whether the last operation has reached its
 // stream. It also returns errors that arose in the background, such as a lost
 // peer, so call it while waiting for a stream. After an error, call Abort.
 func (c *Comm) Ready() (bool, error) {
-	if c.handle == 0 {
+	if c.ended() {
 		return false, errEnded
 	}
 	return c.lib.poll(c.handle)
 }
 
-// Close finishes the communicator's work and frees it. If the context ends first,
-// or NCCL fails, it aborts.
-func (c *Comm) Close(ctx context.Context) error {
-	if c.handle == 0 {
-		return nil
-	}
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	err := c.lib.finalize(c.handle)
-	if err == nil {
-		err = poll.Until(ctx, c.Ready)
-	}
-	if err != nil {
-		return errors.Join(err, c.Abort())
-	}
-	return c.end(c.lib.destroy)
-}
-
-// Abort ends the communicator's work, hung or not, and frees it. It waits for the
-// GPU's other work, so abort a GPU's communicators together: in one [Group], first
-// those that are not ready; or, before NCCL 2.22, each in a goroutine of its own.
-func (c *Comm) Abort() error { return c.end(c.lib.abort) }
-
-func (c *Comm) end(call func(handle) error) error {
-	h := c.handle
-	c.handle = 0
-	if h == 0 {
-		return nil
-	}
-	return call(h)
-}
-
-// Group launches the operations that f makes as one batch, whose transfers on
-// one communicator progress independently. Communicators that share a stream take
-// turns on it. Groups nest.
-func Group(f func() error) (err error) {
-	lib, err := ncclLibrary.get()
-	if err != nil {
-		return err
-	}
-	runtime.LockOSThread() // an open group belongs to its thread
-	defer runtime.UnlockOSThread()
-	if err := lib.groupStart(); err != nil {
-		return err
-	}
-	defer func() {
-		end := lib.groupEnd()
-		if err == nil {
-			err = end
+// Wait returns once the operations so far have reached the stream, and all its work
+// has ended. If NCCL fails or the context ends first, it returns why, and leaves the
+// work as it is: wait again, or call Abort.
+func (c *Comm) Wait(ctx context.Context, s *Stream) error {
+	return poll.Until(ctx, func() (bool, error) {
+		if ready, err := c.Ready(); !ready {
+			return false, err
 		}
-	}()
-	return f()
-}
-
-const (
-	allReduce     = "ncclAllReduce"
-	reduceScatter = "ncclReduceScatter"
-	reduce        = "ncclReduce"
-	allGather     = "ncclAllGather"
-	broadcast     = "ncclBroadcast"
-	send          = "ncclSend"
-	recv          = "ncclRecv"
-)
-
-type call struct {
-	name      string
-	in, out   Buffer
-	count     int
-	dtype     tensor.DType
-	reduction tensor.Reduction
-	peer      int
-}
-
-// AllReduce reduces in across the ranks into every rank's out, which may be in.
-func (c *Comm) AllReduce(in, out Buffer, count int, t tensor.DType, r tensor.Reduction, s *Stream) error {
-	return c.launch(call{allReduce, in, out, count, t, r, 0}, 1, 1, s)
-}
-
-// ReduceScatter reduces in across the ranks, and gives block i to rank i.
-func (c *Comm) ReduceScatter(in, out Buffer, count int, t tensor.DType, r tensor.Reduction, s *Stream) error {
-	return c.launch(call{reduceScatter, in, out, count, t, r, 0}, c.size, 1, s)
-}
-
-// Reduce reduces in across the ranks into the root's out; other ranks need none.
-func (c *Comm) Reduce(in, out Buffer, count int, t tensor.DType, r tensor.Reduction, root int, s *Stream) error {
-	return c.launch(call{reduce, in, out, count, t, r, root}, 1, c.blocksAt(root), s)
-}
-
-// AllGather copies rank i's in to block i of every rank's out.
-func (c *Comm) AllGather(in, out Buffer, count int, t tensor.DType, s *Stream) error {
-	return c.launch(call{allGather, in, out, count, t, "", 0}, 1, c.size, s)
-}
-
-// Broadcast copies the root's in to every rank's out; other ranks need no in.
-func (c *Comm) Broadcast(in, out Buffer, count int, t tensor.DType, root int, s *Stream) error {
-	return c.launch(call{broadcast, in, out, count, t, "", root}, c.blocksAt(root), 1, s)
-}
-
-// Send sends in to a peer. It holds the stream until the peer receives.
-func (c *Comm) Send(in Buffer, count int, t tensor.DType, peer int, s *Stream) error {
-	return c.launch(call{send, in, Buffer{}, count, t, "", peer}, 1, 0, s)
-}
-
-// Recv receives a peer's next Send into out.
-func (c *Comm) Recv(out Buffer, count int, t tensor.DType, peer int, s *Stream) error {
-	return c.launch(call{recv, Buffer{}, out, count, t, "", peer}, 0, 1, s)
-}
-
-// AllToAll copies block j of rank i's in to block i of rank j's out. It is a group
-// of sends and receives, which every version of NCCL has.
-func (c *Comm) AllToAll(in, out Buffer, count int, t tensor.DType, s *Stream) error {
-	if err := c.check(&call{"all-to-all", in, out, count, t, "", 0}, c.size, c.size, s); err != nil {
-		return err
-	}
-	block := count * t.Size()
-	return Group(func() error {
-		for peer := range c.size {
-			lo, hi := peer*block, (peer+1)*block
-			if err := c.Send(in.Slice(lo, hi), count, t, peer, s); err != nil {
-				return err
-			}
-			if err := c.Recv(out.Slice(lo, hi), count, t, peer, s); err != nil {
-				return err
-			}
+		done, err := s.Done()
+		if done && c.ended() { // the work ended, but only because it was interrupted
+			return false, errEnded
 		}
-		return nil
+		return done, err
 	})
 }
 
-func (c *Comm) blocksAt(root int) int {
-	if c.rank == root {
-		return 1
+// Close finishes the communicator's work and frees it. If the context ends first,
+// or NCCL fails, it aborts.
+func (c *Comm) Close(ctx context.Context) error {
+	if c.ended() {
+		return c.Abort()
 	}
-	return 0
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	stop := context.AfterFunc(ctx, func() { _ = c.Interrupt() }) // a blocking communicator waits in this call
+	err := c.finalize(ctx, c.handle)
+	if !stop() {
+		err = context.Cause(ctx)
+	}
+	if err == nil {
+		err = end(&c.handle, c.lib.destroy)
+	}
+	c.parentMu.Lock()
+	if err == nil && c.parent != 0 {
+		if err = c.finalize(ctx, c.parent); err == nil {
+			err = end(&c.parent, c.lib.destroy)
+		}
+	}
+	c.parentMu.Unlock()
+	return errors.Join(err, c.Abort())
 }
 
-func (c *Comm) launch(op call, inBlocks, outBlocks int, s *Stream) error {
-	if err := c.check(&op, inBlocks, outBlocks, s); err != nil {
+func (c *Comm) finalize(ctx context.Context, h handle) error {
+	if err := c.lib.finalize(h); err != nil {
 		return err
 	}
-	return c.lib.launch(op, c.handle, s.handle)
+	return c.settle(ctx, h)
 }
 
-// check refuses what NCCL cannot see: it would write past a short buffer.
-func (c *Comm) check(op *call, inBlocks, outBlocks int, s *Stream) error {
-	size := op.dtype.Size()
-	fits := func(b Buffer, blocks int) bool {
-		return blocks == 0 || op.count == 0 || b.device == c.device && op.count <= b.size/size/blocks
+// Interrupt ends a blocking communicator's work, and makes a call that waits for a peer
+// return an error. Any goroutine may call it at any time. The communicator's own must
+// still call Abort. A non-blocking communicator has no such call, and is left as it is.
+//
+// Like Abort it waits for the GPU's other work, so interrupt a GPU's communicators
+// together, each in a goroutine of its own.
+func (c *Comm) Interrupt() error {
+	c.parentMu.Lock()
+	defer c.parentMu.Unlock()
+	if c.parent != 0 {
+		c.interrupted.Store(true)
 	}
-	switch {
-	case c.handle == 0:
-		return errEnded
-	case s == nil || s.handle == 0 || s.device != c.device:
-		return fmt.Errorf("%s: the stream is not an open one of GPU %d", op.name, c.device.ordinal)
-	case size == 0:
-		return fmt.Errorf("%s: unsupported type %v", op.name, op.dtype)
-	case op.peer < 0 || op.peer >= c.size:
-		return fmt.Errorf("%s: rank %d is outside a communicator of %d", op.name, op.peer, c.size)
-	case op.count < 0 || !fits(op.in, inBlocks) || !fits(op.out, outBlocks):
-		return fmt.Errorf(
-			"%s: needs %d blocks in and %d out, each of %d %v on GPU %d; the buffers hold %d and %d bytes",
-			op.name, inBlocks, outBlocks, op.count, op.dtype, c.device.ordinal, op.in.size, op.out.size)
+	return end(&c.parent, c.lib.abort)
+}
+
+// Abort ends the communicator's work, hung or not, and frees it. It waits for the
+// GPU's other work, so use [AbortAll] for a GPU that has several.
+func (c *Comm) Abort() error { return errors.Join(c.Interrupt(), end(&c.handle, c.lib.abort)) }
+
+// AbortAll aborts communicators together, each from a thread of its own. In turn, or
+// even in one [Group], the first could wait for ever: for another's work on the GPU or,
+// from NCCL 2.28.3, for a batch that is still connecting another.
+//
+// Before 2.26, a thread whose last call was not ready yet must not use NCCL again.
+func AbortAll(comms ...*Comm) error {
+	errs := make([]error, len(comms))
+	var aborting sync.WaitGroup
+	for i, comm := range comms {
+		aborting.Go(func() { errs[i] = comm.Abort() })
 	}
-	return nil
+	aborting.Wait()
+	return errors.Join(errs...)
+}
+
+// end frees a handle once.
+func end(h *handle, call func(handle) error) error {
+	old := *h
+	*h = 0
+	if old == 0 {
+		return nil
+	}
+	return call(old)
 }

@@ -51,6 +51,11 @@ static CUresult upload(H d, H ctx, CUdeviceptr dst, void *src, size_t n, H s)
   IN(cuMemcpyHtoDAsync(dst, src, n, (CUstream)s))
 static CUresult download(H d, H ctx, void *dst, CUdeviceptr src, size_t n, H s)
   IN(cuMemcpyDtoHAsync(dst, src, n, (CUstream)s))
+static CUresult copyWithin(H d, H ctx, CUdeviceptr dst, CUdeviceptr src, size_t n, H s)
+  IN(cuMemcpyDtoDAsync(dst, src, n, (CUstream)s))
+static CUresult ordinalOf(H d, H ctx, CUdeviceptr p, int *ordinal)
+  IN(cuPointerGetAttribute(ordinal, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, p))
+static CUresult streamContext(H d, H ctx, H s, H *of) IN(cuStreamGetCtx((CUstream)s, (CUcontext *)of))
 static CUresult streamCreate(H d, H ctx, H *s) IN(cuStreamCreate((CUstream *)s, CU_STREAM_NON_BLOCKING))
 static CUresult streamDestroy(H d, H ctx, H s) IN(cuStreamDestroy((CUstream)s))
 static CUresult streamQuery(H d, H ctx, H s) IN(cuStreamQuery((CUstream)s))
@@ -172,6 +177,23 @@ func (d driver) upload(ctx handle, dst uint64, pinned []byte, stream handle) err
 func (d driver) download(ctx handle, pinned []byte, src uint64, stream handle) error {
 	return d.check("cuMemcpyDtoHAsync",
 		C.download(d.c, C.H(ctx), unsafe.Pointer(&pinned[0]), C.CUdeviceptr(src), C.size_t(len(pinned)), C.H(stream)))
+}
+
+func (d driver) copyWithin(ctx handle, dst, src uint64, n int, stream handle) error {
+	return d.check("cuMemcpyDtoDAsync",
+		C.copyWithin(d.c, C.H(ctx), C.CUdeviceptr(dst), C.CUdeviceptr(src), C.size_t(n), C.H(stream)))
+}
+
+func (d driver) ordinalOf(ctx handle, address uint64) (int, error) {
+	var ordinal C.int
+	err := d.check("cuPointerGetAttribute", C.ordinalOf(d.c, C.H(ctx), C.CUdeviceptr(address), &ordinal))
+	return int(ordinal), err
+}
+
+func (d driver) streamContext(ctx, stream handle) (handle, error) {
+	var of C.H
+	err := d.check("cuStreamGetCtx", C.streamContext(d.c, C.H(ctx), C.H(stream), &of))
+	return handle(of), err
 }
 
 func (d driver) newStream(ctx handle) (handle, error) {

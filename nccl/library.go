@@ -6,10 +6,14 @@
 // and LOCKSTEP_NVML_LIBRARY name them in place of the system's search. Off Linux,
 // or without cgo, everything fails with [ErrUnavailable].
 //
-// Communicators are non-blocking, so that a hang can always be ended. NCCL keeps
-// state per thread: make, use and close a communicator in one goroutine that has
-// called [runtime.LockOSThread]. Devices, buffers, streams and events may be used
-// from any goroutine.
+// A hang can always be ended. NCCL keeps state per thread: make, use and close a
+// communicator in one goroutine that has called [runtime.LockOSThread]. Devices,
+// buffers, streams and events may be used from any goroutine, and leave their GPU
+// current on its thread.
+//
+// Memory and streams are freed by whoever made them. [Device.WrapBuffer] and
+// [Device.WrapStream] borrow the caller's; [Buffer.Pointer] and [Stream.Pointer]
+// lend this package's.
 package nccl
 
 import (
@@ -54,7 +58,10 @@ type cudaAPI interface {
 	freePinned(ctx handle, p []byte) error
 	upload(ctx handle, dst uint64, pinned []byte, stream handle) error
 	download(ctx handle, pinned []byte, src uint64, stream handle) error
+	copyWithin(ctx handle, dst, src uint64, n int, stream handle) error
+	ordinalOf(ctx handle, address uint64) (int, error)
 
+	streamContext(ctx, stream handle) (handle, error)
 	newStream(ctx handle) (handle, error)
 	closeStream(ctx, stream handle) error
 	streamDone(ctx, stream handle) (bool, error)
@@ -70,7 +77,8 @@ type cudaAPI interface {
 type ncclAPI interface {
 	version() (int, error)
 	uniqueID() (ID, error)
-	initRank(id ID, size, rank int) (handle, error)
+	initRank(id ID, size, rank int, share bool) (handle, error)
+	splitBlocking(parent handle, rank int) (handle, error)
 	poll(comm handle) (bool, error)
 	finalize(comm handle) error
 	destroy(comm handle) error

@@ -9,8 +9,13 @@ package nccl
 
 #define FIELD(result, name, parameters) result (*name) parameters;
 #define NAME(result, name, parameters) #name " "
-typedef struct { NCCL_FUNCTIONS(FIELD) } engine;
-static const char *engineSymbols(void) { return NCCL_FUNCTIONS(NAME); }
+typedef struct {
+  NCCL_FUNCTIONS(FIELD)
+  NCCL_LATER_FUNCTIONS(FIELD)
+} engine;
+static const char *engineSymbols(int later) {
+  return later ? NCCL_FUNCTIONS(NAME) NCCL_LATER_FUNCTIONS(NAME) : NCCL_FUNCTIONS(NAME);
+}
 
 // Go holds C's pointers as numbers, which cgo does not check on each call.
 typedef uintptr_t H;
@@ -28,14 +33,19 @@ static ncclResult_t groupEnd(H e) { return LIB->ncclGroupEnd(); }
 #define COMM (*(ncclComm_t *)slot)
 
 static H newSlot(void) { return (H)calloc(1, sizeof(ncclComm_t)); }
-static ncclResult_t initRank(H e, H slot, int size, ncclUniqueId *id, int rank) {
-  ncclConfig_t config = {sizeof config, CONFIG_MAGIC, CONFIG_VERSION, .blocking = 0};
+static ncclResult_t initRank(H e, H slot, int size, ncclUniqueId *id, int rank, int share) {
+  ncclConfig_t config = CONFIG(0, share ? 1 : CONFIG_UNSET);
   return LIB->ncclCommInitRankConfig(&COMM, size, *id, rank, &config);
+}
+static ncclResult_t splitBlocking(H e, H slot, int rank, H child) {
+  ncclConfig_t config = CONFIG(1, CONFIG_UNSET);
+  return LIB->ncclCommSplit ? LIB->ncclCommSplit(COMM, 0, rank, (ncclComm_t *)child, &config) : ncclInvalidUsage;
 }
 // Before 2.26 a finished call stays in its thread's state until the communicator is
 // next used, and a call on another one fails on it. Asking for the size is a use.
 static ncclResult_t state(H e, H slot) {
   int size;
+  if (!__atomic_load_n(&COMM, __ATOMIC_ACQUIRE)) return ncclInProgress; // a split has yet to give it
   ncclResult_t async, code = LIB->ncclCommGetAsyncError(COMM, &async);
   return code != ncclSuccess ? code : async != ncclSuccess ? async : LIB->ncclCommCount(COMM, &size);
 }
@@ -90,11 +100,15 @@ func loadNCCL() (ncclAPI, error) {
 	if err != nil {
 		return nil, err
 	}
-	table := C.malloc(C.sizeof_engine)
-	if err := lib.Bind(table, C.GoString(C.engineSymbols())); err != nil {
+	table := C.calloc(1, C.sizeof_engine)
+	if err := lib.Bind(table, C.GoString(C.engineSymbols(0))); err != nil {
 		return nil, fmt.Errorf("%w; NCCL 2.14 or later is needed", err)
 	}
-	return engine{C.H(uintptr(table))}, nil
+	e := engine{C.H(uintptr(table))}
+	if version, err := e.version(); err != nil || version < splitVersion {
+		return e, err
+	}
+	return e, lib.Bind(table, C.GoString(C.engineSymbols(1)))
 }
 
 func (e engine) check(name string, code C.ncclResult_t) error {
@@ -120,14 +134,23 @@ func (e engine) uniqueID() (ID, error) {
 	return id, err
 }
 
-func (e engine) initRank(id ID, size, rank int) (handle, error) {
-	slot := C.newSlot()
-	code := C.initRank(e.c, slot, C.int(size), (*C.ncclUniqueId)(unsafe.Pointer(&id)), C.int(rank))
+func (e engine) initRank(id ID, size, rank int, share bool) (handle, error) {
+	slot, shares := C.newSlot(), C.int(0)
+	if share {
+		shares = 1
+	}
+	code := C.initRank(e.c, slot, C.int(size), (*C.ncclUniqueId)(unsafe.Pointer(&id)), C.int(rank), shares)
 	if err := e.check("ncclCommInitRankConfig", code); err != nil {
 		C.end(e.c, slot, 1)
 		return 0, err
 	}
 	return handle(slot), nil
+}
+
+// splitBlocking returns a handle even with an error: NCCL may write to it until the parent has ended.
+func (e engine) splitBlocking(parent handle, rank int) (handle, error) {
+	child := C.newSlot()
+	return handle(child), e.check("ncclCommSplit", C.splitBlocking(e.c, C.H(parent), C.int(rank), child))
 }
 
 func (e engine) poll(comm handle) (bool, error) {

@@ -36,6 +36,7 @@ func check(err error) {
 func TestOneDevice(t *testing.T) {
 	standin.Use(t, 1)
 	oneDevice(t)
+	borrowing(t)
 }
 
 func TestGPU(t *testing.T) {
@@ -49,6 +50,7 @@ func TestGPU(t *testing.T) {
 	t.Logf("NCCL %d, %+v", must(nccl.Version()), gpus)
 	t.Setenv("NCCL_SOCKET_IFNAME", "lo")
 	oneDevice(t)
+	borrowing(t)
 }
 
 func oneDevice(t *testing.T) {
@@ -68,7 +70,7 @@ func oneDevice(t *testing.T) {
 	check(poll.Until(ctx, comm.Ready))
 	check(first.Record(event))
 	check(second.After(event))
-	check(poll.Until(ctx, second.Done))
+	check(second.Wait(ctx))
 	got := make([]byte, out.Len())
 	check(out.Read(got))
 	if !bytes.Equal(got[5:], data) || !must(event.Done()) {

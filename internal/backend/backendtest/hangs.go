@@ -57,6 +57,29 @@ func (s Subject) RunHangs(t *testing.T) {
 		r.issue(a)
 		r.hangs(r.issue(r.op(backend.Send, reversed, 1, 1, 1))) // on a channel that is not connected
 	})
+	s.each(t, "closing ends a batch that waits to connect its second group", false, func(r *rank) {
+		a := r.op(backend.AllReduce, all, 0, 8, 1)
+		r.do(a)
+		if r.id != 0 {
+			time.Sleep(5 * hangTimeout)
+			return
+		}
+		r.hangs(r.issue(a, r.op(backend.Send, reversed, 1, 1, 1)))
+	})
+	s.each(t, "an op leaves while the next waits to connect", false, func(r *rank) {
+		a := r.op(backend.AllReduce, all, 0, 8, 1)
+		r.do(a)
+		if r.id != 0 {
+			time.Sleep(hangTimeout / 2) // for rank 0 to reach its send
+			r.do(a)
+			time.Sleep(2 * hangTimeout)
+			return
+		}
+		wait := r.issue(a)
+		r.issue(r.op(backend.Send, reversed, 1, 1, 1))
+		r.must(wait(r.ctx))
+		r.holds("the second sum", a, r.n*r.n)
+	})
 	if s.Hardware {
 		return
 	}

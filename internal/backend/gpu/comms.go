@@ -4,12 +4,10 @@ import (
 	"context"
 	"errors"
 	"runtime"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/lockstep-sched/lockstep/internal/backend"
-	"github.com/lockstep-sched/lockstep/internal/sys/poll"
 	"github.com/lockstep-sched/lockstep/nccl"
 	"github.com/lockstep-sched/lockstep/tensor"
 )
@@ -17,15 +15,23 @@ import (
 // closeTimeout bounds the orderly end of a communicator, after which it is aborted.
 const closeTimeout = 10 * time.Second
 
-// groupAbortVersion is the first NCCL whose aborts can share a group call.
-const groupAbortVersion = 22200
+// interruptAfter is how long a job that has ended waits for a lane's thread to come
+// out of NCCL by itself. Most hangs are on the GPU, and leave the thread free.
+const interruptAfter = 100 * time.Millisecond
 
 // run is the lane's thread, which ends with it. Some versions of NCCL tie a
 // communicator to the thread that last called it, so this one makes, uses and
 // closes the lane's. It tells joined how the making of each went.
 func (l *lane) run(ctx context.Context, ids []nccl.ID, joined chan<- error) {
 	runtime.LockOSThread()
-	defer func() { l.endErr = l.endComms() }()
+	stopped := make(chan struct{})
+	var guard sync.WaitGroup
+	guard.Go(func() { l.guard(stopped) })
+	defer func() {
+		close(stopped)
+		guard.Wait()
+		l.endErr = errors.Join(l.endErr, l.endComms())
+	}()
 	for _, g := range l.groups {
 		err := l.join(ctx, g, ids[g])
 		joined <- err
@@ -36,16 +42,47 @@ func (l *lane) run(ctx context.Context, ids []nccl.ID, joined chan<- error) {
 	l.serve()
 }
 
+// guard frees the lane's thread if the job ends while a launch waits to connect to a peer.
+func (l *lane) guard(stopped <-chan struct{}) {
+	select {
+	case <-stopped:
+		return
+	case <-l.rank.job.Done():
+	}
+	var interrupting sync.WaitGroup
+	defer interrupting.Wait()
+	for seen := 0; ; {
+		select {
+		case <-stopped:
+			return
+		case <-time.After(interruptAfter):
+		}
+		l.mu.Lock()
+		for _, comm := range l.comms[seen:] {
+			interrupting.Go(func() {
+				err := comm.Interrupt()
+				l.mu.Lock()
+				defer l.mu.Unlock()
+				l.endErr = errors.Join(l.endErr, err)
+			})
+		}
+		seen = len(l.comms)
+		l.mu.Unlock()
+	}
+}
+
 // join makes a group's communicator, and sends a byte down each of its channels.
 // NCCL connects a channel on first use, and holds back the whole batch until the
 // peer comes; which that peer may do only after another of the batch's transfers.
 func (l *lane) join(ctx context.Context, group int, id nccl.ID) error {
 	r, layout := l.rank, l.rank.job.layout
-	comm, err := r.device.NewComm(ctx, id, len(layout.Groups[group]), layout.Position(group, r.id))
+	comm, err := r.device.NewBlockingComm(ctx, id, len(layout.Groups[group]), layout.Position(group, r.id))
 	if err != nil {
 		return err
 	}
-	r.comms[group], l.comms, l.latest = comm, append(l.comms, comm), comm
+	l.mu.Lock()
+	r.comms[group], l.comms = comm, append(l.comms, comm)
+	l.mu.Unlock()
 	err = nccl.Group(func() (err error) {
 		for _, ch := range layout.Channels {
 			switch {
@@ -61,12 +98,7 @@ func (l *lane) join(ctx context.Context, group int, id nccl.ID) error {
 	if err != nil {
 		return err
 	}
-	return poll.Until(ctx, func() (bool, error) {
-		if ready, err := comm.Ready(); !ready {
-			return false, err
-		}
-		return l.stream.Done()
-	})
+	return comm.Wait(ctx, l.stream)
 }
 
 // endComms closes the communicators in turn while all is well, and aborts the rest.
@@ -80,28 +112,5 @@ func (l *lane) endComms() (err error) {
 			j.commsClosed.Add(1)
 		}
 	}
-	// A call that is still in progress holds the thread's state until it is aborted.
-	if i := slices.Index(l.comms, l.latest); i > 0 {
-		l.comms[0], l.comms[i] = l.comms[i], l.comms[0]
-	}
-	return errors.Join(err, abort(l.comms))
-}
-
-// abort ends communicators together, since each abort waits for all the GPU's work.
-func abort(comms []*nccl.Comm) error {
-	errs := make([]error, len(comms))
-	if version, _ := nccl.Version(); version < groupAbortVersion && len(comms) > 1 {
-		var aborting sync.WaitGroup
-		for i, comm := range comms {
-			aborting.Go(func() { errs[i] = comm.Abort() })
-		}
-		aborting.Wait()
-		return errors.Join(errs...)
-	}
-	return nccl.Group(func() error {
-		for i, comm := range comms {
-			errs[i] = comm.Abort()
-		}
-		return errors.Join(errs...)
-	})
+	return errors.Join(err, nccl.AbortAll(l.comms...))
 }

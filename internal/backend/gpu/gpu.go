@@ -18,7 +18,7 @@ import (
 )
 
 // stuckAfter bounds the end of any one communicator. NCCL can block even in an abort,
-// and always does while it waits for a peer if NCCL_COMM_BLOCKING is set.
+// and always does while it waits for a peer to join if NCCL_COMM_BLOCKING=1.
 var stuckAfter = 2 * closeTimeout
 
 type job struct {

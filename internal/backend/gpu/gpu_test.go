@@ -25,16 +25,34 @@ import (
 )
 
 func TestConformance(t *testing.T) {
-	// The rules for threads and aborts change at 2.22 and 2.26.
-	for _, version := range []string{"22105", "22501", "23000"} {
-		t.Run(version, func(t *testing.T) {
+	for _, c := range []struct {
+		version, env string
+		whole        bool // or only the cases that abort, which are the ones that differ
+	}{
+		{"23000", "LOCKSTEP_STANDIN_NO_LAUNCH_THREADS=1", true},
+		{"22105", "LOCKSTEP_STANDIN_NO_LAUNCH_THREADS=1", false},
+		// These are non-blocking, for which the rules change at 2.22, 2.26 and 2.28.3.
+		{"21903", "", true},
+		{"22501", "NCCL_COMM_BLOCKING=0", false},
+		{"23000", "NCCL_COMM_SPLIT_SHARE_RESOURCES=0", false},
+	} {
+		t.Run(c.version+" "+c.env, func(t *testing.T) {
 			standin.Use(t, 3)
-			t.Setenv("LOCKSTEP_STANDIN_NCCL_VERSION", version)
-			s := backendtest.Subject{Open: gpu.Open, World: 3}
+			setenv(t, "LOCKSTEP_STANDIN_NCCL_VERSION="+c.version+" "+c.env)
+			s := backendtest.Subject{Open: gpu.Open, World: 3, Hardware: !c.whole}
 			s.RunHangs(t)
-			t.Setenv("LOCKSTEP_STANDIN_CONCURRENT", "1")
-			s.Run(t)
+			if c.whole {
+				t.Setenv("LOCKSTEP_STANDIN_CONCURRENT", "1")
+				s.Run(t)
+			}
 		})
+	}
+}
+
+func setenv(t testing.TB, pairs string) {
+	for pair := range strings.FieldsSeq(pairs) {
+		name, value, _ := strings.Cut(pair, "=")
+		t.Setenv(name, value)
 	}
 }
 
@@ -166,10 +184,7 @@ func TestPlace(t *testing.T) {
 	} {
 		t.Run(c.env+c.refuse, func(t *testing.T) {
 			standin.Use(t, c.gpus)
-			for pair := range strings.FieldsSeq(c.env) {
-				name, value, _ := strings.Cut(pair, "=")
-				t.Setenv(name, value)
-			}
+			setenv(t, c.env)
 			got, err := gpu.Place(c.config)
 			if !slices.Equal(got, c.want) || c.refuse != "" &&
 				(!errors.Is(err, backend.ErrUnavailable) || !strings.Contains(err.Error(), c.refuse)) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"sync"
 	"time"
 
 	"github.com/lockstep-sched/lockstep/internal/backend"
@@ -34,14 +35,15 @@ type lane struct {
 	stream *nccl.Stream
 	token  nccl.Buffer // a byte to move where the data does not matter
 
-	// The rest belongs to the thread.
-	comms       []*nccl.Comm
-	latest      *nccl.Comm                 // the last to be called
-	batchGroups []int                      // of the batch being launched
-	streams     []*nccl.Stream             // one for each of those, the lane's own first
-	inFlight    backend.Queue[*nccl.Event] // one behind each launched batch
-	spare       []*nccl.Event
-	endErr      error
+	// These belong to the thread.
+	batchGroups []int          // of the batch being launched
+	streams     []*nccl.Stream // one for each of those, the lane's own first
+
+	inFlight inFlight
+
+	mu     sync.Mutex // for the guard, which reads comms and adds to endErr
+	comms  []*nccl.Comm
+	endErr error
 }
 
 func newLane(r *rank, id backend.LaneID) (*lane, error) {
@@ -53,10 +55,12 @@ func newLane(r *rank, id backend.LaneID) (*lane, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &lane{
+	l := &lane{
 		Inbox: backend.NewInbox(), rank: r, id: id, stream: stream, streams: []*nccl.Stream{stream},
-		token: memory(token),
-	}, nil
+		token: Memory(token),
+	}
+	l.inFlight.lane = l
+	return l, nil
 }
 
 func (l *lane) Issue(batch []backend.Op) (backend.Ticket, error) {
@@ -90,7 +94,7 @@ func (l *lane) serve() {
 			j.Abort(fmt.Errorf("rank %d: %w", l.id.Rank, err))
 		case moved:
 			pace = j.pace()
-		case l.inFlight.Len() > 0:
+		case l.inFlight.count() > 0:
 			pace.Pause()
 		case !j.spin || !poll.Spin(spinFor, l.Waiting):
 			l.Await(j.Done())
@@ -107,7 +111,7 @@ func (j *job) pace() poll.Backoff {
 
 // step launches the next batch or, if there is none, retires those that are done.
 func (l *lane) step() (moved bool, err error) {
-	if l.inFlight.Len() < maxInFlight {
+	if l.inFlight.count() < maxInFlight {
 		if batch := l.Take(); batch != nil {
 			if err := l.launch(batch); err != nil {
 				return false, err
@@ -115,8 +119,8 @@ func (l *lane) step() (moved bool, err error) {
 			return true, nil
 		}
 	}
-	moved, err = l.retire()
-	if moved || err != nil || l.inFlight.Len() == 0 {
+	moved, err = l.inFlight.retire()
+	if moved || err != nil || l.inFlight.count() == 0 {
 		return moved, err
 	}
 	for _, comm := range l.comms { // a lost peer shows only here
@@ -127,39 +131,10 @@ func (l *lane) step() (moved bool, err error) {
 	return false, nil
 }
 
-// retire lets the batches that are done leave. A stream runs in order, so where
-// many are done, asking after the newest answers for all.
-func (l *lane) retire() (moved bool, err error) {
-	if l.inFlight.Len() == 0 {
-		return false, nil
-	}
-	if done, err := (*l.inFlight.At(0)).Done(); !done {
-		return false, err
-	}
-	n := 1
-	if last := l.inFlight.Len() - 1; last > 0 {
-		if done, _ := (*l.inFlight.At(last)).Done(); done { // an error shows in its turn
-			n += last
-		}
-	}
-	for range n {
-		l.spare = append(l.spare, *l.inFlight.At(0))
-		l.inFlight.Pop()
-		l.Leave()
-	}
-	return true, nil
-}
-
 func (l *lane) close() error {
 	errs := []error{l.endErr}
 	for _, stream := range l.streams {
 		errs = append(errs, stream.Close())
 	}
-	for ; l.inFlight.Len() > 0; l.inFlight.Pop() {
-		l.spare = append(l.spare, *l.inFlight.At(0))
-	}
-	for _, event := range l.spare {
-		errs = append(errs, event.Close())
-	}
-	return errors.Join(errs...)
+	return errors.Join(append(errs, l.inFlight.close())...)
 }

@@ -10,22 +10,27 @@ import (
 
 // launch puts a batch on the GPU, with an event behind it.
 func (l *lane) launch(batch []backend.Op) error {
+	event, err := l.inFlight.begin()
+	if err != nil {
+		return err
+	}
+	err = l.launchBefore(event, batch)
+	l.inFlight.end(event, err == nil)
+	return err
+}
+
+func (l *lane) launchBefore(event *nccl.Event, batch []backend.Op) error {
 	l.batchGroups = l.batchGroups[:0]
 	for i := range batch {
 		if !slices.Contains(l.batchGroups, batch[i].Group) {
 			l.batchGroups = append(l.batchGroups, batch[i].Group)
 		}
-	}
-	if len(l.spare) == 0 {
-		event, err := l.rank.device.NewEvent()
-		if err != nil {
-			return err
+		if in, ok := batch[i].In.(*Borrowed); ok && in.Written != nil {
+			if err := l.stream.After(in.Written); err != nil {
+				return err
+			}
 		}
-		l.spare = append(l.spare, event)
 	}
-	event := l.spare[len(l.spare)-1]
-	l.spare = l.spare[:len(l.spare)-1]
-	defer func() { *l.inFlight.Push() = event }() // only once it is recorded, or the job has failed
 
 	// NCCL runs a kernel for each communicator. On one stream they would take turns,
 	// so all but the first get a side stream, which forks from the lane's and rejoins it.
@@ -66,15 +71,10 @@ func follow(s, leader *nccl.Stream, scratch *nccl.Event) error {
 	return s.After(scratch)
 }
 
-// settle waits until a launch has reached the stream. Earlier batches retire
-// meanwhile: a peer may be waiting for what follows from them.
+// settle waits until a launch has reached the stream. On a blocking communicator it has.
 func (l *lane) settle(comm *nccl.Comm) error {
-	l.latest = comm
 	for pace := l.rank.job.pace(); ; pace.Pause() {
 		if ready, err := comm.Ready(); ready || err != nil {
-			return err
-		}
-		if _, err := l.retire(); err != nil {
 			return err
 		}
 		if err := l.rank.job.Err(); err != nil {
@@ -98,7 +98,7 @@ func (l *lane) enqueueAll(batch []backend.Op) error {
 }
 
 func (l *lane) enqueue(op *backend.Op) error {
-	comm, in, out := l.rank.comms[op.Group], memory(op.In), memory(op.Out)
+	comm, in, out := l.rank.comms[op.Group], Memory(op.In), Memory(op.Out)
 	peer := l.rank.job.layout.Position(op.Group, op.Peer)
 	stream := l.streams[slices.Index(l.batchGroups, op.Group)]
 	switch op.Kind {

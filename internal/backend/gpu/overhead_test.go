@@ -90,8 +90,8 @@ func TestStepsDoNotAllocate(t *testing.T) {
 	}
 }
 
-// BenchmarkOverhead times a collective through lockstep, and from a C loop that makes
-// the same calls on the same stand-in. The collectives are queued on the backend
+// BenchmarkOverhead times a collective through lockstep, and from a plain C loop on a
+// blocking communicator of the same stand-in. The collectives are queued on the backend
 // and awaited together; or each awaited before the next; or run as a graph, whose
 // step also copies each result out to check it, and wipes it.
 func BenchmarkOverhead(b *testing.B) {
@@ -107,6 +107,10 @@ func BenchmarkOverhead(b *testing.B) {
 	b.Run("queued", func(b *testing.B) { compare(b, stepper(b, 1, perStep), exec.Command(loop, "queued")) })
 	b.Run("awaited", func(b *testing.B) { compare(b, stepper(b, 1, 1), exec.Command(loop, "awaited")) })
 	b.Run("step", func(b *testing.B) { compare(b, graphStepper(b), exec.Command(loop, "step")) })
+	b.Run("queued-nonblocking", func(b *testing.B) { // on both sides: what a thread for each launch costs
+		b.Setenv("NCCL_COMM_BLOCKING", "0")
+		compare(b, stepper(b, 1, perStep), exec.Command(loop, "queued"))
+	})
 }
 
 // compare has the two take turns, so that both meet the machine in the same moods.

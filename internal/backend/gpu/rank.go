@@ -124,6 +124,10 @@ func (r *rank) trim() error {
 }
 
 func (j *job) owns(b backend.Buffer, rank int) bool {
+	if borrowed, ok := b.(*Borrowed); ok {
+		device := borrowed.Device()
+		return device != nil && device.Ordinal() == j.ranks[rank].device.Ordinal()
+	}
 	own, ok := b.(*buffer)
 	return ok && own.rank.job == j && own.rank.id == rank
 }
@@ -140,12 +144,4 @@ func (b *buffer) Free() {
 		delete(r.buffers, b)
 		r.freed, b.memory = append(r.freed, b.memory), nccl.Buffer{}
 	}
-}
-
-// memory returns the device memory behind a buffer that an op may not need.
-func memory(b backend.Buffer) nccl.Buffer {
-	if own, ok := b.(*buffer); ok {
-		return own.memory
-	}
-	return nccl.Buffer{}
 }

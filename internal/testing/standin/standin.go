@@ -4,10 +4,13 @@
 // The stand-in NCCL pairs ops by position, so a wrong order hangs or mixes data,
 // and its ranks may be in different processes of one machine. It reads:
 //
-//	LOCKSTEP_STANDIN_GPUS           the number of GPUs, 2 by default
-//	LOCKSTEP_STANDIN_NCCL_VERSION   the version code, 23000 by default
-//	LOCKSTEP_STANDIN_CONCURRENT=1   a GPU runs several collectives at once
-//	LOCKSTEP_STANDIN_REMOTE_ERRORS=1  a peer's abort is an error, not a hang
+//	LOCKSTEP_STANDIN_GPUS                 the number of GPUs, 2 by default
+//	LOCKSTEP_STANDIN_NCCL_VERSION         the version code, 23000 by default
+//	LOCKSTEP_STANDIN_CONCURRENT=1         a GPU runs several collectives at once
+//	LOCKSTEP_STANDIN_REMOTE_ERRORS=1      a peer's abort is an error, not a hang
+//	LOCKSTEP_STANDIN_COPY_US              the microseconds that a copy within a GPU takes
+//	LOCKSTEP_STANDIN_NO_HOST_COPIES=1     a copy between host and GPU is an error
+//	LOCKSTEP_STANDIN_NO_LAUNCH_THREADS=1  so is a launch on a non-blocking communicator
 package standin
 
 import (
@@ -33,7 +36,7 @@ var libraries = []struct {
 	{"LOCKSTEP_NVML_LIBRARY", "libnvidia-ml.so.1", []string{"nvml.c"}},
 	{
 		"LOCKSTEP_NCCL_LIBRARY", "libnccl.so.2",
-		[]string{"nccl.c", "transport.c", "reduce.c", "-l:libcuda.so.1", "-lm", "-lrt"},
+		[]string{"nccl.c", "group.c", "transport.c", "reduce.c", "-l:libcuda.so.1", "-lm", "-lrt"},
 	},
 }
 

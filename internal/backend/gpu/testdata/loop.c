@@ -1,6 +1,6 @@
-// The calls that lockstep makes, from C. For each number on standard input it runs
-// that many steps, and prints the nanoseconds that each took. The argument is one of
-// the patterns of BenchmarkOverhead.
+// Plain NCCL from C, on a blocking communicator unless NCCL_COMM_BLOCKING=0. For each
+// number on standard input it runs that many steps, and prints the nanoseconds that
+// each took. The argument is one of the patterns of BenchmarkOverhead.
 #include <sched.h>
 #include <stdio.h>
 #include <string.h>
@@ -12,11 +12,10 @@ enum { PER_STEP = 64, COUNT = 16, BYTES = 4 * COUNT };
 #define MUST(call) if (call) return fprintf(stderr, "%s failed\n", #call), 1
 #define AWAIT(query) while ((query) == CUDA_ERROR_NOT_READY) sched_yield()
 
-static int settle(ncclComm_t comm) {
-  int size;
-  ncclResult_t state;
-  do ncclCommGetAsyncError(comm, &state); while (state == ncclInProgress);
-  return state ? state : ncclCommCount(comm, &size);
+// settle waits for a call to finish, which on a blocking communicator it has.
+static int settle(ncclResult_t state, ncclComm_t *comm) {
+  while (state == ncclInProgress) sched_yield(), ncclCommGetAsyncError(*comm, &state);
+  return state;
 }
 
 int main(int argc, char **argv) {
@@ -28,26 +27,24 @@ int main(int argc, char **argv) {
   void *pinned;
   ncclUniqueId id;
   ncclComm_t comm;
-  ncclConfig_t config = {sizeof config, CONFIG_MAGIC, CONFIG_VERSION, .blocking = 0};
   MUST(cuInit(0) || cuDevicePrimaryCtxRetain(&context, 0) || cuCtxSetCurrent(context));
   MUST(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING) || cuStreamCreate(&copies, CU_STREAM_NON_BLOCKING));
   MUST(cuMemAlloc_v2(&buffer, BYTES) || cuMemAllocHost_v2(&pinned, BYTES) || ncclGetUniqueId(&id));
   for (int i = 0; i < PER_STEP; i++) MUST(cuEventCreate(&events[i], CU_EVENT_DISABLE_TIMING));
-  ncclCommInitRankConfig(&comm, 1, id, 0, &config);
-  MUST(settle(comm));
+  MUST(settle(ncclCommInitRankConfig(&comm, 1, id, 0, NULL), &comm));
 
   for (int steps; scanf("%d", &steps) == 1; fflush(stdout))
     while (steps--) {
       struct timespec start, end;
       clock_gettime(CLOCK_MONOTONIC, &start);
       for (int i = 0; i < PER_STEP; i++) {
-        MUST(ncclAllReduce((void *)buffer, (void *)buffer, COUNT, ncclFloat32, ncclSum, comm, stream) % ncclInProgress);
-        MUST(settle(comm) || cuEventRecord(events[i], stream));
-        if (awaited) AWAIT(cuEventQuery(events[i]));
+        MUST(settle(ncclAllReduce((void *)buffer, (void *)buffer, COUNT, ncclFloat32, ncclSum, comm, stream), &comm));
+        if (awaited) MUST(cuStreamSynchronize(stream));
+        if (checked) MUST(cuEventRecord(events[i], stream));
       }
-      for (int i = 0; !awaited && i < PER_STEP; i++) {
+      if (!checked) MUST(cuStreamSynchronize(stream));
+      for (int i = 0; checked && i < PER_STEP; i++) {
         AWAIT(cuEventQuery(events[i]));
-        if (!checked) continue;
         MUST(cuMemcpyDtoHAsync_v2(pinned, buffer, BYTES, copies));
         AWAIT(cuStreamQuery(copies));
         MUST(cuMemcpyHtoDAsync_v2(buffer, pinned, BYTES, copies));

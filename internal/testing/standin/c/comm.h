@@ -1,5 +1,5 @@
-// What the two halves of the stand-in NCCL share: nccl.c takes the calls, and
-// transport.c moves the data.
+// What the parts of the stand-in NCCL share: nccl.c makes and ends communicators,
+// group.c takes the ops and launches them, and transport.c moves the data.
 #ifndef STANDIN_COMM_H
 #define STANDIN_COMM_H
 
@@ -32,22 +32,38 @@ typedef struct {
 
 typedef struct launch launch;
 
+typedef struct groupCall groupCall;
+
+// A flag tells a communicator's work to stop. One that is split with splitShare has its parent's.
+typedef struct { atomic_bool raised; atomic_int references; } abortFlag;
+
 struct ncclComm {
-  int size, rank, gpu;
-  bool blocking, exclusive, seesAborts, joinsOnPoll;
+  int size, rank, gpu, version, splits;
+  bool blocking, splitShare, exclusive, seesAborts;
   char name[UNIQUE_ID_BYTES];
   segment *shared;
   size_t sharedSize;
 
   enum { JOINING, READY, FINALIZING } state;
-  pid_t thread; // that made it
-  unsigned launches;
-  launch *deferred;       // the group call that has yet to reach its streams
-  unsigned long lastCall; // its number on that thread
-  ncclComm_t nextAborted; // in the same group call
+  ncclComm_t child, *childOut; // of a split that is in progress
+  pid_t thread;                // that made it
+  groupCall *call;             // a non-blocking one, until a poll has seen it end
+  unsigned long lastCall;      // its number on that thread
+  ncclComm_t nextAborted;      // in the same group call
   atomic_int error, running;
-  atomic_bool aborted;
+  atomic_bool inCall; // a blocking one
+  abortFlag *aborted;
 };
+
+// From nccl.c. fail also sets the last error.
+ncclResult_t fail(ncclResult_t code, const char *why);
+ncclResult_t usable(ncclComm_t);
+
+// From group.c.
+bool callInProgress(ncclComm_t);
+void abortCall(ncclComm_t);
+ncclResult_t finishLastCall(ncclComm_t);
+bool abortsWithGroup(ncclComm_t);
 
 // How far one direction of an op has got with one peer.
 typedef struct { size_t at; bool posted, done; } cursor;
@@ -69,7 +85,6 @@ typedef struct {
 struct launch {
   launch *next; // of the same call
   CUstream stream;
-  int polls; // of ncclCommGetAsyncError, before the call reaches its streams
   size_t count;
   operation *ops;
 };

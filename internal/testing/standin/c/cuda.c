@@ -1,6 +1,7 @@
 // A CUDA driver without a GPU. Device memory is host memory, and a stream is a
 // queue with a thread, so calls return before their work is done.
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
@@ -141,15 +142,37 @@ void standinEnqueue(CUstream s, void (*run)(void *), void *argument) {
   pthread_cond_signal(&s->changed); // only now, or the thread would wake to a held lock
 }
 
-CUresult cuStreamCreate(CUstream *out, unsigned flags) {
-  NEED_CONTEXT;
-  CUstream s = *out = calloc(1, sizeof *s);
-  s->gpu = current->gpu;
+static CUstream newStream(int gpu) {
+  CUstream s = calloc(1, sizeof *s);
+  s->gpu = gpu;
   pthread_mutex_init(&s->mu, NULL);
   pthread_cond_init(&s->changed, NULL);
   pthread_t thread;
-  if (pthread_create(&thread, NULL, serve, s)) return CUDA_ERROR_OUT_OF_MEMORY;
+  if (pthread_create(&thread, NULL, serve, s)) return free(s), NULL;
   pthread_detach(thread);
+  return s;
+}
+
+CUresult cuStreamCreate(CUstream *out, unsigned flags) {
+  NEED_CONTEXT;
+  return (*out = newStream(current->gpu)) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUstream standinStream(CUstream s, int gpu) {
+  static CUstream defaults[MAX_GPUS];
+  static pthread_mutex_t mu = PTHREAD_MUTEX_INITIALIZER;
+  if (s) return s;
+  pthread_mutex_lock(&mu);
+  s = defaults[gpu] ? defaults[gpu] : (defaults[gpu] = newStream(gpu));
+  pthread_mutex_unlock(&mu);
+  return s;
+}
+
+#define NEED_STREAM NEED_CONTEXT; s = standinStream(s, current->gpu)
+
+CUresult cuStreamGetCtx(CUstream s, CUcontext *context) {
+  NEED_STREAM;
+  *context = &contexts[s->gpu];
   return CUDA_SUCCESS;
 }
 
@@ -161,7 +184,16 @@ CUresult cuStreamDestroy_v2(CUstream s) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuStreamQuery(CUstream s) { return s && s->pending ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS; }
+CUresult cuStreamQuery(CUstream s) {
+  NEED_STREAM;
+  return s->pending ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+}
+
+CUresult cuStreamSynchronize(CUstream s) {
+  NEED_STREAM;
+  while (s->pending) sched_yield();
+  return CUDA_SUCCESS;
+}
 
 // Events. A mark is one recording, kept alive by all who refer to it.
 
@@ -196,6 +228,7 @@ CUresult cuEventDestroy_v2(CUevent e) {
 }
 
 CUresult cuEventRecord(CUevent e, CUstream s) {
+  NEED_STREAM;
   if (!e || e->gpu != standinStreamGPU(s)) return CUDA_ERROR_INVALID_VALUE;
   drop(e->latest);
   e->latest = calloc(1, sizeof(mark));
@@ -210,7 +243,8 @@ CUresult cuEventQuery(CUevent e) {
 }
 
 CUresult cuStreamWaitEvent(CUstream s, CUevent e, unsigned flags) {
-  if (!s || !e) return CUDA_ERROR_INVALID_VALUE;
+  NEED_STREAM;
+  if (!e) return CUDA_ERROR_INVALID_VALUE;
   if (e->latest) {
     e->latest->references++;
     standinEnqueue(s, await, e->latest);
@@ -236,12 +270,27 @@ static size_t after(const char *address) {
   return lo;
 }
 
-bool standinOwns(int gpu, const void *address, size_t size) {
+// holding returns the allocation that holds a range, or one with no start.
+static allocation holding(const char *address, size_t size) {
   pthread_mutex_lock(&memoryMu);
   size_t i = after(address);
   allocation a = i ? allocations[i - 1] : (allocation){0};
   pthread_mutex_unlock(&memoryMu);
-  return a.start && a.gpu == gpu && size <= a.size && (size_t)((const char *)address - a.start) <= a.size - size;
+  return size <= a.size && (size_t)(address - a.start) <= a.size - size ? a : (allocation){0};
+}
+
+bool standinOwns(int gpu, const void *address, size_t size) {
+  allocation a = holding(address, size);
+  return a.start && a.gpu == gpu;
+}
+
+CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr p) {
+  allocation a = holding((char *)(size_t)p, 1);
+  int gpus[MAX_GPUS], ordinal = visible(gpus);
+  while (--ordinal >= 0 && gpus[ordinal] != a.gpu) continue;
+  if (attribute != CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL || !a.start || ordinal < 0) return CUDA_ERROR_INVALID_VALUE;
+  *(int *)value = ordinal;
+  return CUDA_SUCCESS;
 }
 
 static CUresult allocate(void **out, size_t size, int gpu) {
@@ -284,25 +333,34 @@ CUresult cuMemFree_v2(CUdeviceptr p) { NEED_CONTEXT; return release((char *)(siz
 CUresult cuMemAllocHost_v2(void **out, size_t size) { NEED_CONTEXT; return allocate(out, size, PINNED); }
 CUresult cuMemFreeHost(void *p) { NEED_CONTEXT; return release(p, PINNED); }
 
-typedef struct { void *to; const void *from; size_t size; } copy;
+typedef struct { void *to; const void *from; size_t size; int delay; } copy;
 
 static void runCopy(void *argument) {
   copy *c = argument;
+  if (c->delay) usleep(c->delay);
   memcpy(c->to, c->from, c->size);
   free(c);
 }
 
-static CUresult enqueueCopy(copy c, int toGPU, int fromGPU, CUstream s) {
-  NEED_CONTEXT;
-  if (!s || !standinOwns(toGPU, c.to, c.size) || !standinOwns(fromGPU, c.from, c.size)) return CUDA_ERROR_INVALID_VALUE;
+static CUresult enqueueCopy(copy c, bool toDevice, bool fromDevice, CUstream s) {
+  NEED_STREAM;
+  if (!standinOwns(toDevice ? s->gpu : PINNED, c.to, c.size) ||
+      !standinOwns(fromDevice ? s->gpu : PINNED, c.from, c.size))
+    return CUDA_ERROR_INVALID_VALUE;
+  if (toDevice != fromDevice && setting("LOCKSTEP_STANDIN_NO_HOST_COPIES", 0)) return CUDA_ERROR_INVALID_VALUE;
+  c.delay = toDevice && fromDevice ? setting("LOCKSTEP_STANDIN_COPY_US", 0) : 0;
   standinEnqueue(s, runCopy, memcpy(malloc(sizeof c), &c, sizeof c));
   return CUDA_SUCCESS;
 }
 
 CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t size, CUstream s) {
-  return enqueueCopy((copy){(void *)(size_t)to, from, size}, standinStreamGPU(s), PINNED, s);
+  return enqueueCopy((copy){(void *)(size_t)to, from, size}, true, false, s);
 }
 
 CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t size, CUstream s) {
-  return enqueueCopy((copy){to, (void *)(size_t)from, size}, PINNED, standinStreamGPU(s), s);
+  return enqueueCopy((copy){to, (void *)(size_t)from, size}, false, true, s);
+}
+
+CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream s) {
+  return enqueueCopy((copy){(void *)(size_t)to, (void *)(size_t)from, size}, true, true, s);
 }

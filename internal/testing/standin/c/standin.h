@@ -11,7 +11,9 @@
 #define DECLARE_NCCL(result, name, parameters) result name parameters;
 #define DECLARE_CUDA(name, suffix, parameters) CUresult name##suffix parameters;
 NCCL_FUNCTIONS(DECLARE_NCCL)
+NCCL_LATER_FUNCTIONS(DECLARE_NCCL)
 CUDA_FUNCTIONS(DECLARE_CUDA)
+CUresult cuStreamSynchronize(CUstream); // for the C loops only
 
 enum { MAX_GPUS = 64 };
 
@@ -23,6 +25,7 @@ static inline int setting(const char *name, int fallback) {
 // What the stand-in driver offers the stand-in NCCL. A GPU is named by its
 // physical index, which CUDA_VISIBLE_DEVICES does not change.
 int standinCurrentGPU(void); // -1 if the thread has no context
+CUstream standinStream(CUstream, int gpu); // resolves the default stream
 int standinStreamGPU(CUstream);
 bool standinOwns(int gpu, const void *address, size_t size);
 void standinDrain(int gpu); // waits for all its work, even work that hangs

@@ -125,7 +125,7 @@ void runLaunch(void *argument) {
   ncclComm_t c = l->ops[0].comm;
   bool holding = false;
   size_t left = l->count;
-  for (int idle = 0; left && !c->aborted;) {
+  for (int idle = 0; left && !c->aborted->raised;) {
     bool moved = false;
     if (c->exclusive && !holding) holding = !atomic_exchange(&busy[c->gpu], true);
     for (operation *op = l->ops; (holding || !c->exclusive) && op < l->ops + l->count; op++) {

@@ -1,0 +1,30 @@
+package gpu
+
+import (
+	"github.com/lockstep-sched/lockstep/internal/backend"
+	"github.com/lockstep-sched/lockstep/nccl"
+)
+
+// Device returns a local rank's GPU, in a job that [Open] returned. It closes with the job.
+func Device(j backend.Job, rank int) *nccl.Device { return j.(*job).ranks[rank].device }
+
+// Borrowed is memory on a rank's GPU that the job did not allocate, as an op's input.
+type Borrowed struct {
+	nccl.Buffer
+	// Written, if set, holds the op back on the GPU until it is done.
+	Written *nccl.Event
+}
+
+// Free does nothing, since the memory is its owner's.
+func (*Borrowed) Free() {}
+
+// Memory returns the device memory behind a buffer, which may be nil.
+func Memory(b backend.Buffer) nccl.Buffer {
+	switch b := b.(type) {
+	case *buffer:
+		return b.memory
+	case *Borrowed:
+		return b.Buffer
+	}
+	return nccl.Buffer{}
+}
