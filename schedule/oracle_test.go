@@ -310,7 +310,7 @@ func (o *oracle) start(s state) (moved bool) {
 }
 
 // offers returns the ops that could meet now: at the head of each lane, the first
-// that is left on each channel.
+// that is left on each channel. Under exclusive, a batch offers only those of one group.
 func (o *oracle) offers(s state) (offers []int) {
 	for _, queue := range s.lanes {
 		if len(queue) == 0 {
@@ -318,6 +318,9 @@ func (o *oracle) offers(s state) (offers []int) {
 		}
 		others := len(offers)
 		for _, i := range o.launch[queue[0]] {
+			if o.model == "exclusive" && o.nodes[i].group != o.turn(s, o.launch[i]) {
+				continue
+			}
 			ahead := func(k int) bool { return o.nodes[k].channel() == o.nodes[i].channel() }
 			if o.nodes[i].op != "" && s.phase[i] == queued && !slices.ContainsFunc(offers[others:], ahead) {
 				offers = append(offers, i)
@@ -325,6 +328,19 @@ func (o *oracle) offers(s state) (offers []int) {
 		}
 	}
 	return offers
+}
+
+// turn returns the first group that a batch lists among those on which it has an op left.
+func (o *oracle) turn(s state, batch []int) int {
+	for _, i := range batch {
+		left := func(k int) bool {
+			return o.nodes[k].op != "" && o.nodes[k].group == o.nodes[i].group && s.phase[k] == queued
+		}
+		if o.nodes[i].op != "" && slices.ContainsFunc(batch, left) {
+			return o.nodes[i].group
+		}
+	}
+	return nobody
 }
 
 // meet takes one channel on which every member offers an op. Keys play no part in

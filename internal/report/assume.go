@@ -13,6 +13,8 @@ var assumed = map[finding.Assumed]phrase{
 	finding.SendsUnbuffered: "a send is never buffered: it waits for its receive",
 	finding.BatchesProgress: "the ops of a batch progress independently " +
 		"(in NCCL: once their peers are connected, and with a stream for each communicator)",
+	finding.BatchesTakeTurns: "a batch's groups take turns in the order listed, and its ops on one group " +
+		"progress independently (in NCCL: once their peers are connected)",
 	finding.BatchJoinsLanes: "groups that share a batch on a rank share one lane there",
 	finding.SameBranches:    "all ranks take the same branches, and run each loop as many times",
 	finding.StepsInTurn:     "steps do not overlap, and all ranks run them in the same order",

@@ -1,6 +1,10 @@
 package report
 
-import "github.com/lockstep-sched/lockstep/internal/model/finding"
+import (
+	"slices"
+
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
+)
 
 const cannotFix = "Added edges cannot fix this. "
 
@@ -75,9 +79,13 @@ func (w *writer) waitCycle(c finding.WaitCycle) {
 		w.say("%d ranks wait on each other", len(ranks))
 	}
 	list(w, c.Waits, wait)
-	if c.Recorded {
+	switch {
+	case c.Recorded:
 		w.advise("Make every rank issue these in one order.")
-	} else {
+	case slices.ContainsFunc(c.Waits, func(h finding.Wait) bool { return h.InTurn }):
+		w.say("NCCL may run the groups of a batch one after another.")
+		w.advise(cannotFix + "List them in one order on every rank.")
+	default:
 		w.advise(cannotFix + "Remove one of these dependencies.")
 	}
 }

@@ -101,6 +101,7 @@ func (e *explainer) waits(cycle []prove.Hop, issued []int32) (waits finding.Cycl
 			nodes = append(nodes, w.First, w.Then)
 			if w.First.Rank == w.Then.Rank {
 				w.Ranks, w.Forced = e.ranksLike(h, issued)
+				w.InTurn = e.Ops[h.First].Launch == e.Ops[h.Then].Launch && e.TurnOf(h.First) != e.TurnOf(h.Then)
 			}
 		}
 		waits = append(waits, w)

@@ -7,16 +7,17 @@ func (a Assumed) Class() Class { return Class{string(a), Assumption} }
 
 // What a verdict may take for granted.
 const (
-	DeviceModel     Assumed = "model-device"
-	ExclusiveModel  Assumed = "model-exclusive"
-	GroupModel      Assumed = "model-group"
-	SameGraph       Assumed = "same-graph"
-	SizesAgree      Assumed = "sizes-agree"
-	SendsUnbuffered Assumed = "sends-unbuffered"
-	BatchesProgress Assumed = "batches-progress"
-	BatchJoinsLanes Assumed = "batch-joins-lanes"
-	SameBranches    Assumed = "same-branches"
-	StepsInTurn     Assumed = "steps-in-turn"
+	DeviceModel      Assumed = "model-device"
+	ExclusiveModel   Assumed = "model-exclusive"
+	GroupModel       Assumed = "model-group"
+	SameGraph        Assumed = "same-graph"
+	SizesAgree       Assumed = "sizes-agree"
+	SendsUnbuffered  Assumed = "sends-unbuffered"
+	BatchesProgress  Assumed = "batches-progress"
+	BatchesTakeTurns Assumed = "batches-take-turns"
+	BatchJoinsLanes  Assumed = "batch-joins-lanes"
+	SameBranches     Assumed = "same-branches"
+	StepsInTurn      Assumed = "steps-in-turn"
 )
 
 // What a prediction may take for granted.

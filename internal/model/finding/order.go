@@ -12,6 +12,8 @@ type Wait struct {
 	FirstGroup, ThenGroup string
 	// Forced is false if the graph would also allow the other order.
 	Forced bool
+	// InTurn is set if they are in one batch, whose groups take turns.
+	InTurn bool
 	// Unreached is set if the rank's trace ends in First. Then is another rank's op.
 	Unreached bool
 }

@@ -143,11 +143,18 @@ func unfold(p *program.Program, c *Contraction, vertices []dag.Vertex) []program
 func withinVertex(p *program.Program) func(x, y program.LaunchID) int {
 	listed := make([]int32, len(p.Instances)) // how many others the batches list before it
 	if p.Batched {
-		lists := dag.Build(len(p.Instances), func(add func(from, to program.InstanceID)) {
+		// After the instances comes a vertex for the start of each turn.
+		turn := func(first program.OpID) program.InstanceID { return program.InstanceID(len(p.Instances) + int(first)) }
+		lists := dag.Build(len(p.Instances)+len(p.Ops), func(add func(from, to program.InstanceID)) {
 			for _, op := range p.Ops {
 				if op.After != program.None {
 					add(p.Ops[op.After].Instance, op.Instance)
 				}
+			}
+			for launch := range program.LaunchID(len(p.Launches)) {
+				p.TurnEdges(launch,
+					func(op, first program.OpID) { add(turn(first), p.Ops[op].Instance) },
+					func(op, first program.OpID) { add(p.Ops[op].Instance, turn(first)) })
 			}
 		})
 		sorted, _ := lists.Sort()

@@ -14,6 +14,7 @@ func lower(g *graph.Graph, model Model, live Mask) (*Program, error) {
 		return nil, err
 	}
 	p.placeOps()
+	p.splitTurns()
 	p.assignLanes()
 	p.link()
 	return p, p.checkBatches()

@@ -38,10 +38,11 @@ type Program struct {
 	Model Model
 	Live  Mask
 
-	Ops      []Op // a launch's ops are adjacent, in their listed order
+	Ops      []Op // a launch's ops are adjacent, in their listed order within each turn
 	Launches []Launch
 	Lanes    []Lane
 	launchOf []LaunchID // by node, or None
+	turnOf   []OpID     // by op, if any batch has several turns
 
 	// Next holds the graph's edges. All the edges of a batch are moved to the
 	// node of its first op, which leaves the others with none.

@@ -219,8 +219,10 @@ func (m *machine) satisfy(node program.NodeID) {
 }
 
 // arrive presents the ops of a launch that has come to head its lane.
-func (m *machine) arrive(launch program.LaunchID) {
-	for _, op := range m.OpsOf(launch) {
+func (m *machine) arrive(launch program.LaunchID) { m.startTurn(m.Launches[launch].First) }
+
+func (m *machine) startTurn(first program.OpID) {
+	for _, op := range m.Ops[first:m.TurnEnd(first)] {
 		if op.After == program.None {
 			m.present(op.Instance)
 		}
@@ -238,8 +240,12 @@ func (m *machine) meet(instance program.InstanceID) {
 		if next := m.follower[op]; next != program.None {
 			m.present(m.Ops[next].Instance)
 		}
-		if launch := m.Ops[op].Launch; m.add(&m.unmet[launch], -1) == 0 {
+		launch := m.Ops[op].Launch
+		unmet := m.add(&m.unmet[launch], -1)
+		if unmet == 0 {
 			m.leave(launch)
+		} else if next := m.Launches[launch].End - program.OpID(unmet); m.TurnOf(next) == next {
+			m.startTurn(next) // as many have met as there are before it
 		}
 	}
 }

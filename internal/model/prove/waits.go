@@ -9,18 +9,19 @@ import (
 )
 
 // An event is a moment of a run, and a vertex of the wait graph: each node starts,
-// each instance meets, and each launch heads its lane and leaves it. An edge says
-// that one event cannot happen before another.
+// each instance meets, and each launch heads its lane and leaves it. A batch's later
+// turns start too. An edge says that one event cannot happen before another.
 type event int32
 
 // waits numbers the events. Those of the nodes come first.
 type waits struct {
 	*program.Program
-	meets, leaves, heads event // where each other kind starts
+	meets, leaves, heads, turns event // where each other kind starts
 }
 
 func (w waits) meet(i program.InstanceID) event { return w.meets + event(i) }
 func (w waits) leave(l program.LaunchID) event  { return w.leaves + event(l) }
+func (w waits) turn(first program.OpID) event   { return w.turns + event(first) }
 
 // head is a blocking launch's own node, since nothing else waits for its start.
 func (w waits) head(l program.LaunchID) event {
@@ -46,6 +47,10 @@ func WaitCycles(p *program.Program, runs program.Mask, lanes []Pair) (cycles [][
 	events := int(w.heads)
 	if p.Async {
 		events += len(p.Launches)
+	}
+	w.turns = event(events)
+	if p.TakesTurns() {
+		events += len(p.Ops)
 	}
 	unreached := w.unreached()
 	g := dag.Build(events, func(add func(from, to event)) {
@@ -92,6 +97,9 @@ func (w waits) edges(runs program.Mask, add func(from, to event)) {
 					add(w.meet(w.Ops[op.After].Instance), w.meet(op.Instance))
 				}
 			}
+			w.TurnEdges(launch,
+				func(op, turn program.OpID) { add(w.turn(turn), w.meet(w.Ops[op].Instance)) },
+				func(op, turn program.OpID) { add(w.meet(w.Ops[op].Instance), w.turn(turn)) })
 			if head == from {
 				from = leave
 			} else {
@@ -203,6 +211,9 @@ func (w waits) hops(cycle []event) []Hop {
 				return op.After != program.None && w.Ops[op.After].Instance == met
 			})
 			h.First = w.Ops[h.Then].After
+		} else if cycle[from+1] >= w.turns { // or the one's group before the other's
+			batch := in(w.Ops[cycle[from+1]-w.turns].Launch)
+			h.First, h.Then = member(met, batch), member(h.Instance, batch)
 		} else {
 			h.First = member(met, in(program.LaunchID(cycle[from+1]-w.leaves)))
 			if before := cycle[i-1]; before >= w.heads {
