@@ -98,13 +98,12 @@ func (j *Job) await(lane *lane) {
 
 func (j *Job) collect(launch *launch, scratch *[]byte) error {
 	for i := range launch.parts {
-		p := &launch.parts[i]
-		if len(p.batch) == 0 {
-			continue
+		if p := &launch.parts[i]; len(p.batch) > 0 {
+			if err := p.lane.Wait(j.lifetime, p.ticket); err != nil {
+				return j.errorAt(launch.ops[0].node, err)
+			}
 		}
-		if err := p.lane.Wait(j.lifetime, p.ticket); err != nil {
-			return j.errorAt(launch.ops[0].node, err)
-		}
+		launch.partsDone.Add(1)
 	}
 	for i := range launch.ops {
 		o := &launch.ops[i]

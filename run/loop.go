@@ -64,6 +64,7 @@ func (l *loop) run(ctx context.Context, s *step) error {
 	}
 	for i := range s.launches {
 		s.launches[i].ready, s.launches[i].finished = false, false
+		s.launches[i].partsDone.Store(0)
 		for k := range s.launches[i].ops {
 			o := &s.launches[i].ops[k]
 			o.instance.first = nil

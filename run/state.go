@@ -75,8 +75,9 @@ func (j *Job) states() []state {
 	for i, rank := range j.plan.Local {
 		states[i], of[rank] = state{Rank: rank, Steps: j.report.Steps}, &states[i]
 	}
+	later := j.laterTurns()
 	for e, count := range j.reached {
-		of[e.Rank].Reached = append(of[e.Rank].Reached, reached{e, *count})
+		of[e.Rank].Reached = append(of[e.Rank].Reached, reached{e, *count - later[e]})
 	}
 	otherwise := finding.Idle
 	if j.engine == nil {
@@ -98,13 +99,42 @@ func (j *Job) states() []state {
 	return states
 }
 
+// turn returns the part that is running, where parts take turns.
+func (l *launch) turn() int { return min(int(l.partsDone.Load()), len(l.parts)-1) }
+
+// laterTurns counts, for each endpoint, the ops of a lane's head whose turn has not come.
+func (j *Job) laterTurns() map[endpoint]int {
+	if j.loop.step == nil || !j.plan.GroupsInTurn {
+		return nil
+	}
+	later := map[endpoint]int{}
+	for _, lane := range j.loop.step.lanes {
+		if lane.left == len(lane.queue) {
+			continue
+		}
+		launch := lane.queue[lane.left]
+		for _, o := range launch.ops {
+			for _, use := range o.endpoints {
+				if o.part > launch.turn() {
+					later[use.endpoint]++
+				}
+			}
+		}
+	}
+	return later
+}
+
 // describeStep gives each rank the heads of its lanes or, if it has none, a node that it cannot start.
 func (j *Job) describeStep(s *step, of map[int]*state) {
 	for _, lane := range s.lanes {
 		if lane.left == len(lane.queue) {
 			continue
 		}
-		for _, o := range lane.queue[lane.left].ops {
+		launch := lane.queue[lane.left]
+		for _, o := range launch.ops {
+			if j.plan.GroupsInTurn && o.part != launch.turn() {
+				continue
+			}
 			for _, use := range o.endpoints {
 				of[lane.Rank].Heads = append(of[lane.Rank].Heads, head{use.endpoint, use.position, j.describe(&o)})
 			}

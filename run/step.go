@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/lockstep-sched/lockstep/graph"
@@ -50,12 +51,15 @@ type launch struct {
 
 	ready, finished bool
 	atHead          time.Duration // when it became first in its lane
+	partsDone       atomic.Int32
 }
 
-// A part is what a launch issues to one of the backend's lanes. Only under the
-// group model, in a batch that spans groups, is there more than one.
+// A part is what a launch issues to one of the backend's lanes at once. A batch that
+// spans groups has one for each: side by side under the group model, and in turn under
+// the exclusive one.
 type part struct {
 	lane   backend.Lane
+	group  int
 	batch  []backend.Op
 	ticket backend.Ticket
 }
@@ -144,9 +148,11 @@ func (j *Job) loadLaunch(s *step, l *launch, tests *testData) error {
 		if engine == nil {
 			return j.errorAt(o.node, fmt.Errorf("the rank is not in group %s", text.Name(j.plan.Groups[o.Group].Name)))
 		}
-		o.part = slices.IndexFunc(l.parts, func(p part) bool { return p.lane == engine })
+		o.part = slices.IndexFunc(l.parts, func(p part) bool {
+			return p.lane == engine && (p.group == o.Group || !j.plan.GroupsInTurn)
+		})
 		if o.part < 0 {
-			o.part, l.parts = len(l.parts), append(l.parts, part{lane: engine})
+			o.part, l.parts = len(l.parts), append(l.parts, part{lane: engine, group: o.Group})
 		}
 		l.lane.engine = cmp.Or(l.lane.engine, engine)
 		l.alone, l.lane.mixed = l.alone || o.node.Cost > 0, l.lane.mixed || engine != l.lane.engine

@@ -96,6 +96,7 @@ func Compile(g *graph.Graph, opts Options) ([]*Plan, error) {
 	}
 	c := &compiler{Options: opts, graph: g, dense: map[int]int{}, groups: map[groupID]int{}}
 	c.common.Ranks, c.common.LanePerGroup = g.Ranks(), c.Model == schedule.Group
+	c.common.GroupsInTurn = program.Model(c.Model).For(g) == program.Exclusive
 	c.common.Tensors, c.common.Types = c.Tensors, computeTypes(g)
 	for i, rank := range g.Ranks() {
 		c.dense[rank] = i

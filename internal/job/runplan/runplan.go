@@ -21,6 +21,7 @@ type Plan struct {
 	Local        []int
 	Groups       []Group
 	LanePerGroup bool
+	GroupsInTurn bool // within a batch
 	Steps        []Step
 
 	Tensors bool     // as the options said

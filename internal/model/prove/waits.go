@@ -206,15 +206,16 @@ func (w waits) hops(cycle []event) []Hop {
 			continue
 		}
 		met, h := w.instance(cycle[from]), Hop{Then: program.None, Instance: w.instance(cycle[i])}
-		if i == from+1 { // a batch lists the one before the other
+		switch {
+		case i == from+1: // a batch lists the one before the other
 			h.Then = member(h.Instance, func(op program.Op) bool {
 				return op.After != program.None && w.Ops[op.After].Instance == met
 			})
 			h.First = w.Ops[h.Then].After
-		} else if cycle[from+1] >= w.turns { // or the one's group before the other's
+		case cycle[from+1] >= w.turns: // or the one's group before the other's
 			batch := in(w.Ops[cycle[from+1]-w.turns].Launch)
 			h.First, h.Then = member(met, batch), member(h.Instance, batch)
-		} else {
+		default:
 			h.First = member(met, in(program.LaunchID(cycle[from+1]-w.leaves)))
 			if before := cycle[i-1]; before >= w.heads {
 				h.Then = member(h.Instance, in(program.LaunchID(before-w.heads)))
