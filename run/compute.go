@@ -1,8 +1,10 @@
 package run
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"runtime/debug"
 
 	"github.com/lockstep-sched/lockstep/internal/backend"
@@ -41,13 +43,13 @@ func (l *loop) compute(n *node) {
 
 func (l *loop) begin(n *node) {
 	n.began = l.now()
-	if n.kernel == nil {
+	if !n.hasKernel() {
 		l.alarms.Push(alarm{event{node: n}, n.began + min(n.Cost, 1<<62)})
 		return
 	}
-	for i := range n.call.Inputs {
+	for i := range n.inputs {
 		var err error
-		if n.call.Inputs[i], err = l.step.use(n, i); err != nil {
+		if n.inputs[i], err = l.step.use(n, i); err != nil {
 			l.err = l.job.errorAt(n, err)
 			return
 		}
@@ -58,6 +60,9 @@ func (l *loop) begin(n *node) {
 
 // computed ends the node that holds a stream.
 func (l *loop) computed(n *node) {
+	if d := n.device; d != nil {
+		d.gpu.enqueued = append(d.gpu.enqueued, n)
+	}
 	l.record(n, -1, n.began)
 	l.pass(n)
 	queue := &n.stream.queue
@@ -77,6 +82,9 @@ func (l *loop) pass(n *node) {
 }
 
 func (l *loop) serve(s *stream) {
+	if l.job.opts.OnDevice {
+		runtime.LockOSThread() // the current device belongs to the thread
+	}
 	for {
 		select {
 		case n := <-s.kernels:
@@ -100,5 +108,18 @@ func (l *loop) call(n *node) {
 		}
 		l.report(event{node: n, err: err})
 	}()
-	err = n.kernel(l.job.lifetime, &n.call)
+	if n.device != nil {
+		err = n.device.run(l.job.lifetime, n)
+	} else {
+		err = n.runOnHost(l.job.lifetime)
+	}
+}
+
+func (n *node) runOnHost(ctx context.Context) (err error) {
+	for i, in := range n.inputs {
+		if n.call.Inputs[i], err = n.crossings[i].toHost(in); err != nil {
+			return err
+		}
+	}
+	return n.kernel(ctx, &n.call)
 }

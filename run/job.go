@@ -26,7 +26,8 @@ type Job struct {
 	opts   Options
 	plan   *runplan.Plan
 	engine backend.Job
-	link   *link // to the other processes, if there are any
+	gpus   []*gpuRank // with Options.OnDevice
+	link   *link      // to the other processes, if there are any
 
 	// lifetime ends at the first failure, or at Close.
 	lifetime context.Context
@@ -56,6 +57,8 @@ type Job struct {
 // graph or all with the same one; or rank 0 with the whole job's, and the others
 // with nil. Rank 0's Model, Ranks, Take, Replay and Memory hold for all.
 func Prepare(ctx context.Context, g *graph.Graph, opts Options) (*Job, error) {
+	opts.OnDevice = opts.OnDevice || len(opts.DeviceKernels) > 0
+	opts.Tensors = opts.Tensors || opts.OnDevice
 	if err := opts.validate(); err != nil {
 		return nil, err
 	}
@@ -96,7 +99,8 @@ func (j *Job) open(ctx context.Context, g *graph.Graph) error {
 	if j.plan.Tensors != j.opts.Tensors {
 		return fmt.Errorf("Options.Tensors is %t here, and %t on rank 0", j.opts.Tensors, j.plan.Tensors)
 	}
-	if err := checkKernels(j.opts.Kernels, j.plan.Types); err != nil {
+	if err := cmp.Or(checkKernels(j.opts.Kernels, j.plan.Types),
+		checkKernels(j.opts.DeviceKernels, j.plan.Types)); err != nil {
 		return err
 	}
 	config.World, config.Local, config.LanePerGroup = len(j.plan.Ranks), j.plan.Local, j.plan.LanePerGroup
@@ -119,6 +123,11 @@ func (j *Job) open(ctx context.Context, g *graph.Graph) error {
 		return err
 	}
 	j.engine = engine
+	if j.opts.OnDevice {
+		if err := j.openGPUs(choice); err != nil {
+			return err
+		}
+	}
 	j.startReport(choice)
 	j.loop.init(j)
 	for i := range j.plan.Steps {
@@ -261,7 +270,7 @@ func (j *Job) shutDown() error {
 	return cmp.Or(err, j.release())
 }
 
-// release does not wait for kernels, since one that hangs may be why the job failed.
+// release does not wait for kernels on the host, since one that hangs may be why the job failed.
 func (j *Job) release() error {
 	j.end(backend.ErrClosed)
 	if j.engine == nil {
@@ -269,6 +278,9 @@ func (j *Job) release() error {
 	}
 	j.engine.Abort(backend.ErrClosed)
 	j.workers.Wait()
+	if err := j.closeGPUs(); err != nil {
+		return err
+	}
 	return j.engine.Close()
 }
 

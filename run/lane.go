@@ -70,7 +70,7 @@ func (l *loop) stage(o *op) error {
 	j := l.job
 	input, err := l.step.use(o.node, 0)
 	switch moved := o.contributes() && o.Kind != graph.Barrier; {
-	case moved && input != nil && !j.opts.Tensors:
+	case moved && input.hasValue() && !j.opts.Tensors:
 		err = errors.New("a kernel has computed its input, but it would move test data: set Options.Tensors")
 	case !j.opts.Tensors:
 		return nil
@@ -107,6 +107,9 @@ func (j *Job) collect(launch *launch, scratch *[]byte) error {
 	}
 	for i := range launch.ops {
 		o := &launch.ops[i]
+		if j.opts.OnDevice {
+			continue
+		}
 		if j.opts.Tensors {
 			if err := o.fetch(scratch); err != nil {
 				return j.errorAt(o.node, err)
@@ -136,7 +139,7 @@ func (l *loop) finished(launch *launch) {
 	}
 	for i := range launch.ops {
 		o := &launch.ops[i]
-		o.node.value.content = content{tensor: o.result, reused: true}
+		o.node.value.content = o.value()
 		if l.job.link != nil {
 			l.job.checksum.add(o)
 		}

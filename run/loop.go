@@ -57,6 +57,9 @@ func (l *loop) run(ctx context.Context, s *step) error {
 	if l.epoch.IsZero() {
 		l.epoch = time.Now()
 	}
+	if err := l.job.drainGPUs(ctx); err != nil { // of what the caller has enqueued
+		return err
+	}
 	l.step, l.left = s, len(s.nodes)+len(s.launches)
 	for i := range s.lanes {
 		lane := &s.lanes[i]
@@ -89,6 +92,9 @@ func (l *loop) run(ctx context.Context, s *step) error {
 		case l.err != nil:
 			return l.err
 		case l.left == 0:
+			if err := l.job.drainGPUs(ctx); err != nil {
+				return err
+			}
 			l.step = nil
 			return nil
 		case l.busy == 0 && l.alarms.Len() == 0:

@@ -7,6 +7,7 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/backend"
+	"github.com/lockstep-sched/lockstep/internal/backend/gpu"
 	"github.com/lockstep-sched/lockstep/internal/backend/kernel"
 	"github.com/lockstep-sched/lockstep/internal/job/runplan"
 	"github.com/lockstep-sched/lockstep/tensor"
@@ -29,7 +30,13 @@ type op struct {
 
 	want   [][]byte       // test data: the start of each block of the result
 	result *tensor.Tensor // the user's data
-	shape  tensor.Shape   // scratch
+	shape  tensor.Shape   // of the result
+
+	// With Options.OnDevice.
+	gpu      *gpuRank
+	borrowed gpu.Borrowed  // the input, in place of in, if it is on that GPU
+	crossing crossing      // for one that is on another
+	onDevice *DeviceTensor // the result, in out
 }
 
 var kinds = [...]backend.Kind{
@@ -61,6 +68,9 @@ func (o *op) appendTo(batch []backend.Op) []backend.Op {
 	b := backend.Op{
 		Group: o.Group, DType: o.dtype, Reduce: o.Reduce, Count: o.count, Peer: o.Root, In: o.in, Out: o.out,
 	}
+	if o.borrowed.Len() > 0 {
+		b.In = &o.borrowed
+	}
 	if !o.transfers() {
 		b.Kind = kinds[o.Kind]
 		if o.Kind == graph.Barrier && o.count > 0 {
@@ -83,6 +93,9 @@ func (o *op) appendTo(batch []backend.Op) []backend.Op {
 func (o *op) reserve(engine backend.Job) error {
 	in, out := runplan.Blocks(o.Kind, len(o.group))
 	block := o.count * o.dtype.Size()
+	if o.borrowed.Len() > 0 {
+		in = 0
+	}
 	if err := grow(engine, o.node.Rank, &o.in, in*block); err != nil {
 		return err
 	}
@@ -100,34 +113,56 @@ func grow(engine backend.Job, rank int, b *backend.Buffer, size int) (err error)
 	return err
 }
 
-// stage sizes the op by the user's tensor, and copies that in.
-func (o *op) stage(engine backend.Job, input *tensor.Tensor) error {
+// stage sizes the op by the user's tensor, and copies that in unless it is on the rank's GPU.
+func (o *op) stage(engine backend.Job, input content) error {
 	if o.Kind == graph.Barrier {
 		return nil
 	}
-	dtype, shape := o.DType, o.Shape
-	switch declared := o.Sized && dtype.Size() > 0; {
-	case input != nil && (o.contributes() || !declared):
-		dtype, shape = input.DType(), input.Shape()
-	case o.contributes():
-		return errors.New("its first input has no value: give that node a kernel, or feed it")
-	case !declared:
-		return errors.New("it only receives, so it needs a type and a shape, or an input that has them")
+	dtype, shape, err := o.operand(input)
+	if err == nil {
+		err = o.shapeResult(dtype, shape)
 	}
-	if dtype.Size() == 0 {
-		return errors.New("its first input is a tensor that package tensor did not make")
+	o.borrowed = gpu.Borrowed{}
+	if err == nil && o.contributes() && input.device != nil && input.on == o.gpu {
+		o.borrowed.Written = o.gpu.written()
+		o.borrowed.Buffer, err = o.gpu.check(input.device)
 	}
-	if err := o.shapeResult(dtype, shape); err != nil {
+	if err == nil {
+		err = o.reserve(engine)
+	}
+	if err == nil {
+		err = o.placeResult(dtype)
+	}
+	if err != nil || !o.contributes() || o.count == 0 || o.borrowed.Len() > 0 {
 		return err
 	}
-	if err := o.reserve(engine); err != nil || !o.contributes() || o.count == 0 {
+	host, err := o.crossing.toHost(input)
+	if err != nil {
 		return err
 	}
-	return o.in.Write(input.Bytes())
+	return o.in.Write(host.Bytes())
 }
 
-// shapeResult sets what the backend is told, and allocates the result.
-func (o *op) shapeResult(dtype tensor.DType, shape tensor.Shape) (err error) {
+// operand returns the type and shape of what the op moves.
+func (o *op) operand(input content) (tensor.DType, tensor.Shape, error) {
+	switch declared := o.Sized && o.DType.Size() > 0; {
+	case !input.hasValue() && o.contributes():
+		return "", nil, errors.New("its first input has no value: give that node a kernel, or feed it")
+	case declared && !o.contributes():
+		return o.DType, o.Shape, nil
+	case !input.hasValue():
+		return "", nil, errors.New("it only receives, so it needs a type and a shape, or an input that has them")
+	case input.device != nil:
+		_, err := input.device.data()
+		return input.device.DType, input.device.Shape, err
+	case input.tensor.DType().Size() == 0:
+		return "", nil, errors.New("its first input is a tensor that package tensor did not make")
+	}
+	return input.tensor.DType(), input.tensor.Shape(), nil
+}
+
+// shapeResult sets what the backend is told, and the shape of the result.
+func (o *op) shapeResult(dtype tensor.DType, shape tensor.Shape) error {
 	n := int64(len(o.group))
 	if o.shape == nil {
 		o.shape = tensor.Shape{} // a scalar's shape is empty, not nil
@@ -156,12 +191,44 @@ func (o *op) shapeResult(dtype tensor.DType, shape tensor.Shape) (err error) {
 	if !kernel.HasType(dtype) && !runplan.Reduces(o.Kind) {
 		o.dtype, o.count = tensor.Uint8, o.count*dtype.Size()
 	}
-	// A permute gives zeros to a rank that nobody sends to.
-	if (o.receives() || o.Kind == graph.Permute) &&
-		(o.result == nil || o.result.DType() != dtype || !slices.Equal(o.result.Shape(), o.shape)) {
-		o.result, err = tensor.New(dtype, o.shape)
+	return nil
+}
+
+// placeResult says where the result will be: in a tensor of the op's own, or on the GPU in out.
+func (o *op) placeResult(dtype tensor.DType) (err error) {
+	switch {
+	case !o.receives() && o.Kind != graph.Permute: // which gives zeros to a rank that nobody sends to
+		return nil
+	case o.gpu == nil:
+		if !holds(o.result, dtype, o.shape) {
+			o.result, err = tensor.New(dtype, o.shape)
+		}
+		return err
+	case o.onDevice == nil:
+		o.onDevice = new(DeviceTensor)
 	}
+	size, err := byteSize(dtype, o.shape)
+	if err != nil {
+		return err
+	}
+	start := 0
+	if o.Kind == graph.Scatter {
+		start = slices.Index(o.group, o.Root) * size
+	}
+	memory := gpu.Memory(o.out).Slice(start, start+size)
+	if !o.receives() && memory != o.onDevice.Buffer {
+		err = memory.Write(make([]byte, size))
+	}
+	*o.onDevice = DeviceTensor{DType: dtype, Shape: o.shape, Buffer: memory}
 	return err
+}
+
+// value returns the result of an op that has finished.
+func (o *op) value() content {
+	if o.onDevice != nil {
+		return content{device: o.onDevice, on: o.gpu, reused: true}
+	}
+	return content{tensor: o.result, reused: true}
 }
 
 // fetch copies the result out.

@@ -6,13 +6,16 @@
 //
 // [Prepare] makes the communicators and buffers once, and [Job.Step] then runs
 // the graph any number of times. By default ops move test data, and every result
-// is checked. With [Options.Tensors] they move what the caller's kernels compute.
+// is checked. With [Options.Tensors] they move what the caller's kernels compute,
+// and with [Options.OnDevice] that stays on the GPUs.
 package run
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/lockstep-sched/lockstep/graph"
@@ -61,6 +64,12 @@ type Options struct {
 	// such an input, or a type and shape in the graph. Gathering and scattering
 	// work along the first dimension.
 	Tensors bool
+	// OnDevice keeps tensors on the GPUs: an op reads a [DeviceTensor] where it lies, and
+	// leaves its result there. A value is copied only where it passes between the host and a
+	// GPU, or between two ranks through an edge. It implies Tensors, and needs the nccl backend.
+	OnDevice bool
+	// DeviceKernels is Kernels for the types that are computed on the GPU. It implies OnDevice.
+	DeviceKernels map[string]DeviceKernel
 	// Memory bounds the bytes of test data in a process: the largest ops are cut
 	// short to fit, and the report says so. The default is 1 GiB.
 	Memory int64
@@ -82,7 +91,7 @@ type Options struct {
 }
 
 // computes reports whether the job's results are those of the caller's kernels.
-func (o *Options) computes() bool { return o.Tensors && len(o.Kernels) > 0 }
+func (o *Options) computes() bool { return o.Tensors && len(o.Kernels)+len(o.DeviceKernels) > 0 }
 
 func (o *Options) validate() error {
 	switch {
@@ -90,6 +99,13 @@ func (o *Options) validate() error {
 		return fmt.Errorf("the timeout is negative: %v", o.Timeout)
 	case o.Memory < 0:
 		return fmt.Errorf("the bound on memory is negative: %d", o.Memory)
+	case o.OnDevice && (o.Backend == "host" || o.Backend == "mpi"):
+		return fmt.Errorf("tensors can stay on the device only with the nccl backend, not with %s", o.Backend)
+	}
+	for _, name := range slices.Sorted(maps.Keys(o.DeviceKernels)) {
+		if o.Kernels[name] != nil {
+			return fmt.Errorf("%q has both a kernel and a device kernel", name)
+		}
 	}
 	return nil
 }
@@ -143,7 +159,8 @@ type Branch struct {
 }
 
 // An Event is the time for which a node held its rank's compute stream, or an op
-// was first in its lane. Times count from the start of the job's first step.
+// was first in its lane. Times count from the start of the job's first step. A device
+// kernel's event ends when its work is enqueued.
 type Event struct {
 	Node graph.NodeID
 	Name string

@@ -86,8 +86,13 @@ func (j *Job) states() []state {
 		otherwise = finding.StepDone
 		j.describeStep(s, of)
 	}
+	for _, g := range j.gpus {
+		if n := g.running(); n != nil {
+			of[g.place].Doing = finding.RankState{Activity: finding.Computing, Node: n.Name}
+		}
+	}
 	for rank, stream := range j.loop.streams {
-		if stream.queue.Len() > 0 && rank != graph.NoRank {
+		if stream.queue.Len() > 0 && rank != graph.NoRank && of[rank].Doing.Activity != finding.Computing {
 			of[rank].Doing = finding.RankState{Activity: finding.Computing, Node: (*stream.queue.At(0)).Name}
 		}
 	}

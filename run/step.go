@@ -33,7 +33,11 @@ type node struct {
 	stream *stream
 	kernel Kernel
 	call   Call
-	began  time.Duration
+	device *deviceNode // in place of those two, for a device kernel
+	// inputs are the values that its kernel is given, by way of the crossings.
+	inputs    []content
+	crossings []crossing
+	began     time.Duration
 	// lacksKernel marks a node that has none, in a job whose values kernels compute.
 	lacksKernel bool
 }
@@ -85,7 +89,9 @@ func (j *Job) load(ctx context.Context, index int) (*step, error) {
 		needs: make([]int32, len(plan.Nodes)), pending: make([]int32, len(plan.Nodes)),
 	}
 	for i := range plan.Nodes {
-		s.nodes[i] = j.loadNode(&plan.Nodes[i])
+		if err := j.loadNode(&s.nodes[i], &plan.Nodes[i]); err != nil {
+			return nil, j.errorAt(&s.nodes[i], err)
+		}
 		for _, next := range plan.Nodes[i].Next {
 			s.needs[next]++
 		}
@@ -114,25 +120,33 @@ func (j *Job) load(ctx context.Context, index int) (*step, error) {
 	return s, nil
 }
 
-func (j *Job) loadNode(plan *runplan.Node) node {
+func (j *Job) loadNode(n *node, plan *runplan.Node) (err error) {
 	id := valueID{j.rank(plan.Rank), plan.ID}
 	if j.values[id] == nil {
 		j.values[id] = &value{op: plan.Launch >= 0}
 	}
-	n := node{Node: plan, value: j.values[id]}
+	n.Node, n.value = plan, j.values[id]
 	if plan.Launch >= 0 {
-		return n
+		return nil
 	}
-	n.kernel = j.opts.Kernels[plan.Type]
-	if n.kernel != nil {
+	if n.kernel = j.opts.Kernels[plan.Type]; n.kernel != nil {
 		n.call = Call{Node: plan.ID, Rank: id.rank, Inputs: make([]*tensor.Tensor, len(plan.Inputs))}
+	} else if kernel := j.opts.DeviceKernels[plan.Type]; kernel != nil {
+		if n.device, err = j.loadDeviceNode(n, kernel); err != nil {
+			return err
+		}
 	}
-	n.lacksKernel = n.kernel == nil && j.opts.computes() && !plan.Passes && !onlyPasses(plan.Type)
-	if n.kernel != nil || n.Cost > 0 {
-		n.stream = j.loop.stream(plan.Rank, n.kernel != nil)
+	if n.hasKernel() {
+		n.inputs, n.crossings = make([]content, len(plan.Inputs)), make([]crossing, len(plan.Inputs))
 	}
-	return n
+	n.lacksKernel = !n.hasKernel() && j.opts.computes() && !plan.Passes && !onlyPasses(plan.Type)
+	if n.hasKernel() || n.Cost > 0 {
+		n.stream = j.loop.stream(plan.Rank, n.hasKernel())
+	}
+	return nil
 }
+
+func (n *node) hasKernel() bool { return n.kernel != nil || n.device != nil }
 
 func (j *Job) loadLaunch(s *step, l *launch, tests *testData) error {
 	for _, done := range l.Dones {
@@ -144,6 +158,7 @@ func (j *Job) loadLaunch(s *step, l *launch, tests *testData) error {
 		o.Op, o.node = &l.Ops[i], &s.nodes[l.Ops[i].Node]
 		o.group = j.plan.Groups[o.Group].Ranks
 		o.place = o.placeOf(o.node.Rank)
+		o.gpu = j.gpuOf(j.rank(o.node.Rank))
 		engine := j.engine.Lane(o.node.Rank, o.Group)
 		if engine == nil {
 			return j.errorAt(o.node, fmt.Errorf("the rank is not in group %s", text.Name(j.plan.Groups[o.Group].Name)))

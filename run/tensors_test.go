@@ -35,8 +35,31 @@ func fed(op graph.Op) *graph.Graph {
 	return must(b.Build())
 }
 
-func TestOpsCarryTensors(t *testing.T) {
+// A carrier is a way for a job to move the caller's tensors.
+type carrier struct {
+	run.Options
+	feed func(j *run.Job, rank int, t *tensor.Tensor) error // to node 0
+}
+
+func carriers(t *testing.T, test func(*testing.T, carrier)) {
+	fromHost := func(j *run.Job, rank int, t *tensor.Tensor) error { return j.Feed(rank, 0, t) }
 	backends(t, func(t *testing.T, backend string) {
+		test(t, carrier{run.Options{Backend: backend, Tensors: true}, fromHost})
+		if backend != "nccl" {
+			return
+		}
+		onDevice := run.Options{Backend: backend, OnDevice: true}
+		t.Run("to the device", func(t *testing.T) { test(t, carrier{onDevice, fromHost}) })
+		t.Run("on the device", func(t *testing.T) {
+			test(t, carrier{onDevice, func(j *run.Job, rank int, x *tensor.Tensor) error {
+				return j.FeedDevice(rank, 0, upload(t, rank, x))
+			}})
+		})
+	})
+}
+
+func TestOpsCarryTensors(t *testing.T) {
+	carriers(t, func(t *testing.T, c carrier) {
 		for want, op := range map[string]graph.Op{
 			"[11 22] [11 22]":         {Kind: graph.AllReduce},
 			"[5.5 11] [5.5 11]":       {Kind: graph.AllReduce, Reduce: tensor.Avg},
@@ -50,8 +73,8 @@ func TestOpsCarryTensors(t *testing.T) {
 			"[10] [20]":               {Kind: graph.Scatter, Root: 1, DType: tensor.Float32, Shape: tensor.Shape{1}},
 			"[0 0] [1 2]":             {Kind: graph.Permute, Pairs: [][2]int{{0, 1}}},
 		} {
-			j := prepare(t, fed(op), run.Options{Backend: backend, Tensors: true})
-			if err := errors.Join(j.Feed(0, 0, floats(1, 2)), j.Feed(1, 0, floats(10, 20)),
+			j := prepare(t, fed(op), c.Options)
+			if err := errors.Join(c.feed(j, 0, floats(1, 2)), c.feed(j, 1, floats(10, 20)),
 				j.Step(t.Context())); err != nil {
 				t.Fatal(err)
 			}
@@ -87,10 +110,13 @@ func TestAnOpQueuesBehindOneWhoseResultItDoesNotNeed(t *testing.T) {
 	})
 }
 
-func TestSizesMayChangeBetweenSteps(t *testing.T) {
-	j := prepare(t, fed(graph.Op{Kind: graph.AllReduce}), run.Options{Tensors: true, Timeout: short})
+func TestSizesMayChangeBetweenSteps(t *testing.T) { carriers(t, sizesMayChange) }
+
+func sizesMayChange(t *testing.T, c carrier) {
+	j := prepare(t, fed(graph.Op{Kind: graph.AllReduce}), c.Options)
+	defer j.Close()
 	step := func(a, b *tensor.Tensor) error {
-		return errors.Join(j.Feed(0, 0, a), j.Feed(1, 0, b), j.Step(t.Context()))
+		return errors.Join(c.feed(j, 0, a), c.feed(j, 1, b), j.Step(t.Context()))
 	}
 	scalar := must(tensor.FromSlice(tensor.Shape{}, []float32{4}))
 	for _, c := range []struct {

@@ -1,0 +1,250 @@
+package run
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/lockstep-sched/lockstep/internal/backend"
+	"github.com/lockstep-sched/lockstep/internal/backend/auto"
+	"github.com/lockstep-sched/lockstep/internal/backend/gpu"
+	"github.com/lockstep-sched/lockstep/internal/sys/poll"
+	"github.com/lockstep-sched/lockstep/nccl"
+	"github.com/lockstep-sched/lockstep/tensor"
+)
+
+// A gpuRank is a rank whose values stay on its GPU.
+//
+// Its device kernels share a stream, and count as finished once they are enqueued. An op
+// waits on the GPU for all those enqueued before it. The other way round the loop does
+// the waiting, so a collective that hangs never holds up the kernels' stream.
+type gpuRank struct {
+	job    *Job
+	place  int
+	device *nccl.Device
+	stream *nccl.Stream
+	events []*nccl.Event // one for each device kernel's node
+
+	enqueued []*node    // in this step; it belongs to the loop
+	using    sync.Mutex // held by a kernel's goroutine while it may touch the job's memory
+}
+
+// openGPUs gives each local rank its stream.
+func (j *Job) openGPUs(choice auto.Choice) error {
+	if choice.Name != "nccl" {
+		return backend.Unavailable(fmt.Errorf("Options.OnDevice needs a GPU for each rank: %s", choice.NoGPU))
+	}
+	for _, place := range j.plan.Local {
+		device := gpu.Device(j.engine, place)
+		stream, err := device.NewStream()
+		if err != nil {
+			return err
+		}
+		j.gpus = append(j.gpus, &gpuRank{job: j, place: place, device: device, stream: stream})
+	}
+	return nil
+}
+
+// gpuOf takes the user's number for a rank. It returns nil unless its values are on a GPU.
+func (j *Job) gpuOf(rank int) *gpuRank {
+	if i := slices.IndexFunc(j.gpus, func(g *gpuRank) bool { return j.rank(g.place) == rank }); i >= 0 {
+		return j.gpus[i]
+	}
+	return nil
+}
+
+// drainGPUs waits for every rank's stream.
+func (j *Job) drainGPUs(ctx context.Context) error {
+	for _, g := range j.gpus {
+		if err := g.drain(ctx); err != nil {
+			return err
+		}
+		g.enqueued = g.enqueued[:0]
+	}
+	return nil
+}
+
+// closeGPUs fails if a kernel is still running, which then may not lose its memory.
+func (j *Job) closeGPUs() error {
+	ctx, cancel := context.WithTimeout(context.Background(), j.opts.Timeout)
+	defer cancel()
+	var errs []error
+	for _, g := range j.gpus {
+		if poll.Until(ctx, func() (bool, error) { return g.using.TryLock(), nil }) != nil {
+			return fmt.Errorf("a kernel on rank %d has not returned, so the job's GPU memory stays in use",
+				j.rank(g.place))
+		}
+		for _, event := range g.events {
+			errs = append(errs, event.Close())
+		}
+		errs = append(errs, g.stream.Close())
+		g.using.Unlock()
+	}
+	return errors.Join(errs...)
+}
+
+// drain waits for the stream, for as long as a job may make no progress.
+func (g *gpuRank) drain(ctx context.Context) error {
+	start := time.Now()
+	return poll.Until(ctx, func() (bool, error) {
+		switch done, err := g.stream.Done(); {
+		case err != nil:
+			return false, fmt.Errorf("the kernels of rank %d: %w", g.job.rank(g.place), err)
+		case done:
+			return true, nil
+		case time.Since(start) > g.job.opts.Timeout:
+			return false, errStalled
+		}
+		return false, context.Cause(g.job.lifetime)
+	})
+}
+
+// written returns an event behind the kernels enqueued so far, or nil.
+func (g *gpuRank) written() *nccl.Event {
+	if len(g.enqueued) == 0 {
+		return nil
+	}
+	return g.enqueued[len(g.enqueued)-1].device.done
+}
+
+// running returns the node whose work the GPU is doing, or nil.
+func (g *gpuRank) running() *node {
+	for _, n := range g.enqueued {
+		if done, _ := n.device.done.Done(); !done {
+			return n
+		}
+	}
+	return nil
+}
+
+// check returns the elements of a tensor that should be on this GPU.
+func (g *gpuRank) check(t *DeviceTensor) (nccl.Buffer, error) {
+	data, err := t.data()
+	if err == nil && data.Len() > 0 && data.Device().Ordinal() != g.device.Ordinal() {
+		err = fmt.Errorf("the tensor is on GPU %d, and the rank has GPU %d", data.Device().Ordinal(), g.device.Ordinal())
+	}
+	return data, err
+}
+
+// A slot is a device tensor whose memory the job owns, and keeps from step to step.
+type slot struct {
+	gpu    *gpuRank
+	memory backend.Buffer
+	tensor DeviceTensor
+}
+
+func (s *slot) reserve(dtype tensor.DType, shape tensor.Shape) (*DeviceTensor, error) {
+	size, err := byteSize(dtype, shape)
+	if err == nil {
+		err = grow(s.gpu.job.engine, s.gpu.place, &s.memory, size)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if s.tensor.Shape == nil {
+		s.tensor.Shape = tensor.Shape{} // a scalar's shape is empty, not nil
+	}
+	s.tensor.DType, s.tensor.Shape = dtype, append(s.tensor.Shape[:0], shape...)
+	s.tensor.Buffer = gpu.Memory(s.memory).Slice(0, size)
+	return &s.tensor, nil
+}
+
+// A crossing brings a value to where its user needs it, and keeps the memory for that.
+type crossing struct {
+	host   *tensor.Tensor
+	device slot
+}
+
+// toHost returns a value in host memory, once the GPU has computed it.
+func (x *crossing) toHost(c content) (*tensor.Tensor, error) {
+	if c.device == nil {
+		return c.tensor, nil
+	}
+	data, err := c.device.data()
+	if err == nil && !holds(x.host, c.device.DType, c.device.Shape) {
+		x.host, err = tensor.New(c.device.DType, c.device.Shape)
+	}
+	if err == nil {
+		err = c.on.drain(c.on.job.lifetime)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return x.host, data.Read(x.host.Bytes())
+}
+
+// toDevice returns a value on a rank's GPU. One from another rank's goes through the host.
+func (x *crossing) toDevice(c content, g *gpuRank) (*DeviceTensor, error) {
+	if c.on == g {
+		_, err := g.check(c.device)
+		return c.device, err
+	}
+	host, err := x.toHost(c)
+	if host == nil || err != nil {
+		return nil, err
+	}
+	x.device.gpu = g
+	t, err := x.device.reserve(host.DType(), host.Shape())
+	if err != nil {
+		return nil, err
+	}
+	return t, t.Buffer.Write(host.Bytes())
+}
+
+func holds(t *tensor.Tensor, dtype tensor.DType, shape tensor.Shape) bool {
+	return t != nil && t.DType() == dtype && slices.Equal(t.Shape(), shape)
+}
+
+// A deviceNode is what a node needs for its device kernel.
+type deviceNode struct {
+	gpu    *gpuRank
+	kernel DeviceKernel
+	call   DeviceCall
+	done   *nccl.Event // behind the kernel's work
+}
+
+func (j *Job) loadDeviceNode(n *node, kernel DeviceKernel) (*deviceNode, error) {
+	g := j.gpuOf(j.rank(n.Rank))
+	if g == nil {
+		return nil, errors.New("it has a device kernel, but is on no rank, and so on no GPU")
+	}
+	done, err := g.device.NewEvent()
+	if err != nil {
+		return nil, err
+	}
+	g.events = append(g.events, done)
+	return &deviceNode{gpu: g, kernel: kernel, done: done, call: DeviceCall{
+		Node: n.ID, Rank: j.rank(n.Rank), Device: g.device, Stream: g.stream,
+		Inputs: make([]*DeviceTensor, len(n.Inputs)), own: slot{gpu: g},
+	}}, nil
+}
+
+// run calls the kernel, on its rank's own goroutine.
+func (d *deviceNode) run(ctx context.Context, n *node) (err error) {
+	g := d.gpu
+	g.using.Lock()
+	defer g.using.Unlock()
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	for i, in := range n.inputs {
+		if d.call.Inputs[i], err = n.crossings[i].toDevice(in, g); err != nil {
+			return err
+		}
+	}
+	if err := g.device.MakeCurrent(); err != nil {
+		return err
+	}
+	if err := d.kernel(ctx, &d.call); err != nil {
+		return err
+	}
+	if d.call.Output != nil {
+		if _, err := g.check(d.call.Output); err != nil {
+			return fmt.Errorf("the kernel's output: %w", err)
+		}
+	}
+	return g.stream.Record(d.done)
+}
