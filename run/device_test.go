@@ -170,7 +170,9 @@ func TestAStepOnTheDeviceDoesNotAllocate(t *testing.T) {
 func TestWorkThatStallsOnTheDeviceIsNamed(t *testing.T) {
 	standin.Use(t, 2)
 	t.Setenv("LOCKSTEP_STANDIN_COPY_US", "800000")
-	for name, g := range map[string]*graph.Graph{"before": copyAndSum("Copy", "Pass"), "after": copyAndSum("Pass", "Copy")} {
+	for name, g := range map[string]*graph.Graph{
+		"before": copyAndSum("Copy", "Pass"), "after": copyAndSum("Pass", "Copy"),
+	} {
 		opts := copying()
 		opts.Timeout, opts.DeviceKernels["Pass"] = 3*short, run.DevicePassOn
 		j := prepare(t, g, opts)

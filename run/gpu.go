@@ -124,7 +124,8 @@ func (g *gpuRank) running() *node {
 func (g *gpuRank) check(t *DeviceTensor) (nccl.Buffer, error) {
 	data, err := t.data()
 	if err == nil && data.Len() > 0 && data.Device().Ordinal() != g.device.Ordinal() {
-		err = fmt.Errorf("the tensor is on GPU %d, and the rank has GPU %d", data.Device().Ordinal(), g.device.Ordinal())
+		err = fmt.Errorf("the tensor is on GPU %d, and the rank has GPU %d",
+			data.Device().Ordinal(), g.device.Ordinal())
 	}
 	return data, err
 }

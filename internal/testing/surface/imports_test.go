@@ -46,8 +46,8 @@ var arrows = []struct{ from, to string }{
 	{"internal/job/launch", "store/... internal/sys/mpi internal/model/finding internal/report internal/job/meet"},
 	{"internal/job/...", "tensor graph/... schedule internal/text internal/model/... internal/report " +
 		"internal/format internal/backend/kernel internal/job/..."},
-	{"run", "tensor graph schedule store internal/text internal/sys/poll internal/model/finding internal/model/dag " +
-		"internal/model/program " +
+	{"run", "tensor graph schedule store nccl internal/text internal/sys/poll internal/model/finding " +
+		"internal/model/dag internal/model/program " +
 		"internal/report internal/backend/... internal/job/meet internal/job/agree internal/job/runplan"},
 	{"pipeline", "tensor graph/... schedule nccl run internal/text internal/sys/poll internal/model/finding " +
 		"internal/report internal/format internal/format/jsonscan internal/job/runplan"},
