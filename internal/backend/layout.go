@@ -9,6 +9,7 @@ import (
 // A Layout is a valid Config, indexed for the checks that all backends share.
 type Layout struct {
 	Config
+	local    map[int]int
 	position []map[int]int // by group, then global rank
 }
 
@@ -18,10 +19,11 @@ func NewLayout(c Config) (*Layout, error) {
 		return nil, fmt.Errorf("a job needs at least one rank, not %d", c.World)
 	}
 	c.Local, c.Groups, c.Channels = slices.Clone(c.Ranks()), slices.Clone(c.Groups), slices.Clone(c.Channels)
-	if _, err := index(c.Local, c.World); err != nil {
+	local, err := index(c.Local, c.World)
+	if err != nil {
 		return nil, fmt.Errorf("local ranks: %w", err)
 	}
-	l := &Layout{Config: c}
+	l := &Layout{Config: c, local: local}
 	for g, members := range c.Groups {
 		position, err := index(members, c.World)
 		if err != nil {

@@ -3,7 +3,6 @@ package backend
 import (
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/lockstep-sched/lockstep/internal/backend/kernel"
 	"github.com/lockstep-sched/lockstep/tensor"
@@ -92,7 +91,7 @@ const MaxBytes = min(1<<36, int(^uint(0)>>2))
 
 // CheckAlloc validates the arguments of Job.Alloc.
 func (l *Layout) CheckAlloc(rank, bytes int) error {
-	if !slices.Contains(l.Local, rank) {
+	if _, ok := l.local[rank]; !ok {
 		return fmt.Errorf("rank %d does not run in this process", rank)
 	}
 	if bytes < 0 || bytes > MaxBytes {

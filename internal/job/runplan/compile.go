@@ -58,27 +58,9 @@ type groupID struct {
 type step struct {
 	*program.Program
 	name    string
-	outline *program.Outline // if it is the expansion of an SPMD graph
 	runs    program.Mask
 	ops     []Op                 // by the program's op; set for those that run
 	scripts [][]program.LaunchID // by lane
-}
-
-// source returns the node of the given graph that one of the step's stands for.
-func (s *step) source(id graph.NodeID) graph.NodeID {
-	if s.outline == nil {
-		return id
-	}
-	return s.outline.Source(id)
-}
-
-// copyOn is the inverse of source, for the rank at a place.
-func (s *step) copyOn(place int, id graph.NodeID) (graph.NodeID, bool) {
-	if s.outline == nil {
-		return id, true
-	}
-	i, ok := slices.BinarySearch(s.outline.Nodes, id)
-	return graph.NodeID(place*len(s.outline.Nodes) + i), ok
 }
 
 // Compile returns a plan for each process. It refuses a graph that is not safe,
@@ -200,12 +182,13 @@ func (c *compiler) lower(from program.Step) error {
 	}
 	c.describe(p, branches)
 	if c.graph.Traits().SPMD {
-		s.outline = new(p.Whole())
-		if s.outline.Size() > maxExpansion/len(c.dense) {
+		whole := p.Whole()
+		if whole.Size() > maxExpansion/len(c.dense) {
 			return fmt.Errorf("the graph is too large to copy for %d ranks: that takes over %d nodes and edges",
 				len(c.dense), maxExpansion)
 		}
-		if s.Program, err = p.Expand(*s.outline, c.common.Ranks); err != nil {
+		outlines := slices.Repeat([]*program.Outline{whole}, len(c.dense))
+		if s.Program, err = p.Expand(outlines, c.common.Ranks); err != nil {
 			return err
 		}
 	}
@@ -230,7 +213,7 @@ func (c *compiler) script(s *step) {
 	for _, order := range c.witness.Orders {
 		for _, rank := range order.Ranks {
 			for _, op := range order.Ops {
-				if id, ok := s.copyOn(c.dense[rank], op); ok {
+				if id, ok := s.CopyOn(c.dense[rank], op); ok {
 					add(id)
 				}
 			}
@@ -244,7 +227,7 @@ func (c *compiler) script(s *step) {
 // group returns the index of the communicator that one of a step's ops uses.
 func (c *compiler) group(s *step, node graph.NodeID, op graph.Op) int {
 	group := s.Graph.Groups()[op.Group]
-	id := groupID{c.graph.Op(s.source(node)).Group, group.Ranks[0]}
+	id := groupID{c.graph.Op(s.Source(node)).Group, group.Ranks[0]}
 	index, ok := c.groups[id]
 	if !ok {
 		ranks := make([]int, len(group.Ranks))

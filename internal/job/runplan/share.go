@@ -144,7 +144,7 @@ func (d *dealer) deal(nodes []graph.NodeID) Step {
 }
 
 func (d *dealer) node(id graph.NodeID) Node {
-	from, source := d.Graph.Node(id), d.source(id)
+	from, source := d.Graph.Node(id), d.Source(id)
 	n := Node{ID: source, Rank: graph.NoRank, Name: from.Name, Type: from.Type, Cost: from.Cost, Launch: -1}
 	n.Passes = from.Implicit
 	if from.Rank != graph.NoRank {
@@ -154,7 +154,7 @@ func (d *dealer) node(id graph.NodeID) Node {
 		n.Cost, n.Passes = 0, true // an op of a group that this rank is not in
 	}
 	for input, kind := range d.graph.Inputs(source) {
-		if copied, ok := d.copyOn(n.Rank, input); ok && kind == graph.Data {
+		if copied, ok := d.CopyOn(n.Rank, input); ok && kind == graph.Data {
 			n.Inputs = append(n.Inputs, d.local[copied])
 		}
 	}

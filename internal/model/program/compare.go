@@ -63,7 +63,7 @@ func (p *Program) Compare(instance InstanceID) (differences []string, sized bool
 		differ("size", known && !uneven && conflict(&count, n, -1))
 		differ("reduction", conflict(&first.Reduce, op.Reduce, ""))
 		differ("attributes", conflict(&first.Attrs, op.Attrs, ""))
-		differ("pairs", !samePairs(first.Pairs, op.Pairs))
+		differ("pairs", p.source == nil && !samePairs(first.Pairs, op.Pairs))
 		if op.Kind.Rooted() && op.Root == graph.OtherRank {
 			disowned++
 		} else if op.Kind.Rooted() {

@@ -8,163 +8,177 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/model/dag"
 )
 
-// An Outline is some of a program's nodes, with edges that order them as the
-// whole graph does.
-type Outline struct {
-	Nodes  []NodeID          // rising
-	Inputs *dag.Graph[int32] // by index in Nodes
+// An expansion says how a program was copied from an SPMD graph. It is zero for any other.
+type expansion struct {
+	source   *graph.Graph
+	outlines []*Outline // one for each rank copied
+	first    []NodeID   // where the copy of each starts
 }
 
-// Whole returns the outline that keeps every node of the step.
-func (p *Program) Whole() Outline {
-	keep := make([]bool, p.Graph.Len())
-	for id := range keep {
-		keep[id] = p.Live.Has(NodeID(id))
-	}
-	return outline(keep, p.Next.Edges)
-}
-
-// Skeleton returns an outline with the ops of an acyclic program, their done
-// nodes, the Enter of each scope, and only the compute nodes in which paths
-// between those join.
-func (p *Program) Skeleton() Outline {
-	n := p.Graph.Len()
-	keep := make([]bool, n)
-	for _, op := range p.Ops {
-		keep[op.Node] = true
-		for done := range p.Graph.Dones(op.Node) {
-			keep[done] = p.Live.Has(done)
-		}
-	}
-	for scope := range p.scopes {
-		if enter := p.Graph.Ports(graph.ScopeID(scope)).Enter; enter != graph.None {
-			keep[enter] = p.Live.Has(enter)
-		}
-	}
-	leads := slices.Clone(keep)
-	for _, v := range slices.Backward(p.Order) {
-		leads[v] = leads[v] || slices.ContainsFunc(p.Next.Out(v), func(w NodeID) bool { return leads[w] })
-	}
-	// A node that is dropped is stood for by the one kept node that it follows.
-	stand := dag.Filled(n, graph.None)
-	for _, v := range p.Order {
-		if keep[v] {
-			stand[v] = v
-		}
-		for _, w := range p.Next.Out(v) {
-			if stand[v] >= 0 && leads[w] && !keep[w] {
-				keep[w] = stand[w] >= 0 && stand[w] != stand[v] || p.BranchOf(v) != p.BranchOf(w)
-				stand[w] = stand[v]
-			}
-		}
-	}
-	return outline(keep, func(add func(from, to NodeID)) {
-		p.Next.Edges(func(from, to NodeID) {
-			if stand[from] >= 0 {
-				add(stand[from], to)
-			}
-		})
-	})
-}
-
-func outline(keep []bool, edges func(add func(from, to NodeID))) Outline {
-	var o Outline
-	index := make([]int32, len(keep))
-	for id, kept := range keep {
-		if kept {
-			index[id], o.Nodes = int32(len(o.Nodes)), append(o.Nodes, NodeID(id))
-		}
-	}
-	o.Inputs = dag.Build(len(o.Nodes), func(add func(from, to int32)) {
-		edges(func(from, to NodeID) {
-			if keep[from] && keep[to] {
-				add(index[to], index[from])
-			}
-		})
-	})
-	return o
-}
-
-// Size returns the number of nodes and edges.
-func (o Outline) Size() int { return len(o.Nodes) + o.Inputs.NumEdges() }
-
-// Source returns the node of which a node of an expansion is a copy.
-func (o Outline) Source(id NodeID) NodeID { return o.Nodes[int(id)%len(o.Nodes)] }
-
-// Expand gives each of these ranks its own copy of an outline of an SPMD
+// Expand gives each of some rising ranks its own copy of an outline of an SPMD
 // program, one after the other. Other ranks are left out of the groups, and an
 // op becomes a compute node on the ranks that take no part in it. Scopes keep
 // their IDs and are shared, since all ranks choose alike.
-func (p *Program) Expand(o Outline, ranks []int) (*Program, error) {
-	g := p.Graph
-	var b graph.Builder
-	b.Grow(len(ranks)*len(o.Nodes), len(ranks)*len(p.Ops), len(ranks)*o.Inputs.NumEdges())
-	for _, s := range g.Scopes()[1:] {
-		b.AddScope(s)
+func (p *Program) Expand(outlines []*Outline, ranks []int) (*Program, error) {
+	c := copier{Program: p, keys: p.uniqueKeys(), pairs: p.pairsOf(ranks), some: len(ranks) < len(p.Graph.Ranks())}
+	x := expansion{source: p.Graph, outlines: outlines}
+	var nodes, ops, edges int
+	for _, o := range outlines {
+		nodes, ops, edges = nodes+len(o.Nodes), ops+min(len(o.Nodes), len(p.Ops)), edges+o.next.NumEdges()
 	}
-	parts, keys := p.addParts(&b, ranks), p.uniqueKeys()
-	for _, rank := range ranks {
-		base := NodeID(b.Len())
-		// A batch's edges go to the first of its ops that this rank takes part in.
-		hub := map[LaunchID]NodeID{}
-		for _, id := range o.Nodes {
-			n := g.Node(id)
-			n.Rank = rank
-			b.Add(n)
+	c.b.Grow(nodes, ops, edges)
+	for _, s := range p.Graph.Scopes()[1:] {
+		c.b.AddScope(s)
+	}
+	c.parts = p.addParts(&c.b, ranks)
+	for i, rank := range ranks {
+		x.first = append(x.first, NodeID(c.b.Len()))
+		c.copy(outlines[i], rank)
+	}
+	expanded, err := c.b.Build()
+	if err != nil {
+		return nil, err
+	}
+	q, err := lower(expanded, p.Model, nil)
+	if err != nil {
+		return nil, err
+	}
+	q.expansion = x
+	q.match()
+	return q, nil
+}
+
+// A copier builds the graph of an expansion.
+type copier struct {
+	*Program
+	b     graph.Builder
+	parts []map[int]graph.GroupID // by group and rank
+	keys  map[NodeID]string
+	pairs map[opOnRank][][2]int
+	some  bool // ranks are left out
+}
+
+type opOnRank struct {
+	op   NodeID
+	rank int
+}
+
+func (c *copier) copy(o *Outline, rank int) {
+	g, base := c.Graph, NodeID(c.b.Len())
+	for _, id := range o.Nodes {
+		n := g.Node(id)
+		n.Rank = rank
+		c.b.Add(n)
+	}
+	// A batch's edges go to the first of its ops that this rank takes part in.
+	hub := map[LaunchID]NodeID{}
+	for i, id := range o.Nodes {
+		op, ok := c.localize(id, rank)
+		if !ok {
+			continue
 		}
-		for i, id := range o.Nodes {
-			if p.launchOf[id] < 0 {
-				continue
+		copied := base + NodeID(i)
+		c.b.SetOp(copied, op)
+		if _, ok := hub[c.launchOf[id]]; !ok && op.Batch != 0 {
+			hub[c.launchOf[id]] = copied
+		}
+		for done := range g.Dones(id) {
+			if place, ok := o.find(done); ok {
+				c.b.SetDone(copied, base+NodeID(place))
 			}
-			op, copied := g.Op(id), base+NodeID(i)
-			part, ok := parts[op.Group][rank]
-			if !ok || !localize(&op, rank, parts[op.Group]) {
-				continue
-			}
-			op.Group = part
-			if len(ranks) < len(g.Ranks()) { // they count members that are left out
-				op.Splits = nil
-			}
-			if !op.Kind.PointToPoint() {
-				op.Key = keys[id]
-			}
-			b.SetOp(copied, op)
-			if _, ok := hub[p.launchOf[id]]; !ok && op.Batch != 0 {
-				hub[p.launchOf[id]] = copied
-			}
-			for done := range g.Dones(id) {
-				if place, ok := slices.BinarySearch(o.Nodes, done); ok {
-					b.SetDone(copied, base+NodeID(place))
+		}
+	}
+	copyOf := func(v dag.Vertex) NodeID {
+		if copied, ok := hub[c.launchOf[o.Nodes[v]]]; ok {
+			return copied
+		}
+		return base + NodeID(v)
+	}
+	o.next.Edges(func(from, to dag.Vertex) { c.b.AddEdge(copyOf(from), copyOf(to), graph.Data) })
+}
+
+// localize fits a node's op to one rank, and reports whether the rank takes part in one.
+func (c *copier) localize(id NodeID, rank int) (graph.Op, bool) {
+	if c.launchOf[id] == None {
+		return graph.Op{}, false
+	}
+	op := c.Graph.Op(id)
+	parts := c.parts[op.Group]
+	own, ok := parts[rank]
+	if !ok {
+		return op, false
+	}
+	far := func(other int) bool {
+		part, ok := parts[other]
+		return !ok || part != own
+	}
+	op.Group = own
+	if c.some { // they count members that are left out
+		op.Splits = nil
+	}
+	if op.Kind.Rooted() && far(op.Root) {
+		op.Root = graph.NoRank
+	}
+	if !op.Kind.PointToPoint() {
+		op.Key = c.keys[id]
+	}
+	switch pairs := c.pairs[opOnRank{id, rank}]; {
+	case op.Pairs == nil:
+	case op.Kind == graph.Permute: // each copy has only its rank's pairs, or n ranks would hold n²
+		op.Pairs = slices.DeleteFunc(pairs, func(pair [2]int) bool { return far(pair[0]) || far(pair[1]) })
+	case pairs == nil:
+		return op, false
+	default:
+		op.Pairs, op.Peer = nil, pairs[0][graph.Recv-op.Kind]
+	}
+	return op, true
+}
+
+// pairsOf lists the pairs in which each of some rising ranks does its part of each op.
+func (p *Program) pairsOf(ranks []int) map[opOnRank][][2]int {
+	pairs := map[opOnRank][][2]int{}
+	for _, o := range p.Ops {
+		op := p.Graph.Op(o.Node)
+		for _, pair := range op.Pairs {
+			add := func(rank int) {
+				if _, chosen := slices.BinarySearch(ranks, rank); chosen {
+					pairs[opOnRank{o.Node, rank}] = append(pairs[opOnRank{o.Node, rank}], pair)
 				}
 			}
-		}
-		copyOf := func(i int32) NodeID {
-			if copied, ok := hub[p.launchOf[o.Nodes[i]]]; ok {
-				return copied
+			if op.Kind != graph.Recv {
+				add(pair[0])
 			}
-			return base + NodeID(i)
+			if op.Kind == graph.Recv || op.Kind == graph.Permute && pair[0] != pair[1] {
+				add(pair[1])
+			}
 		}
-		o.Inputs.Edges(func(to, from int32) { b.AddEdge(copyOf(from), copyOf(to), graph.Data) })
 	}
-	expanded, err := b.Build()
-	if err != nil {
-		return nil, err
-	}
-	q, err := New(expanded, p.Model, nil)
-	if err != nil {
-		return nil, err
-	}
-	q.source, q.outline = g, o
-	return q, nil
+	return pairs
+}
+
+// placeOf returns which of the ranks copied has a node.
+func (x *expansion) placeOf(node NodeID) int {
+	next, _ := slices.BinarySearch(x.first, node+1)
+	return next - 1
 }
 
 // Source returns the node of the SPMD graph that a node of an expansion is a copy
 // of. In any other program it is the node itself.
-func (p *Program) Source(node NodeID) NodeID {
-	if p.source == nil {
+func (x *expansion) Source(node NodeID) NodeID {
+	if x.source == nil {
 		return node
 	}
-	return p.outline.Source(node)
+	place := x.placeOf(node)
+	return x.outlines[place].Nodes[node-x.first[place]]
+}
+
+// CopyOn is the inverse of Source, for the rank at a place among those copied.
+func (x *expansion) CopyOn(place int, node NodeID) (NodeID, bool) {
+	if x.source == nil {
+		return node, true
+	}
+	i, ok := x.outlines[place].find(node)
+	return x.first[place] + NodeID(i), ok
 }
 
 // Enter returns the Enter of a scope around a node, or None. The shared scopes of
@@ -173,11 +187,10 @@ func (p *Program) Enter(scope graph.ScopeID, node NodeID) NodeID {
 	if p.source == nil {
 		return p.Graph.Ports(scope).Enter
 	}
-	i, ok := slices.BinarySearch(p.outline.Nodes, p.source.Ports(scope).Enter)
-	if !ok {
-		return None
+	if enter, ok := p.CopyOn(p.placeOf(node), p.source.Ports(scope).Enter); ok {
+		return enter
 	}
-	return node - node%NodeID(len(p.outline.Nodes)) + NodeID(i)
+	return None
 }
 
 // addParts adds a group for each communicator that any of the ranks is in, and
@@ -223,30 +236,4 @@ func (p *Program) uniqueKeys() map[NodeID]string {
 		keys[op.Node], used[instance] = instance.Key, true
 	}
 	return keys
-}
-
-// localize fits an op to one rank, and reports whether the rank takes part.
-func localize(op *graph.Op, rank int, part map[int]graph.GroupID) bool {
-	near := func(other int) bool {
-		id, ok := part[other]
-		return ok && id == part[rank]
-	}
-	if op.Kind.Rooted() && !near(op.Root) {
-		op.Root = graph.NoRank
-	}
-	pairs := op.Pairs
-	op.Pairs = nil
-	switch {
-	case op.Kind == graph.Permute:
-		far := func(pair [2]int) bool { return !near(pair[0]) || !near(pair[1]) }
-		op.Pairs = slices.DeleteFunc(slices.Clone(pairs), far)
-	case pairs != nil:
-		side := int(op.Kind - graph.Send)
-		i := slices.IndexFunc(pairs, func(pair [2]int) bool { return pair[side] == rank })
-		if i < 0 {
-			return false
-		}
-		op.Peer = pairs[i][1-side]
-	}
-	return true
 }

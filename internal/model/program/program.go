@@ -62,9 +62,7 @@ type Program struct {
 	Batched, Async, PointToPoint bool // whether any op is
 	JoinedLanes                  bool // a batch spans what would be separate lanes
 
-	// An expansion copies this outline of this graph for each rank.
-	outline Outline
-	source  *graph.Graph
+	expansion
 }
 
 // An Op is a node that communicates.

@@ -19,6 +19,9 @@ type Reach struct {
 	firstAdded []int32
 	added      []addedEdge
 
+	// Work counts the nodes that the searches have gone through.
+	Work int
+
 	query int32
 	seen  []int32 // the last query that reached a node
 	todo  []NodeID
@@ -110,6 +113,7 @@ func (r *Reach) search(a, b, x, y NodeID) bool {
 	for len(r.todo) > 0 {
 		v := r.todo[len(r.todo)-1]
 		r.todo = r.todo[:len(r.todo)-1]
+		r.Work++
 		for _, w := range r.next.Out(v) {
 			if r.follow(v, w, b) {
 				return true

@@ -3,7 +3,6 @@ package prove
 import (
 	"slices"
 
-	"github.com/lockstep-sched/lockstep/internal/model/dag"
 	"github.com/lockstep-sched/lockstep/internal/model/program"
 )
 
@@ -144,19 +143,5 @@ func CompletingOrder(p *program.Program, near []program.NodeID, budget int) []pr
 	if end != found {
 		return nil
 	}
-	pairs := neighbours(s.laneOrders(m))
-	order := dag.Build(p.Next.Len(), func(add func(from, to program.NodeID)) {
-		p.Next.Edges(add)
-		for _, pair := range pairs {
-			if tail := p.Tail(pair.First); tail != program.None {
-				add(tail, p.Launches[pair.Then].Node)
-			}
-		}
-	}).SortBy(
-		func(node program.NodeID) bool { return p.Starts(node) != program.None },
-		func(u, v program.NodeID) int { return s.byPlan(p.Starts(u), p.Starts(v)) })
-	if len(order) < p.Next.Len() {
-		return nil
-	}
-	return order
+	return s.orderWith(neighbours(s.laneOrders(m)))
 }

@@ -1,6 +1,7 @@
 package prove
 
 import (
+	"iter"
 	"slices"
 
 	"github.com/lockstep-sched/lockstep/internal/model/dag"
@@ -24,6 +25,27 @@ func gapsAreHarmless(p *program.Program) bool {
 	if p.Branches || p.Graph.Traits().Partial || slices.Contains(p.Isolated(), false) {
 		return false // there are other ways to wait
 	}
+	for range newKnots(p).loose() {
+		return false
+	}
+	return true
+}
+
+// knots sorts the launches by those components. Only launches of one knot can make a ring.
+type knots struct {
+	p      *program.Program
+	sweep  *Sweep
+	byLane []program.LaunchID // lane by lane, in a topological order
+	knot   []dag.Vertex       // by place in byLane
+}
+
+// A lanePart is what a lane has of one component.
+type lanePart struct {
+	lane program.LaneID
+	part dag.Vertex
+}
+
+func newKnots(p *program.Program) *knots {
 	byLane := make([]program.LaunchID, 0, len(p.Launches))
 	splitByLane(p, p.LaunchesIn(p.Order)).Edges(func(_ program.LaneID, l program.LaunchID) {
 		byLane = append(byLane, l)
@@ -32,10 +54,6 @@ func gapsAreHarmless(p *program.Program) bool {
 	component := mayWaitForEachOther(p, byLane, joined)
 
 	// Each launch is an edge between its instance and its lane within the component.
-	type lanePart struct {
-		lane program.LaneID
-		part dag.Vertex
-	}
 	ends, vertices := make([][2]int32, len(byLane)), map[lanePart]int32{}
 	for i, launch := range byLane {
 		instance := joined[launch]
@@ -45,15 +63,22 @@ func gapsAreHarmless(p *program.Program) bool {
 		}
 		ends[i] = [2]int32{int32(instance), vertices[key]}
 	}
-	s, latest := NewSweep(p, p.Next, p.Order), map[lanePart]program.LaunchID{}
-	for i, block := range dag.Blocks(len(p.Instances)+len(vertices), ends) {
-		key := lanePart{p.Launches[byLane[i]].Lane, block}
-		if earlier, ok := latest[key]; ok && !s.Ordered(Pair{earlier, byLane[i]}) {
-			return false
+	return &knots{p, NewSweep(p, p.Next, p.Order), byLane, dag.Blocks(len(p.Instances)+len(vertices), ends)}
+}
+
+// loose yields the neighbours on a lane, within a knot, that are in no forced order.
+func (k *knots) loose() iter.Seq2[dag.Vertex, Pair] {
+	return func(yield func(dag.Vertex, Pair) bool) {
+		latest := map[lanePart]program.LaunchID{}
+		for i, launch := range k.byLane {
+			key := lanePart{k.p.Launches[launch].Lane, k.knot[i]}
+			earlier, ok := latest[key]
+			if pair := (Pair{earlier, launch}); ok && !k.sweep.Ordered(pair) && !yield(key.part, pair) {
+				return
+			}
+			latest[key] = launch
 		}
-		latest[key] = byLane[i]
 	}
-	return true
 }
 
 // joinBatches returns, by launch, one name for all the instances that batches join to its own.

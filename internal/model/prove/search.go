@@ -71,14 +71,18 @@ func searchRuns(p *program.Program, budget int) Result {
 	// completes. With them there may be none.
 	if p.Batched || p.Async {
 		first := s.route(nil)
-		if m := s.play(first, s.script(nil)); m.remaining > 0 {
+		if m := s.play(first, s.script(s.byLane, nil)); m.remaining > 0 {
 			if _, end := s.explore(first, completes); end == exhausted {
 				return s.failure(NeverCompletes, first, m)
 			}
 			return s.failure(Races, first, m)
 		}
 	}
+	forRings := s.budget / 4
 	if r, m := s.probe(); m != nil {
+		return s.failure(Races, r, m)
+	}
+	if r, m := s.closeRing(forRings); m != nil {
 		return s.failure(Races, r, m)
 	}
 	routes, all := s.routes()
@@ -130,7 +134,7 @@ func (s *search) probe() (route, *machine) {
 		gap := s.gaps[min(i, len(s.gaps)-1)]
 		for _, r := range s.routesThrough(gap) {
 			if i < len(s.gaps) {
-				if m := s.play(r, s.script(&gap)); m.remaining > 0 {
+				if m := s.play(r, s.script(s.byLane, &gap)); m.remaining > 0 {
 					return r, m
 				}
 			}
@@ -189,12 +193,12 @@ func (s *search) routes() (routes []route, all bool) {
 // A player names the ready launch that a lane should issue now, or None.
 type player func(m *machine, lane program.LaneID) program.LaunchID
 
-// script plays the planned order, but holds back the first of a gap, and all
+// script plays an order of each lane, but holds back the first of a gap, and all
 // that waits for it, until the second has been issued.
-func (s *search) script(gap *Pair) player {
+func (s *search) script(orders *dag.Lists[program.LaneID, program.LaunchID], gap *Pair) player {
 	cursor := make([]int, len(s.Lanes))
 	return func(m *machine, lane program.LaneID) program.LaunchID {
-		for own := s.byLane.Out(lane); cursor[lane] < len(own); cursor[lane]++ {
+		for own := orders.Out(lane); cursor[lane] < len(own); cursor[lane]++ {
 			launch := own[cursor[lane]]
 			if !m.toIssue(launch) {
 				continue

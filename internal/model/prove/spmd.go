@@ -19,10 +19,16 @@ func orderOfSPMD(p *program.Program, budget int) (Result, error) {
 	if !p.PointToPoint && len(sweepAlong(p, p.Order).Gaps) == 0 {
 		return Result{Program: p}, nil
 	}
-	planned, skeleton, all := order.Of(p, order.Priority{}), p.Skeleton(), p.Graph.Ranks()
+	planned, all := order.Of(p, order.Priority{}), p.Graph.Ranks()
 	gaps := sweepAlong(p, planned).Gaps
 	judge := func(ranks []int) (Result, error) {
-		expanded, err := p.Expand(skeleton, ranks)
+		skeletons := p.Skeletons(ranks, maxExpansion)
+		if skeletons == nil && p.PointToPoint {
+			return Result{Outcome: TooLargeToExpand, Program: p}, nil
+		} else if skeletons == nil {
+			return Result{Outcome: Undecided, Program: p, Gap: gaps[0]}, nil
+		}
+		expanded, err := p.Expand(skeletons, ranks)
 		if err != nil {
 			return Result{}, err
 		}
@@ -32,24 +38,18 @@ func orderOfSPMD(p *program.Program, budget int) (Result, error) {
 		}
 		return r, err
 	}
-	if few := rivals(p, gaps); !p.PointToPoint && few != nil && len(few) < len(all) {
+	if few := rivals(p, gaps); few != nil && len(few) < len(all) {
 		// What hangs a few ranks hangs the job, but not the other way round.
 		if r, err := judge(few); err != nil || r.Outcome == Races {
 			return r, err
 		}
 	}
-	switch {
-	case skeleton.Size()*len(all) <= maxExpansion:
-		r, err := judge(all)
-		// An expansion has no ports, and so cannot see a gap past the iterations unrolled.
-		if err == nil && r.Outcome == Safe && len(gaps) > 0 && unrolled(p) {
-			r = Result{Outcome: Undecided, Program: p, Gap: gaps[0]}
-		}
-		return r, err
-	case p.PointToPoint:
-		return Result{Outcome: TooLargeToExpand, Program: p}, nil
+	r, err := judge(all)
+	// An expansion has no ports, and so cannot see a gap past the iterations unrolled.
+	if err == nil && r.Outcome == Safe && len(gaps) > 0 && unrolled(p) {
+		r = Result{Outcome: Undecided, Program: p, Gap: gaps[0]}
 	}
-	return Result{Outcome: Undecided, Program: p, Gap: gaps[0]}, nil
+	return r, err
 }
 
 // addBystanders has the ranks that an expansion left out follow the planned order.
@@ -72,13 +72,18 @@ func addBystanders(r *Result, p *program.Program, planned []program.NodeID, expa
 
 // rivals returns a few ranks that can hang by taking some gap in different
 // orders: a ring in which neighbours share, by turns, a communicator of the one
-// op and of the other. Most often it is two ranks that share both.
+// op and of the other. Most often it is two ranks that share both. It is only a short
+// cut, so it tries few pairs of groups. With transfers, no rank can be left out.
 func rivals(p *program.Program, gaps []Pair) []int {
+	const most = 256
+	if p.PointToPoint {
+		return nil
+	}
 	groupOf := func(l program.LaunchID) graph.GroupID { return p.Channels[p.ChannelOf(p.Launches[l].First)].Group }
 	groups, tried := p.Graph.Groups(), map[[2]graph.GroupID]bool{}
 	for _, gap := range gaps {
 		x, y := groupOf(gap.First), groupOf(gap.Then)
-		if !tried[[2]graph.GroupID{x, y}] {
+		if len(tried) < most && !tried[[2]graph.GroupID{x, y}] {
 			tried[[2]graph.GroupID{x, y}] = true
 			if ranks := ring(groups[x].Communicators(), groups[y].Communicators()); ranks != nil {
 				return ranks
