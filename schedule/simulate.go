@@ -66,7 +66,7 @@ func Simulate(g *graph.Graph, opts Options) ([]Prediction, error) {
 		case step.Run.Time == timing.Forever:
 			return nil, errors.New("the costs add up to more than 70 years")
 		}
-		predictions, informed = append(predictions, opts.predict(g, step)), informed || step.Model.Informed()
+		predictions, informed = append(predictions, opts.predict(step)), informed || step.Model.Informed()
 	}
 	if !informed {
 		return nil, fmt.Errorf("%w: %w", ErrNoPrediction, report.Error{Cause: finding.NoCosts{}})
@@ -74,15 +74,15 @@ func Simulate(g *graph.Graph, opts Options) ([]Prediction, error) {
 	return predictions, nil
 }
 
-func (o Options) predict(g *graph.Graph, step plan.Simulation) Prediction {
+func (o Options) predict(step plan.Simulation) Prediction {
 	m, spans := step.Model, step.Run.Spans()
 	assumed := append([]finding.Cause{m.Costs()}, explain.TimingAssumptions(step.Program)...)
 	p := Prediction{
-		Step: step.Step, Time: step.Run.Time, Bound: m.Bound(), Exposed: timing.Exposed(g, spans),
+		Step: step.Name, Time: step.Run.Time, Bound: m.Bound(), Exposed: timing.Exposed(step.Graph, spans),
 		Spans: make([]Span, len(spans)), Assumptions: o.audience().Lines(assumed),
 	}
 	for i, s := range spans {
-		p.Spans[i] = Span{s.Node, s.Lane, s.Start, s.End, m.Bases[s.Node] == timing.Given, s.Critical}
+		p.Spans[i] = Span{step.Node(s.Node), s.Lane, s.Start, s.End, m.Bases[s.Node] == timing.Given, s.Critical}
 	}
 	return p
 }

@@ -27,8 +27,8 @@ func Verify(g *graph.Graph, opts Options) (*Report, error) {
 // judge takes each step through the passes: lower and match, prove, and explain.
 func judge(g *graph.Graph, opts Options) (found []finding.Finding, assumed []finding.Cause, err error) {
 	communicates := false
-	for _, step := range program.Steps(g) {
-		p, err := program.New(g, program.Model(opts.Model), step.Live)
+	for step := range program.Parts(g) {
+		p, err := program.New(step.Graph, program.Model(opts.Model), step.Live)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -39,13 +39,12 @@ func judge(g *graph.Graph, opts Options) (found []finding.Finding, assumed []fin
 		if result.Witness != nil {
 			result.Witness.Step = step.Name
 		}
-		for _, f := range append(explain.Result(g, result), explain.PrunedApart(p, step)...) {
-			if len(g.Steps()) > 1 {
-				f.Step = step.Name
-			}
-			found = append(found, f)
+		own := append(explain.Result(step.Graph, result), explain.PrunedApart(p, step.Step)...)
+		for i := 0; i < len(own) && len(g.Steps()) > 1; i++ {
+			own[i].Step = step.Name
 		}
-		found = slices.Concat(found, explain.NotedFaults(p), explain.Notes(p, finding.Note))
+		own = slices.Concat(own, explain.NotedFaults(p), explain.Notes(p, finding.Note))
+		found = append(found, explain.InWhole(step, own)...)
 		assumed = append(assumed, explain.Assumptions(p)...)
 		communicates = communicates || len(p.Ops) > 0
 	}

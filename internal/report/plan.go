@@ -26,8 +26,11 @@ func (w *writer) plan(c finding.Cause) bool {
 		w.say(noOrder+": with the edges, %v", prunedApart(c.PrunedOnOneRank))
 		w.advise(keepOnEveryRank)
 	case finding.StepKeepsGaps:
-		w.say("step %v keeps %v unordered, because an edge would make another step run more:",
-			c.Step, count(len(c.Pairs), "pair"))
+		pairs := count(len(c.Pairs), "pair")
+		if c.More {
+			pairs = "at least " + pairs
+		}
+		w.say("step %v keeps %v unordered, because an edge would make another step run more:", c.Step, pairs)
 		list(w, c.Pairs, keptGap)
 	case finding.InputsChained:
 		w.say("chaining inputs leaves %v of collectives unordered: it orders their producers, "+

@@ -44,11 +44,10 @@ func Unsafe(g *graph.Graph, opts schedule.Options, tensors bool) (*schedule.Repo
 
 // communicates reports whether any step runs an op.
 func communicates(g *graph.Graph) bool {
-	for _, step := range program.Steps(g) {
-		for id := range graph.NodeID(g.Len()) {
-			if g.Communicates(id) && step.Live.Has(id) {
-				return true
-			}
+	fetched := program.Fetched(g)
+	for id := range graph.NodeID(g.Len()) {
+		if g.Communicates(id) && fetched.Has(id) {
+			return true
 		}
 	}
 	return false

@@ -78,7 +78,7 @@ func (c *compiler) checkTake() error {
 }
 
 func (c *compiler) choice(p *program.Program) program.Choice {
-	scopes, choice := c.graph.Scopes(), program.Choice{}
+	scopes, choice := p.Graph.Scopes(), program.Choice{}
 	for id, s := range scopes {
 		cond := graph.ScopeID(id)
 		if s.Kind != graph.Cond {
@@ -99,10 +99,10 @@ func (c *compiler) describe(p *program.Program, branches []graph.ScopeID) {
 	if !p.Branches {
 		return
 	}
-	scopes := c.graph.Scopes()
+	scopes := p.Graph.Scopes()
 	used := make([]bool, len(scopes))
 	for _, op := range p.Ops {
-		for s := c.graph.ScopeOf(op.Node); s != 0 && !used[s]; s = scopes[s].Parent {
+		for s := p.Graph.ScopeOf(op.Node); s != 0 && !used[s]; s = scopes[s].Parent {
 			used[s] = true
 		}
 	}
@@ -115,14 +115,11 @@ func (c *compiler) describe(p *program.Program, branches []graph.ScopeID) {
 			taken[cond] = number
 		}
 	}
-	of, listed := ways(scopes), map[Branch]bool{}
-	for _, b := range c.common.Branches {
-		listed[b] = true
-	}
+	of := ways(scopes)
 	for _, id := range slices.Sorted(maps.Keys(taken)) {
 		b := Branch{scopes[id].Name, scopes[id].Kind == graph.Loop, taken[id], of[id]}
-		if used[id] && p.Class(id) == id && !listed[b] {
-			listed[b], c.common.Branches = true, append(c.common.Branches, b)
+		if used[id] && p.Class(id) == id && !c.listed[b] {
+			c.listed[b], c.common.Branches = true, append(c.common.Branches, b)
 		}
 	}
 }

@@ -43,6 +43,7 @@ type compiler struct {
 	common  Plan // what all processes share
 	dense   map[int]int
 	groups  map[groupID]int
+	listed  map[Branch]bool
 	witness *schedule.Witness
 	steps   []*step
 	padded  int // instances with uneven splits
@@ -57,7 +58,7 @@ type groupID struct {
 // A step is a program in which every rank has nodes of its own.
 type step struct {
 	*program.Program
-	name    string
+	part    program.Part // what it was lowered from
 	runs    program.Mask
 	ops     []Op                 // by the program's op; set for those that run
 	scripts [][]program.LaunchID // by lane
@@ -77,6 +78,7 @@ func Compile(g *graph.Graph, opts Options) ([]*Plan, error) {
 		return nil, err
 	}
 	c := &compiler{Options: opts, graph: g, dense: map[int]int{}, groups: map[groupID]int{}}
+	c.listed = map[Branch]bool{}
 	c.common.Ranks, c.common.LanePerGroup = g.Ranks(), c.Model == schedule.Group
 	c.common.GroupsInTurn = program.Model(c.Model).For(g) == program.Exclusive
 	c.common.Tensors, c.common.Types = c.Tensors, computeTypes(g)
@@ -90,8 +92,13 @@ func Compile(g *graph.Graph, opts Options) ([]*Plan, error) {
 	if err := cmp.Or(c.checkTake(), judge()); err != nil {
 		return nil, err
 	}
-	for _, s := range program.Steps(g) {
-		if err := c.lower(s); err != nil {
+	cutter := program.NewCutter(g)
+	for need := range cutter.All() {
+		cut := cutter.Part
+		if c.replays(need.Name) {
+			cut = cutter.Whole // whose IDs the witness has
+		}
+		if err := c.lower(cut(need)); err != nil {
 			return nil, err
 		}
 	}
@@ -166,16 +173,18 @@ func (c *compiler) findWitness() error {
 	return nil
 }
 
-func (c *compiler) lower(from program.Step) error {
-	p, err := program.New(c.graph, program.Model(c.Model), from.Live)
+func (c *compiler) replays(step string) bool { return c.witness != nil && c.witness.Step == step }
+
+func (c *compiler) lower(from program.Part) error {
+	p, err := program.New(from.Graph, program.Model(c.Model), from.Live)
 	if err != nil {
 		return err
 	}
-	replayed := c.witness != nil && c.witness.Step == from.Name
+	replayed := c.replays(from.Name)
 	if replayed {
 		p = p.Loosened() // a witness may go against a weak edge
 	}
-	s := &step{Program: p, name: from.Name}
+	s := &step{Program: p, part: from}
 	branches := p.Taken(c.choice(p))
 	if replayed {
 		branches = c.witness.Branches
@@ -227,7 +236,7 @@ func (c *compiler) script(s *step) {
 // group returns the index of the communicator that one of a step's ops uses.
 func (c *compiler) group(s *step, node graph.NodeID, op graph.Op) int {
 	group := s.Graph.Groups()[op.Group]
-	id := groupID{c.graph.Op(s.Source(node)).Group, group.Ranks[0]}
+	id := groupID{s.part.Group(s.part.Graph.Op(s.Source(node)).Group), group.Ranks[0]}
 	index, ok := c.groups[id]
 	if !ok {
 		ranks := make([]int, len(group.Ranks))

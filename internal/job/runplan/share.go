@@ -113,7 +113,7 @@ func (d *dealer) deal(nodes []graph.NodeID) Step {
 	for i, id := range nodes {
 		d.local[id] = int32(i)
 	}
-	out := Step{Name: d.name, Nodes: make([]Node, len(nodes))}
+	out := Step{Name: d.part.Name, Nodes: make([]Node, len(nodes))}
 	launches, lanes := map[program.LaunchID]int32{}, map[program.LaneID]int32{}
 	for i, id := range nodes {
 		out.Nodes[i] = d.node(id)
@@ -145,15 +145,15 @@ func (d *dealer) deal(nodes []graph.NodeID) Step {
 
 func (d *dealer) node(id graph.NodeID) Node {
 	from, source := d.Graph.Node(id), d.Source(id)
-	n := Node{ID: source, Rank: graph.NoRank, Name: from.Name, Type: from.Type, Cost: from.Cost, Launch: -1}
-	n.Passes = from.Implicit
+	n := Node{ID: d.part.Node(source), Rank: graph.NoRank, Name: from.Name, Type: from.Type, Launch: -1}
+	n.Cost, n.Passes = from.Cost, from.Implicit
 	if from.Rank != graph.NoRank {
 		n.Rank = d.dense[from.Rank]
 	}
-	if d.graph.Communicates(source) && !d.Graph.Communicates(id) {
+	if d.part.Graph.Communicates(source) && !d.Graph.Communicates(id) {
 		n.Cost, n.Passes = 0, true // an op of a group that this rank is not in
 	}
-	for input, kind := range d.graph.Inputs(source) {
+	for input, kind := range d.part.Graph.Inputs(source) {
 		if copied, ok := d.CopyOn(n.Rank, input); ok && kind == graph.Data {
 			n.Inputs = append(n.Inputs, d.local[copied])
 		}

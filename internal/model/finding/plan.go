@@ -48,6 +48,8 @@ func (WokenOnOneRank) Class() Class { return Class{"woken-on-one-rank", Obstacle
 type StepKeepsGaps struct {
 	Step  string
 	Pairs []KeptGap
+	// More says that there are too many to list, or to look for.
+	More bool
 }
 
 // A KeptGap is such a pair. Objector is a step that needs only the second, if there is one.

@@ -23,24 +23,24 @@ const (
 
 // fasterOrder returns an order that beats the wave order in simulation, if the
 // policy asks for one; or nil.
-func (pl *planner) fasterOrder(p *program.Program, wave []program.NodeID, urgency []order.Urgency) []program.NodeID {
-	if pl.Policy != Overlap || len(p.Ops) == 0 {
+func (d *draft) fasterOrder(p *program.Program, wave []program.NodeID, urgency []order.Urgency) []program.NodeID {
+	if d.Policy != Overlap || len(p.Ops) == 0 {
 		return nil
 	}
-	m := timing.New(p, pl.Hardware)
+	m := timing.New(p, d.Hardware)
 	if !m.Informed() {
-		pl.warn(finding.WaveOrderKept{})
+		d.warn(finding.WaveOrderKept{})
 		return nil
 	}
 	costs := m.Costs()
-	pl.Assumptions = append(pl.Assumptions, costs)
+	d.assumptions = append(d.assumptions, costs)
 	if costs.Estimated+costs.Unknown > 0 {
-		pl.warn(finding.CostsGuessed{Costs: costs})
+		d.warn(finding.CostsGuessed{Costs: costs})
 	}
 	launches := p.LaunchesIn(wave)
 	// The wave order is timed beside the first proposal: following an order only
 	// reads the model.
-	patch := pl.enforcing(p, wave)
+	patch := d.enforcing(p, wave)
 	var timed sync.WaitGroup
 	var best time.Duration
 	timed.Go(func() { best = timeOf(m, launches, patch) })
@@ -48,7 +48,7 @@ func (pl *planner) fasterOrder(p *program.Program, wave []program.NodeID, urgenc
 	var fastest []program.NodeID
 	for place := range m.Proposals(places(p, launches), min(max(overlapBudget/m.Size(), 1), mostRounds)) {
 		nodes := order.Of(p, order.Priority{Urgency: urgency, Place: place})
-		t := timeOf(m, p.LaunchesIn(nodes), pl.enforcing(p, nodes))
+		t := timeOf(m, p.LaunchesIn(nodes), d.enforcing(p, nodes))
 		timed.Wait()
 		if best == timing.Forever {
 			return nil
@@ -77,11 +77,11 @@ func places(p *program.Program, launches []program.LaunchID) []int32 {
 // enforcing returns the edges that would enforce an order, where those can hold
 // back more than the lanes do: a whole scope, a producer, or what follows an
 // asynchronous op.
-func (pl *planner) enforcing(p *program.Program, nodes []program.NodeID) (patch graph.Patch) {
-	if pl.chained() {
-		patch, _ = bridge(p, nodes, pl.demand).chainInputs(Both)
+func (d *draft) enforcing(p *program.Program, nodes []program.NodeID) (patch graph.Patch) {
+	if d.chained() {
+		patch, _ = bridge(p, nodes, d.demand).chainInputs(Both)
 	} else if p.Async || p.Scoped() {
-		patch = bridge(p, nodes, pl.demand).patch
+		patch = bridge(p, nodes, d.demand).patch
 	}
 	return patch
 }
@@ -127,8 +127,8 @@ func overlapSteps(g *graph.Graph, opts Options) (*Plan, error) {
 
 // A Simulation is one step, run with a plan's edges.
 type Simulation struct {
-	Step string
-	// Program and Model are of the graph without the edges.
+	program.Part
+	// Program and Model are of the part's graph without the edges.
 	Program *program.Program
 	Model   *timing.Model
 	// Run is nil if the step has no order.
@@ -148,12 +148,18 @@ func Follow(g *graph.Graph, opts Options, patch graph.Patch) (steps []Simulation
 	if err != nil {
 		return nil, err
 	}
-	for _, step := range program.Steps(g) {
-		p, err := program.New(g, opts.Model, step.Live)
+	within := program.Within(g, patch)
+	for part := range program.Parts(g) {
+		p, err := program.New(part.Graph, opts.Model, part.Live)
 		if err != nil {
 			return nil, err
 		}
-		s := Simulation{Step: step.Name, Program: p}
+		s, patch, patched := Simulation{Part: part, Program: p}, within(part), patched
+		if part.IsCut() {
+			if patched, err = part.Graph.Apply(patch); err != nil {
+				return nil, err
+			}
+		}
 		if after := p.With(patched); prove.Orderable(after).Outcome == prove.Safe {
 			s.Model = timing.New(p, opts.Hardware)
 			if run := s.Model.Follow(after.LaunchesIn(order.Of(after, order.Priority{})), patch); run.Completed {

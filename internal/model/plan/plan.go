@@ -6,13 +6,13 @@ package plan
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"maps"
 	"slices"
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/model/explain"
 	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/internal/model/program"
-	"github.com/lockstep-sched/lockstep/internal/model/prove"
 	"github.com/lockstep-sched/lockstep/internal/model/timing"
 )
 
@@ -78,10 +78,11 @@ func Unchanged() *Plan { return &Plan{Order: []string{}, Digest: digest(nil), Pr
 type planner struct {
 	Options
 	Plan
-	steps  []program.Step
+	cutter *program.Cutter // has the edges so far
 	demand *program.Demand
-	keeps  []int32      // see keepers
-	graph  *graph.Graph // with the edges so far
+	keeps  []int32 // see keepers
+	// outputs says that the user may fetch more than the steps.
+	outputs bool
 
 	replaced     map[graph.Edge]bool // by edges between producers
 	listed       map[graph.NodeID]bool
@@ -90,10 +91,10 @@ type planner struct {
 }
 
 func makePlan(g *graph.Graph, opts Options) (*Plan, error) {
-	steps := program.Steps(g)
+	cutter := program.NewCutter(g)
 	pl := &planner{
-		Options: opts, Plan: *Unchanged(), graph: g,
-		steps: steps, demand: program.NewDemand(steps), keeps: keepers(g, steps),
+		Options: opts, Plan: *Unchanged(), cutter: cutter, outputs: len(g.Outputs()) > 0,
+		demand: program.NewDemand(cutter.Needs), keeps: keepers(g, cutter.Needs),
 	}
 	obstacle, err := pl.orderSteps()
 	if obstacle == nil && err == nil {
@@ -108,67 +109,110 @@ func makePlan(g *graph.Graph, opts Options) (*Plan, error) {
 
 // orderSteps orders every step, or returns the obstacle to that.
 func (pl *planner) orderSteps() (finding.Cause, error) {
-	checkedAt := make([]int, len(pl.steps)) // the size of the patch when each was checked
-	for i, step := range pl.steps {
-		if obstacle, err := pl.visit(step, pl.orderStep); obstacle != nil || err != nil {
+	type size struct{ patch, live int }
+	var checkedAt []size
+	for need := range pl.cutter.All() {
+		if obstacle, err := pl.visit(need, (*draft).order); obstacle != nil || err != nil {
 			return obstacle, err
 		}
-		checkedAt[i] = len(pl.Patch)
+		checkedAt = append(checkedAt, size{len(pl.Patch), len(need.Live)})
 	}
-	if len(pl.Patch) == 0 {
+	g := pl.cutter.Graph()
+	if len(pl.Patch) == 0 || len(g.Steps()) == 0 {
 		return nil, nil
 	}
 	// A later step's edges may lie in an earlier step too, and an edge from a
 	// port or a done node brings that node, and its waits, into a step.
-	for i, step := range program.Steps(pl.graph) {
-		if checkedAt[i] == len(pl.Patch) && slices.Equal(step.Live, pl.steps[i].Live) {
+	for need := range program.NewNeeds(g).All() {
+		before := checkedAt[need.Index]
+		if before == (size{len(pl.Patch), len(need.Live)}) {
 			continue
 		}
-		if op := newlyFetched(pl.graph, pl.steps[i], step); op != graph.None {
-			return finding.StepWouldGrow{Step: step.Name, Op: finding.NodeOf(pl.graph, op)}, nil
+		if len(need.Live) > before.live {
+			gained := without(need.Live, pl.cutter.Of(need.Index).Live)
+			if i := slices.IndexFunc(gained, g.Communicates); i >= 0 {
+				return finding.StepWouldGrow{Step: need.Name, Op: finding.NodeOf(g, gained[i])}, nil
+			}
 		}
-		if obstacle, err := pl.visit(step, pl.recheck); obstacle != nil || err != nil {
+		if obstacle, err := pl.visit(need, (*draft).recheck); obstacle != nil || err != nil {
 			return obstacle, err
 		}
 	}
 	return nil, nil
 }
 
-// newlyFetched returns an op that added edges have brought into a step, or None.
-func newlyFetched(g *graph.Graph, before, after program.Step) graph.NodeID {
-	for id, live := range after.Live {
-		if live && !before.Live[id] && g.Communicates(graph.NodeID(id)) {
-			return graph.NodeID(id)
-		}
-	}
-	return graph.None
+// without returns the nodes that are not among the others, rising.
+func without(nodes, others []graph.NodeID) []graph.NodeID {
+	others = slices.Sorted(slices.Values(others))
+	return slices.DeleteFunc(slices.Sorted(slices.Values(nodes)), func(id graph.NodeID) bool {
+		_, ok := slices.BinarySearch(others, id)
+		return ok
+	})
 }
 
-// visit lowers a step, notes what the plan must say of it, and calls do unless the
-// step has a fault or is too doubtful to order.
-func (pl *planner) visit(
-	step program.Step, do func(*program.Program, program.Step) (finding.Cause, error),
-) (finding.Cause, error) {
-	p, err := program.New(pl.graph, pl.Model, step.Live)
-	if err != nil {
-		return nil, err
+// visit drafts a step, and keeps the draft unless it met an obstacle.
+func (pl *planner) visit(need program.Need, do task) (finding.Cause, error) {
+	d := pl.draftInPart(need, do)
+	if d == nil {
+		d = pl.newDraft(pl.cutter.Whole(need))
+		if obstacle, err := d.make(do); obstacle != nil || err != nil {
+			return obstacle, err
+		}
 	}
-	orderable := prove.Orderable(p)
-	found := append(explain.NotedFaults(p), explain.Result(pl.graph, orderable)...)
-	if !onlyDoubts(found) {
-		return finding.NoOrderFound{}, nil
+	pl.keep(d)
+	return nil, nil
+}
+
+// draftInPart drafts a step in a small part of the graph, or returns nil: only the whole
+// graph may refuse a step. A draft guards just the fetches that its part holds, so if its
+// edges reach others, it is made again in a part that holds those too.
+func (pl *planner) draftInPart(need program.Need, do task) *draft {
+	const tries = 3
+	guarded := map[int32]bool{int32(need.Index): true}
+	for range tries {
+		part, ok := pl.cutter.Cut(need, slices.Collect(maps.Keys(guarded)))
+		if !ok {
+			return nil
+		}
+		d := pl.newDraft(part)
+		if obstacle, err := d.make(do); obstacle != nil || err != nil {
+			return nil
+		}
+		if pl.Whole {
+			return d
+		}
+		affected, few := pl.cutter.Affected(part, d.patch, pl.demand)
+		if !few {
+			return nil
+		}
+		before := len(guarded)
+		for _, fetch := range affected {
+			guarded[fetch] = true
+		}
+		if len(guarded) == before {
+			return d
+		}
 	}
-	pl.note(append(found, explain.Notes(p, finding.Warning)...)...)
-	pl.communicates = pl.communicates || len(p.Ops) > 0
-	pl.Assumptions = append(pl.Assumptions, explain.Assumptions(p)...)
-	if orderable.Outcome != prove.Safe {
-		return nil, nil
+	return nil
+}
+
+// keep adds a draft to the plan.
+func (pl *planner) keep(d *draft) {
+	pl.cutter.Add(d.Part, d.patch, d.patched)
+	pl.Patch = slices.Grow(pl.Patch, len(d.patch))
+	for _, e := range d.patch {
+		pl.Patch = append(pl.Patch, d.Edge(e))
 	}
-	if node := doubtBetweenOps(p); node != graph.None {
-		pl.warn(finding.DoubtBetweenOps{Node: finding.NodeOf(pl.graph, node)})
-		return nil, nil
+	for e := range d.replaced {
+		if pl.replaced == nil {
+			pl.replaced = map[graph.Edge]bool{}
+		}
+		pl.replaced[d.Edge(e)] = true
 	}
-	return do(p, step)
+	pl.note(explain.InWhole(d.Part, d.findings)...)
+	pl.Assumptions = append(pl.Assumptions, d.assumptions...)
+	pl.communicates = pl.communicates || len(d.program.Ops) > 0
+	pl.list(d)
 }
 
 func onlyDoubts(findings []finding.Finding) bool {
@@ -188,15 +232,19 @@ func (pl *planner) warn(c finding.Cause) { pl.note(finding.Finding{Cause: c}) }
 
 // list adds a step's instances to the plan's order, but for later iterations of
 // loops and those that an earlier step has listed.
-func (pl *planner) list(p *program.Program, order []program.NodeID) {
-	seen, earlier := make([]bool, len(p.Instances)), pl.listed
-	if pl.demand != nil && earlier == nil {
+func (pl *planner) list(d *draft) {
+	if d.nodes == nil {
+		return
+	}
+	p := d.program
+	seen := make([]bool, len(p.Instances))
+	if pl.demand != nil && pl.listed == nil {
 		pl.listed = map[graph.NodeID]bool{}
 	}
 	pl.Order = slices.Grow(pl.Order, len(p.Instances))
-	for _, launch := range p.LaunchesIn(order) {
+	for _, launch := range p.LaunchesIn(d.nodes) {
 		for _, op := range p.OpsOf(launch) {
-			if !seen[op.Instance] && !earlier[op.Node] && !p.Repeats(p.Graph.ScopeOf(op.Node)) {
+			if !seen[op.Instance] && !pl.listed[d.Node(op.Node)] && !p.Repeats(p.Graph.ScopeOf(op.Node)) {
 				key := p.Instances[op.Instance].Key
 				pl.Order = append(pl.Order, key)
 				pl.order = append(append(pl.order, p.GroupOf(op.Instance).Name...), 0)
@@ -204,7 +252,7 @@ func (pl *planner) list(p *program.Program, order []program.NodeID) {
 			}
 			seen[op.Instance] = true
 			if pl.listed != nil {
-				pl.listed[op.Node] = true
+				pl.listed[d.Node(op.Node)] = true
 			}
 		}
 	}

@@ -15,17 +15,22 @@ import (
 
 // keepers counts, for each op, the steps that run it and cannot prune it. It
 // returns nil if no step can prune any.
-func keepers(g *graph.Graph, steps []program.Step) []int32 {
-	if !slices.ContainsFunc(steps, func(step program.Step) bool { return step.Prunable != nil }) {
+func keepers(g *graph.Graph, needs *program.Needs) []int32 {
+	if !slices.ContainsFunc(g.Scopes(), func(s graph.Scope) bool { return s.Whole }) {
 		return nil
 	}
-	keeps := make([]int32, g.Len())
-	for _, step := range steps {
-		for id := range graph.NodeID(g.Len()) {
-			if g.Communicates(id) && step.Keeps(id) {
-				keeps[id]++
-			}
+	keeps, prunes := make([]int32, g.Len()), false
+	for need := range needs.All() {
+		for _, id := range need.Live {
+			keeps[id]++
 		}
+		for _, id := range need.Prunable {
+			keeps[id]--
+			prunes = true
+		}
+	}
+	if !prunes {
+		return nil
 	}
 	return keeps
 }
@@ -36,12 +41,12 @@ func (pl *planner) checkPruning() (finding.Cause, error) {
 	if pl.keeps == nil {
 		return nil, nil
 	}
-	for i, step := range program.Steps(pl.graph) {
+	g := pl.cutter.Graph()
+	for step := range program.NewNeeds(g).All() {
+		before := pl.cutter.Of(step.Index)
 		var woken []string
-		for id, prunable := range pl.steps[i].Prunable {
-			if prunable && step.Keeps(graph.NodeID(id)) {
-				woken = append(woken, pl.graph.Name(graph.NodeID(id)))
-			}
+		for _, id := range without(before.Prunable, step.Prunable) {
+			woken = append(woken, g.Name(id))
 		}
 		if woken != nil {
 			slices.SortFunc(woken, text.Compare)
@@ -50,15 +55,16 @@ func (pl *planner) checkPruning() (finding.Cause, error) {
 		if step.Prunable == nil {
 			continue
 		}
-		p, err := program.New(pl.graph, pl.Model, step.Live)
+		part := pl.cutter.Part(step)
+		p, err := program.New(part.Graph, pl.Model, part.Live)
 		if err != nil {
 			return nil, err
 		}
-		apart := explain.PrunedApart(p, step)
-		if len(apart) > len(explain.PrunedApart(p, pl.steps[i])) {
+		apart := explain.PrunedApart(p, part.Step)
+		if len(apart) > len(explain.PrunedApart(p, part.StepFor(before))) {
 			return finding.WokenOnOneRank{PrunedOnOneRank: apart[0].Cause.(finding.PrunedOnOneRank)}, nil
 		}
-		pl.note(apart...)
+		pl.note(explain.InWhole(part, apart)...)
 	}
 	return nil, nil
 }

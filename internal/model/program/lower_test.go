@@ -100,7 +100,7 @@ func TestFirstOfSeveralWaits(t *testing.T) {
 		t.Errorf("got the waits %v", got)
 	}
 	equal(t, "the earliest, and then by name", p.Tail(0), a)
-	equal(t, "one that the step runs", lower(t, g, program.Exclusive, program.Steps(g)[0].Live).Tail(0), late)
+	equal(t, "one that the step runs", lower(t, g, program.Exclusive, steps(g)[0].Live).Tail(0), late)
 }
 
 func TestBatchIsOneLaunchThatHoldsAllItsEdges(t *testing.T) {

@@ -1,6 +1,7 @@
 package program
 
 import (
+	"iter"
 	"slices"
 
 	"github.com/lockstep-sched/lockstep/graph"
@@ -24,23 +25,13 @@ type Step struct {
 	Prunable []bool
 }
 
-// Keeps reports whether the step runs a node that the runtime cannot prune.
-func (s Step) Keeps(id NodeID) bool {
-	return s.Live.Has(id) && (s.Prunable == nil || !s.Prunable[id])
-}
-
-// Steps returns the graph's steps, or one nameless step that runs it whole.
-func Steps(g *graph.Graph) []Step {
-	if len(g.Steps()) == 0 {
-		return []Step{{}}
-	}
-	needs := newNeeds(g)
-	var steps []Step
-	for _, s := range g.Steps() {
-		live, prunable := needs.closure(s.Targets)
-		steps = append(steps, Step{s.Name, live, prunable})
-	}
-	return steps
+// A Need is a Step as lists of nodes, which take no room for those that it does not run.
+type Need struct {
+	// Index is the step's among the graph's. It is None for the nameless step of a graph
+	// that has none, which runs it whole and lists nothing.
+	Index          int
+	Name           string
+	Live, Prunable []NodeID // in no order
 }
 
 // Fetched returns the nodes that any step runs.
@@ -52,8 +43,7 @@ func Fetched(g *graph.Graph) Mask {
 	for _, s := range g.Steps() {
 		targets = append(targets, s.Targets...)
 	}
-	live, _ := newNeeds(g).closure(targets)
-	return live
+	return Part{Graph: g}.StepFor(NewNeeds(g).closure(targets)).Live
 }
 
 // Unfetched returns the names of the ops that no step needs, sorted.
@@ -68,16 +58,23 @@ func Unfetched(g *graph.Graph) (names []string) {
 	return slices.Compact(names)
 }
 
-// needs knows what running a node entails, beyond its inputs.
-type needs struct {
+// Needs knows what running a node entails, beyond its inputs.
+type Needs struct {
 	g        *graph.Graph
 	batches  map[batchID][]NodeID
 	nodes    *dag.Lists[graph.ScopeID, NodeID]
 	children *dag.Lists[graph.ScopeID, graph.ScopeID]
+	// A closure leaves these false again, so that the next costs only its own size.
+	live, entered, filled []bool
 }
 
-func newNeeds(g *graph.Graph) *needs {
-	n, scopes := &needs{g: g, batches: map[batchID][]NodeID{}}, g.Scopes()
+// NewNeeds prepares to find what a graph's steps run.
+func NewNeeds(g *graph.Graph) *Needs {
+	n, scopes := &Needs{g: g, batches: map[batchID][]NodeID{}}, g.Scopes()
+	if len(g.Steps()) == 0 {
+		return n
+	}
+	n.live, n.entered, n.filled = make([]bool, g.Len()), make([]bool, len(scopes)), make([]bool, len(scopes))
 	for id := range NodeID(g.Len()) {
 		if g.Communicates(id) {
 			if op := g.Op(id); op.Batch != 0 {
@@ -94,15 +91,37 @@ func newNeeds(g *graph.Graph) *needs {
 	return n
 }
 
-func (n *needs) closure(targets []NodeID) (live Mask, prunable []bool) {
+// All yields what each step needs, or one nameless step that runs the graph whole.
+func (n *Needs) All() iter.Seq[Need] {
+	return func(yield func(Need) bool) {
+		if len(n.g.Steps()) == 0 {
+			yield(Need{Index: None})
+		}
+		for i := range n.g.Steps() {
+			if !yield(n.Of(i)) {
+				return
+			}
+		}
+	}
+}
+
+// Of returns what one step needs.
+func (n *Needs) Of(step int) Need {
+	need := n.closure(n.g.Steps()[step].Targets)
+	need.Index, need.Name = step, n.g.Steps()[step].Name
+	return need
+}
+
+func (n *Needs) closure(targets []NodeID) (need Need) {
 	g, scopes := n.g, n.g.Scopes()
-	live, entered, filled := make(Mask, g.Len()), make([]bool, len(scopes)), make([]bool, len(scopes))
 	// The nodes of whole scopes wait until all that the targets depend on is live.
 	todo, later, needed := slices.Clone(targets), []NodeID(nil), true
+	var touched []graph.ScopeID
 	fill := func(s graph.ScopeID) {
 		for inner := []graph.ScopeID{s}; len(inner) > 0; inner = inner[1:] {
-			if s := inner[0]; !filled[s] {
-				filled[s], inner, later = true, append(inner, n.children.Out(s)...), append(later, n.nodes.Out(s)...)
+			if s := inner[0]; !n.filled[s] {
+				n.filled[s], touched = true, append(touched, s)
+				inner, later = append(inner, n.children.Out(s)...), append(later, n.nodes.Out(s)...)
 			}
 		}
 	}
@@ -112,35 +131,44 @@ func (n *needs) closure(targets []NodeID) (live Mask, prunable []bool) {
 		}
 		id := todo[len(todo)-1]
 		todo = todo[:len(todo)-1]
-		if live[id] {
+		if n.live[id] {
 			continue
 		}
-		live[id] = true
+		n.live[id], need.Live = true, append(need.Live, id)
 		if !needed && (g.Communicates(id) || g.Effect(id)) {
-			if prunable == nil {
-				prunable = make([]bool, g.Len())
-			}
-			prunable[id] = true
+			need.Prunable = append(need.Prunable, id)
 		}
 		for from := range g.Inputs(id) {
-			if !live[from] {
+			if !n.live[from] {
 				todo = append(todo, from)
 			}
 		}
-		if len(n.batches) > 0 && g.Communicates(id) {
-			// The first op brings in all the others, and each of them only the first.
-			if batch := n.batches[batchOf(g, id, g.Op(id))]; batch != nil && batch[0] == id {
-				todo = append(todo, batch...)
-			} else if batch != nil {
-				todo = append(todo, batch[0])
-			}
-		}
-		for s := g.ScopeOf(id); s != 0 && !entered[s]; s = scopes[s].Parent {
-			entered[s] = true
+		todo = n.mates(id, todo)
+		for s := g.ScopeOf(id); s != 0 && !n.entered[s]; s = scopes[s].Parent {
+			n.entered[s], touched = true, append(touched, s)
 			if scopes[s].Whole {
 				fill(s)
 			}
 		}
 	}
-	return live, prunable
+	for _, id := range need.Live {
+		n.live[id] = false
+	}
+	for _, s := range touched {
+		n.entered[s], n.filled[s] = false, false
+	}
+	return need
+}
+
+// mates adds to a list the ops that are launched with a node. The first op of a batch
+// brings in all the others, and each of them only the first.
+func (n *Needs) mates(id NodeID, list []NodeID) []NodeID {
+	if len(n.batches) == 0 || !n.g.Communicates(id) {
+		return list
+	}
+	batch := n.batches[batchOf(n.g, id, n.g.Op(id))]
+	if batch != nil && batch[0] != id {
+		batch = batch[:1]
+	}
+	return append(list, batch...)
 }

@@ -8,6 +8,8 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/model/program"
 )
 
+func steps(g *graph.Graph) []program.Part { return slices.Collect(program.Parts(g)) }
+
 func TestStepRunsItsInputsAndItsBatches(t *testing.T) {
 	d := newDraft(t)
 	d.add("0:x", compute)
@@ -19,7 +21,7 @@ func TestStepRunsItsInputsAndItsBatches(t *testing.T) {
 	d.AddEdge(d.add("0:perhaps", compute), target, graph.Weak)
 	d.AddStep("train", target)
 	g := d.graph()
-	step := program.Steps(g)[0]
+	step := steps(g)[0]
 	equal(t, step.Name, labels(g, step.Live.Has), "0:a 0:b 0:c 0:perhaps 0:target 0:x")
 	equal(t, "launches", launches(lower(t, g, program.Device, step.Live)), "0:a+0:b+0:c")
 	equal(t, "unfetched", sorted(program.Unfetched(g)), "unused")
@@ -29,9 +31,10 @@ func TestGraphWithoutStepsRunsWhole(t *testing.T) {
 	d := newDraft(t)
 	d.add("0:a", sum("a"))
 	g := d.graph()
-	steps := program.Steps(g)
-	if len(steps) != 1 || !steps[0].Keeps(0) || program.Unfetched(g) != nil || program.NewDemand(steps) != nil {
-		t.Errorf("got %+v", steps)
+	all := steps(g)
+	demand := program.NewDemand(program.NewNeeds(g))
+	if len(all) != 1 || !all[0].Live.Has(0) || program.Unfetched(g) != nil || demand != nil {
+		t.Errorf("got %+v", all)
 	}
 }
 
@@ -44,9 +47,10 @@ func TestWholeScopeRunsOpsThatMayBePruned(t *testing.T) {
 		d.scope = d.AddScope(graph.Scope{Parent: d.scope})
 		d.add("0:extra", sum("extra"), "0:input")
 		g := d.graph()
-		step := program.Steps(g)[0]
+		step := steps(g)[0]
 		equal(t, "live", labels(g, step.Live.Has), want)
-		equal(t, "kept", labels(g, step.Keeps), "0:needed")
+		keeps := func(id graph.NodeID) bool { return step.Live[id] && (step.Prunable == nil || !step.Prunable[id]) }
+		equal(t, "kept", labels(g, keeps), "0:needed")
 	}
 }
 
@@ -57,7 +61,7 @@ func TestCycleMattersOnlyToTheStepsThatMeetIt(t *testing.T) {
 	d.AddEdge(d.add("0:y", compute, "0:x"), x, graph.Control)
 	d.AddStep("caught", x)
 	g := d.graph()
-	for _, step := range program.Steps(g) {
+	for _, step := range steps(g) {
 		equal(t, step.Name, lower(t, g, program.Device, step.Live).Acyclic, step.Name == "clear")
 	}
 }
@@ -67,20 +71,19 @@ func TestDemand(t *testing.T) {
 	loss, grad, norm := d.add("0:loss", sum("loss")), d.add("0:grad", sum("grad")), d.add("0:norm", sum("norm"))
 	d.AddStep("train", loss, grad)
 	d.AddStep("metric", loss, norm)
-	demand := program.NewDemand(program.Steps(d.graph()))
+	demand := program.NewDemand(program.NewNeeds(d.graph()))
 	for _, c := range []struct {
 		from, to graph.NodeID
 		objector string
 	}{{loss, grad, ""}, {grad, grad, ""}, {grad, loss, "metric"}, {norm, grad, "train"}} {
-		from, to, objector := demand.Of(c.from), demand.Of(c.to), ""
-		if step := demand.Objector(from, to); step != nil {
-			objector = step.Name
-		}
+		from, to := demand.Of(c.from), demand.Of(c.to)
+		objector := demand.Objector(from, to)
 		if objector != c.objector || demand.Allows(from, to) != (c.objector == "") {
 			t.Errorf("%+v: got the objector %q", c, objector)
 		}
 	}
-	if counts := []int32{demand.Count(loss), demand.Count(grad)}; !slices.Equal(counts, []int32{2, 1}) {
+	counts := []int32{demand.Size(demand.Of(loss)), demand.Size(demand.Of(grad))}
+	if !slices.Equal(counts, []int32{2, 1}) {
 		t.Errorf("got the counts %v", counts)
 	}
 }

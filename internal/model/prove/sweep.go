@@ -8,6 +8,9 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/model/program"
 )
 
+// maxStrangers bounds the pairs left apart that a sweep looks for behind one launch.
+const maxStrangers = 16
+
 // A Pair is two launches of one lane.
 type Pair struct{ First, Then program.LaunchID }
 
@@ -31,11 +34,14 @@ type Sweep struct {
 	Gaps   []Pair // pairs that are not ordered
 	Apart  []Pair // pairs that are not, and that Demand lets no edge order
 	Forced []Pair // ordered pairs whose first is asynchronous, so that only its lane holds it ahead
+	// Skipped says that Apart may lack some pairs, since there are very many.
+	Skipped bool
 
 	p          *program.Program
 	eager      []bool    // by lane
 	history    [][]entry // by lane
 	accounted  map[way]int32
+	latest     map[laneSteps]int32   // one more than the place of the last entry
 	checkpoint map[laneEntrance]bool // those that have been tried
 	nextCopy   map[program.NodeID]program.NodeID
 }
@@ -47,6 +53,14 @@ type entry struct {
 	node   program.NodeID
 	launch program.LaunchID // None for a checkpoint
 	steps  program.StepSet
+	// wider is the place of the nearest earlier entry that more steps need, and alike that
+	// of the nearest that the same steps need. Each is -1 if there is none.
+	wider, alike int32
+}
+
+type laneSteps struct {
+	lane  program.LaneID
+	steps program.StepSet
 }
 
 type laneEntrance struct {
@@ -66,7 +80,7 @@ type way struct {
 func NewSweep(p *program.Program, edges *dag.Graph[program.NodeID], order []program.NodeID) *Sweep {
 	return &Sweep{
 		p: p, Reach: p.NewReach(edges, order), eager: eagerLanes(p), history: make([][]entry, len(p.Lanes)),
-		accounted: map[way]int32{}, checkpoint: map[laneEntrance]bool{},
+		accounted: map[way]int32{}, latest: map[laneSteps]int32{}, checkpoint: map[laneEntrance]bool{},
 	}
 }
 
@@ -85,7 +99,7 @@ func (s *Sweep) Run(order []program.NodeID) {
 		if launch == program.None {
 			continue
 		}
-		lane, now := p.Launches[launch].Lane, entry{node, launch, s.Demand.Of(node)}
+		lane, now := p.Launches[launch].Lane, entry{node: node, launch: launch, steps: s.Demand.Of(node)}
 		if past := s.history[lane]; len(past) > 0 && !p.Branches && s.Demand == nil {
 			s.check(past[0], now)
 			past[0] = now
@@ -96,8 +110,26 @@ func (s *Sweep) Run(order []program.NodeID) {
 		if p.Branches && !s.eager[lane] {
 			s.addCheckpoints(lane, now)
 		}
-		s.history[lane] = append(s.history[lane], now)
+		s.remember(lane, now)
 	}
+}
+
+// remember adds an entry to a lane's history.
+func (s *Sweep) remember(lane program.LaneID, e entry) {
+	past, key := s.history[lane], laneSteps{lane, e.steps}
+	if s.Demand != nil {
+		e.wider, e.alike = s.widerThan(e, past, int32(len(past))-1), s.latest[key]-1
+		s.latest[key] = int32(len(past)) + 1
+	}
+	s.history[lane] = append(past, e)
+}
+
+// widerThan returns the last place, up to i, of an entry that more steps need than e; or -1.
+func (s *Sweep) widerThan(e entry, past []entry, i int32) int32 {
+	for i >= 0 && s.Demand.Size(past[i].steps) <= s.Demand.Size(e.steps) {
+		i = past[i].wider
+	}
+	return i
 }
 
 // check deals with one pair. It reports whether the earlier entry now stands for
@@ -106,7 +138,7 @@ func (s *Sweep) check(earlier, now entry) (stands, gap bool) {
 	pair := Pair{earlier.launch, now.launch}
 	switch {
 	case earlier.launch == program.None:
-		return s.ordered(earlier, now.node), false
+		return s.apart(earlier, now) || s.ordered(earlier, now.node), false
 	case !s.Demand.Allows(earlier.steps, now.steps): // some step runs now alone, so no path joins them
 		s.Apart = append(s.Apart, pair)
 	case s.ordered(earlier, now.node):
@@ -120,6 +152,12 @@ func (s *Sweep) check(earlier, now entry) (stands, gap bool) {
 		return false, true
 	}
 	return true, false
+}
+
+// apart reports whether an entry may be passed over, since no edge could put it before now,
+// and such pairs are known to be left. See wayOf.
+func (s *Sweep) apart(earlier, now entry) bool {
+	return len(s.Apart) > 0 && !s.Demand.Allows(earlier.steps, now.steps)
 }
 
 // Ordered reports whether the first of a pair is ahead of the second in every run.
@@ -148,9 +186,27 @@ func (s *Sweep) leads(tail program.NodeID, e entry, node program.NodeID) bool {
 // walk goes back along a lane, and calls check with each entry that may run
 // together with now and that no later one stands for. It stops at a gap, since
 // one is enough to rule out a proof.
+//
+// Where n steps each have an op of their own, all n² pairs stay apart. So after a few of
+// those, it goes on only to the entries that an edge could order.
 func (s *Sweep) walk(lane program.LaneID, now entry, check func(earlier, now entry) (stands, gap bool)) {
 	clear(s.accounted)
-	for _, e := range slices.Backward(s.history[lane]) {
+	past, alike, strangers := s.history[lane], s.latest[laneSteps{lane, now.steps}]-1, 0
+	for i := int32(len(past)) - 1; i >= 0; i-- {
+		if strangers >= maxStrangers {
+			for alike > i {
+				alike = past[alike].alike
+			}
+			next := max(alike, s.widerThan(now, past, i))
+			s.Skipped, i = s.Skipped || next < i, next
+			if i < 0 {
+				return
+			}
+		}
+		e := past[i]
+		if s.apart(e, now) {
+			strangers++
+		}
 		if s.isAccountedFor(e) || s.p.Excludes(e.node, now.node) {
 			continue
 		}
@@ -206,17 +262,20 @@ func (s *Sweep) addCheckpoints(lane program.LaneID, now entry) {
 		}
 	}
 	for _, enter := range slices.Backward(enters) {
-		candidate, holds := entry{enter, program.None, now.steps}, p.BranchOf(enter) != p.BranchOf(now.node)
-		if !holds {
+		candidate, holds := entry{node: enter, launch: program.None, steps: now.steps}, true
+		if p.BranchOf(enter) == p.BranchOf(now.node) {
 			continue
 		}
 		s.walk(lane, candidate, func(e, _ entry) (stands, gap bool) {
+			if s.apart(e, candidate) {
+				return true, false
+			}
 			ordered := s.ordered(e, enter)
 			holds = ordered || e.launch == program.None
 			return ordered, !holds
 		})
 		if holds {
-			s.history[lane] = append(s.history[lane], candidate)
+			s.remember(lane, candidate)
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
+	"runtime/metrics"
 
 	"github.com/lockstep-sched/lockstep/internal/sys/pages"
 )
@@ -12,6 +13,9 @@ import (
 // Nearly all that a reader allocates stays live, so the first collection is put off
 // until 64 MB. Later ones are frequent, but cheap: there are few pointers to follow.
 const untilFirst, afterFirst = 1600, 20
+
+// leastHeadroom keeps a small heap with much garbage from being collected all the time.
+const leastHeadroom = 32 << 20
 
 // PrepareToRead fits the heap to reading these inputs, unless GOGC is set. Left
 // alone, a large rewrite spends a third of its time on page faults.
@@ -27,7 +31,19 @@ func PrepareToRead(paths []string) {
 		runtime.GC()
 		debug.SetGCPercent(untilFirst)
 	}
-	runtime.AddCleanup(new([32]byte), func(percent int) { debug.SetGCPercent(percent) }, afterFirst)
+	afterCollection(pace)
+}
+
+func afterCollection(do func()) {
+	runtime.AddCleanup(new([32]byte), func(do func()) { do() }, do)
+}
+
+// pace lets the heap grow by a fifth before the next collection, or by the least headroom.
+func pace() {
+	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	metrics.Read(live)
+	debug.SetGCPercent(int(min(max(100*leastHeadroom/(live[0].Value.Uint64()+1), afterFirst), untilFirst)))
+	afterCollection(pace)
 }
 
 // StopDeferring lets the first collection come sooner than PrepareToRead would. It is
