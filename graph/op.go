@@ -120,6 +120,9 @@ type Group struct {
 	// ReusesKeys allows a rank to use a key more than once. Such ops are then
 	// told apart as ops without keys are.
 	ReusesKeys bool
+	// Independent, in a graph made from traces, says that the backend let the group's ops
+	// progress whatever a rank's other groups did, as gloo does.
+	Independent bool
 }
 
 // Communicators returns Parts, or else Ranks as the only part.

@@ -85,7 +85,7 @@ func TestReportHoldsEveryMismatch(t *testing.T) {
 	}
 	report := verify(t, s.graph(t), defaults)
 	wantFindings(t, report.Findings, mismatches...)
-	wantSuspects(t, report, map[int]string{1: "most", 2: "never joins", 3: "most"})
+	wantSuspects(t, report, map[int]string{1: "most", 2: "absent", 3: "most"})
 	for i, f := range report.Findings {
 		if f.Secondary != (i > 0) {
 			t.Errorf("only the first is sure to happen, but finding %d has Secondary %v", i, f.Secondary)
@@ -106,7 +106,7 @@ func TestNoMajorityMakesBothSidesSuspects(t *testing.T) {
 func TestReportHoldsEveryDeadlock(t *testing.T) {
 	for _, trace := range []bool{false, true} {
 		g := inTurn(t, graph.Traits{Prefix: trace}, ">1 <1 05", ">0 <0", "23 24", "34 23", "24 34", "05")
-		report := verify(t, g, defaults)
+		report := verify(t, g, schedule.Options{Model: schedule.Device})
 		wantFindings(t, report.Findings,
 			wanted{"wait-cycle", []string{`"ranks":[2]`, `"ranks":[3]`, `"ranks":[4]`, `"first_group":"34"`}},
 			wanted{"wait-cycle", []string{`"ranks":[0]`, `"ranks":[1]`, `"forced":true`}})
@@ -132,7 +132,7 @@ func TestReportHoldsEveryStepGravestFirst(t *testing.T) {
 	if !slices.Equal(got, want) || report.Verdict != schedule.Mismatch {
 		t.Errorf("got %s with %q", report.Verdict, got)
 	}
-	wantSuspects(t, report, map[int]string{0: "cycle", 1: "never joins"})
+	wantSuspects(t, report, map[int]string{0: "cycle", 1: "absent"})
 }
 
 // advice returns all that Verify and Serialize say of a graph.
@@ -216,7 +216,7 @@ func refusalsOf(t *testing.T, ranks int, opts schedule.Options, write func(*sket
 func TestRefusalKeepsItsEvidenceAcrossProcesses(t *testing.T) {
 	told := refusalsOf(t, 5, defaults, (*sketch).addMismatches)
 	wantFindings(t, told[4].Report.Findings, mismatches...)
-	wantSuspects(t, told[4].Report, map[int]string{1: "most", 2: "never joins", 3: "most"})
+	wantSuspects(t, told[4].Report, map[int]string{1: "most", 2: "absent", 3: "most"})
 }
 
 // Under Exclusive an edge would need a node that waits for one of the ops.

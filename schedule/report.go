@@ -48,6 +48,8 @@ type Report struct {
 	Condition string `json:"condition,omitempty"`
 	// Extent is set if the graph is not a whole job, as in "this module".
 	Extent string `json:"extent,omitempty"`
+	// Recorded is set if the graph shows what the ranks were seen to do.
+	Recorded bool `json:"recorded,omitempty"`
 }
 
 // A Suspect is a rank that others wait for, that is on a cycle of waits, or that
@@ -58,7 +60,7 @@ type Suspect struct {
 }
 
 func (o Options) newReport(g *graph.Graph, found []finding.Finding, assumed []finding.Cause) *Report {
-	r := &Report{Verdict: Safe, Ranks: len(g.Ranks())}
+	r := &Report{Verdict: Safe, Ranks: len(g.Ranks()), Recorded: g.Traits().Prefix}
 	r.Nodes, r.Collectives = explain.Count(g)
 	r.Extent, r.Assumptions = o.extent(g, assumed)
 	if o.alone(g) {
@@ -109,8 +111,12 @@ func suspects(g *graph.Graph, faults []finding.Finding) []Suspect {
 
 // String gives the report as the command prints it.
 func (r *Report) String() string {
+	var suspects []report.Suspect
+	for i := 0; r.Recorded && i < len(r.Suspects); i++ {
+		suspects = append(suspects, report.Suspect(r.Suspects[i]))
+	}
 	return report.Verdict{
-		Items: items(r.Findings), Condition: r.Condition, Extent: r.Extent,
+		Items: items(r.Findings), Suspects: suspects, Condition: r.Condition, Extent: r.Extent,
 		Ranks: r.Ranks, Nodes: r.Nodes, Collectives: r.Collectives, Notes: r.Notes, Assumptions: r.Assumptions,
 	}.String()
 }

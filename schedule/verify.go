@@ -28,18 +28,11 @@ func Verify(g *graph.Graph, opts Options) (*Report, error) {
 func judge(g *graph.Graph, opts Options) (found []finding.Finding, assumed []finding.Cause, err error) {
 	communicates := false
 	for step := range program.Parts(g) {
-		p, err := program.New(step.Graph, program.Model(opts.Model), step.Live)
+		p, own, err := judgeStep(step.Graph, step.Step, program.Model(opts.Model), opts.Budget)
 		if err != nil {
 			return nil, nil, err
 		}
-		result, err := prove.Step(p, opts.Budget)
-		if err != nil {
-			return nil, nil, err
-		}
-		if result.Witness != nil {
-			result.Witness.Step = step.Name
-		}
-		own := append(explain.Result(step.Graph, result), explain.PrunedApart(p, step.Step)...)
+		own = append(own, explain.PrunedApart(p, step.Step)...)
 		for i := 0; i < len(own) && len(g.Steps()) > 1; i++ {
 			own[i].Step = step.Name
 		}
@@ -51,7 +44,40 @@ func judge(g *graph.Graph, opts Options) (found []finding.Finding, assumed []fin
 	if !communicates && isSafe(found) {
 		found = append(found, explain.NothingToOrder(g))
 	}
+	if g.Traits().Prefix {
+		found = explain.RootCauses(found)
+	}
 	return found, assumed, nil
+}
+
+// judgeStep returns what the proof of one step finds, and the program that it was of.
+func judgeStep(
+	g *graph.Graph, step program.Step, model program.Model, budget int,
+) (*program.Program, []finding.Finding, error) {
+	p, err := program.New(g, model, step.Live)
+	if err != nil {
+		return nil, nil, err
+	}
+	if explain.Hung(g) {
+		return p, explain.Result(g, prove.Disagreements(p)), nil
+	}
+	result, err := prove.Step(p, budget)
+	if err != nil {
+		return nil, nil, err
+	}
+	if result.Witness != nil {
+		result.Witness.Step = step.Name
+	}
+	found := explain.Result(g, result)
+	if result.Outcome != prove.Deadlocks || !g.Traits().Prefix || model != "" || len(p.Faults) > 0 {
+		return p, found, nil
+	}
+	// All the calls finished, so their order is a fault only if their own backend forbids it.
+	p, faults, err := judgeStep(g, step, program.Backend, budget)
+	if err == nil && faults == nil {
+		faults = []finding.Finding{explain.Unportable(g, found[0])}
+	}
+	return p, faults, err
 }
 
 func isSafe(found []finding.Finding) bool {

@@ -7,7 +7,9 @@ var assumed = map[finding.Assumed]phrase{
 		"(blocking ops, one stream, or NCCL 2.26+ with NCCL_LAUNCH_ORDER_IMPLICIT=1)",
 	finding.ExclusiveModel: "model exclusive: a rank runs one op at a time, " +
 		"and those that overlap may run in any order",
-	finding.GroupModel:      "model group: a rank's groups progress independently of each other",
+	finding.GroupModel: "model group: a rank's groups progress independently of each other",
+	finding.BackendModel: "the backend's own model: NCCL's collectives run in the order in which a rank starts them, " +
+		"while transfers and gloo's groups progress independently",
 	finding.SameGraph:       "every rank runs this same graph",
 	finding.SizesAgree:      "types and sizes agree where the graph does not give them",
 	finding.SendsUnbuffered: "a send is never buffered: it waits for its receive",

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/internal/model/finding"
@@ -11,7 +12,11 @@ func (w *writer) match(c finding.Cause) bool {
 	case finding.MembersDiffer:
 		w.say("the members of %v in group %v disagree on %v", c.Sides[0].Op, c.Group, names(c.On, maxLines))
 		list(w, c.Sides, side)
-		w.advise("Make every rank pass the same values.")
+		if slices.Contains(c.On, "kind") {
+			w.advise("Make every rank run the same op here. One may have skipped a call, added one or swapped two.")
+		} else {
+			w.advise("Make every rank pass the same values.")
+		}
 	case finding.SplitsDiffer:
 		w.say("in %v of group %v, %v sends %v to %v, which expects %d", c.Sender.Op, c.Group,
 			c.Sender.Ranks, count(int(c.Sent), "element"), c.Receiver.Ranks, c.Expected)
@@ -66,7 +71,19 @@ func (w *writer) match(c finding.Cause) bool {
 	return true
 }
 
-func side(s finding.Side) phrase { return sprintf("%v: %v, %v%v", s.Ranks, s.Op, s.Values, at(s.Op)) }
+func side(s finding.Side) phrase { return sprintf("%v: %v%v", s.Ranks, opAndValues(s), at(s.Op)) }
+
+// opAndValues does not repeat the kind if that is the op's name, as in "all_reduce#7 of float32[16]".
+func opAndValues(s finding.Side) phrase {
+	name, _, numbered := strings.Cut(s.Op.Name, "#")
+	switch kind := s.Values.Kind.String(); {
+	case numbered && name == s.Values.Attrs: // all that is known of it is its name
+		return sprintf("%v", s.Op)
+	case numbered && strings.ReplaceAll(name, "_", "") == kind:
+		return sprintf("%v%v", s.Op, phrase(strings.TrimPrefix(values(s.Values), kind)))
+	}
+	return sprintf("%v, %v", s.Op, s.Values)
+}
 
 func nested(n finding.Nested) phrase {
 	var where strings.Builder

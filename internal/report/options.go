@@ -29,5 +29,10 @@ func (a Audience) groupsOption() phrase { return a.pick("--group", "graphfile.Op
 // targetOption names what one step fetches.
 func (a Audience) targetOption() phrase { return a.pick("--target", "graphfile.Options.Targets") }
 
+// modelOption chooses a model.
+func (a Audience) modelOption(model phrase) phrase {
+	return a.pick("--model "+model, sprintf("%q in schedule.Options.Model", model))
+}
+
 // rewrite is what adds edges.
 func (a Audience) rewrite() phrase { return a.pick("`serialize rewrite`", "schedule.Serialize") }

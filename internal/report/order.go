@@ -14,6 +14,15 @@ func (w *writer) order(c finding.Cause) bool {
 		w.edgeCycle(c)
 	case finding.WaitCycle:
 		w.waitCycle(c)
+	case finding.OrderUnportable:
+		if c.Transfers {
+			w.say("these calls finished, but in an order that can hang once a send is too large for NCCL to buffer, " +
+				"or shares a communicator with a collective")
+		} else {
+			w.say("these calls finished, but in an order that can hang on NCCL")
+		}
+		list(w, c.Waits, wait)
+		w.advise("%v counts this as a deadlock.", w.modelOption("device"))
 	case finding.ForcedSwap:
 		w.waitCycle(c.WaitCycle)
 		w.say("%v: unequal sizes hang, and equal sizes corrupt data and do not hang.", swap(c.Swap))

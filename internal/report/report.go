@@ -47,6 +47,7 @@ var topics = []func(*writer, finding.Cause) bool{
 	(*writer).slips,
 	(*writer).tensorFlow,
 	(*writer).trace,
+	(*writer).rootCause,
 	(*writer).flight,
 	(*writer).chakra,
 	(*writer).hlo,

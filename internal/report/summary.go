@@ -30,6 +30,32 @@ type Verdict struct {
 	Condition, Extent         string
 	Ranks, Nodes, Collectives int
 	Notes, Assumptions        []string
+	// Suspects open the report, if it is on a recorded run.
+	Suspects []Suspect
+}
+
+// A Suspect is a rank to look at first, with the reason in words.
+type Suspect struct {
+	Rank   int
+	Reason string
+}
+
+// opening names the suspects, and folds those with the same reason.
+func opening(verdict string, suspects []Suspect) string {
+	var all []int
+	var reasons []string
+	ranks := map[string][]int{}
+	for _, s := range suspects {
+		if ranks[s.Reason] == nil {
+			reasons = append(reasons, s.Reason)
+		}
+		all, ranks[s.Reason] = append(all, s.Rank), append(ranks[s.Reason], s.Rank)
+	}
+	lines := []string{verdict + ": look first at " + text.Ranks(all)}
+	for _, reason := range reasons {
+		lines = append(lines, "  "+text.Ranks(ranks[reason])+": "+reason)
+	}
+	return strings.Join(lines, "\n") + "\n\n"
 }
 
 func (v Verdict) String() string {
@@ -40,6 +66,9 @@ func (v Verdict) String() string {
 			b.WriteString(" if " + v.Condition)
 		}
 		b.WriteString(": every run completes, with like paired with like" + covering(v.Extent) + "\n")
+	}
+	if len(v.Items) > 0 && len(v.Suspects) > 0 {
+		b.WriteString(opening(v.Items[0].Verdict, v.Suspects))
 	}
 	all := leads(v.Items)
 	for _, lead := range all[:min(len(all), maxItems)] {
@@ -133,11 +162,19 @@ func Refusal(obstacle Words, items []Item) string {
 }
 
 var reasons = map[finding.Reason]string{
-	finding.OnCycle:    "it is on a cycle of ranks that wait for each other",
-	finding.Absent:     "others wait for it in a collective that it never joins",
-	finding.InMinority: "it passes other values than most ranks do",
-	finding.Disputed:   "it disagrees with other ranks, and no side is in the majority",
-	finding.Misplaced:  "it runs an op where it should not",
+	finding.OnCycle:    "on a cycle of ranks that wait for each other",
+	finding.Absent:     "absent from a collective that others wait in",
+	finding.InMinority: "in the minority: most ranks pass other values",
+	finding.Disputed:   "in disagreement with other ranks, and no side is in the majority",
+	finding.Misplaced:  "running an op that does not belong there",
+
+	finding.NeverIssued:  "idle, and never issued a call that others wait in",
+	finding.Idling:       "idle, while others wait",
+	finding.Stopped:      "stopped with only transfers in flight, while others wait",
+	finding.Lagging:      "behind on calls that peers have finished, so the GPU is in doubt",
+	finding.NeverStarted: "yet to start a call that peers have started, so the GPU is in doubt",
+	finding.Overtaken:    "still in a call, while peers have made a later one",
+	finding.Silent:       "left no record, while others wait",
 }
 
 // Reason says why a rank is a suspect.

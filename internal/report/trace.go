@@ -14,6 +14,9 @@ type sourceWords struct {
 	missing    phrase // advice on a rank that left no file
 	seeFurther phrase // advice on how to keep earlier calls
 	getStacks  phrase // advice on how to record stacks
+	keepCalls  phrase // advice on how to keep finished calls
+	record     phrase // advice on how to record any call
+	hidesWaits phrase // a warning of waits that leave no record
 	hidesError phrase // what records a failed call as it does a finished one
 }
 
@@ -21,8 +24,11 @@ var sources = map[finding.Source]sourceWords{
 	finding.FlightRecorder: {
 		file:       "dump",
 		missing:    "A rank that left none has often crashed first.",
-		seeFurther: "Raise TORCH_FR_BUFFER_SIZE to see further back.",
-		getStacks:  "The pickled dumps have them.",
+		seeFurther: "Raise TORCH_NCCL_TRACE_BUFFER_SIZE, or TORCH_FR_BUFFER_SIZE if set, to see further back.",
+		getStacks:  "Pickled dumps have them, unless they were turned off.",
+		keepCalls:  "To dump the finished calls too, set TORCH_INCLUDE_ONLY_ACTIVE=0.",
+		record:     "Set TORCH_NCCL_TRACE_BUFFER_SIZE before the job starts, and dump the backend that it uses.",
+		hidesWaits: "A rank that waits in a send or a receive looks idle too, since gloo records none.",
 		hidesError: "gloo",
 	},
 }
@@ -110,9 +116,23 @@ func (w *writer) traceLimits(c finding.Cause) bool {
 		w.say("the calls that were recorded")
 	case finding.EarlierCallsAgree:
 		w.say("the ranks agreed on the calls that their %vs no longer hold", fileOf(c.Source))
-		w.adviseIfAny(sources[c.Source].seeFurther)
-	case finding.TransfersRecounted:
-		w.say("where earlier calls are lost, the first unfinished send is for the first unfinished receive")
+		if c.FinishedLeftOut {
+			w.adviseIfAny(sources[c.Source].keepCalls)
+		} else {
+			w.adviseIfAny(sources[c.Source].seeFurther)
+		}
+	case finding.Uncompared:
+		if c.Transfers {
+			w.say("sends agree with their receives, where earlier calls are lost and so they cannot be paired")
+		}
+		if c.Misnumbered {
+			w.say("collectives agree in the groups that also run batches of transfers, which upset their numbers")
+		}
+	case finding.NothingCompared:
+		w.say("no rank is seen to wait, but the %vs hold no call that can be compared", fileOf(c.Source))
+		if !c.CallsLeftOut { // otherwise an assumption has the advice
+			w.adviseIfAny(sources[c.Source].record)
+		}
 	case finding.Unrecorded:
 		var values []string
 		for i, lacking := range []bool{c.Reductions, c.Roots, c.Splits} {
@@ -133,23 +153,10 @@ func (w *writer) traceLimits(c finding.Cause) bool {
 // traceCalls words what is wrong with the calls, or may be.
 func (w *writer) traceCalls(c finding.Cause) bool {
 	switch c := c.(type) {
-	case finding.PeersLostCall:
-		w.say("rank %d has not finished %v, which the other members no longer show%v",
-			c.Calls[0].Op.Rank, call(c.Calls[0]), otherRanks(c.Calls))
 	case finding.PeerUnknown:
 		first := c.Calls[0]
 		w.say("the peer of %v on rank %d is not known%v", call(first), first.Op.Rank, otherRanks(c.Calls))
 		w.advise("List the group's members with %v.", w.groupOption(first.Group, "RANKS"))
-	case finding.WorkUnfinished:
-		first := c.Calls[0]
-		w.say("work is unfinished on %v: rank %d waits in %v", ranksOf(c.Calls), first.Op.Rank, call(first))
-		if c.MembersInferred {
-			w.advise("If no finding explains that, suspect a member that never used the group; "+
-				"list the members with %v.", w.groupOption(first.Group, "RANKS"))
-		} else {
-			w.advise("If no finding explains that, suspect a root that differs, the network, " +
-				"or a job that was still running.")
-		}
 	case finding.LastCallMayHaveFailed:
 		w.say("the last call on %v may have timed out, which %v records as it does success: rank %d ends with %v",
 			ranksOf(c.Calls), cmp.Or(sources[c.Source].hidesError, "the trace"), c.Calls[0].Op.Rank, call(c.Calls[0]))
@@ -172,7 +179,7 @@ func (w *writer) traceCalls(c finding.Cause) bool {
 
 // call names a call with its group and the user's line.
 func call(s finding.Side) phrase {
-	words := sprintf("%v of group %v", s.Op, quoted(s.Group))
+	words := sprintf("%v of group %v", s.Op, s.Group)
 	if s.Op.Source != "" {
 		words += sprintf(" (%v)", s.Op.Source)
 	}
@@ -209,11 +216,11 @@ func (w *writer) swaps(swaps []finding.Reordering, effect phrase) {
 func meeting(by finding.Identity, m finding.Meeting, sides [2][]int) phrase {
 	a, b := m.Ops[0], m.Ops[1]
 	if by == finding.ByOperand {
-		return sprintf("in group %v, %v %v on %v, but %v %v on %v%v", quoted(m.Group),
+		return sprintf("in group %v, %v %v on %v, but %v %v on %v%v", m.Group,
 			subject(sides[0], "runs", "run"), a, m.Identities[0],
 			subject(sides[1], "runs", "run"), b, m.Identities[1], at(a, b))
 	}
-	line := sprintf("%v of group %v: %v from %v, but %v from %v", a, quoted(m.Group),
+	line := sprintf("%v of group %v: %v from %v, but %v from %v", a, m.Group,
 		subject(sides[0], "calls", "call"), m.Identities[0], sides[1], m.Identities[1])
 	if a.Place.Line == 0 { // next to the call sites, an offset in a binary file is no help
 		return line

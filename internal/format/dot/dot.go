@@ -22,6 +22,7 @@ var Format = format.Format{Name: "DOT", Sniff: sniff, Read: read, MaxSize: maxSi
 const (
 	groupPrefix  = "group."
 	reusesPrefix = "reuses_keys."
+	alonePrefix  = "independent."
 	stepPrefix   = "step."
 	outputPrefix = "output."
 	notePrefix   = "note."

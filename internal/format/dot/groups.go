@@ -19,7 +19,7 @@ func (r *reader) addGroups() error {
 	for name, ranks := range r.opts.Groups {
 		declared[name] = [][]int{slices.Sorted(slices.Values(ranks))}
 	}
-	reuses := map[string]bool{}
+	reuses, independent := map[string]bool{}, map[string]bool{}
 	for _, s := range r.digraphs {
 		for _, name := range s.attrs.with(groupPrefix) {
 			list := s.attrs[groupPrefix+name]
@@ -35,10 +35,11 @@ func (r *reader) addGroups() error {
 				r.notes.AddAt(finding.Site{Place: place}, doubtGroup(name, parts))
 			}
 			declared[name], reuses[name] = parts, s.attrs[reusesPrefix+name] == "true"
+			independent[name] = s.attrs[alonePrefix+name] == "true"
 		}
 	}
 	for _, name := range slices.SortedFunc(maps.Keys(declared), text.Compare) {
-		g := graph.Group{Name: name, Parts: declared[name], ReusesKeys: reuses[name]}
+		g := graph.Group{Name: name, Parts: declared[name], ReusesKeys: reuses[name], Independent: independent[name]}
 		r.listed = append(r.listed, g.Parts...)
 		if len(g.Parts) == 1 {
 			g.Ranks, g.Parts = g.Parts[0], nil

@@ -74,6 +74,9 @@ func (d *drawing) header() {
 		}
 		taken[name], d.groups = true, append(d.groups, name)
 		set(groupPrefix+name, joinLists(group.Communicators()...))
+		if group.Independent {
+			set(alonePrefix+name, "true")
+		}
 		if group.ReusesKeys {
 			set(reusesPrefix+name, "true")
 		}

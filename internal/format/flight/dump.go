@@ -16,8 +16,20 @@ import (
 // A dump is what one rank recorded. It holds no pointer into the file's data.
 type dump struct {
 	*trace.Trace
-	config map[string]string // the members of groups, as written, by name
-	used   []string          // the names of the groups that its entries use
+	config       map[string]string        // the members of groups, as written, by name
+	status       map[int64]trace.Counters // by pg_id
+	uses         []use                    // by GroupID
+	someFinished bool
+}
+
+// A use is what a dump's entries show of one group.
+type use struct {
+	name string
+	id   int64 // its pg_id
+	last int32 // the number of its last collective
+	// miscounts is set if pg_status may count something else than collectives, as it
+	// does after a transfer. Backends other than NCCL's own put op_id there.
+	miscounts bool
 }
 
 // A decoder turns a tree into a dump.
@@ -25,13 +37,15 @@ type decoder struct {
 	tree
 	*dump
 	// Entries repeat their groups, ops and stacks, so each is decoded once.
-	groupIDs  map[string]trace.GroupID
-	ops       map[string]opInfo
-	originIDs map[string]trace.OriginID
-	frameIDs  map[frameKey]int32
-	frames    []frame
-	key       []byte
-	markers   []int // the indexes of the calls that end a batch
+	groupIDs     map[string]trace.GroupID
+	ops          map[string]opInfo
+	originIDs    map[string]trace.OriginID
+	frameIDs     map[frameKey]int32
+	frames       []frame
+	key          []byte
+	numbers      []numbers // of each call
+	launchBuffer []launch
+	gloo         bool // some entry is gloo's
 	// A pickle can name one long list many times, so work is counted.
 	budget int
 }
@@ -52,8 +66,11 @@ func parse(f *format.File) (*dump, error) {
 	// No dump has reduce ops or splits, and only gloo's gather and scatter show their root.
 	limits := trace.Limits{NoReductions: true, NoRoots: true, NoSplits: true}
 	*d = decoder{
-		tree: d.tree, budget: 1<<16 + 8*len(f.Data),
-		dump:     &dump{Trace: &trace.Trace{File: f.Name, Limits: limits}, config: map[string]string{}},
+		tree: d.tree, numbers: d.numbers[:0], launchBuffer: d.launchBuffer, budget: 1<<16 + 8*len(f.Data),
+		dump: &dump{
+			Trace:  &trace.Trace{File: f.Name, Limits: limits},
+			config: map[string]string{}, status: map[int64]trace.Counters{},
+		},
 		groupIDs: map[string]trace.GroupID{}, ops: map[string]opInfo{},
 		originIDs: map[string]trace.OriginID{}, frameIDs: map[frameKey]int32{},
 	}
@@ -83,6 +100,8 @@ func (d *decoder) decode(root value) error {
 			entries = v
 		case "pg_config":
 			d.decodeConfig(v)
+		case "pg_status":
+			d.decodeStatus(v)
 		}
 	}
 	// The JSON form leaves out a list that is empty.
@@ -99,7 +118,8 @@ func (d *decoder) decode(root value) error {
 			return fmt.Errorf("%s: entry %d: %w", d.File, len(d.Calls), err)
 		}
 	}
-	joinBatches(d.Trace, d.markers)
+	d.settleLimits()
+	d.joinBatches()
 	return nil
 }
 
@@ -136,6 +156,8 @@ func (d *decoder) decodeEntry(v value) error {
 		group, frames, seq, p2pID value
 		state                     string
 		retired                   bool
+		n                         numbers
+		pgID                      int64 = -1
 	)
 	for key, v := range d.members(v) {
 		d.budget--
@@ -162,10 +184,12 @@ func (d *decoder) decodeEntry(v value) error {
 			retired = v.kind == number && v.n != 0
 		case "state":
 			state = d.text(v)
-		case "record_id": // it counts from 0, until the ring buffer wraps
-			if len(d.Calls) == 0 && v.kind == number && v.n > 0 {
-				d.Limits.StartLost = true
-			}
+		case "record_id":
+			n.record = v.integer()
+		case "op_id":
+			n.op = v.integer()
+		case "pg_id":
+			pgID = v.integer()
 		}
 	}
 	switch {
@@ -175,26 +199,45 @@ func (d *decoder) decodeEntry(v value) error {
 		return errors.New("it has no process_group; the PyTorch that wrote it is too old")
 	}
 	op := d.opOf(&e)
-	c := trace.Call{Group: d.groupOf(group), Op: op.id, Origin: d.originOf(frames), Place: d.boxes[v.n].offset}
-	if d.IsTransfer(c) && p2pID.kind != unset {
-		seq = p2pID
+	c := trace.Call{Group: d.groupOf(group, pgID), Op: op.id, Origin: d.originOf(frames), Place: d.boxes[v.n].offset}
+	if p2pID.kind == unset && d.IsTransfer(c) {
+		p2pID = seq
 	}
 	switch {
 	case d.budget < 0:
 		return errors.New("it refers to far more data than the file holds")
-	case seq.kind != number || seq.n < 0 || seq.n > math.MaxInt32:
+	case seq.kind != number || min(seq.n, p2pID.integer()) < 0 || max(seq.n, p2pID.integer()) >= math.MaxInt32:
 		return errors.New("its sequence number is missing or out of range")
 	}
-	c.Seq, c.State = int32(seq.n), stateOf(state, retired, op.gloo, d.Op(c).Kind)
-	if op.marker {
-		d.markers = append(d.markers, len(d.Calls))
+	n.collective, n.p2p, n.marker = int32(seq.n), int32(p2pID.integer()), op.marker
+	c.Seq, c.State = n.collective, stateOf(state, retired, op.gloo, d.Op(c).Kind)
+	u := &d.uses[c.Group]
+	if d.IsTransfer(c) {
+		c.Seq, u.miscounts = n.p2p, true
+		// Without markers, transfers that follow each other may be a batch, and must not be taken for a cycle.
+		if last := len(d.Calls) - 1; !op.nccl && last >= 0 {
+			c.Batched = d.Calls[last].Group == c.Group && d.IsTransfer(d.Calls[last])
+		}
 	}
-	d.Calls = append(d.Calls, c)
+	u.last = max(u.last, n.collective)
+	u.miscounts = u.miscounts || n.p2p > 0 || op.gloo || !op.nccl && n.op != int64(n.collective)
+	if op.gloo {
+		d.gloo, d.Group(c.Group).Independent = true, true
+	}
+	d.Calls, d.numbers = append(d.Calls, c), append(d.numbers, n)
 	return nil
 }
 
+// integer returns a number's value, and 0 for anything else.
+func (v value) integer() int64 {
+	if v.kind != number {
+		return 0
+	}
+	return v.n
+}
+
 // groupOf interns a process_group, which is a name and a description.
-func (d *decoder) groupOf(v value) trace.GroupID {
+func (d *decoder) groupOf(v value, pgID int64) trace.GroupID {
 	var parts [2]string
 	n := 0
 	for part := range d.elements(v) {
@@ -207,9 +250,13 @@ func (d *decoder) groupOf(v value) trace.GroupID {
 	d.budget -= len(parts[0])
 	id, ok := d.groupIDs[parts[0]]
 	if !ok {
-		name := strings.Clone(parts[0])
-		id = d.AddGroup(trace.Group{Name: name, World: parts[1] == "default_pg"})
-		d.groupIDs[name], d.used = id, append(d.used, name)
+		g := trace.Group{Name: strings.Clone(parts[0]), World: parts[1] == "default_pg"}
+		if parts[1] != "undefined" {
+			g.Description = strings.Clone(parts[1])
+		}
+		id = d.AddGroup(g)
+		d.groupIDs[g.Name], d.uses = id, append(d.uses, use{name: g.Name, id: pgID})
+		d.budget -= len(g.Description)
 	}
 	return id
 }

@@ -74,6 +74,7 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 	if err != nil {
 		return nil, err
 	}
+	addCounters(dumps)
 	var notes format.Notes
 	var damage []string
 	for i, rank := range ranksOf(files, dumps, &notes) {

@@ -19,23 +19,24 @@ type tensors struct {
 // kinds is searched in order, for a name without its underscores, since PyTorch
 // spells one collective in many ways: all_gather, _allgather_base and so on.
 var kinds = []struct {
-	part string
+	name string // of its function in torch.distributed
 	kind graph.Kind
 }{
-	{"barrier", graph.Barrier}, {"reducescatter", graph.ReduceScatter}, {"allreduce", graph.AllReduce},
-	{"allgather", graph.AllGather}, {"alltoall", graph.AllToAll}, {"broadcast", graph.Broadcast},
+	{"barrier", graph.Barrier}, {"reduce_scatter", graph.ReduceScatter}, {"all_reduce", graph.AllReduce},
+	{"all_gather", graph.AllGather}, {"all_to_all", graph.AllToAll}, {"broadcast", graph.Broadcast},
 	{"reduce", graph.Reduce}, {"gather", graph.Gather}, {"scatter", graph.Scatter},
 	{"send", graph.Send}, {"recv", graph.Recv},
 }
 
-func kindOf(name string) graph.Kind {
-	plain := strings.ToLower(strings.ReplaceAll(name, "_", ""))
+// kindOf returns an op's kind, and the one name that reports use for it.
+func kindOf(spelled string) (kind graph.Kind, name string) {
+	plain := strings.ToLower(strings.ReplaceAll(spelled, "_", ""))
 	for _, k := range kinds {
-		if strings.Contains(plain, k.part) {
-			return k.kind
+		if strings.Contains(plain, k.kind.String()) {
+			return k.kind, k.name
 		}
 	}
-	return graph.Compute
+	return graph.Compute, spelled
 }
 
 // An opInfo is what the decoder must know of an op, beyond what its trace holds.
@@ -43,6 +44,7 @@ type opInfo struct {
 	id     trace.OpID
 	marker bool // it ends a batch
 	gloo   bool
+	nccl   bool // it is from ProcessGroupNCCL, or from a copy of that
 }
 
 // newOp reads a profiling_name, such as "nccl:all_reduce" or "nccl:send 0->1".
@@ -52,10 +54,11 @@ func newOp(profilingName string, in, out tensors) (trace.Op, opInfo) {
 		name = profilingName
 	}
 	name, ends, _ := strings.Cut(name, " ")
-	op := trace.Op{Name: name, Type: profilingName, Kind: kindOf(name), Root: trace.NoSlot}
+	op := trace.Op{Type: profilingName, Root: trace.NoSlot}
+	op.Kind, op.Name = kindOf(name)
 	info := opInfo{
 		marker: strings.HasSuffix(name, "coalesced") && len(in.shapes)+len(out.shapes) == 0,
-		gloo:   backend == "gloo",
+		gloo:   backend == "gloo", nccl: backend == "nccl" || backend == "xccl",
 	}
 	// Members may contribute different amounts to these.
 	uneven := op.Kind == graph.AllToAll || strings.HasSuffix(name, "_v") || strings.Contains(name, "sparse")
@@ -64,6 +67,8 @@ func newOp(profilingName string, in, out tensors) (trace.Op, opInfo) {
 		op.Kind, op.Attrs = graph.Barrier, name
 	case op.Kind == graph.Barrier:
 		op.Attrs = "barrier"
+	case op.Kind == graph.Scatter && info.nccl && len(in.shapes) == 1:
+		op.Tensors = in.operands(uneven) // NCCL records a scatter's result as its input
 	case op.Kind == graph.Scatter, op.Kind == graph.Recv && len(out.shapes) > 0:
 		op.Tensors = out.operands(uneven)
 	default:
@@ -88,6 +93,8 @@ func stateOf(state string, retired, gloo bool, kind graph.Kind) trace.State {
 	// Other backends retire what times out without completing it. gloo completes nothing.
 	finished := state == "completed" || retired && (state == "" || gloo)
 	switch {
+	case !finished && state == "started":
+		return trace.Started
 	case !finished:
 		return trace.Issued
 	case gloo && (kind == graph.Broadcast || kind == graph.Reduce || kind == graph.AllToAll):

@@ -45,7 +45,7 @@ func newOrigin(all []frame) trace.Origin {
 	if user == nil { // PyTorch itself made the call, as in a backward pass
 		return trace.Origin{Source: all[0].Text}
 	}
-	return trace.Origin{Source: user[0].Text, Stack: user}
+	return trace.Origin{Source: trace.SourceOf(user), Stack: user}
 }
 
 // torchRoot finds PyTorch's directory, since users have ones named torch too.

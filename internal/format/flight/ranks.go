@@ -43,8 +43,8 @@ func listMembers(dumps []*dump, job *trace.Job) (groups []string, err error) {
 			}
 			d.Listed[name], names[name] = ranks, true
 		}
-		for _, name := range d.used {
-			names[name] = true
+		for _, u := range d.uses {
+			names[u.name] = true
 		}
 	}
 	delete(names, "")

@@ -11,12 +11,14 @@ import (
 
 var models = map[program.Model]finding.Assumed{
 	program.Device: finding.DeviceModel, program.Exclusive: finding.ExclusiveModel, program.Group: finding.GroupModel,
+	program.Backend: finding.BackendModel,
 }
 
 // Assumptions lists what a verdict on one step takes for granted.
 func Assumptions(p *program.Program) (list []finding.Cause) {
+	proved := len(p.Ops) > 0 && !Hung(p.Graph) // a hang was seen, whatever the model
 	assume := func(when bool, what finding.Cause) {
-		if when && len(p.Ops) > 0 {
+		if when && proved {
 			list = append(list, what)
 		}
 	}
@@ -27,7 +29,7 @@ func Assumptions(p *program.Program) (list []finding.Cause) {
 	assume(byName != nil, finding.MatchedByName{Groups: byName})
 	assume(byOrder != nil, finding.MatchedByOrder{Groups: byOrder})
 	assume(p.Unsized > 0, finding.SizesAgree)
-	assume(p.PointToPoint, finding.SendsUnbuffered)
+	assume(p.PointToPoint && p.Model != program.Backend, finding.SendsUnbuffered)
 	assume(p.Batched && !p.TakesTurns(), finding.BatchesProgress)
 	assume(p.TakesTurns(), finding.BatchesTakeTurns)
 	assume(p.JoinedLanes, finding.BatchJoinsLanes)

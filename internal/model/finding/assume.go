@@ -10,6 +10,7 @@ const (
 	DeviceModel      Assumed = "model-device"
 	ExclusiveModel   Assumed = "model-exclusive"
 	GroupModel       Assumed = "model-group"
+	BackendModel     Assumed = "model-backend"
 	SameGraph        Assumed = "same-graph"
 	SizesAgree       Assumed = "sizes-agree"
 	SendsUnbuffered  Assumed = "sends-unbuffered"

@@ -82,6 +82,14 @@ const (
 	InMinority               // most ranks pass other values
 	Disputed                 // it disagrees with others, and no side has a majority
 	Misplaced                // it runs an op where it should not
+
+	NeverIssued  // it is idle, and never issued a call that others wait in
+	Idling       // it is idle while others wait for it
+	Stopped      // it stopped issuing calls, with only transfers in flight
+	Lagging      // it has not finished what its peers have
+	NeverStarted // its device has not started what its peers' have
+	Overtaken    // it lags, or else it issues calls in another order
+	Silent       // others wait for it, and it left no trace
 )
 
 // An Accuser is a cause that points to some ranks.

@@ -32,7 +32,7 @@ func NodeOf(g *graph.Graph, id graph.NodeID) Node {
 	n := Node{ID: id, Rank: from.Rank, Name: from.Name, Place: from.Pos, Source: from.Source}
 	op := g.Op(id)
 	n.Call = op.Call
-	if op.Key != n.Name && !strings.HasSuffix(n.Name, "#"+op.Key) {
+	if op.Key != n.Name && !g.Traits().Prefix && !strings.HasSuffix(n.Name, "#"+op.Key) {
 		n.Key = op.Key
 	}
 	for s := from.Scope; s != 0; s = g.Scopes()[s].Parent {

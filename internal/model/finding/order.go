@@ -66,6 +66,14 @@ type WaitCycle struct {
 func (WaitCycle) Class() Class          { return Class{"wait-cycle", Deadlock} }
 func (c WaitCycle) Suspects() []Suspect { return Accuse(OnCycle, c.Waits.Ranks()...) }
 
+// OrderUnportable is calls that finished, in an order that would hang if each rank ran all its calls in turn.
+type OrderUnportable struct {
+	Waits     Cycle
+	Transfers bool // the cycle has sends or receives
+}
+
+func (OrderUnportable) Class() Class { return Class{"order-unportable", Note} }
+
 // ForcedSwap is a WaitCycle within one group, which makes the wrong ops meet.
 type ForcedSwap struct {
 	WaitCycle

@@ -68,14 +68,28 @@ type GroupsRestarted struct{ Uses []GroupUse }
 func (GroupsRestarted) Class() Class { return Class{"groups-restarted", Doubt} }
 
 // EarlierCallsAgree is what is taken for granted of the calls that traces no longer hold.
-type EarlierCallsAgree struct{ Source Source }
+type EarlierCallsAgree struct {
+	Source          Source
+	FinishedLeftOut bool
+}
 
 func (EarlierCallsAgree) Class() Class { return Class{"earlier-calls-agree", Assumption} }
 
-// TransfersRecounted is what is taken for granted of transfers that cannot be counted from the first.
-type TransfersRecounted struct{}
+// Uncompared says which calls are taken to agree, since the traces do not show which belong together.
+type Uncompared struct {
+	Transfers   bool // they cannot be counted from the first
+	Misnumbered bool // the collectives of groups whose members number them differently
+}
 
-func (TransfersRecounted) Class() Class { return Class{"transfers-recounted", Assumption} }
+func (Uncompared) Class() Class { return Class{"calls-uncompared", Assumption} }
+
+// NothingCompared is traces that hold no call to compare.
+type NothingCompared struct {
+	Source       Source
+	CallsLeftOut bool // they may lack calls that were made
+}
+
+func (NothingCompared) Class() Class { return Class{"nothing-compared", Doubt} }
 
 // Unrecorded says which values the traces leave out, and the ranks are taken to agree on.
 type Unrecorded struct {
@@ -90,26 +104,12 @@ type NotSwapped struct{ Source Source }
 
 func (NotSwapped) Class() Class { return Class{"not-swapped", Assumption} }
 
-// In the next four, Calls holds the first such call of each rank that has one.
-
-// PeersLostCall is unfinished calls that the traces of the other members no longer hold.
-type PeersLostCall struct{ Calls []Side }
-
-func (PeersLostCall) Class() Class { return Class{"peers-lost-call", Doubt} }
+// In the next two, Calls holds the first such call of each rank that has one.
 
 // PeerUnknown is transfers whose other end is not known as a rank of the job.
 type PeerUnknown struct{ Calls []Side }
 
 func (PeerUnknown) Class() Class { return Class{"peer-unknown", Doubt} }
-
-// WorkUnfinished is calls that were issued and have not finished.
-type WorkUnfinished struct {
-	Calls []Side
-	// MembersInferred is set if the group of the first may have members that never used it.
-	MembersInferred bool
-}
-
-func (WorkUnfinished) Class() Class { return Class{"work-unfinished", Doubt} }
 
 // LastCallMayHaveFailed is last calls of which the traces say only that they ended.
 type LastCallMayHaveFailed struct {

@@ -135,7 +135,7 @@ func (j *joiner) group(g graph.Group) graph.GroupID {
 		}
 		g.Name, g.Ranks, g.Parts = fmt.Sprintf("%s[%d]", g.Name, i), g.Parts[i], nil
 	}
-	key := fmt.Appendf(nil, "%q%t", g.Name, g.ReusesKeys)
+	key := fmt.Appendf(nil, "%q%t%t", g.Name, g.ReusesKeys, g.Independent)
 	for _, rank := range g.Ranks {
 		key = binary.AppendUvarint(key, uint64(rank))
 	}

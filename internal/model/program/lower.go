@@ -89,14 +89,20 @@ func batchOf(g *graph.Graph, id NodeID, op graph.Op) batchID {
 func (p *Program) assignLanes() {
 	type place struct {
 		rank  int
-		group graph.GroupID
+		group graph.GroupID // plus one
+		alone LaunchID      // plus one
 	}
 	ids, last, lane := map[place]LaneID{}, place{rank: -1}, LaneID(0)
 	var joined dag.Sets[LaneID]
 	for i, op := range p.Ops {
 		at := place{rank: p.Graph.Rank(op.Node)}
-		if p.Model == Group {
-			at.group = p.Graph.Op(op.Node).Group
+		if p.Model == Group || p.Model == Backend {
+			switch called := p.Graph.Op(op.Node); {
+			case p.Model == Backend && called.Kind.PointToPoint():
+				at.alone = op.Launch + 1
+			case p.Model == Group || p.Graph.Groups()[called.Group].Independent:
+				at.group = called.Group + 1
+			}
 		}
 		if at != last {
 			if _, ok := ids[at]; !ok {

@@ -16,6 +16,9 @@ const (
 	Device    Model = "device"
 	Exclusive Model = "exclusive"
 	Group     Model = "group"
+	// Backend is for calls that were seen to finish. It is Device, but each independent group has a
+	// lane of its own, and so has each launch of transfers, since a send may have been buffered.
+	Backend Model = "backend"
 )
 
 // For returns the model under which g is judged when m is asked for, or none.

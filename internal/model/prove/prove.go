@@ -133,6 +133,20 @@ func Orderable(p *program.Program) Result {
 	default:
 		return Result{Program: p}
 	}
+	return unmatched(p, faults)
+}
+
+// Disagreements looks only for members that disagree. It is for the traces of a job whose
+// hang is already explained, and with it the members that are missing.
+func Disagreements(p *program.Program) Result {
+	faults := slices.DeleteFunc(slices.Clone(p.Faults), func(f program.Fault) bool { return f.Kind == program.Missing })
+	if len(faults) == 0 {
+		return Result{Program: p}
+	}
+	return unmatched(p, faults)
+}
+
+func unmatched(p *program.Program, faults []program.Fault) Result {
 	earlier := p.ByDepth()
 	slices.SortStableFunc(faults, func(x, y program.Fault) int {
 		if x.Instance == y.Instance {

@@ -8,28 +8,25 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/model/finding"
 )
 
-// Align lines up the calls of a run, and uses up its traces. It adds a node for each
-// call that can be compared, so that package schedule finds the members that are missing
-// or disagree, and the cycles of waits. What a graph cannot show goes into the notes.
+// Align lines up the calls of a run, and uses up its traces. It notes why the job hangs, if it
+// does. It adds a node for each call that is unfinished or can be compared, so that package
+// schedule finds the members that disagree, and judges the order of the calls that finished.
 func (j *Job) Align(b *graph.Builder, notes Notes) {
 	r := newRoster(j, notes)
 	r.settleRun()
 	r.noteLimits()
-
 	r.settleEnded()
 	r.dropEarlierGroups()
-	r.dropLostStarts()
-	r.dropLeftOut()
-	r.dropUnpairedTransfers()
+	r.findWaits()
+	unknownPeers := r.trim(graph.NodeID(b.Len()))
 
 	// From here on each call is a node, and findings can name it.
-	next := graph.NodeID(b.Len())
-	for _, rank := range r.ranks {
-		rank.firstNode = next
-		next += graph.NodeID(len(rank.Calls))
-	}
 	noteSwaps(findSwaps(r.meetings()), notes)
-	r.noteUnfinished()
+	accused := r.diagnose()
+	r.doubtMembers(accused)
+	if len(accused) == 0 {
+		r.doubtCalls(unknownPeers)
+	}
 	r.addNodes(b)
 	b.SetTraits(graph.Traits{Prefix: true})
 	notes.Add(finding.RecordedCalls{})
@@ -38,9 +35,9 @@ func (j *Job) Align(b *graph.Builder, notes Notes) {
 // noteLimits lists what must be taken for granted because some trace cannot show it.
 func (r *roster) noteLimits() {
 	unrecorded := finding.Unrecorded{Source: r.Source}
-	var partial, anonymous bool
+	var partial, terse, anonymous bool
 	for _, t := range r.Traces {
-		partial = partial || t.partial()
+		partial, terse = partial || t.partial(), terse || t.Limits.FinishedLeftOut
 		anonymous = anonymous || len(t.Calls) > 0 && len(t.origins) == 0
 		unrecorded.Reductions = unrecorded.Reductions || t.Limits.NoReductions
 		unrecorded.Roots = unrecorded.Roots || t.Limits.NoRoots
@@ -48,7 +45,7 @@ func (r *roster) noteLimits() {
 	}
 	unrecorded.Splits = unrecorded.Splits || slices.ContainsFunc(r.ranks, (*rank).losesSplits)
 	if partial {
-		r.notes.Add(finding.EarlierCallsAgree{Source: r.Source})
+		r.notes.Add(finding.EarlierCallsAgree{Source: r.Source, FinishedLeftOut: terse})
 	}
 	if unrecorded != (finding.Unrecorded{Source: r.Source}) {
 		r.notes.Add(unrecorded)
@@ -90,23 +87,26 @@ func (r *roster) meetings() iter.Seq[meeting] {
 	}
 }
 
-// noteUnfinished keeps a job that hung, or that an error stopped, from passing for safe
-// when the cause is something that its traces do not show.
-func (r *roster) noteUnfinished() {
-	if waiting := r.firstIn(Issued); waiting.sides != nil {
-		cause := finding.WorkUnfinished{Calls: waiting.sides, MembersInferred: waiting.group.inferred}
-		r.notes.Add(cause, waiting.sides[0].Op.ID)
-	} else if ended := r.firstIn(Ended); ended.sides != nil {
-		r.notes.Add(finding.LastCallMayHaveFailed{Source: r.Source, Calls: ended.sides}, ended.sides[0].Op.ID)
+// doubtCalls keeps a job from passing for safe when its traces may hide what stopped it.
+func (r *roster) doubtCalls(unknownPeers []finding.Side) {
+	if unknownPeers != nil {
+		r.notes.Add(finding.PeerUnknown{Calls: unknownPeers})
 	}
-}
-
-// firstIn finds each rank's first call in a state.
-func (r *roster) firstIn(state State) (found firstCalls) {
+	if r.hung {
+		return
+	}
+	var ended firstCalls
+	calls, partial := 0, false
 	for _, rank := range r.ranks {
-		if i := slices.IndexFunc(rank.Calls, func(c Call) bool { return c.State == state }); i >= 0 {
-			found.add(rank, rank.Calls[i], ref{rank, i}.id())
+		calls, partial = calls+len(rank.Calls), partial || rank.partial()
+		if last := len(rank.Calls) - 1; last >= 0 && rank.Calls[last].State == Ended {
+			ended.add(rank, rank.Calls[last], ref{rank, last}.id())
 		}
 	}
-	return found
+	if ended.sides != nil {
+		r.notes.Add(finding.LastCallMayHaveFailed{Source: r.Source, Calls: ended.sides}, ended.sides[0].Op.ID)
+	}
+	if calls == 0 && !r.notes.unsafe {
+		r.notes.Add(finding.NothingCompared{Source: r.Source, CallsLeftOut: partial})
+	}
 }

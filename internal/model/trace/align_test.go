@@ -1,7 +1,6 @@
 package trace
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 
@@ -40,16 +39,16 @@ func TestWhichCallsAreCompared(t *testing.T) {
 		},
 		"a lost call that is unfinished": {
 			zero: "world 1 barrier issued; world 2 barrier", one: "world 2 barrier", limits: lost,
-			nodes: "barrier#2|barrier#2", notes: "peers-lost-call",
+			nodes: "barrier#1 barrier#2|barrier#2", notes: "rank-lags",
 		},
 		"a group that is all lost": {
 			zero: "world 1 barrier; world 2 barrier issued", limits: lost,
-			nodes: "barrier#2|", notes: "work-unfinished",
+			nodes: "barrier#2|", notes: "rank-idle",
 		},
 		"finished calls left out": {
 			zero: "world 1 barrier; world 2 barrier; world 3 barrier issued",
 			one:  "world 2 barrier issued", limits: terse,
-			nodes: "barrier#2|barrier#2", notes: "peers-lost-call work-unfinished",
+			nodes: "barrier#2 barrier#3|barrier#2", notes: "rank-lags",
 		},
 		"an earlier group of that name": {
 			zero: "world 1 reduce; world 2 reduce; world 1 barrier", one: "world 1 barrier",
@@ -61,11 +60,11 @@ func TestWhichCallsAreCompared(t *testing.T) {
 		},
 		"transfers": {
 			zero: "world 7 send peer=1; world 8 send peer=1", one: "world 3 recv peer=0; world 4 recv peer=0",
-			nodes: "send#1 send#2|recv#1 recv#2",
+			nodes: "send#7 send#8|recv#3 recv#4",
 		},
 		"transfers after a lost start": {
 			zero: "world 7 send peer=1; world 8 send peer=1 issued", one: "world 4 recv peer=0 issued", limits: lost,
-			nodes: "send#1|recv#1", notes: "work-unfinished",
+			nodes: "send#8|recv#4", notes: "work-unfinished",
 		},
 		"a rank in another slot than the list says": {
 			zero:  "world 1 send self=1 peer=0",
@@ -103,7 +102,7 @@ func TestWhatTheGraphShows(t *testing.T) {
 		{"unlisted 1 broadcast root=2", "unlisted 1 broadcast root=2", schedule.Safe},
 		{"unlisted 1 broadcast root=2", "unlisted 1 broadcast root=3", schedule.Mismatch},
 		{"a 1 barrier; b 1 barrier", "b 1 barrier; a 1 barrier", schedule.Deadlock},
-		{send, recv, schedule.Deadlock},
+		{send, recv, schedule.Safe},
 		{send + " batched", recv + " batched", schedule.Safe},
 	} {
 		g, _ := align(t, Job{Traces: scripts(Limits{}, c.zero, c.one)})
@@ -125,18 +124,6 @@ func TestLimitsBecomeAssumptions(t *testing.T) {
 	only[finding.NotSwapped](t, notes)
 	if got := only[finding.Unrecorded](t, notes); got != (finding.Unrecorded{Roots: true}) {
 		t.Errorf("got %+v", got)
-	}
-}
-
-func TestUnfinishedWorkOfEveryRankIsEvidence(t *testing.T) {
-	const first, second = "world 1 barrier issued; world 2 barrier issued", "world 1 barrier; world 2 barrier issued"
-	g, notes := align(t, Job{Traces: scripts(Limits{}, second, first, second, "world 1 barrier; world 2 barrier")})
-	var got []string
-	for _, side := range only[finding.WorkUnfinished](t, notes).Calls {
-		got = append(got, fmt.Sprint(side.Ranks, side.Op.Name, " ", g.Rank(side.Op.ID), g.Name(side.Op.ID)))
-	}
-	if want := "[0 2]barrier#2 0barrier#2, [1]barrier#1 1barrier#1"; strings.Join(got, ", ") != want {
-		t.Errorf("got %q, want %q", got, want)
 	}
 }
 

@@ -47,7 +47,6 @@ func (t *Trace) describe(c Call, id graph.NodeID) finding.Node {
 // It keeps the first call of each rank, and ranks share a side if that is the same call.
 type firstCalls struct {
 	sides   []finding.Side
-	group   *group // of the first side
 	last    *rank
 	indexOf map[sideKey]int
 }
@@ -64,20 +63,24 @@ func (f *firstCalls) add(r *rank, c Call, id graph.NodeID) {
 	}
 	key := sideKey{r.position(c), r.Op(c).Name}
 	if f.last == nil {
-		f.group, f.indexOf = key.group, map[sideKey]int{}
+		f.indexOf = map[sideKey]int{}
 	}
 	f.last = r
 	if i, ok := f.indexOf[key]; ok {
 		f.sides[i].Ranks = append(f.sides[i].Ranks, r.Rank)
 		return
 	}
+	f.indexOf[key] = len(f.sides)
+	f.sides = append(f.sides, finding.Side{
+		Ranks: []int{r.Rank}, Op: r.describe(c, id), Group: key.group.name, Values: r.values(c),
+	})
+}
+
+func (r *rank) values(c Call) finding.Values {
 	values := finding.ValuesOf(r.Op(c).inGraph())
 	values.Peer = nil
 	if peer, known := r.peerOf(c); known && r.IsTransfer(c) {
 		values.Peer = &peer
 	}
-	f.indexOf[key] = len(f.sides)
-	f.sides = append(f.sides, finding.Side{
-		Ranks: []int{r.Rank}, Op: r.describe(c, id), Group: key.group.name, Values: values,
-	})
+	return values
 }

@@ -44,6 +44,8 @@ func option(word string, c *Call, op *Op, origin *Origin) {
 	switch key {
 	case "issued":
 		c.State = Issued
+	case "started":
+		c.State = Started
 	case "ended":
 		c.State = Ended
 	case "batched":

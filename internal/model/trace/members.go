@@ -29,13 +29,30 @@ type Job struct {
 
 // A group is one communicator, with what all traces say of it.
 type group struct {
-	name     string
-	slots    []int // all its members, with a trace or not
-	inferred bool  // nothing lists its members, so slots holds its users
-	users    []*rank
-	members  []int // those with a trace, in rising order
-	start    int32 // the first collective that all of them still hold
-	id       graph.GroupID
+	given       string // the name that the traces and the user give it
+	name        string // the same, with a number if groups share it
+	label       string // the same, with its description
+	description string
+	slots       []int // all its members, with a trace or not
+	inferred    bool  // nothing lists its members, so slots holds its users
+	users       []*rank
+	members     []int // those with a trace, in rising order
+	id          graph.GroupID
+
+	independent, misnumbered bool
+	progress                 map[int]*member // by rank
+	issuedByAll              int32           // later collectives are known to lack a member
+}
+
+// describe takes in what one more trace says of the group.
+func (g *group) describe(used Group) {
+	g.independent, g.misnumbered = g.independent || used.Independent, g.misnumbered || used.Misnumbered
+	if g.description == "" {
+		g.description, g.label = used.Description, g.name
+		if g.description != "" {
+			g.label = fmt.Sprintf("%s (%s)", g.description, g.name)
+		}
+	}
 }
 
 // A rank is a trace, with the groups that it uses.
@@ -43,12 +60,21 @@ type rank struct {
 	*Trace
 	joined    []*group     // by GroupID
 	firstNode graph.NodeID // the node of its first call
+
+	waits  []*wait // the calls that hold it up
+	passed []*wait // those that it finished, and that another member never issued
+	last   *wait   // its last call, if it has any
+
+	// These hold indexes into its calls, as they were before any was dropped.
+	transfers       map[channel][]int32
+	firstUnfinished map[channel]int32
+	countable       bool // it shows every transfer, each with its peer
 }
 
 // A roster is the ranks and groups of a job.
 type roster struct {
 	*Job
-	notes  Notes
+	notes  *tally
 	ranks  []*rank
 	byRank map[int]*rank
 	groups []*group // in the order of their first use
@@ -56,10 +82,22 @@ type roster struct {
 	// There are several if groups that were split from one share its name.
 	lists map[string][][]int
 	world []int
+	hung  bool // a root cause of a hang was noted
+}
+
+// A tally passes notes on, and remembers whether any rules out "safe".
+type tally struct {
+	Notes
+	unsafe bool
+}
+
+func (t *tally) Add(c finding.Cause, nodes ...graph.NodeID) {
+	t.unsafe = t.unsafe || c.Class().Kind >= finding.Doubt
+	t.Notes.Add(c, nodes...)
 }
 
 func newRoster(j *Job, notes Notes) *roster {
-	r := &roster{Job: j, notes: notes, byRank: map[int]*rank{}, lists: map[string][][]int{}}
+	r := &roster{Job: j, notes: &tally{Notes: notes}, byRank: map[int]*rank{}, lists: map[string][][]int{}}
 	for _, t := range j.Traces {
 		r.byRank[t.Rank] = &rank{Trace: t}
 		r.ranks = append(r.ranks, r.byRank[t.Rank])
@@ -120,7 +158,7 @@ func (r *roster) joinGroups(allRanks bool) {
 			slots, which := r.listFor(user, used.Name)
 			g := groups[identity{used.Name, which}]
 			if g == nil {
-				g = &group{name: used.Name, slots: slots}
+				g = &group{given: used.Name, name: used.Name, slots: slots}
 				namesakes[used.Name]++
 				if n := namesakes[used.Name]; n > 1 {
 					g.name = fmt.Sprintf("%s#%d", used.Name, n)
@@ -134,6 +172,7 @@ func (r *roster) joinGroups(allRanks bool) {
 				g.inferred = len(g.slots) == 0
 				groups[identity{used.Name, which}], r.groups = g, append(r.groups, g)
 			}
+			g.describe(used)
 			user.joined, g.users = append(user.joined, g), append(g.users, user)
 			if g.inferred {
 				g.slots = append(g.slots, user.Rank)
@@ -205,13 +244,18 @@ func (r *roster) settleRun() {
 		r.notes.Add(finding.MembersGuessed{Group: r.World, Members: r.world})
 	}
 	r.admitOutsiders()
+}
 
+// doubtMembers notes the ranks that may be invisible, unless a hang was traced to some rank.
+// A trace that is missing is always worth a word, and has had one if its rank is accused.
+func (r *roster) doubtMembers(accused map[int]bool) {
 	_, absent := r.withTrace(r.world)
 	unreadable := sortedSet(r.Unreadable)
-	absent = slices.DeleteFunc(absent, func(rank int) bool { return contains(unreadable, rank) })
+	absent = slices.DeleteFunc(absent, func(rank int) bool { return contains(unreadable, rank) || accused[rank] })
 	switch {
 	case len(absent) > 0:
 		r.notes.Add(finding.TracesMissing{Source: r.Source, Ranks: absent})
+	case len(accused) > 0:
 	case len(r.ranks)+len(unreadable) == 1:
 		r.notes.Add(finding.OnlyOneTrace{Source: r.Source})
 	default:

@@ -1,6 +1,7 @@
 package trace
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"testing"
@@ -96,6 +97,7 @@ func TestMembers(t *testing.T) {
 			if got != c.graphs || (missing != nil) != (got.notes == "traces-missing") {
 				t.Errorf("of graphs: got %q and %v, want %q", got, missing, c.graphs)
 			}
+			c.run.notes = cmp.Or(c.run.notes, "nothing-compared") // these traces hold no calls
 			g, notes := align(t, c.job)
 			if got := (outcome{spell(g.Groups()), notes.faults()}); got != c.run {
 				t.Errorf("of a run: got %q, want %q", got, c.run)
@@ -106,7 +108,7 @@ func TestMembers(t *testing.T) {
 
 func TestAnUnreadableTraceIsNotAlsoMissing(t *testing.T) {
 	g, notes := align(t, Job{Unreadable: []int{1}, Traces: []*Trace{user(0, "world", nil), user(2, "world", nil)}})
-	if got := (outcome{spell(g.Groups()), notes.faults()}); got != (outcome{"world[0 2]", ""}) {
+	if got := (outcome{spell(g.Groups()), notes.faults()}); got != (outcome{"world[0 2]", "nothing-compared"}) {
 		t.Errorf("got %q", got)
 	}
 }

@@ -12,13 +12,13 @@ import (
 // A nodeWriter turns calls into the nodes of a graph.
 type nodeWriter struct {
 	*graph.Builder
-	skipShapes bool
+	*roster
 	// names holds the strings that the nodes of all ranks share.
 	names map[nodeNumber]nodeName
 	ops   []graph.Op // of the rank at hand, by OpID
 }
 
-// A nodeNumber is what the members of a collective, or the two ends of a transfer, agree on.
+// A nodeNumber is what the members of a collective agree on.
 type nodeNumber struct {
 	op      string
 	seq     int32
@@ -26,6 +26,7 @@ type nodeNumber struct {
 }
 
 // A nodeName is "all_reduce#7.1" with the key "7.1", by which package schedule matches it.
+// A transfer's key is instead its place among those between its two ranks.
 type nodeName struct{ name, key string }
 
 func (w *nodeWriter) name(n nodeNumber) nodeName {
@@ -48,9 +49,9 @@ func (r *roster) addNodes(b *graph.Builder) {
 	}
 	b.Grow(calls, calls, calls)
 	for _, g := range r.groups {
-		g.id = b.AddGroup(graph.Group{Name: g.name, Ranks: g.members})
+		g.id = b.AddGroup(graph.Group{Name: g.label, Ranks: g.members, Independent: g.independent})
 	}
-	w := nodeWriter{Builder: b, skipShapes: r.SkipShapes, names: map[nodeNumber]nodeName{}}
+	w := nodeWriter{Builder: b, roster: r, names: map[nodeNumber]nodeName{}}
 	for _, rank := range r.ranks {
 		w.addRank(rank)
 		rank.Calls = nil
@@ -63,11 +64,6 @@ func (w *nodeWriter) addRank(r *rank) {
 	w.ops = w.ops[:0]
 	for i := range r.ops {
 		w.ops = append(w.ops, r.ops[i].inGraph())
-	}
-	type channel struct {
-		group GroupID
-		kind  graph.Kind
-		peer  int
 	}
 	transfers, details := map[channel]int32{}, newDetailer(r)
 	start, previous := 0, graph.None // the first call of this launch, and the node of the last launch
@@ -82,18 +78,20 @@ func (w *nodeWriter) addRank(r *rank) {
 		if c.Batched || i+1 < len(r.Calls) && r.Calls[i+1].Batched {
 			op.Batch = start + 1
 		}
+		name := w.name(number)
+		op.Key = name.key
 		if op.Kind.Rooted() {
 			r.setRoot(&op, called.Root, g)
 		} else if op.Kind.PointToPoint() {
-			op.Peer, _ = r.peerOf(c)
-			on := channel{c.Group, op.Kind, op.Peer}
+			on := r.channelOf(c)
 			transfers[on]++
-			number.seq, number.inBatch = transfers[on], 0
+			op.Peer, op.Key = on.peer, w.name(nodeNumber{seq: transfers[on]}).key
+			if !w.canPair(r, on.peer) { // no other end can have this key
+				op.Key = op.Kind.String() + op.Key
+			}
 		}
-		name := w.name(number)
-		op.Key = name.key
 		n := graph.Node{Name: name.name, Type: called.Type, Rank: r.Rank, Pos: r.place(c), Source: r.origin(c).Source}
-		if !w.skipShapes {
+		if !w.SkipShapes {
 			n.DType, n.Shape = op.DType, op.Shape
 		}
 		id := w.AddOp(n, op)

@@ -236,7 +236,7 @@ func noteSwaps(swaps []*swap, notes Notes) {
 func (c clash) evidence() finding.Meeting {
 	lead, other := c.lead, c.other
 	return finding.Meeting{
-		Group:      lead.joined[lead.call().Group].name,
+		Group:      lead.joined[lead.call().Group].label,
 		Ops:        [2]finding.Node{lead.describe(lead.call(), lead.id()), other.describe(other.call(), other.id())},
 		Identities: [2]string{c.ids[0].Text, c.ids[1].Text},
 	}

@@ -78,19 +78,34 @@ type State uint8
 // The states.
 const (
 	Issued State = iota
+	// Started is a call that its device has begun. Few sources tell that from Issued.
+	Started
 	Finished
 	// Ended is a call that has finished or failed; the source does not say which.
 	Ended
 )
 
+func (s State) unfinished() bool { return s == Issued || s == Started }
+
 // A Group is a communicator, as one trace names it.
 type Group struct {
 	Name string
+	// Description is the user's own word for it, such as "TENSOR_MODEL_PARALLEL_GROUP".
+	Description string
+	// Independent is set if its calls progress whatever the rank's other groups do, as gloo's do.
+	Independent bool
+	// Misnumbered is set if its members may give one collective different numbers.
+	Misnumbered bool
+	// Counters, if not nil, say how far the rank got, which a trace with calls left out may not show.
+	Counters *Counters
 	// World is set if it holds every rank, unless its members are listed.
 	World bool
 	// Key tells [Compare] which groups are the same, where their names are cut short.
 	Key string
 }
+
+// Counters are the numbers of the last collectives that a rank issued and finished in a group.
+type Counters struct{ Issued, Finished int32 }
 
 // An Op is what a call does. Values that are left unknown are not compared.
 type Op struct {
@@ -156,6 +171,9 @@ func (t *Trace) AddGroup(g Group) GroupID {
 	t.groups = append(t.groups, g)
 	return GroupID(len(t.groups) - 1)
 }
+
+// Group returns a group that was added, for the reader to amend.
+func (t *Trace) Group(id GroupID) *Group { return &t.groups[id] }
 
 // AddOp adds an op.
 func (t *Trace) AddOp(op Op) OpID {

@@ -58,71 +58,94 @@ func (r *roster) dropEarlierGroups() {
 
 func endsWith(ranks []*rank, last *rank) bool { return len(ranks) > 0 && ranks[len(ranks)-1] == last }
 
-// dropLostStarts starts each group at the first collective that all members still hold.
-// If one rank's trace starts at 7 and another's at 9, the first loses its 7 and 8.
-func (r *roster) dropLostStarts() {
-	if !slices.ContainsFunc(r.Traces, func(t *Trace) bool { return t.Limits.StartLost }) {
-		return
-	}
-	windows := make(map[*group]*window, len(r.groups))
-	for _, g := range r.groups {
-		windows[g] = &window{unfinished: math.MaxInt32}
-		for _, member := range g.members {
-			if r.byRank[member].Limits.StartLost {
-				windows[g].empty++
-			}
-		}
-	}
+// trim drops the finished calls that cannot be compared, and numbers the nodes that the others
+// will be. It returns each rank's first transfer whose peer is not known.
+func (r *roster) trim(next graph.NodeID) (unknownPeers []finding.Side) {
+	starts, held := r.commonStarts(), r.heldByAll()
+	var unknown firstCalls
+	uncompared := finding.Uncompared{}
 	for _, rank := range r.ranks {
+		rank.firstNode = next
+		waits := slices.Concat(rank.waits, rank.passed)
+		slices.SortFunc(waits, func(a, b *wait) int { return a.index - b.index })
+		rank.Drop(func(i int, c Call) (drop bool) {
+			var w *wait
+			if len(waits) > 0 && waits[0].index == i {
+				w, waits = waits[0], waits[1:]
+			}
+			if g := rank.joined[c.Group]; !rank.IsTransfer(c) {
+				drop = g.misnumbered || w == nil && (c.Seq < starts[g] || !held(rank.position(c)))
+				uncompared.Misnumbered = uncompared.Misnumbered || g.misnumbered
+			} else if peer, known := rank.peerOf(c); !known {
+				unknown.add(rank, c, graph.None)
+				drop = true
+			} else if !r.canPair(rank, peer) {
+				// A peer's missing trace is a doubt already.
+				drop, uncompared.Transfers = w == nil || r.byRank[peer] == nil, true
+			}
+			if !drop {
+				if w != nil {
+					w.node = next
+				}
+				next++
+			}
+			return drop
+		})
+	}
+	if uncompared != (finding.Uncompared{}) {
+		r.notes.Add(uncompared)
+	}
+	return unknown.sides
+}
+
+// commonStarts returns the first collective of each group that all members still hold.
+// If one rank's trace starts at 7 and another's at 9, that is 9.
+func (r *roster) commonStarts() map[*group]int32 {
+	if !slices.ContainsFunc(r.Traces, func(t *Trace) bool { return t.Limits.StartLost }) {
+		return nil
+	}
+	starts, holders := map[*group]int32{}, map[*group]int{}
+	for _, rank := range r.ranks {
+		if !rank.Limits.StartLost {
+			continue
+		}
 		seen := make([]bool, len(rank.joined))
 		for _, c := range rank.Calls {
-			if rank.IsTransfer(c) {
-				continue
+			if g := rank.joined[c.Group]; !seen[c.Group] && !rank.IsTransfer(c) {
+				seen[c.Group], starts[g] = true, max(starts[g], c.Seq)
+				holders[g]++
 			}
-			if !seen[c.Group] && rank.Limits.StartLost {
-				w := windows[rank.joined[c.Group]]
-				w.held, w.empty = max(w.held, c.Seq), w.empty-1
-			}
-			if c.State == Issued {
-				w := windows[rank.joined[c.Group]]
-				w.unfinished = min(w.unfinished, c.Seq)
-			}
-			seen[c.Group] = true
 		}
 	}
 	for _, g := range r.groups {
-		g.start = windows[g].start()
+		if holders[g] < r.count(g, func(l Limits) bool { return l.StartLost }) { // one may have lost them all
+			starts[g] = math.MaxInt32
+		}
 	}
-	r.dropCollectives(func(at position) bool { return at.seq < at.group.start })
+	return starts
 }
 
-// A window is what the traces that have lost their start still hold of one group.
-type window struct {
-	held       int32 // the latest collective at which one of them starts
-	empty      int   // how many of them hold no collective of the group
-	unfinished int32 // the first collective that any member has not finished
-}
-
-func (w *window) start() int32 {
-	if w.empty > 0 { // such a trace may have lost all that finished
-		return max(w.held, w.unfinished)
+// count returns how many members of a group have traces with some limit.
+func (r *roster) count(g *group, has func(Limits) bool) (n int) {
+	for _, member := range g.members {
+		if has(r.byRank[member].Limits) {
+			n++
+		}
 	}
-	return w.held
+	return n
 }
 
-// dropLeftOut drops a collective unless it is in the trace of every member that leaves
-// finished calls out. Such a member may have finished it, or may never have issued it.
-func (r *roster) dropLeftOut() {
+// heldByAll returns a test of whether a collective is in the trace of every member that
+// leaves finished calls out.
+func (r *roster) heldByAll() func(position) bool {
 	terse, holders := map[*group]int{}, map[position]int{}
 	for _, g := range r.groups {
-		for _, member := range g.members {
-			if r.byRank[member].Limits.FinishedLeftOut {
-				terse[g]++
-			}
+		if n := r.count(g, func(l Limits) bool { return l.FinishedLeftOut }); n > 0 {
+			terse[g] = n
 		}
 	}
 	if len(terse) == 0 {
-		return
+		return func(position) bool { return true }
 	}
 	for _, rank := range r.ranks {
 		for _, c := range rank.Calls {
@@ -131,77 +154,5 @@ func (r *roster) dropLeftOut() {
 			}
 		}
 	}
-	r.dropCollectives(func(at position) bool { return holders[at] < terse[at.group] })
-}
-
-// dropCollectives drops those that some member has lost, and doubts any that is unfinished.
-func (r *roster) dropCollectives(lost func(position) bool) {
-	var unfinished firstCalls
-	for _, rank := range r.ranks {
-		rank.Drop(func(_ int, c Call) bool {
-			if rank.IsTransfer(c) || !lost(rank.position(c)) {
-				return false
-			}
-			if c.State == Issued {
-				unfinished.add(rank, c, graph.None)
-			}
-			return true
-		})
-	}
-	if unfinished.sides != nil {
-		r.notes.Add(finding.PeersLostCall{Calls: unfinished.sides})
-	}
-}
-
-// dropUnpairedTransfers keeps the transfers that can be paired with their peers'. The two
-// ends share no number, so they are counted from the first. If either trace may lack
-// some, they are counted from the first that has not finished.
-func (r *roster) dropUnpairedTransfers() {
-	var unknown firstCalls
-	recounted := false
-	for _, rank := range r.ranks {
-		if !slices.ContainsFunc(rank.ops, func(op Op) bool { return op.Kind.PointToPoint() }) {
-			continue
-		}
-		rank.Drop(func(_ int, c Call) bool {
-			if !rank.IsTransfer(c) {
-				return false
-			}
-			number, known := rank.peerOf(c)
-			peer := r.byRank[number]
-			switch {
-			case !known:
-				unknown.add(rank, c, graph.None)
-			case peer == nil: // its trace is missing, which is a doubt already
-			case rank.partial() || peer.partial():
-				recounted = true
-				return c.State != Issued
-			default:
-				return false
-			}
-			return true
-		})
-	}
-	if unknown.sides != nil {
-		r.notes.Add(finding.PeerUnknown{Calls: unknown.sides})
-	}
-	if recounted {
-		r.notes.Add(finding.TransfersRecounted{})
-	}
-}
-
-// peerOf returns the rank at the other end of a transfer. The group's list of members is
-// trusted only if it has this rank in the slot that the transfer says.
-func (r *rank) peerOf(c Call) (peer int, known bool) {
-	op, g := r.Op(c), r.joined[c.Group]
-	self, selfKnown := g.rankIn(op.Self)
-	peer, known = g.rankIn(op.Peer)
-	return peer, known && selfKnown && self == r.Rank
-}
-
-func (g *group) rankIn(s Slot) (rank int, known bool) {
-	if s < 0 || int(s) >= len(g.slots) {
-		return graph.NoRank, false
-	}
-	return g.slots[s], true
+	return func(at position) bool { return holders[at] >= terse[at.group] }
 }
