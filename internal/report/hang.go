@@ -15,8 +15,8 @@ const (
 func (w *writer) rootCause(c finding.Cause) bool {
 	switch c := c.(type) {
 	case finding.CallNeverIssued:
-		w.say("%v %v in group %v, and %v idle", subject(c.Ranks, "never issues", "never issue"), c.Call.Op, c.Call.Group,
-			verb(c.Ranks, "is", "are"))
+		w.say("%v %v in group %v, and %v idle", subject(c.Ranks, "never issues", "never issue"),
+			c.Call.Op, c.Call.Group, verb(c.Ranks, "is", "are"))
 		w.idle(c.IdleRanks)
 	case finding.RankIdle:
 		w.say("%v idle, while %v in group %v waits for %v", subject(c.Ranks, "is", "are"), c.Call.Op, c.Call.Group,
@@ -108,7 +108,8 @@ func (w *writer) hangCycle(h finding.RootCause, waits []finding.Waiters, one, ma
 		w.say("%d ranks %v", len(ranks), many)
 	}
 	list(w, waits, func(b finding.Waiters) phrase {
-		return sprintf("%v for %v in %v of group %v%v", subject(b.Ranks, "waits", "wait"), b.For, b.Op, b.Group, at(b.Op))
+		return sprintf("%v for %v in %v of group %v%v",
+			subject(b.Ranks, "waits", "wait"), b.For, b.Op, b.Group, at(b.Op))
 	})
 	w.behind(h)
 }

@@ -216,7 +216,8 @@ func (j *simJob) dump(number int, how cut) object {
 	type counters struct{ collective, p2p, op int }
 	rank, counts := j.ranks[number], map[*simGroup]*counters{}
 	config, status, entries := object{}, map[string]object{}, []object{}
-	mine := slices.DeleteFunc(slices.Clone(j.groups), func(g *simGroup) bool { return !slices.Contains(g.ranks, number) })
+	others := func(g *simGroup) bool { return !slices.Contains(g.ranks, number) }
+	mine := slices.DeleteFunc(slices.Clone(j.groups), others)
 	backend := map[bool]string{false: "nccl:", true: "nccl2:"}[how.numbering == "nccl2"]
 	for i, c := range rank.calls[:rank.issued] {
 		g, id := c.group, slices.Index(mine, c.group)
@@ -249,7 +250,9 @@ func (j *simJob) dump(number int, how cut) object {
 			n.op++
 			self, peer := slices.Index(g.ranks, number), slices.Index(g.ranks, p.peer)
 			name := map[string]string{
-				"": c.name, "send": fmt.Sprintf("send %d->%d", self, peer), "recv": fmt.Sprintf("recv %d<-%d", self, peer),
+				"":     c.name,
+				"send": fmt.Sprintf("send %d->%d", self, peer),
+				"recv": fmt.Sprintf("recv %d<-%d", self, peer),
 			}[p.kind]
 			switch list := slices.Repeat(tensor, len(g.ranks)); {
 			case c.batch && how.numbering != "nccl2":

@@ -114,7 +114,8 @@ func TestSuspectsAreGuilty(t *testing.T) {
 				innocent := func(rank int) bool { return !slices.Contains(guilty, rank) }
 				// With neither finished entries nor counters, nothing need show that peers have gone further.
 				hidden := name == "the GPU fails" && c.onlyActive && c.numbering == "2.4"
-				if suspects == nil && !hidden || slices.ContainsFunc(suspects, innocent) || report.Verdict == schedule.Deadlock {
+				if suspects == nil && !hidden || slices.ContainsFunc(suspects, innocent) ||
+					report.Verdict == schedule.Deadlock {
 					t.Errorf("seed %d broke %v, but the suspects are %v. %s", seed, guilty, suspects, about)
 				}
 			}

@@ -168,12 +168,13 @@ func (f *firstCallGraph) ends() (ends [][]vertex) {
 		waits[component[l.from]] = waits[component[l.from]] || component[l.from] != component[l.to]
 	}
 	firm, _ := f.components(func(l link) bool { return l.firm })
+	onFirmCycle := func(l link) bool { return l.firm && firm[l.from] == firm[l.to] }
 	certain := make([]bool, n)
 	for _, l := range f.links {
-		certain[component[l.from]] = certain[component[l.from]] || l.firm && firm[l.from] == firm[l.to]
+		certain[component[l.from]] = certain[component[l.from]] || onFirmCycle(l)
 	}
 	f.links = slices.DeleteFunc(f.links, func(l link) bool {
-		return waits[component[l.from]] || certain[component[l.from]] && !(l.firm && firm[l.from] == firm[l.to])
+		return waits[component[l.from]] || certain[component[l.from]] && !onFirmCycle(l)
 	})
 	slices.SortStableFunc(f.links, func(a, b link) int { return cmp.Compare(a.from, b.from) })
 	index := map[dag.Vertex]int{}
@@ -304,7 +305,8 @@ func (d *diagnosis) findSlowest(w *wait, a attendance) (found bool) {
 	switch {
 	case len(started) > 0 && len(queued) > 0 && len(queued) <= len(started)+len(finishers):
 		d.addRoot(ranksOf(queued), queued[:1], func(h finding.RootCause) finding.Cause {
-			return finding.CallNeverStarted{RootCause: h, Call: queued[0].side(ranksOf(queued)...), Starters: ranksOf(started)}
+			call := queued[0].side(ranksOf(queued)...)
+			return finding.CallNeverStarted{RootCause: h, Call: call, Starters: ranksOf(started)}
 		})
 	// One rank that is stuck in a broadcast holds up those that get the data through it.
 	case len(a.waits) <= len(finishers) && (len(a.waits) == 1 || needsAll(w.op().Kind)):

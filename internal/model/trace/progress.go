@@ -158,7 +158,8 @@ func (r *rank) measure() {
 // collectWaits lists the calls that hold a rank up, and those that it has passed alone.
 func (r *roster) collectWaits(rank *rank) {
 	if n := len(rank.Calls); n > 0 {
-		rank.last = &wait{rank: rank, call: rank.Calls[n-1], group: rank.joined[rank.Calls[n-1].Group], node: graph.None}
+		c := rank.Calls[n-1]
+		rank.last = &wait{rank: rank, call: c, group: rank.joined[c.Group], node: graph.None}
 	}
 	launch, counts := 0, map[channel]int{}
 	for i, c := range rank.Calls {

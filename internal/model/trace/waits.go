@@ -206,7 +206,8 @@ func (b *blockedList) add(w *wait, awaited ...int) {
 		b.list = append(b.list, finding.Waiters{Side: w.side(), Description: w.group.description})
 	}
 	entry := &b.list[b.indexOf[w.key()]]
-	entry.Ranks, entry.For, b.ranks = append(entry.Ranks, w.Rank), append(entry.For, awaited...), append(b.ranks, w.Rank)
+	entry.Ranks, entry.For = append(entry.Ranks, w.Rank), append(entry.For, awaited...)
+	b.ranks = append(b.ranks, w.Rank)
 }
 
 func (b *blockedList) sorted() []finding.Waiters {
