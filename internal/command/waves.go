@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"al.essio.dev/pkg/shellescape"
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
 
@@ -92,7 +93,9 @@ func waves(c *cli.Context) error {
 	}
 	meter.start("drawing")
 	if format == "html" {
-		page := view.Page{Title: pageTitle(c), Graph: g, Options: opts, Rewritten: c.Bool("rewritten")}
+		page := view.Page{
+			Title: pageTitle(c), Graph: g, Options: opts, Rewritten: c.Bool("rewritten"), Command: rewriteLine(c),
+		}
 		return output(path, page.WriteHTML)
 	}
 	if c.Bool("rewritten") {
@@ -132,6 +135,32 @@ func pageTitle(c *cli.Context) string {
 		names = append(names, filepath.Base(path))
 	}
 	return text.List(names, 3)
+}
+
+// rewriteLine returns the command that rewrites the same inputs, with the flags that bear on its order.
+func rewriteLine(c *cli.Context) string {
+	words := []string{"serialize", "rewrite"}
+	for _, path := range c.Args().Slice() {
+		if path != "-" && strings.HasPrefix(path, "-") {
+			path = "./" + path
+		}
+		words = append(words, path)
+	}
+	for _, flag := range slices.Concat(readFlags(), hardwareFlags(), []cli.Flag{modelFlag()}) {
+		name := flag.Names()[0]
+		values := c.StringSlice(name)
+		if _, repeats := flag.(*cli.StringSliceFlag); !repeats && c.IsSet(name) {
+			values = []string{c.String(name)}
+		}
+		for _, value := range values {
+			words = append(words, "--"+name+"="+value)
+		}
+	}
+	out := "ordered"
+	if c.NArg() == 1 {
+		out += filepath.Ext(c.Args().First())
+	}
+	return shellescape.QuoteCommand(append(words, "-o", out))
 }
 
 func wantsColour(path string, terminal bool) bool {

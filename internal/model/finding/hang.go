@@ -1,6 +1,9 @@
 package finding
 
-import "slices"
+import (
+	"iter"
+	"slices"
+)
 
 // These are the root causes of a hang, as traces show them.
 
@@ -164,3 +167,30 @@ func WhoWaits(c Cause) (waits []Waiters) {
 }
 
 func (h RootCause) behind() []Waiters { return h.Behind }
+
+// Lacking yields each call of a root cause that some ranks have not made, with those ranks.
+func Lacking(c Cause) iter.Seq2[Node, []int] {
+	return func(yield func(Node, []int) bool) {
+		causes := []Cause{c}
+		if several, ok := c.(Several); ok {
+			causes = several.Findings
+		}
+		for _, c := range causes {
+			var call Side
+			var ranks []int
+			switch c := c.(type) {
+			case CallNeverIssued:
+				call, ranks = c.Call, c.Ranks
+			case RankIdle:
+				call, ranks = c.Call, c.Ranks
+			case RankStopped:
+				call, ranks = c.Call, c.Ranks
+			case AwaitedTraceMissing:
+				call, ranks = c.Call, c.Ranks
+			}
+			if ranks != nil && !yield(call.Op, ranks) {
+				return
+			}
+		}
+	}
+}

@@ -88,7 +88,7 @@ type absence struct {
 }
 
 // better reports whether one absence is better evidence than another: one that is certain, in
-// the call that its rank waits in first.
+// the call that its rank waits in first, and in the smallest group.
 func (a absence) better(b absence) bool {
 	later := func(a absence) int {
 		if len(a.waits) > 0 && a.launch == a.waits[0].launch {
@@ -96,7 +96,8 @@ func (a absence) better(b absence) bool {
 		}
 		return 1 + a.index
 	}
-	return cmp.Or(cmp.Compare(a.standing, b.standing), cmp.Compare(later(a), later(b))) < 0
+	return cmp.Or(cmp.Compare(a.standing, b.standing), later(a)-later(b),
+		len(a.group.slots)-len(b.group.slots)) < 0
 }
 
 // absences calls visit for each rank that a call lacks. Of a group's collectives it takes only

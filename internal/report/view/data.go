@@ -2,10 +2,9 @@ package view
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
-	"time"
+	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/model/dag"
@@ -20,7 +19,6 @@ type pageData struct {
 	Title       string   `json:"title"`
 	Summary     string   `json:"summary"`
 	Verdict     string   `json:"verdict"`
-	Plan        string   `json:"plan"`
 	Rewritten   bool     `json:"rewritten"`
 	Assumptions []string `json:"assumptions"`
 	Strings     []string `json:"strings"`
@@ -35,49 +33,69 @@ type pageData struct {
 	Cost     []float64 `json:"cost"`     // in microseconds, or -1
 	Instance []int32   `json:"instance"` // or -1
 	Wave     []int32   `json:"wave"`
-	After    []int32   `json:"after"` // the wave after a rewrite; nil if there is none
+	Missing  []int32   `json:"missing"` // the nodes that stand for missing members
 
 	Edges     []int32        `json:"edges"` // from, to, from, to...
-	Added     []int32        `json:"added"`
+	Plans     []planData     `json:"plans"` // none if the job cannot be ordered
 	Instances []instanceData `json:"instances"`
 	Groups    []string       `json:"groups"`
 	Findings  []findingData  `json:"findings"`
-	Timelines []timelineData `json:"timelines"`
-	NoTimes   string         `json:"noTimes"` // why there are no timelines
+	Notes     []string       `json:"notes"`
+	Suspects  []suspectData  `json:"suspects"`
+	Waits     []waitBox      `json:"waits"`
+	// Alike holds the ranks that a drawn rank stands for, if there are several.
+	Alike     map[int]alikeData `json:"alike"`
+	Timelines []timelineData    `json:"timelines"`
+	NoTimes   string            `json:"noTimes"` // why there are no timelines
 	// CostsAssumed says that the graph did not give the cost of some span.
 	CostsAssumed bool `json:"costsAssumed"`
 
 	g        *graph.Graph
 	index    []int32 // by NodeID, or -1
 	interned map[string]int
+	suspects []schedule.Suspect
+	folded   map[int]bool   // the ranks that another stands for
+	standIn  []graph.NodeID // nil if there are none
+}
+
+// nodeData is one row of the columns.
+type nodeData struct {
+	name                                 string
+	typ, value, file, source, line, rank int
+	cost                                 float64
+	instance, wave                       int32
+}
+
+type suspectData struct {
+	Ranks  string `json:"ranks"`
+	Reason string `json:"reason"`
+	Drawn  []int  `json:"drawn"`
+}
+
+type alikeData struct {
+	Ranks string `json:"ranks"`
+	Count int    `json:"count"`
 }
 
 type instanceData struct {
 	Key   string        `json:"key"`
+	Kind  int           `json:"kind"` // into Strings
 	Group graph.GroupID `json:"group"`
 }
 
 type findingData struct {
-	Kind    string    `json:"kind"`
-	Code    string    `json:"code"`
-	Message string    `json:"message"`
-	Advice  string    `json:"advice"`
-	Nodes   []refData `json:"nodes"`
+	Kind      string    `json:"kind"`
+	Code      string    `json:"code"`
+	Message   string    `json:"message"`
+	Advice    string    `json:"advice"`
+	Nodes     []refData `json:"nodes"`
+	Secondary bool      `json:"secondary"`
 }
 
 type refData struct {
 	Node int32  `json:"node"` // -1 if it is not drawn
 	Rank int    `json:"rank"`
 	Name string `json:"name"`
-}
-
-// timelineData is a prediction, in microseconds.
-type timelineData struct {
-	Name    string       `json:"name"`
-	Time    float64      `json:"time"`
-	Bound   float64      `json:"bound"`
-	Exposed float64      `json:"exposed"`
-	Spans   [][6]float64 `json:"spans"` // node, rank, lane, start, end, and 1 if critical
 }
 
 func (p Page) gather() (*pageData, error) {
@@ -90,7 +108,7 @@ func (p Page) gather() (*pageData, error) {
 		Title: p.Title, Verdict: string(report.Verdict), Rewritten: p.Rewritten, Assumptions: report.Assumptions,
 		Summary: text.Count(report.Nodes, "node") + ", " + text.Count(report.Collectives, "communicating op") + ", " +
 			text.Count(report.Ranks, "rank"),
-		g: g, index: dag.Filled[int32](g.Len(), -1), interned: map[string]int{},
+		Notes: report.Notes, suspects: report.Suspects, g: g, index: dag.Filled[int32](g.Len(), -1), interned: map[string]int{},
 	}
 	lowered, err := program.New(g, program.Device, program.Fetched(g))
 	if err != nil {
@@ -102,25 +120,56 @@ func (p Page) gather() (*pageData, error) {
 	} else if err != nil {
 		return nil, err
 	}
+	if report.Verdict == schedule.Racy { // no rank is more to blame for a race than another
+		d.suspects = nil
+	}
+	reasons := d.addSuspects(g.Traits().Prefix && report.Ranks > mostUnfolded)
 	d.addNodes(lowered, waves)
 	d.addEdges()
+	d.addMissing(missingMembers(g, report.Findings))
+	d.addWaits(reasons)
 	for _, f := range report.Findings {
-		finding := findingData{Kind: f.Kind, Code: f.Code, Message: f.Message, Advice: f.Advice}
+		finding := findingData{Kind: f.Kind, Code: f.Code, Message: f.Message, Advice: f.Advice, Secondary: f.Secondary}
 		for _, n := range f.Nodes {
 			finding.Nodes = append(finding.Nodes, refData{d.drawn(n.ID), n.Rank, n.Name})
 		}
 		d.Findings = append(d.Findings, finding)
 	}
-	p.Options.Policy = p.Options.PolicyFor(g)
-	plan, err := schedule.Serialize(g, p.Options)
-	if refusal := new(schedule.Refusal); errors.As(err, &refusal) {
-		d.Plan, d.NoTimes = "added edges cannot make this job safe", "a job that cannot be ordered has no step time"
-		return d, nil
-	} else if err != nil {
-		return nil, err
+	return d, d.addPlans(p)
+}
+
+// addSuspects lists the suspects by reason, and returns each one's. It may also fold the ranks that are alike.
+func (d *pageData) addSuspects(fold bool) (reasons map[int]string) {
+	reasons = map[int]string{}
+	for _, s := range d.suspects {
+		reasons[s.Rank] = s.Reason
 	}
-	d.addTimelines(p.Options)
-	return d, d.addPlan(plan, p.Options)
+	if fold {
+		var alike map[int][]int
+		d.standIn, alike = foldAlike(d.g, reasons)
+		d.Alike, d.folded = map[int]alikeData{}, map[int]bool{}
+		for first, ranks := range alike {
+			for _, rank := range ranks[1:] {
+				d.folded[rank] = true
+			}
+			if len(ranks) > 1 {
+				d.Alike[first] = alikeData{text.Ranks(ranks), len(ranks)}
+			}
+		}
+	}
+	var order []string
+	ranks := map[string][]int{}
+	for _, s := range d.suspects {
+		if ranks[s.Reason] == nil {
+			order = append(order, s.Reason)
+		}
+		ranks[s.Reason] = append(ranks[s.Reason], s.Rank)
+	}
+	for _, reason := range order {
+		drawn := slices.DeleteFunc(slices.Clone(ranks[reason]), func(rank int) bool { return d.folded[rank] })
+		d.Suspects = append(d.Suspects, suspectData{text.Ranks(ranks[reason]), reason, drawn})
+	}
+	return reasons
 }
 
 // tangledWaves layers a graph that has cycles, with each cycle in one wave.
@@ -150,6 +199,9 @@ func (d *pageData) intern(s string) int {
 
 // drawn returns the number of a node, or of the one that it is a copy of; or -1.
 func (d *pageData) drawn(id graph.NodeID) int32 {
+	if d.standIn != nil {
+		id = d.standIn[id]
+	}
 	if d.index[id] < 0 {
 		id = d.g.Origin(id)
 	}
@@ -158,21 +210,30 @@ func (d *pageData) drawn(id graph.NodeID) int32 {
 
 func (d *pageData) addNodes(p *program.Program, waves [][]graph.NodeID) {
 	g, instances := d.g, dag.Filled[int32](d.g.Len(), -1)
+	numbers := dag.Filled[int32](len(p.Instances), -1) // only those that are drawn get one
 	for _, op := range p.Ops {
-		instances[op.Node] = int32(op.Instance)
-	}
-	for _, i := range p.Instances {
-		d.Instances = append(d.Instances, instanceData{i.Key, p.Channels[i.Channel].Group})
+		if i := p.Instances[op.Instance]; numbers[op.Instance] < 0 && !d.folded[g.Rank(op.Node)] {
+			numbers[op.Instance] = int32(len(d.Instances))
+			data := instanceData{Kind: d.intern(g.Op(op.Node).Kind.String()), Group: p.Channels[i.Channel].Group}
+			if !g.Traits().Prefix { // a recorded call has no key but its number
+				data.Key = i.Key
+			}
+			d.Instances = append(d.Instances, data)
+		}
+		instances[op.Node] = numbers[op.Instance]
 	}
 	for _, group := range g.Groups() {
 		members := text.Count(len(group.Parts), "communicator")
 		if len(group.Communicators()) == 1 {
 			members = text.Ranks(group.Communicators()[0])
 		}
-		d.Groups = append(d.Groups, fmt.Sprintf("%s (%s)", group.Name, members))
+		d.Groups = append(d.Groups, fmt.Sprintf("%s, %s", group.Name, members))
 	}
 	for wave, ids := range waves {
 		for _, id := range ids {
+			if d.folded[g.Rank(id)] {
+				continue
+			}
 			n, cost := g.Node(id), -1.0
 			if op := g.Op(id); op.Kind != graph.Compute {
 				n.Type, n.DType, n.Shape = cmp.Or(n.Type, op.Kind.String()), op.DType, op.Shape
@@ -181,14 +242,29 @@ func (d *pageData) addNodes(p *program.Program, waves [][]graph.NodeID) {
 				cost = float64(n.Cost) / 1e3
 			}
 			d.index[id] = int32(len(d.Name))
-			d.Name, d.Type = append(d.Name, n.Name), append(d.Type, d.intern(n.Type))
-			d.Value = append(d.Value, d.intern(n.DType.String()+" "+n.Shape.String()))
-			d.File, d.Line = append(d.File, d.intern(n.Pos.File)), append(d.Line, n.Pos.Line)
-			d.Source = append(d.Source, d.intern(n.Source))
-			d.Rank, d.Cost = append(d.Rank, rankOf(g, id)), append(d.Cost, cost)
-			d.Instance, d.Wave = append(d.Instance, instances[id]), append(d.Wave, int32(wave))
+			d.appendNode(nodeData{
+				name: n.Name, typ: d.intern(n.Type), value: d.intern(value(n)), file: d.intern(n.Pos.File),
+				source: d.intern(n.Source), line: n.Pos.Line, rank: rankOf(g, id), cost: cost,
+				instance: instances[id], wave: int32(wave),
+			})
 		}
 	}
+}
+
+// value says what is known of a node's type and shape.
+func value(n graph.Node) string {
+	shape := ""
+	if n.Shape != nil {
+		shape = n.Shape.String()
+	}
+	return strings.TrimSpace(string(n.DType) + " " + shape)
+}
+
+func (d *pageData) appendNode(n nodeData) {
+	d.Name, d.Type, d.Value = append(d.Name, n.name), append(d.Type, n.typ), append(d.Value, n.value)
+	d.File, d.Line, d.Source = append(d.File, n.file), append(d.Line, n.line), append(d.Source, n.source)
+	d.Rank, d.Cost = append(d.Rank, n.rank), append(d.Cost, n.cost)
+	d.Instance, d.Wave = append(d.Instance, n.instance), append(d.Wave, n.wave)
 }
 
 func (d *pageData) addEdges() {
@@ -221,77 +297,3 @@ func (d *pageData) sources(id graph.NodeID, visit func(int32)) {
 		}
 	}
 }
-
-func (d *pageData) addPlan(plan *schedule.Plan, opts schedule.Options) error {
-	d.Plan = fmt.Sprintf("a rewrite with policy %s %v", opts.Policy, plan)
-	d.Assumptions = append(d.Assumptions, plan.Warnings...)
-	if len(plan.Patch) == 0 {
-		return nil
-	}
-	for _, e := range plan.Patch {
-		if from, to := d.drawn(e.From), d.drawn(e.To); from >= 0 && to >= 0 {
-			d.Added = append(d.Added, from, to)
-		}
-	}
-	if hidden := len(plan.Patch) - len(d.Added)/2; hidden > 0 {
-		d.Plan += fmt.Sprintf(". Not drawn: %s at the entry or return of a scope", text.Count(hidden, "edge"))
-	}
-	patched, err := d.g.Apply(plan.Patch)
-	if err != nil {
-		return err
-	}
-	waves, err := schedule.Waves(patched, opts)
-	d.After = slices.Clone(d.Wave)
-	for wave, ids := range waves {
-		for _, id := range ids {
-			if i := d.index[id]; i >= 0 {
-				d.After[i] = int32(wave)
-			}
-		}
-	}
-	return err
-}
-
-// addTimelines predicts the chosen policy, and beside it the one that shows what
-// the choice is worth, wherever the two differ.
-func (d *pageData) addTimelines(opts schedule.Options) {
-	policies := []schedule.Policy{opts.Policy, schedule.Overlap}
-	if opts.Policy == schedule.Overlap {
-		policies[1] = schedule.Wave
-	}
-	for n, policy := range policies {
-		opts.Policy = policy
-		steps, err := schedule.Simulate(d.g, opts)
-		if err != nil {
-			d.NoTimes = err.Error()
-			return
-		}
-		for i, p := range steps {
-			t := timelineData{
-				Name: string(policy), Time: micros(p.Time), Bound: micros(p.Bound), Exposed: micros(p.Exposed),
-			}
-			if n > 0 && t.Time == d.Timelines[i].Time {
-				continue
-			}
-			if len(steps) > 1 {
-				t.Name += ", step " + p.Step
-			}
-			for _, s := range p.Spans {
-				span := [6]float64{
-					float64(d.drawn(s.Node)), float64(rankOf(d.g, s.Node)), float64(s.Lane),
-					micros(s.Start), micros(s.End),
-				}
-				if s.Critical {
-					span[5] = 1
-				}
-				t.Spans, d.CostsAssumed = append(t.Spans, span), d.CostsAssumed || !s.Given
-			}
-			d.Timelines = append(d.Timelines, t)
-			if n == 0 {
-				d.Assumptions = append(d.Assumptions, p.Assumptions...)
-			}
-		}
-	}
-}
-
-func micros(d time.Duration) float64 { return float64(d) / 1e3 }

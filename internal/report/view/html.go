@@ -21,6 +21,8 @@ type Page struct {
 	Options schedule.Options
 	// Rewritten opens the page on the graph as a rewrite leaves it.
 	Rewritten bool
+	// Command rewrites the graph's files, once a policy is added. It may be empty.
+	Command string
 }
 
 // WriteHTML verifies, orders and simulates the graph, and writes all that came
@@ -35,18 +37,20 @@ func (p Page) WriteHTML(w io.Writer) error {
 		return err
 	}
 	files := map[string]string{}
-	for _, name := range []string{"page.html", "page.css", "common.js", "graph.js", "timeline.js", "panel.js"} {
+	scripts := []string{"common.js", "layout.js", "graph.js", "waits.js", "timeline.js", "search.js", "panel.js"}
+	for _, name := range append([]string{"page.html", "page.css"}, scripts...) {
 		content, err := assets.ReadFile("assets/" + name)
 		if err != nil {
 			return err
 		}
 		files[name] = string(content)
 	}
-	page := strings.NewReplacer(
-		"/*style*/", files["page.css"],
-		"/*script*/", files["common.js"]+files["graph.js"]+files["timeline.js"]+files["panel.js"],
-	).Replace(files["page.html"])
-	before, after, _ := strings.Cut(page, "/*data*/")
+	var script strings.Builder
+	for _, name := range scripts {
+		script.WriteString(files[name])
+	}
+	parts := strings.NewReplacer("/*style*/", files["page.css"], "/*script*/", script.String())
+	before, after, _ := strings.Cut(parts.Replace(files["page.html"]), "/*data*/")
 	encoded, err := json.Marshal(data)
 	if err == nil {
 		_, err = fmt.Fprintf(w, "%s%s%s", before, encoded, after)

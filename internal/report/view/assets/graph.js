@@ -1,66 +1,7 @@
-// The graph: a band for each rank, and a column for each wave.
+// The graph, as it is painted.
 
-const LETTERS = clamp(data.name.reduce((most, name) => Math.max(most, name.length), 0), 8, 18);
-const BOX = { w: 7 * LETTERS + 12, h: 26, pitchX: 7 * LETTERS + 48, pitchY: 46, top: 26, pad: 18 };
 const MOST_EDGES = 3000; // in one frame; more would only be a smear
-
-// columnsOf gives each node a column. Folding merges the compute between two
-// waves that communicate; what a finding names stays apart.
-function columnsOf() {
-  const named = new Set(data.findings.flatMap(f => (f.nodes ?? []).map(ref => ref.node)));
-  const apart = node => !state.folded || isOp(node) || named.has(node);
-  const marked = [], places = new Int32Array(count);
-  for (let node = 0; node < count; node++) marked[waveOf(node)] ||= apart(node);
-  const before = Array.from(marked);
-  for (let wave = 0, n = 0; wave < before.length; wave++) {
-    before[wave] = n;
-    if (marked[wave]) n++;
-  }
-  for (let node = 0; node < count; node++) {
-    const wave = waveOf(node);
-    places[node] = 2 * before[wave] + (apart(node) ? 1 : marked[wave] ? 2 : 0);
-  }
-  const used = new Map([...new Set(places)].sort((a, b) => a - b).map((place, column) => [place, column]));
-  return { columnOf: places.map(place => used.get(place)), total: used.size, apart };
-}
-
-function layOut() {
-  const { columnOf, total, apart } = columnsOf();
-  const bands = [...new Set(data.rank)].sort((a, b) => a - b).map((rank, i) => ({ rank, odd: i % 2, rows: [0, 0], cells: new Map() }));
-  const bandOf = new Map(bands.map(band => [band.rank, band]));
-  const boxes = [], boxOf = new Int32Array(count), columns = Array.from({ length: total }, () => [Infinity, 0]);
-  for (let node = 0; node < count; node++) {
-    // Compute lies above communication, so that a chain of either is a straight line.
-    const band = bandOf.get(data.rank[node]), column = columnOf[node], tier = +isOp(node), key = 2 * column + tier;
-    const cell = band.cells.get(key) ?? { rows: 0 };
-    band.cells.set(key, cell);
-    if (apart(node) || cell.rows === 0) {
-      cell.box = boxes.push({ nodes: [], band, tier, row: cell.rows++, x: 20 + column * BOX.pitchX }) - 1;
-      band.rows[tier] = Math.max(band.rows[tier], cell.rows);
-    }
-    boxes[boxOf[node] = cell.box].nodes.push(node);
-    columns[column] = [Math.min(columns[column][0], waveOf(node)), Math.max(columns[column][1], waveOf(node))];
-  }
-  let height = BOX.top;
-  for (const band of bands) {
-    band.y = height;
-    height += band.h = (band.rows[0] + band.rows[1]) * BOX.pitchY + BOX.pad - 6;
-  }
-  for (const box of boxes) box.y = box.band.y + BOX.pad + (box.tier * box.band.rows[0] + box.row) * BOX.pitchY;
-  const join = list => {
-    const seen = new Set(), pairs = [];
-    for (let i = 0; i < list.length; i += 2) {
-      const from = boxOf[list[i]], to = boxOf[list[i + 1]], key = from * boxes.length + to;
-      if (from !== to && !seen.has(key)) pairs.push([boxes[from], boxes[to]]);
-      seen.add(key);
-    }
-    return pairs;
-  };
-  return {
-    boxes, bands, columns, height: height + 16, width: total * BOX.pitchX + 40,
-    boxOf: node => boxes[boxOf[node]], edges: join(data.edges), added: state.rewritten ? join(data.added) : [],
-  };
-}
+const LEGIBLE = 0.4; // the least zoom at which names are written
 
 // trace adds an edge to the path, and returns where its head goes. Within a
 // column it bows out to the right if it runs down, and to the left if up.
@@ -99,14 +40,18 @@ function arrows(c, pairs, colour, width, dash = []) {
 }
 
 class GraphPane extends Pane {
-  zooms = [0.12, 2];
-
   arrange() { this.layout = layOut(); }
-  size() { return [this.layout.width * this.zoom, this.layout.height * this.zoom]; }
 
-  // fit shows all of the graph, or as much as can still be read.
+  // Once names are too small to read, an axis that already fits shrinks no further.
+  // So a graph that is a thousand times wider than high still fills the window.
+  get fits() { return [this.width / this.layout.width, this.height / this.layout.height]; }
+  get scales() { return this.fits.map(fit => Math.max(this.zoom, Math.min(fit, LEGIBLE))); }
+  get zooms() { return [Math.min(...this.fits, LEGIBLE), 2]; }
+  size() { return [this.layout.width * this.scales[0], this.layout.height * this.scales[1]]; }
+
   fit() {
-    this.zoom = clamp(Math.min(this.width / this.layout.width, this.height / this.layout.height), 0.85, 1.2);
+    this.zoom = Math.min(...this.fits, 1.2);
+    this.move(0, 0);
   }
 
   resized() {
@@ -114,77 +59,152 @@ class GraphPane extends Pane {
     this.draw();
   }
 
-  // reframe fits the graph, and keeps in sight what the user looks at.
+  // reframe shows as much as can be read, and keeps in sight what the user looks at.
   reframe(keepZoom = false) {
-    if (!keepZoom) this.fit();
-    const focus = state.selected >= 0 ? state.selected : data.findings[state.finding]?.nodes?.[0].node;
+    if (!keepZoom) this.zoom = clamp(Math.min(...this.fits), 0.85, 1.2);
+    const focus = state.selected >= 0 ? state.selected : data.missing[0] ?? data.findings[state.finding]?.nodes?.[0].node;
     if (focus >= 0) this.centre(focus);
   }
 
   centre(node) {
-    const box = this.layout.boxOf(node);
-    this.x = (box.x + BOX.w / 2) * this.zoom - this.width / 2;
-    this.y = (box.y + BOX.h / 2) * this.zoom - this.height / 2;
+    const box = this.layout.boxOf(node), [sx, sy] = this.scales;
+    this.x = (box.x + BOX.w / 2) * sx - this.width / 2;
+    this.y = (box.y + BOX.h / 2) * sy - this.height / 2;
+  }
+
+  // inSight returns whether a box is within the window, along each axis.
+  inSight(box) {
+    const [sx, sy] = this.scales, x = box.x * sx - this.x, y = box.y * sy - this.y;
+    return [x + BOX.w * sx > 0 && x < this.width, y + BOX.h * sy > BOX.top * Math.min(sy, 1) && y < this.height];
+  }
+
+  // settle follows the graph if a move along one axis leaves it behind on the other.
+  settle(axis) {
+    const { boxes } = this.layout;
+    if (boxes.some(box => this.inSight(box).every(Boolean))) return;
+    const other = 1 - axis, name = "xy"[other], scale = this.scales[other], size = [this.width, this.height][other];
+    const offset = box => box[name] * scale - this[name] - size / 2;
+    const nearest = boxes.reduce((best, box) =>
+      this.inSight(box)[axis] && !(best && Math.abs(offset(best)) <= Math.abs(offset(box))) ? box : best, null);
+    if (!nearest) return;
+    this[name] += offset(nearest);
+    this.draw();
   }
 
   pick(x, y) {
-    [x, y] = [x / this.zoom, y / this.zoom];
-    const box = this.layout.boxes.find(b => x >= b.x && x <= b.x + BOX.w && y >= b.y && y <= b.y + BOX.h);
+    const [sx, sy] = this.scales, slack = 1 / sx;
+    [x, y] = [x / sx, y / sy];
+    const box = this.layout.boxes.find(b => x >= b.x - slack && x <= b.x + BOX.w && y >= b.y && y <= b.y + BOX.h);
     return box && { nodes: box.nodes, title: label(box) };
   }
 
   paint(c) {
-    const { layout, zoom } = this, left = this.x / zoom, top = this.y / zoom;
-    const right = left + this.width / zoom, bottom = top + this.height / zoom;
+    const { layout } = this, [sx, sy] = this.scales, left = this.x / sx, top = this.y / sy;
+    const right = left + this.width / sx, bottom = top + this.height / sy;
     const shows = b => b.x + BOX.pitchX > left && b.x < right + 40 && b.y + BOX.h > top && b.y < bottom;
     const shown = pairs => pairs.filter(([a, b]) => shows(a) || shows(b)).slice(0, MOST_EDGES);
     const bands = layout.bands.filter(band => band.y + band.h > top && band.y < bottom);
-    c.fillStyle = "#f4f6f9";
-    for (const band of bands) if (!band.odd) c.fillRect(0, band.y * zoom - this.y, this.width + GUTTER, band.h * zoom);
+    for (const band of bands) {
+      c.fillStyle = suspects.has(band.rank) ? "#ffe9e9" : band.odd ? "#fff" : "#f4f6f9";
+      c.fillRect(0, band.y * sy - this.y, this.width + GUTTER, band.h * sy);
+    }
 
     c.save();
     c.beginPath();
     c.rect(GUTTER, 0, this.width, this.height);
     c.clip();
     c.translate(GUTTER - this.x, -this.y);
-    c.scale(zoom, zoom);
-    const edges = shown(layout.edges), chosen = state.selected >= 0 && layout.boxOf(state.selected);
+    c.scale(sx, sy);
+    const tiny = Math.min(sx, sy) < 0.1, edges = tiny ? [] : shown(layout.edges);
+    const chosen = state.selected >= 0 && layout.boxOf(state.selected), near = edges.filter(pair => pair.includes(chosen));
     arrows(c, edges, "#b3bcc9", 1);
-    arrows(c, edges.filter(pair => pair.includes(chosen)), INK, 1.5);
-    arrows(c, shown(layout.added), GREEN, 2, [5, 3]);
+    arrows(c, near, INK, 1.5);
+    if (!tiny) arrows(c, shown(layout.added), GREEN, 2, [5, 3]);
     this.painted = layout.boxes.filter(shows);
-    for (const box of this.painted) paintBox(c, box, zoom);
-    if (!state.rewritten) this.paintFinding(c);
-    c.restore();
-
-    for (const band of bands) {
-      const y = clamp(BOX.top + 12, (band.y + BOX.pad + BOX.h / 2) * zoom - this.y, (band.y + band.h) * zoom - this.y - 10);
-      if (band.h * zoom > 12) write(c, rankName(band.rank), 14, y, QUIET);
+    const clear = new Set([chosen, ...near.flat()]);
+    for (const box of this.painted) {
+      c.globalAlpha = state.matches && !clear.has(box) && !box.nodes.some(node => state.matches[node]) ? 0.2 : 1;
+      if (tiny) paintSpeck(c, box, sx, sy);
+      else paintBox(c, box, this.zoom);
     }
+    c.globalAlpha = 1;
+    if (!state.rewritten) this.paintFinding(c, tiny);
+    c.restore();
+    this.paintRanks(c, bands, sy);
+    this.paintWaves(c, left, right);
+  }
+
+  // paintRanks labels as many bands as there is room for, and the suspects first.
+  paintRanks(c, bands, sy) {
+    const taken = [];
+    for (const band of [...bands].sort((a, b) => suspects.has(b.rank) - suspects.has(a.rank))) {
+      const end = (band.y + band.h) * sy - this.y, alike = data.alike[band.rank], suspect = suspects.has(band.rank);
+      const line = (band.y + BOX.pad + BOX.h / 2) * sy - this.y - (alike ? 7 * Math.min(sy, 1) : 0);
+      const y = Math.min(Math.max(line, Math.min(BOX.top * Math.min(sy, 1) + 10, end - 7)), this.height - 7);
+      if (y < 7 || taken.some(other => Math.abs(other - y) < 14)) continue;
+      taken.push(y);
+      write(c, rankName(band.rank), 8, y, suspect ? RED : QUIET, "left", suspect ? "bold 12px" : "12px");
+      if (alike && end - y > 19) write(c, `+ ${number(alike.count - 1)} alike`, 8, y + 14, QUIET, "left", "10px");
+    }
+    this.labelled = taken.length;
+  }
+
+  paintWaves(c, left, right) {
+    const { columns } = this.layout, [sx, sy] = this.scales, height = clamp(BOX.top * sy, 12, BOX.top);
     c.fillStyle = "#fff";
-    c.fillRect(0, 0, this.width + GUTTER, Math.min(BOX.top * zoom, BOX.top));
-    const stride = Math.ceil(0.7 / zoom), y = Math.min(BOX.top * zoom, BOX.top) / 2 + 2;
-    for (let i = Math.floor(left / BOX.pitchX / stride) * stride; i < layout.columns.length && i * BOX.pitchX < right; i += stride) {
-      const [first, last] = layout.columns[i], x = GUTTER + (20 + i * BOX.pitchX + BOX.w / 2) * zoom - this.x;
-      write(c, first === last ? `wave ${first}` : `waves ${first}–${last}`, x, Math.max(y, 7), QUIET, "center", "11px");
+    c.fillRect(GUTTER, 0, this.width, height);
+    const stride = Math.ceil(80 / BOX.pitchX / sx);
+    for (let i = Math.floor(left / BOX.pitchX / stride) * stride; i < columns.length && i * BOX.pitchX < right; i += stride) {
+      const [first, last] = columns[i], x = GUTTER + (20 + i * BOX.pitchX + BOX.w / 2) * sx - this.x;
+      write(c, first === last ? `wave ${first}` : `waves ${first}–${last}`, x, height / 2 + 1, QUIET, "center", "11px");
     }
   }
 
-  // paintFinding rings the finding's nodes, and draws the order in which each
-  // rank takes them.
-  paintFinding(c) {
-    const finding = data.findings[state.finding];
-    for (const refs of finding ? ordersOf(finding) : []) {
-      const boxes = refs.filter(ref => ref.node >= 0).map(ref => this.layout.boxOf(ref.node));
-      c.strokeStyle = RED;
-      c.lineWidth = 2.5;
-      for (const box of boxes) {
-        c.beginPath();
-        c.roundRect(box.x - 3, box.y - 3, BOX.w + 6, BOX.h + 6, 7);
-        c.stroke();
-      }
-      if (isAboutOrder(finding)) arrows(c, boxes.slice(1).map((box, i) => [boxes[i], box]), RED, 2.5);
+  // paintFinding rings the finding's nodes. For a cycle it draws the order in which each rank takes
+  // them, and goes on from each rank's last to the member that this one waits to meet.
+  paintFinding(c, tiny) {
+    const finding = data.findings[state.finding], [sx, sy] = this.scales;
+    // Where the picture of waits shows a hang, the calls that a finding names are those of ranks that only wait.
+    const blamed = ref => ref.node >= 0 && (data.waits.length === 0 || suspects.size === 0 || suspects.has(data.rank[ref.node]));
+    const runs = (finding ? ordersOf(finding) : []).map(refs => refs.filter(blamed).map(ref => this.layout.boxOf(ref.node)))
+      .filter(boxes => boxes.length > 0);
+    c.strokeStyle = c.fillStyle = RED;
+    c.lineWidth = 2.5;
+    for (const box of runs.flat()) {
+      c.beginPath();
+      c.roundRect(box.x - 3, box.y - 3, BOX.w + 6, BOX.h + 6, 7);
+      if (tiny) c.fillRect(box.x, box.y, Math.max(BOX.w, 4 / sx), Math.max(BOX.h, 4 / sy));
+      else c.stroke();
     }
+    this.cycle = [];
+    if (!finding || !isAboutOrder(finding) || tiny) return;
+    const steps = runs.flatMap(boxes => boxes.slice(1).map((box, i) => [boxes[i], box]));
+    const across = runs.map((boxes, i) => [boxes.at(-1), runs[(i + 1) % runs.length][0]]).filter(([a, b]) => a !== b);
+    arrows(c, steps, RED, 2.5);
+    spans(c, across);
+    this.cycle = [...steps, ...across];
+  }
+}
+
+// spans draws dashed arrows between ranks. Two that join the same boxes keep to their own sides.
+function spans(c, pairs) {
+  c.strokeStyle = c.fillStyle = RED;
+  c.lineWidth = 2;
+  arrows(c, pairs.filter(([a, b]) => a.y === b.y), RED, 2, [6, 4]);
+  for (const [a, b] of pairs.filter(([a, b]) => a.y !== b.y)) {
+    const down = a.y < b.y, side = BOX.w / 2 + (down ? 12 : -12);
+    const x0 = a.x + side, y0 = a.y + (down ? BOX.h + 3 : -3), x1 = b.x + side, y1 = b.y + (down ? -4 : BOX.h + 4);
+    const turn = Math.atan2(y1 - y0, x1 - x0);
+    c.setLineDash([6, 4]);
+    c.beginPath();
+    c.moveTo(x0, y0);
+    c.lineTo(x1, y1);
+    c.stroke();
+    c.setLineDash([]);
+    c.beginPath();
+    c.moveTo(x1, y1);
+    for (const wing of [-0.45, 0.45]) c.lineTo(x1 - 10 * Math.cos(turn + wing), y1 - 10 * Math.sin(turn + wing));
+    c.fill();
   }
 }
 
@@ -200,20 +220,33 @@ function ordersOf(finding) {
   return runs;
 }
 
-const label = box => box.nodes.length > 1 ? `${number(box.nodes.length)} nodes` : data.name[box.nodes[0]];
+function label(box) {
+  if (box.nodes.length === 1) return data.name[box.nodes[0]];
+  return !state.wholeFold && box.nodes.includes(state.selected) ? data.name[state.selected] : `${number(box.nodes.length)} nodes`;
+}
 
 function paintBox(c, box, zoom) {
   const first = box.nodes[0], op = isOp(first), chosen = box.nodes.some(node => akin(node, state.selected));
-  c.globalAlpha = state.matches && !box.nodes.some(node => state.matches[node]) ? 0.2 : 1;
-  c.fillStyle = op ? colourOf(first) : "#fff";
-  c.strokeStyle = chosen ? INK : op ? c.fillStyle : "#98a3b3";
-  c.lineWidth = chosen ? 3 : 1;
+  const absent = missing.has(first), solid = op && !absent;
+  c.fillStyle = solid ? colourOf(first) : "#fff";
+  c.strokeStyle = absent ? RED : chosen ? INK : op ? c.fillStyle : "#98a3b3";
+  c.lineWidth = chosen ? 3 : absent ? 2 : 1;
+  c.setLineDash(absent ? [5, 3] : []);
   for (const offset of box.nodes.length > 1 ? [3, 0] : [0]) {
     c.beginPath();
     c.roundRect(box.x + offset, box.y + offset, BOX.w, BOX.h, 5);
     c.fill();
     c.stroke();
   }
-  if (zoom > 0.4) write(c, box.nodes.length > 1 ? label(box) : shorten(label(box), LETTERS), box.x + BOX.w / 2, box.y + BOX.h / 2 + 1, op ? "#fff" : INK, "center");
-  c.globalAlpha = 1;
+  c.setLineDash([]);
+  if (zoom <= LEGIBLE) return;
+  write(c, shorten(label(box), LETTERS), box.x + BOX.w / 2, box.y + BOX.h / 2 + 1, solid ? "#fff" : absent ? RED : INK, "center");
+  if (absent) write(c, "missing", box.x + BOX.w / 2, box.y - 7, RED, "center", "10px");
+}
+
+// paintSpeck draws a box that is too small for an outline, at least a pixel wide.
+function paintSpeck(c, box, sx, sy) {
+  const first = box.nodes[0];
+  c.fillStyle = missing.has(first) ? RED : isOp(first) ? colourOf(first) : "#b3bcc9";
+  c.fillRect(box.x, box.y, Math.max(BOX.w, 1 / sx), Math.max(BOX.h, 1 / sy));
 }

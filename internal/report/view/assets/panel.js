@@ -1,27 +1,47 @@
 // The side panel and the controls.
 
-const graph = new GraphPane("graph", true), timeline = new TimelinePane("timeline", false);
+const graph = new GraphPane("graph"), timeline = new TimelinePane("timeline");
 const members = data.instances.map(() => []);
 data.instance.forEach((instance, node) => members[instance]?.push(node));
 
 function redraw() {
-  $("written").ariaPressed = !state.rewritten;
-  $("rewritten").ariaPressed = state.rewritten;
+  $("hang").ariaPressed = state.waits;
+  $("written").ariaPressed = !state.waits && !state.rewritten;
+  $("rewritten").ariaPressed = !state.waits && state.rewritten;
+  $("rewritten").disabled = !plan().wave;
   $("fold").checked = state.folded;
+  $("verdict").className = state.rewritten ? plan().verdict : data.verdict;
+  $("verdict").textContent = $("verdict").className + (state.rewritten ? " after rewrite" : "");
+  [...$("times").querySelectorAll("button")].forEach((button, i) => {
+    button.ariaPressed = state.rewritten && data.timelines[i].plan === state.plan;
+  });
   graph.draw();
   timeline.draw();
 }
 
 function change(settings) {
   Object.assign(state, settings);
+  state.rewritten &&= Boolean(plan().wave);
+  $("waits").hidden = $("waitsKey").hidden = !state.waits;
+  $("graph").hidden = $("graphControls").hidden = $("graphKey").hidden = state.waits;
+  colourGroups();
   graph.arrange();
   graph.reframe(graph.moved);
+  listFindings();
   listGroups();
+  listPlan();
+  describe(state.wholeFold ? [] : [state.selected]);
   redraw();
 }
 
-function goTo(node) {
+function showGraph(node) {
+  if (state.waits) change({ waits: false });
+  if (graph.zoom <= LEGIBLE) graph.zoom = 0.85;
   graph.centre(node);
+}
+
+function goTo(node) {
+  showGraph(node);
   inspect([node]);
 }
 
@@ -47,49 +67,34 @@ function neighbours(edges, node, side) {
   return [...found];
 }
 
-// inspect shows the details of one node, or lists the nodes of a fold.
 function inspect(nodes) {
+  describe(nodes);
+  if (state.selected >= 0) $("details").scrollIntoView({ block: "nearest" });
+  redraw();
+}
+
+// describe shows the details of one node, or lists the nodes of a fold.
+function describe(nodes) {
   const node = state.selected = nodes[0] ?? -1;
+  state.wholeFold = nodes.length > 1;
   $("details").hidden = true;
-  if (nodes.length > 1) {
+  if (state.wholeFold) {
     fill("details", `${number(nodes.length)} compute nodes`, list(nodes, link));
   } else if (node >= 0) {
     const text = column => data.strings[column[node]], instance = data.instances[data.instance[node]];
     const links = nodes => nodes.length > 0 && list(nodes, rankedLink, 6);
     const rows = Object.entries({
-      type: text(data.type), value: text(data.value), on: rankName(data.rank[node]), wave: `${waveOf(node)}`,
-      group: instance && data.groups[instance.group], key: instance?.key,
-      cost: data.cost[node] >= 0 ? duration(data.cost[node]) : "not given",
+      type: text(data.type), value: text(data.value), on: data.alike[data.rank[node]]?.ranks ?? rankName(data.rank[node]),
+      wave: `${waveOf(node)}`, group: instance && data.groups[instance.group], key: instance?.key,
+      cost: data.cost[node] >= 0 && duration(data.cost[node]),
       file: text(data.file) + (data.line[node] ? `:${data.line[node]}` : ""), source: text(data.source),
       meets: instance && links(members[data.instance[node]].filter(other => other !== node)),
-      after: links(neighbours(data.edges, node, 0)), before: links(neighbours(data.edges, node, 1)),
-      "put after": links(neighbours(data.added, node, 0)),
+      inputs: links(neighbours(data.edges, node, 0)), "used by": links(neighbours(data.edges, node, 1)),
+      "put after": links(neighbours(plan().added, node, 0)),
     }).filter(([, value]) => value);
-    fill("details", data.name[node], el("dl", {}, ...rows.flatMap(([name, value]) => [el("dt", {}, name), el("dd", {}, value)])));
+    fill("details", data.name[node] + (missing.has(node) ? " (missing)" : ""),
+      el("dl", {}, ...rows.flatMap(([name, value]) => [el("dt", {}, name), el("dd", {}, value)])));
   }
-  if (node >= 0) $("details").scrollIntoView({ block: "nearest" });
-  redraw();
-}
-
-let found = [];
-
-function search() {
-  const query = $("search").value.trim().toLowerCase(), has = s => s.toLowerCase().includes(query);
-  const types = data.strings.map(has);
-  state.matches = query ? data.name.map((name, node) => types[data.type[node]] || has(name)) : null;
-  found = state.matches?.flatMap((match, node) => match ? [node] : []) ?? [];
-  found.sort((a, b) => (data.name[b].length === query.length) - (data.name[a].length === query.length));
-  fill("results", `${number(found.length)} found`, list(found, rankedLink, 6));
-  $("results").hidden = !query;
-  if (found.length > 0) graph.centre(found[0]);
-  redraw();
-}
-
-function svg(tag, attributes, ...children) {
-  const e = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const name in attributes) e.setAttribute(name, attributes[name]);
-  e.append(...children);
-  return e;
 }
 
 // orderDiagram shows each rank's ops in the order in which it takes them, and
@@ -114,12 +119,12 @@ function orderDiagram(finding) {
 }
 
 function listFindings() {
-  $("findings").hidden = data.findings.length === 0;
+  $("findings").hidden = data.findings.length === 0 || state.rewritten && plan().verdict === "safe";
   $("findings").className = data.verdict;
-  $("findings").append(list([...data.findings.entries()], ([i, finding]) => {
-    const onclick = () => change({ finding: i, rewritten: false, selected: -1 });
+  $("findings").replaceChildren(list([...data.findings.entries()], ([i, finding]) => {
+    const onclick = () => change({ finding: i, rewritten: false, waits: false, selected: -1 });
     const part = el("div", {}, el("h2", {}, sentence(finding.kind)));
-    if (isAboutOrder(finding) && finding.nodes?.length > 1) part.append(orderDiagram(finding));
+    if (isAboutOrder(finding) && finding.nodes?.length > 1 && data.waits.length === 0) part.append(orderDiagram(finding));
     part.append(el("p", {}, finding.message));
     if (finding.advice) part.append(el("p", {}, finding.advice));
     if (finding.nodes) part.append(el("button", { className: "link", onclick }, "Show on the graph"));
@@ -130,7 +135,7 @@ function listFindings() {
 function listGroups() {
   const groups = data.groups.map((name, group) => ({ name, group, ops: [] }));
   members.forEach((nodes, i) => nodes.length > 0 && groups[data.instances[i].group].ops.push(nodes[0]));
-  const used = groups.filter(g => g.ops.length > 0);
+  const used = groupsInOrder.map(group => groups[group]).filter(g => g.ops.length > 0);
   fill("groups", "Collectives by group", list(used, ({ name, group, ops }) => {
     const dot = el("i", { className: "dot" });
     dot.style.background = groupColour(group);
@@ -140,9 +145,17 @@ function listGroups() {
   }));
 }
 
+function listSuspects() {
+  if (data.suspects.length === 0) return;
+  const item = ({ ranks, reason }) => el("p", {}, el("strong", {}, ranks), `: ${reason}`);
+  fill("suspects", "Look first at", ...data.suspects.map(item));
+}
+
 function listPlan() {
-  const edges = Array.from({ length: data.added.length / 2 }, (_, i) => data.added.slice(2 * i, 2 * i + 2));
-  fill("plan", "Rewrite", el("p", {}, sentence(data.plan) + "."), list(edges, ([from, to]) => el("button", {
+  if (data.waits.length > 0) return; // a hang is past repair
+  const { added, summary = "added edges cannot make this job safe", command } = plan();
+  const edges = Array.from({ length: added.length / 2 }, (_, i) => added.slice(2 * i, 2 * i + 2));
+  fill("plan", "Rewrite", el("p", {}, sentence(summary) + "."), command ? el("code", {}, command) : "", list(edges, ([from, to]) => el("button", {
     className: "link", onclick: () => { change({ rewritten: true }); goTo(to); },
   }, `${data.name[from]} → ${data.name[to]}, ${rankName(data.rank[to])}`), 4));
 }
@@ -150,19 +163,24 @@ function listPlan() {
 function listTimes() {
   if (data.timelines.length === 0) $("times").append(el("span", { className: "quiet" }, data.noTimes));
   for (const t of data.timelines) {
-    $("times").append(el("button", { onclick: () => timeline.move(0, t.y - timeline.y) }, `${t.name} ${duration(t.time)}`));
+    $("times").append(el("button", {
+      title: "Show this policy's edges",
+      onclick: () => { timeline.move(0, t.y - timeline.y); change({ plan: t.plan, rewritten: true }); },
+    }, `${t.name} ${duration(t.time)}`));
   }
   if (data.costsAssumed) $("times").append(el("span", { className: "quiet" }, "from assumed costs"));
 }
 
 document.title = $("title").textContent = data.title;
-$("verdict").textContent = $("verdict").className = data.verdict;
 $("summary").textContent = data.summary;
-$("rewritten").disabled = data.after.length === 0;
-$("written").onclick = () => change({ rewritten: false });
+$("hang").hidden = data.waits.length === 0;
+$("rewritten").hidden = $("prediction").hidden = data.waits.length > 0;
+if (data.waits.length > 0) $("written").textContent = "Calls";
+$("hang").onclick = () => change({ waits: true });
+$("written").onclick = () => change({ rewritten: false, waits: false });
 $("rewritten").onclick = () => change({ rewritten: true });
 $("fold").onchange = e => change({ folded: e.target.checked });
-$("fit").onclick = () => { timeline.zoom = 1; graph.moved = false; change({}); };
+$("fit").onclick = () => { timeline.zoom = 1; graph.fit(); redraw(); };
 $("search").oninput = search;
 $("search").onkeydown = e => {
   if (e.key === "Enter" && found.length > 0) goTo(found[(found.indexOf(state.selected) + 1) % found.length]);
@@ -174,9 +192,10 @@ document.onkeydown = e => {
     $("search").focus();
   }
 };
-listFindings();
-listPlan();
+listSuspects();
 listTimes();
+drawWaits();
+if (data.notes.length > 0) fill("notes", "Notes", ...data.notes.map(text => el("p", {}, text)));
 fill("assumptions", "Assumed", el("ul", {}, ...[...new Set(data.assumptions)].map(text => el("li", {}, text))));
 timeline.arrange();
-change({ rewritten: data.rewritten && data.after.length > 0 });
+change({ rewritten: data.rewritten, waits: data.waits.length > 0 });

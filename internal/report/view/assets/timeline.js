@@ -31,7 +31,7 @@ class TimelinePane extends Pane {
     this.canvas.parentNode.style.height = `${this.total ? this.total + 12 : 0}px`;
   }
 
-  size() { return [this.width * this.zoom, this.total]; }
+  size() { return [this.width * this.zoom, this.total || 1]; }
   get pixelsPerMicro() { return (this.width * this.zoom - 24) / this.longest; }
 
   pick(x, y) {
