@@ -143,7 +143,7 @@ func TestPageInBrowser(t *testing.T) {
 			const group = data.instances[data.instance[data.findings[0].nodes[0].node]].group;
 			report($("groups").querySelector("summary").textContent,
 				data.groups.filter((_, other) => groupColour(other) === groupColour(group)).length)`,
-			[]string{"team20, ranks 0-1: 1 1"}},
+			[]string{"team20 of ranks 0-1: 1 1"}},
 		"a hang of 4,096 ranks": {hang(t, 4096), `
 			const cards = [...$("waits").querySelectorAll(".card")], text = card => card.querySelector("text").textContent;
 			report($("suspects").querySelector("strong").textContent, $("graph").hidden, cards.length);

@@ -227,7 +227,7 @@ func (d *pageData) addNodes(p *program.Program, waves [][]graph.NodeID) {
 		if len(group.Communicators()) == 1 {
 			members = text.Ranks(group.Communicators()[0])
 		}
-		d.Groups = append(d.Groups, fmt.Sprintf("%s, %s", group.Name, members))
+		d.Groups = append(d.Groups, fmt.Sprintf("%s of %s", group.Name, members))
 	}
 	for wave, ids := range waves {
 		for _, id := range ids {

@@ -155,7 +155,7 @@ function listPlan() {
   if (data.waits.length > 0) return; // a hang is past repair
   const { added, summary = "added edges cannot make this job safe", command } = plan();
   const edges = Array.from({ length: added.length / 2 }, (_, i) => added.slice(2 * i, 2 * i + 2));
-  fill("plan", "Rewrite", el("p", {}, sentence(summary) + "."), command ? el("code", {}, command) : "", list(edges, ([from, to]) => el("button", {
+  fill("plan", "Rewrite", el("p", {}, sentence(summary).replace(/\.?$/, ".")), command ? el("code", {}, command) : "", list(edges, ([from, to]) => el("button", {
     className: "link", onclick: () => { change({ rewritten: true }); goTo(to); },
   }, `${data.name[from]} → ${data.name[to]}, ${rankName(data.rank[to])}`), 4));
 }

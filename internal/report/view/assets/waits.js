@@ -1,6 +1,6 @@
 // Who waits for whom: the root causes on top, and below each box the ranks that wait for it.
 
-const CARD = { w: 264, h: 66, pitchX: 284, pitchY: 104, margin: 20, loop: 44 };
+const CARD = { w: 264, h: 66, pitchX: 284, pitchY: 104, margin: 32, loop: 44 };
 
 function placeCards() {
   const rows = [];
@@ -14,15 +14,20 @@ function placeCards() {
       box.y = CARD.margin + depth * CARD.pitchY;
     });
   });
-  return [widest * CARD.pitchX + CARD.margin + CARD.loop, filled.length * CARD.pitchY];
+  return [widest * CARD.pitchX + CARD.margin + CARD.loop, filled.length * CARD.pitchY + CARD.margin];
 }
 
-// waitArrow goes straight up to the row above. Any other closes a cycle or skips a row, and goes round the side.
+// waitArrow goes straight up to the row above, and arches over its own row. Any other closes
+// a cycle or skips a row, and goes round the side.
 function waitArrow(from, to) {
   const middle = CARD.w / 2, x0 = from.x + CARD.w, x1 = to.x + CARD.w + 3, out = Math.max(x0, x1) + CARD.loop;
-  const d = from.y - to.y === CARD.pitchY
-    ? `M${from.x + middle},${from.y} L${to.x + middle + clamp((from.x - to.x) / 4, -100, 100)},${to.y + CARD.h + 3}`
-    : `M${x0},${from.y + 46} C${out},${from.y + 46} ${out},${to.y + 20} ${x1},${to.y + 20}`;
+  let d = `M${x0},${from.y + 46} C${out},${from.y + 46} ${out},${to.y + 20} ${x1},${to.y + 20}`;
+  if (from.y - to.y === CARD.pitchY) {
+    d = `M${from.x + middle},${from.y} L${to.x + middle + clamp((from.x - to.x) / 4, -100, 100)},${to.y + CARD.h + 3}`;
+  } else if (from.y === to.y && from !== to) {
+    const [y, bend] = from.x < to.x ? [from.y - 2, -32] : [from.y + CARD.h + 2, 32], [a, b] = [from.x + middle, to.x + middle];
+    d = `M${a},${y} C${a},${y + bend} ${b},${y + bend} ${b},${y}`;
+  }
   const blamed = Boolean(to.reason);
   return svg("path", { d, fill: "none", stroke: blamed ? RED : QUIET, "stroke-width": 2, "marker-end": `url(#head${+blamed})` });
 }
@@ -30,12 +35,12 @@ function waitArrow(from, to) {
 function card(box) {
   const cut = (text, letters) => text.length > letters ? text.slice(0, letters - 1) + "…" : text;
   const ranks = box.ranks.length > 30 ? `${number(box.count)} ${box.ranks}` : box.ranks;
-  const words = box.call ? [`in ${box.call}`, box.group] : (box.reason || "waits for nobody").match(/.{1,40}(\s|$)/g);
+  const words = box.call ? [`in ${box.call}`, `of group ${box.group}`] : (box.reason || "waits for nobody").match(/.{1,40}(\s|$)/g);
   const g = svg("g", { class: box.reason ? "card suspect" : "card", transform: `translate(${box.x},${box.y})` },
     svg("title", {}, [box.ranks, box.reason, box.call, box.group].filter(Boolean).join("\n")),
     svg("rect", { width: CARD.w, height: CARD.h, rx: 6 }),
     svg("text", { x: 10, y: 20, "font-weight": 700 }, cut(ranks, 34)),
-    ...words.slice(0, 2).map((line, i) => svg("text", { x: 10, y: 38 + 16 * i, "font-size": box.call && i ? 9 : 12 }, cut(line, 44))));
+    ...words.slice(0, 2).map((line, i) => svg("text", { x: 10, y: 38 + 16 * i, "font-size": box.call && i ? 9 : 12 }, cut(line, 48))));
   g.onclick = () => box.node >= 0 && goTo(box.node);
   return g;
 }
