@@ -81,7 +81,7 @@ func addCounters(dumps []*dump) {
 			}
 			i := slices.IndexFunc(d.uses, func(u use) bool { return u.name == name })
 			if i < 0 {
-				d.AddGroup(trace.Group{Name: name, Counters: &c})
+				d.AddGroup(trace.Group{Name: name, World: name == world, Counters: &c})
 				d.uses = append(d.uses, use{name: name, id: id})
 			} else if c.Issued >= d.uses[i].last {
 				d.Group(trace.GroupID(i)).Counters = &c

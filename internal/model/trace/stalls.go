@@ -90,14 +90,15 @@ type absence struct {
 // better reports whether one absence is better evidence than another: one that is certain, in
 // the call that its rank waits in first, and in the smallest group.
 func (a absence) better(b absence) bool {
-	later := func(a absence) int {
-		if len(a.waits) > 0 && a.launch == a.waits[0].launch {
-			return 0
-		}
-		return 1 + a.index
+	return cmp.Or(int(a.standing)-int(b.standing), a.place()-b.place(), len(a.group.slots)-len(b.group.slots)) < 0
+}
+
+// place is 0 for a rank's first launch, and rises for its later calls.
+func (w *wait) place() int {
+	if w.isFirst() {
+		return 0
 	}
-	return cmp.Or(cmp.Compare(a.standing, b.standing), later(a)-later(b),
-		len(a.group.slots)-len(b.group.slots)) < 0
+	return 1 + w.index
 }
 
 // absences calls visit for each rank that a call lacks. Of a group's collectives it takes only
@@ -121,7 +122,7 @@ func (d *diagnosis) absences(visit func(rank int, a absence)) {
 		if waits == nil {
 			continue
 		}
-		slices.SortStableFunc(waits, func(a, b *wait) int { return cmp.Compare(a.seq, b.seq) })
+		slices.SortStableFunc(waits, func(a, b *wait) int { return cmp.Or(int(a.seq-b.seq), a.place()-b.place()) })
 		for _, rank := range g.everyone() {
 			issued := int32(0)
 			if m := g.progress[rank]; m != nil {
@@ -139,7 +140,9 @@ func (d *diagnosis) absences(visit func(rank int, a absence)) {
 }
 
 // findIdle finds the ranks that a call lacks, and that have nothing unfinished or left no trace.
-func (d *diagnosis) findIdle() {
+// A healthy rank's trace may get lost too. So one that only later calls lack is judged at last, if
+// nothing else accounts for those who wait.
+func (d *diagnosis) findIdle(atLast bool) {
 	best, attendances := map[int]absence{}, map[callKey]attendance{}
 	attendanceOf := func(w *wait) attendance {
 		if _, ok := attendances[w.key()]; !ok {
@@ -148,7 +151,8 @@ func (d *diagnosis) findIdle() {
 		return attendances[w.key()]
 	}
 	d.absences(func(rank int, a absence) {
-		if r := d.byRank[rank]; r != nil && len(r.waits) > 0 {
+		if r := d.byRank[rank]; r != nil && len(r.waits) > 0 || d.rootOf[rank] != nil ||
+			a.standing == silent && !atLast && !a.isFirst() {
 			return
 		}
 		if a.standing != never {

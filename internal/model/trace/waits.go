@@ -36,9 +36,10 @@ func (r *roster) diagnose() (accused map[int]bool) {
 	d := &diagnosis{roster: r, rootOf: map[int]*root{}, groups: map[int][]*group{}, waiters: map[*group][]*wait{}}
 	d.listWaiters()
 	d.findLaggards()
-	d.findIdle()
+	d.findIdle(false)
 	d.findStopped(false)
 	d.spread()
+	d.findIdle(true)
 	d.findStopped(true)
 	d.spread()
 	d.judgeFirstCalls()
@@ -96,6 +97,8 @@ func (r *rank) first() []*wait {
 	return r.waits[:n]
 }
 
+func (w *wait) isFirst() bool { return len(w.waits) > 0 && w.launch == w.waits[0].launch }
+
 // spread accounts for the ranks that wait, directly or not, for one that is accounted for.
 // It follows first calls before later ones, so that a rank is shown in the call that most
 // likely holds it up.
@@ -127,7 +130,7 @@ func (d *diagnosis) spreadAlong(waitsOf func(*rank) []*wait) {
 	}
 	var queue []int
 	for _, root := range d.roots {
-		queue = slices.Concat(queue, root.ranks, root.behind.ranks)
+		queue = append(append(queue, root.ranks...), root.behind.ranks...)
 	}
 	for ; len(queue) > 0; queue = queue[1:] {
 		awaited, waits := queue[0], onPeer[queue[0]]

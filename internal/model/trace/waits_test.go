@@ -74,6 +74,10 @@ func TestRootCauses(t *testing.T) {
 			size: 3, ranks: []string{sum1 + " issued", sum1 + " issued"},
 			want: "awaited-trace-missing", suspects: "[2]",
 		},
+		"a healthy rank's trace is missing": {
+			size: 3, ranks: []string{"01 1 barrier issued; 02 1 barrier issued", ""},
+			want: "call-never-issued traces-missing", suspects: "[1]",
+		},
 		"most traces were not given": {
 			size: 8, ranks: []string{sum1 + " issued", sum1 + " issued"},
 			want: "work-unfinished traces-missing",
