@@ -19,6 +19,8 @@ var ErrNotFound = errors.New("no such tensor")
 
 // A Store is safe for concurrent use. Pulls run together; a push runs alone, so
 // nobody sees part of one. A call that is refused has changed nothing.
+//
+// Large pulls and pushes use up to GOMAXPROCS threads, with the same result on any number.
 type Store struct {
 	mu       sync.RWMutex
 	entries  map[string]entry

@@ -40,6 +40,9 @@ func optimized(data Data, name string, ids []int64, rows *tensor.Tensor, rate fl
 // adds g² to the row's state and subtracts rate·g/(√state+epsilon) from the row.
 // The state is the tensor of that name, which the first push creates if need be,
 // so it is saved and loaded with the rest.
+//
+// Delete the state to restart the optimizer. Each tensor needs one of its own, so a push
+// that would share one is refused. It takes float32 and float64.
 func Adagrad(state string, rate, epsilon float64) PushHandler {
 	return func(data Data, name string, ids []int64, rows *tensor.Tensor) error {
 		table, err := optimized(data, name, ids, rows, rate)

@@ -49,6 +49,8 @@ type policyHeader struct {
 
 // Save writes every tensor, and its policy, to a safetensors file, whole or not
 // at all. Pushes wait while the tensors are written, so the file is of one moment.
+//
+// Policies go in its metadata. The format has no complex128.
 func (s *Store) Save(path string) error {
 	return fail("save", path, atomicfile.Write(context.Background(), path, atomicfile.Options{Sync: true}, s.encode))
 }
@@ -111,6 +113,9 @@ func asJSON(v any) string {
 // Load adds every tensor of a safetensors file, as Add would, or adds none. One that
 // was saved with a push handler takes no push until it has been given one again, since
 // the default would overwrite its weights with gradients.
+//
+// It refuses a header over 100 MB, an unknown type, and data that is cut short, overlaps
+// or has gaps. The file must be a regular, uncompressed one.
 func (s *Store) Load(path string) error {
 	info, err := os.Stat(path)
 	if err != nil {

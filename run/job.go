@@ -56,6 +56,12 @@ type Job struct {
 // With Options.Peers, every process calls Prepare, each with its own rank's
 // graph or all with the same one; or rank 0 with the whole job's, and the others
 // with nil. Rank 0's Model, Ranks, Take, Replay and Memory hold for all.
+//
+// A mistake that would give a wrong number is an error. So is a kernel for a type that no
+// compute node has. With Options.Tensors so are a node that may be a collective, an op whose
+// root is not known, a value that would cross processes through an edge, and a rank that lacks
+// the option; and with any kernel, a conditional or loop that communicates and that Options.Take
+// does not name, since a run evaluates no predicate.
 func Prepare(ctx context.Context, g *graph.Graph, opts Options) (*Job, error) {
 	opts.OnDevice = opts.OnDevice || len(opts.DeviceKernels) > 0
 	opts.Tensors = opts.Tensors || opts.OnDevice
@@ -200,6 +206,10 @@ func (j *Job) startTimeout() time.Duration {
 // of the context, aborts every lane and fails the job for good.
 //
 // Once buffers have reached their size, Step does not allocate.
+//
+// It fails if a kernel has computed an op's input in a job without Options.Tensors, if a node uses
+// the result of an asynchronous op that has not finished, or if an op's members in this process
+// have tensors of different types or sizes.
 func (j *Job) Step(ctx context.Context, names ...string) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -252,6 +262,10 @@ func (j *Job) Report() Report {
 
 // Close frees the job, and aborts a step that is running. With Options.Peers it
 // first waits for the other processes to finish, and fails if one of them does.
+//
+// It also fails if the processes' ops met though they differ in key, type or size, as when they
+// ran different steps. NCCL does not notice that, and a step sends no message to find it, so check
+// this error before you trust a job's results.
 func (j *Job) Close() error { return j.close() }
 
 func (j *Job) shutDown() error {

@@ -27,6 +27,10 @@ const filePoll = 10 * time.Millisecond
 //
 // If worldSize is positive, the file is removed once that many handles have been
 // closed and none is open. Otherwise it stays, with its keys.
+//
+// A record torn by a crash is ignored, and the next Go writer drops it. A file of another kind,
+// or with a record that cannot be valid, is refused and left alone. The format has no checksum,
+// so not all damage can be seen.
 func OpenFile(ctx context.Context, path string, worldSize int) (Store, error) {
 	abs, err := filepath.Abs(path)
 	if err != nil {

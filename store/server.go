@@ -34,6 +34,17 @@ type ServerOptions struct {
 
 // A Server serves PyTorch's TCPStore protocol, which has no authentication. Unless
 // it has a [ServerOptions.Secret], whoever can connect can read and change every key.
+//
+// It differs from PyTorch's on purpose in these cases:
+//
+//   - Adding to text such as "12x", or past the range of 64 bits, is refused.
+//   - A compare-and-set that fails wakes no waiter.
+//   - A push wakes one waiter, as there. If that one hangs up, or asks for anything
+//     but the value, the next is woken.
+//   - Setting a barrier's key does not release the barrier.
+//
+// The protocol has no error reply, so the server hangs up on a request that it refuses. A value
+// that is replaced stays in memory until the replies that carry it are sent or time out.
 type Server struct {
 	opts     ServerOptions
 	listener net.Listener
