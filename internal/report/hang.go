@@ -86,6 +86,9 @@ func (w *writer) idle(c finding.IdleRanks) {
 	if c.Last != nil {
 		w.say("  the last call of %v is %v in group %v%v", c.Last.Ranks, c.Last.Op, c.Last.Group, at(c.Last.Op))
 	}
+	if c.Issued != nil {
+		w.say("  rank %d has issued only %v in that group", c.Ranks[0], count(*c.Issued, "collective"))
+	}
 	if len(c.Behind) != 1 || !slices.Equal(c.Behind[0].Ranks, c.Call.Ranks) {
 		w.behind(c.RootCause)
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/format"
 	"github.com/lockstep-sched/lockstep/internal/model/trace"
 	"github.com/lockstep-sched/lockstep/tensor"
 )
@@ -14,29 +15,6 @@ import (
 type tensors struct {
 	shapes []tensor.Shape
 	dtypes []string
-}
-
-// kinds is searched in order, for a name without its underscores, since PyTorch
-// spells one collective in many ways: all_gather, _allgather_base and so on.
-var kinds = []struct {
-	name string // of its function in torch.distributed
-	kind graph.Kind
-}{
-	{"barrier", graph.Barrier}, {"reduce_scatter", graph.ReduceScatter}, {"all_reduce", graph.AllReduce},
-	{"all_gather", graph.AllGather}, {"all_to_all", graph.AllToAll}, {"broadcast", graph.Broadcast},
-	{"reduce", graph.Reduce}, {"gather", graph.Gather}, {"scatter", graph.Scatter},
-	{"send", graph.Send}, {"recv", graph.Recv},
-}
-
-// kindOf returns an op's kind, and the one name that reports use for it.
-func kindOf(spelled string) (kind graph.Kind, name string) {
-	plain := strings.ToLower(strings.ReplaceAll(spelled, "_", ""))
-	for _, k := range kinds {
-		if strings.Contains(plain, k.kind.String()) {
-			return k.kind, k.name
-		}
-	}
-	return graph.Compute, spelled
 }
 
 // An opInfo is what the decoder must know of an op, beyond what its trace holds.
@@ -55,7 +33,7 @@ func newOp(profilingName string, in, out tensors) (trace.Op, opInfo) {
 	}
 	name, ends, _ := strings.Cut(name, " ")
 	op := trace.Op{Type: profilingName, Root: trace.NoSlot}
-	op.Kind, op.Name = kindOf(name)
+	op.Kind, op.Name = format.TorchOp(name)
 	info := opInfo{
 		marker: strings.HasSuffix(name, "coalesced") && len(in.shapes)+len(out.shapes) == 0,
 		gloo:   backend == "gloo", nccl: backend == "nccl" || backend == "xccl",
@@ -116,7 +94,7 @@ func slot(s string) trace.Slot {
 func (t tensors) operands(uneven bool) []trace.Tensor {
 	var dtype tensor.DType
 	if len(slices.Compact(slices.Clone(t.dtypes))) == 1 {
-		dtype = dtypeOf(t.dtypes[0])
+		dtype = format.TorchDType(t.dtypes[0])
 	}
 	if uneven || len(t.shapes) == 0 {
 		return []trace.Tensor{{DType: dtype}}
@@ -126,17 +104,4 @@ func (t tensors) operands(uneven bool) []trace.Tensor {
 		operands[i] = trace.Tensor{DType: dtype, Shape: shape}
 	}
 	return operands
-}
-
-var dtypes = map[string]tensor.DType{
-	"Byte": tensor.Uint8, "Char": tensor.Int8, "Short": "int16", "Int": tensor.Int32, "Long": tensor.Int64,
-	"Half": tensor.Float16, "Float": tensor.Float32, "Double": tensor.Float64,
-	"ComplexHalf": "complex32", "ComplexFloat": "complex64", "ComplexDouble": "complex128",
-}
-
-func dtypeOf(name string) tensor.DType {
-	if dtype, ok := dtypes[name]; ok {
-		return dtype
-	}
-	return tensor.DType(strings.ToLower(name))
 }

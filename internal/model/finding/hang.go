@@ -30,6 +30,8 @@ type IdleRanks struct {
 	Call  Side
 	// Last is the last call of the first rank, if its trace shows that.
 	Last *Side
+	// Issued counts the collectives that the first rank has issued in the group, if only that is known.
+	Issued *int
 	// MayConnect is set if the backend makes a communicator before it records the first call on it.
 	MayConnect bool
 }

@@ -120,7 +120,7 @@ func (f *firstCallGraph) linkMember(w *wait, rank int, s standing, theirs *wait)
 	if !stuck || s == done || s == joined {
 		return
 	}
-	firm := s == never && f.holdsAll[to]
+	firm := s == never && f.holdsAll[to] || f.Glimpsed && w.mirrors(f.stuck[to].waits[0])
 	if s == pending {
 		first := theirs.waits[0]
 		if theirs.launch == first.launch || theirs.call.State == Started || w.group.independent && !w.isTransfer() {
@@ -131,6 +131,13 @@ func (f *firstCallGraph) linkMember(w *wait, rank int, s standing, theirs *wait)
 		firm = sure && theirs.lane() == first.lane()
 	}
 	f.links = append(f.links, link{f.ofCall[w.key()], to, firm})
+}
+
+// mirrors reports whether two ranks both send to each other, or both receive. Each call
+// then holds up the one that the other needs, since they share a lane.
+func (w *wait) mirrors(other *wait) bool {
+	return w.isTransfer() && w.op().Kind == other.op().Kind && w.group == other.group && other.peer == w.Rank &&
+		!w.inBatch() && !other.inBatch()
 }
 
 // unlinkMetParts drops the parts of a batch that wait for nobody, if another part does. They
@@ -287,6 +294,9 @@ func (d *diagnosis) judgeFull(calls []*wait) {
 
 func (d *diagnosis) findSlowest(w *wait, a attendance) (found bool) {
 	if w.group.independent { // its calls may look finished because they failed
+		return false
+	}
+	if d.Glimpsed && w.call.State != Started { // numbers that differ may come of calls that were paired wrongly
 		return false
 	}
 	meetsPeer := func(part *wait) bool { return part.other != nil }

@@ -25,6 +25,9 @@ type Job struct {
 	World string
 	// SkipShapes leaves types and shapes off the nodes, where only listings need them. Their ops keep them.
 	SkipShapes bool
+	// Glimpsed is set if the traces show only what ranks happened to print, as a log does. Of a call
+	// that a trace lacks, and of a rank without a trace, nothing is then known but by [Counters].
+	Glimpsed bool
 }
 
 // A group is one communicator, with what all traces say of it.

@@ -51,6 +51,7 @@ type member struct {
 	complete bool  // it issued no later one
 	finished int32 // it is known to have finished all up to this one
 	whole    bool  // its trace shows each one that it finished
+	glimpsed bool  // see [Job.Glimpsed]
 	waits    []*wait
 }
 
@@ -67,6 +68,8 @@ func (m *member) standingAt(seq int32) (standing, *wait) {
 		return joined, nil
 	case m.complete:
 		return never, nil
+	case m.glimpsed:
+		return silent, nil
 	}
 	return unseen, nil
 }
@@ -91,7 +94,7 @@ func (r *roster) findWaits() {
 		g.progress = make(map[int]*member, len(g.members))
 		for _, rank := range g.members {
 			whole := !r.byRank[rank].partial() && !g.misnumbered
-			g.progress[rank] = &member{complete: whole, whole: whole}
+			g.progress[rank] = &member{complete: whole, whole: whole, glimpsed: r.Glimpsed}
 		}
 	}
 	for _, rank := range r.ranks {
@@ -142,7 +145,7 @@ func (r *rank) measure() {
 		m := g.progress[r.Rank]
 		m.issued, m.finished = s.lastIssued, s.lastFinished
 		// A ring loses its oldest calls. But the latest may be absent because they finished.
-		m.complete = m.complete || s.lastIssued > 0 && (!r.Limits.FinishedLeftOut || !g.independent)
+		m.complete = m.complete || s.lastIssued > 0 && !m.glimpsed && (!r.Limits.FinishedLeftOut || !g.independent)
 		switch {
 		case counters != nil && r.partial():
 			m.issued, m.finished, m.complete = max(m.issued, counters.Issued), max(m.finished, counters.Finished), true

@@ -49,7 +49,7 @@ func (a attendance) makers() []int {
 func (d *diagnosis) findLaggards() {
 	evidence := map[int]*wait{}
 	for _, g := range d.roster.groups {
-		if d.waiters[g] == nil || g.independent { // such a backend may finish calls in any order
+		if d.waiters[g] == nil || g.independent || d.Glimpsed { // an independent one finishes calls in any order
 			continue
 		}
 		furthest := g.furthest()
@@ -152,7 +152,7 @@ func (d *diagnosis) findIdle(atLast bool) {
 	}
 	d.absences(func(rank int, a absence) {
 		if r := d.byRank[rank]; r != nil && len(r.waits) > 0 || d.rootOf[rank] != nil ||
-			a.standing == silent && !atLast && !a.isFirst() {
+			a.standing == silent && !atLast && !a.isFirst() || d.Glimpsed && a.standing != never {
 			return
 		}
 		if a.standing != never {
@@ -187,6 +187,9 @@ func (d *diagnosis) addIdle(w *wait, makers, ranks []int, s standing) {
 		if first := d.byRank[ranks[0]]; first.last != nil && !first.Limits.FinishedLeftOut {
 			idle.Last = new(first.last.side(first.Rank))
 		}
+		if d.Glimpsed {
+			idle.Issued = new(int(w.group.progress[ranks[0]].issued))
+		}
 		if s == unseen {
 			return finding.RankIdle{IdleRanks: idle}
 		}
@@ -204,7 +207,7 @@ func (d *diagnosis) findStopped(atLast bool) {
 	evidence, twins, attendances := map[int]*wait{}, map[int]int{}, map[callKey]attendance{}
 	d.absences(func(number int, a absence) {
 		r := d.byRank[number]
-		if r == nil || d.rootOf[number] != nil || evidence[number] != nil || a.isTransfer() ||
+		if r == nil || d.rootOf[number] != nil || evidence[number] != nil || a.isTransfer() || d.Glimpsed ||
 			(number == a.group.members[0]) != atLast ||
 			slices.ContainsFunc(r.waits, func(w *wait) bool { return !w.isTransfer() }) {
 			return

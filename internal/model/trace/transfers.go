@@ -81,7 +81,7 @@ func (r *roster) pair(w *wait, on channel, n int) {
 	switch {
 	case on.peer == graph.NoRank:
 		w.theirs = joined
-	case peer == nil:
+	case peer == nil, r.Glimpsed && !found:
 		w.theirs = silent
 	case found:
 		w.theirs = pending
