@@ -9,12 +9,14 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/format/flight"
 	"github.com/lockstep-sched/lockstep/internal/format/hlo"
 	"github.com/lockstep-sched/lockstep/internal/format/lockjson"
+	"github.com/lockstep-sched/lockstep/internal/format/record"
 	"github.com/lockstep-sched/lockstep/internal/format/tf"
 )
 
 // formats is tried in order, so those with a signature go before the binary
 // ones that must be guessed at.
 var formats = []*format.Format{
+	&record.Format,
 	&lockjson.Format,
 	&dot.Format,
 	&hlo.Format,
@@ -29,6 +31,7 @@ var usualExtensions = map[*format.Format][]string{
 	&dot.Format:      {".dot", ".gv"},
 	&hlo.Format:      {".hlo"},
 	&flight.Format:   {".pkl", ".pickle"},
+	&record.Format:   {".rec"},
 	&tf.Format:       {".pb", ".pbtxt", ".meta"},
 	&chakra.Format:   {".et"},
 }

@@ -51,6 +51,7 @@ var topics = []func(*writer, finding.Cause) bool{
 	(*writer).flight,
 	(*writer).chakra,
 	(*writer).hlo,
+	(*writer).watch,
 }
 
 // Word puts a cause into words.

@@ -175,6 +175,9 @@ var reasons = map[finding.Reason]string{
 	finding.NeverStarted: "yet to start a call that peers have started, so the GPU is in doubt",
 	finding.Overtaken:    "still in a call, while peers have made a later one",
 	finding.Silent:       "left no record, while others wait",
+
+	finding.Racing:  "doing two things with no order between them",
+	finding.Crashed: "the first to crash",
 }
 
 // Reason says why a rank is a suspect.

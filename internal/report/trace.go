@@ -206,9 +206,15 @@ func (w *writer) swaps(swaps []finding.Reordering, effect phrase) {
 	var lines []phrase
 	for _, s := range swaps {
 		// Only the first meeting is known to be the same on all ranks of a side.
-		second := s.Meetings[1]
-		lines = append(lines, meeting(s.By, s.Meetings[0], s.Sides),
-			meeting(s.By, second, [2][]int{{second.Ops[0].Rank}, {second.Ops[1].Rank}}))
+		first, second := meeting(s.By, s.Meetings[0], s.Sides), s.Meetings[1]
+		switch {
+		case s.Packed:
+			lines = append(lines, first, "each rank packs these into the tensor in an order of its own")
+		case second.Group == "":
+			lines = append(lines, first, "at other times, all ranks make each of the two together")
+		default:
+			lines = append(lines, first, meeting(s.By, second, [2][]int{{second.Ops[0].Rank}, {second.Ops[1].Rank}}))
+		}
 	}
 	list(w, lines, func(line phrase) phrase { return line })
 }

@@ -90,6 +90,9 @@ const (
 	NeverStarted // its device has not started what its peers' have
 	Overtaken    // it lags, or else it issues calls in another order
 	Silent       // others wait for it, and it left no trace
+
+	Racing  // its threads, or a call and a use of its tensor, have no order
+	Crashed // it ended first, and not as it should
 )
 
 // An Accuser is a cause that points to some ranks.

@@ -140,8 +140,11 @@ type Reordering struct {
 	By Identity
 	// Sides are the ranks that agree with the first op of the first meeting, and
 	// those that agree with its second.
-	Sides    [2][]int
+	Sides [2][]int
+	// Meetings lacks its second if the evidence is that each identity meets its like elsewhere.
 	Meetings [2]Meeting
+	// Packed is set if it is the parts of one call's tensor that are in another order.
+	Packed bool
 }
 
 // CallsSwapped is calls that look alike, and that ranks make in different orders.

@@ -73,7 +73,7 @@ func (r *roster) meetings() iter.Seq[meeting] {
 		leads := map[position]ref{}
 		for _, rank := range r.ranks {
 			for i, c := range rank.Calls {
-				if c.Origin == 0 || c.Batched || rank.IsTransfer(c) {
+				if c.Origin == 0 || c.Batched || rank.IsTransfer(c) || rank.Limits.SwapsKnown {
 					continue
 				}
 				lead, ok := leads[rank.position(c)]

@@ -39,7 +39,7 @@ func (w *wait) inBatch() bool {
 // that is a receive that was posted early, the rank may well be held up by a later call.
 func (r *rank) firstHoldsAll() bool {
 	first := r.waits[0].lane()
-	return first == lane{} && !r.waits[0].isTransfer() ||
+	return r.Limits.WaitsKnown || first == lane{} && !r.waits[0].isTransfer() ||
 		!slices.ContainsFunc(r.waits, func(w *wait) bool { return w.lane() != first })
 }
 

@@ -119,15 +119,15 @@ func (r *rank) setRoot(op *graph.Op, root Slot, g *group) {
 
 // inGraph returns those values of an op that do not depend on its group.
 func (op *Op) inGraph() graph.Op {
-	dtype, shape := op.total()
+	dtype, shape := op.Total()
 	return graph.Op{
 		Kind: op.Kind, DType: dtype, Shape: shape, Reduce: op.Reduce, Attrs: op.Attrs, Pairs: op.Pairs,
 		Root: graph.NoRank, Async: true,
 	}
 }
 
-// total describes the tensors of an op as one, since one launch moves them all.
-func (op *Op) total() (tensor.DType, tensor.Shape) {
+// Total describes the tensors of an op as one, since one launch moves them all.
+func (op *Op) Total() (tensor.DType, tensor.Shape) {
 	if len(op.Tensors) == 0 {
 		return "", nil
 	}

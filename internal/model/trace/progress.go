@@ -188,7 +188,7 @@ func (r *roster) collectWaits(rank *rank) {
 
 func (r *rank) addWait(w *wait) {
 	// A call that cannot have finished, and looks as if it had, has timed out.
-	if c := w.call; c.State == Finished && !needsAll(w.op().Kind) {
+	if c := w.call; c.State == Finished && (!needsAll(w.op().Kind) || r.Limits.WaitsKnown) {
 		r.passed = append(r.passed, w)
 		return
 	}

@@ -62,8 +62,8 @@ func (m meeting) identify(by *identity) (ids [2]Frame, differ bool) {
 // alike reports whether the calls would pass for each other. If not, they are a mismatch anyway.
 func (m meeting) alike() bool {
 	a, b := m.lead.Op(m.lead.call()), m.other.Op(m.other.call())
-	aType, aShape := a.total()
-	bType, bShape := b.total()
+	aType, aShape := a.Total()
+	bType, bShape := b.Total()
 	aCount, _ := aShape.Count()
 	bCount, _ := bShape.Count()
 	return a.Kind == b.Kind && aType == bType && aCount == bCount

@@ -46,6 +46,11 @@ type Limits struct {
 	Compiled bool
 	// OrderOpen is set if a compiler may yet change the order. Only [Compare] allows it.
 	OrderOpen bool
+
+	// These two are set if it shows more than most. SwapsKnown means that swaps have been looked for in all
+	// calls, of which it holds few. WaitsKnown means that its rank is held up by the calls that it shows as
+	// unfinished, and by no other.
+	SwapsKnown, WaitsKnown bool
 }
 
 // A Call is one op that a rank issued.

@@ -34,7 +34,7 @@ var arrows = []struct{ from, to string }{
 	// Formats read and write, and leave the judging to the model.
 	{"internal/format/formattest", "tensor graph internal/format internal/model/finding internal/report schedule"},
 	{"internal/format/...", "tensor graph internal/text internal/sys/pages internal/format/... internal/report " +
-		"internal/model/finding internal/model/trace internal/model/dag"},
+		"internal/model/finding internal/model/trace internal/model/live internal/model/dag"},
 	{"graph/graphfile", "graph internal/text internal/sys/atomicfile internal/sys/pages internal/format/... " +
 		"internal/model/finding internal/report"},
 
@@ -44,6 +44,8 @@ var arrows = []struct{ from, to string }{
 	// A job's processes find each other, agree, and share the work out.
 	{"internal/job/meet", "store internal/text internal/report"},
 	{"internal/job/launch", "store/... internal/sys/mpi internal/model/finding internal/report internal/job/meet"},
+	{"internal/job/watch", "schedule store/... internal/sys/proctree internal/model/finding internal/model/live " +
+		"internal/report internal/format/record"},
 	{"internal/job/...", "tensor graph/... schedule internal/text internal/model/... internal/report " +
 		"internal/format internal/backend/kernel internal/job/..."},
 	{"run", "tensor graph schedule store nccl internal/text internal/sys/poll internal/model/finding " +

@@ -1,0 +1,270 @@
+package live
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
+)
+
+// A job is one start of a set of ranks. A restart is another job.
+type job struct {
+	*Judge
+	name     string
+	size     int
+	ranks    map[int]*rank
+	seen     int
+	attempts map[string]string // by watcher
+	// unwatched holds the ranks that are no longer waited for: their records never came, or have ended.
+	unwatched map[int]bool
+	groups    map[string][]*group // by name. There are several if ranks give one name different members.
+	queues    map[*queue]bool     // those with unmatched calls
+	disputes  []*queue
+	unmatched int
+	clashes   int // how many are remembered
+
+	causes    []finding.Cause // of the faults that traces do not show, with their notes
+	incident  finding.Cause   // the crash or the failed call that ended it
+	fallback  finding.Cause   // for the case of its hang
+	doubted   []finding.Cause
+	lost      map[string][]int // the ranks whose records end early, by reason
+	reported  map[any]bool
+	stirred   Time // when a rank was first heard to end or fail; or 0
+	faulty    bool
+	explained bool // a fault or an incident accounts for whatever else goes wrong
+	hopeless  bool // it can never move again
+	calmAt    Time // until when it is stopping, as it was asked to
+	startLost bool
+	restarted bool
+	abandoned bool // it is not checked any further
+}
+
+// A rank is one process's part in a job.
+type rank struct {
+	*Process
+	job    *job
+	world  World
+	number int
+	groups map[*group]*Group
+	// recent holds its calls that are unmatched or open, and the latest others, in the order of their making.
+	recent []call
+	tidyAt int // the length at which to forget some
+	anyone int // how many of its receives from any rank are open
+
+	ended        *End
+	left, exited bool
+	killed       bool
+	goneAt       Time
+	failed       *call // a copy of the first that failed
+	failedAt     Time
+}
+
+// jobFor finds the job that a process joins. Ranks never say which start of a job they belong to, since
+// launchers on different machines count restarts differently. It is the oldest that still has a place for this one.
+func (j *Judge) jobFor(p *Process, w World) *job {
+	var earlier []*job
+	for _, job := range j.jobs {
+		if job.name != w.Job || job.restarted && job.ranks == nil {
+			continue
+		}
+		attempt, known := job.attempts[p.Watcher]
+		hasPlace := job.size == w.Size && job.ranks[w.Rank] == nil
+		if hasPlace && (!known || attempt == w.Attempt) && !job.brokeBefore(w.Time) {
+			return job
+		}
+		earlier = append(earlier, job)
+	}
+	job := &job{
+		Judge: j, name: w.Job, size: w.Size, ranks: map[int]*rank{}, attempts: map[string]string{},
+		unwatched: map[int]bool{}, groups: map[string][]*group{}, queues: map[*queue]bool{}, reported: map[any]bool{},
+	}
+	for _, old := range earlier {
+		if twin := old.ranks[w.Rank]; old.size == w.Size && twin != nil && !twin.isOut() && !twin.blind {
+			old.abandoned = true
+			job.abandon(finding.JobsConfused{Rank: w.Rank, Hosts: [2]string{twin.Host, p.Host}})
+		}
+		old.restarted = old.restarted || old.brokeBefore(w.Time)
+	}
+	j.jobs = append(j.jobs, job)
+	return job
+}
+
+// brokeBefore reports whether a rank had crashed well before some time. A launcher takes a while to start another.
+func (job *job) brokeBefore(t Time) bool {
+	if job.stirred == 0 {
+		return false
+	}
+	for _, r := range job.ranks {
+		if r.crashed() && r.ended.Time < t-time.Second/4 {
+			return true
+		}
+	}
+	return false
+}
+
+func (job *job) add(p *Process, w World) *rank {
+	r := &rank{Process: p, job: job, world: w, number: w.Rank, groups: map[*group]*Group{}}
+	job.ranks[w.Rank], job.attempts[p.Watcher] = r, w.Attempt
+	job.seen++
+	job.startLost = job.startLost || p.calls > 0 && p.rank == nil
+	if job.unwatched[w.Rank] {
+		job.lose(r, "its records came too late")
+	}
+	p.active = w.Time
+	return r
+}
+
+func (job *job) sharesWatcher(other *job) bool {
+	for watcher := range job.attempts {
+		if _, ok := other.attempts[watcher]; ok {
+			return true
+		}
+	}
+	return false
+}
+
+func (job *job) sorted() []*rank {
+	return slices.SortedFunc(maps.Values(job.ranks), func(a, b *rank) int { return cmp.Compare(a.number, b.number) })
+}
+
+// watched returns a rank whose calls are known up to now, or nil.
+func (job *job) watched(number int) *rank {
+	if job.unwatched[number] {
+		return nil
+	}
+	return job.ranks[number]
+}
+
+func (job *job) abandon(why finding.Cause) {
+	job.abandoned, job.doubted = true, append(job.doubted, why)
+}
+
+// lose goes on without a rank.
+func (job *job) lose(r *rank, reason string) {
+	job.noteLost(r, reason)
+	job.giveUpOn(r.number)
+}
+
+func (job *job) noteLost(r *rank, reason string) {
+	if job.lost == nil {
+		job.lost = map[string][]int{}
+	}
+	job.lost[reason] = append(job.lost[reason], r.number)
+}
+
+func (job *job) giveUpOn(ranks ...int) {
+	for _, number := range ranks {
+		job.unwatched[number] = true
+	}
+	for q := range job.queues {
+		q.advance()
+	}
+}
+
+func (job *job) absent(among []int) []int {
+	return slices.DeleteFunc(slices.Clone(among), func(n int) bool { return job.ranks[n] != nil || job.unwatched[n] })
+}
+
+func (job *job) everyone() []int {
+	all := make([]int, job.size)
+	for i := range all {
+		all[i] = i
+	}
+	return all
+}
+
+func (job *job) check(last bool) {
+	if job.ranks == nil || job.abandoned {
+		return
+	}
+	job.giveUpOnAbsent(last)
+	job.judgeDisputes(last)
+	job.judgeEnds(last)
+	if !last {
+		job.judgeWaits()
+	}
+	if job.restarted && job.explained && !job.faulty && job.allGone() {
+		job.doubted, job.incident = job.closing(), nil
+		job.ranks, job.groups, job.queues, job.lost = nil, nil, nil, nil
+	}
+}
+
+func (job *job) interrupted() bool { return job.now < job.calmAt }
+
+func (job *job) allGone() bool {
+	for _, r := range job.ranks {
+		if !r.gone {
+			return false
+		}
+	}
+	return true
+}
+
+// giveUpOnAbsent stops waiting for the records of ranks that must be running, since a call with them has returned.
+func (job *job) giveUpOnAbsent(last bool) {
+	if job.seen == job.size {
+		return
+	}
+	if last {
+		job.giveUpOn(job.absent(job.everyone())...)
+	}
+	for q := range job.queues {
+		if q.returned != 0 && job.now-q.returned >= job.Absence {
+			if absent := job.absent(q.members); len(absent) > 0 {
+				job.giveUpOn(absent...)
+			}
+			q.returned = 0
+		}
+	}
+}
+
+// closing returns all that is said of the job but its faults.
+func (job *job) closing() []finding.Cause {
+	causes := slices.Clone(job.doubted)
+	switch c := job.incident.(type) {
+	case finding.RankCrashed:
+		c.Harmless = job.restarted || job.failedAlike()
+		causes = append(causes, c)
+	case finding.CallFailed:
+		c.Harmless = job.restarted
+		causes = append(causes, c)
+	}
+	for _, reason := range slices.Sorted(maps.Keys(job.lost)) {
+		causes = append(causes, finding.RecordingStopped{Ranks: job.lost[reason], Reason: reason})
+	}
+	if job.ranks != nil && job.seen < job.size && !job.abandoned {
+		absent := slices.DeleteFunc(job.everyone(), func(n int) bool { return job.ranks[n] != nil })
+		causes = append(causes, finding.RanksUnwatched{Ranks: absent, Size: job.size, Harmless: job.restarted})
+	}
+	return causes
+}
+
+// fault makes news of a case, with the causes that its calls do not show.
+func (job *job) fault(c *Case, causes ...finding.Cause) {
+	c.Fault, c.causes = true, causes
+	job.faulty, job.causes = true, append(job.causes, causes...)
+	job.news.Cases = append(job.news.Cases, c)
+}
+
+// once reports whether something is new. One mistake shows on every rank and in every step.
+func (job *job) once(key any) bool {
+	const most = 16
+	if job.reported[key] || len(job.reported) >= most {
+		return false
+	}
+	job.reported[key] = true
+	return true
+}
+
+// race reports a fault of one rank, unless it has been seen at the same place.
+func (job *job) race(cause finding.Cause, place uint64) {
+	type key struct {
+		finding.Class
+		place uint64
+	}
+	if !job.abandoned && job.once(key{cause.Class(), place}) {
+		job.fault(&Case{}, cause)
+	}
+}
