@@ -63,7 +63,7 @@ var (
 	loopbackPort = regexp.MustCompile(`127\.0\.0\.1:\d+`)
 	scriptName   = regexp.MustCompile(`^# (\w+\.py)\n`)
 	prompt       = regexp.MustCompile(`(?m)^\$ `)
-	verdict      = regexp.MustCompile(`(?m)^(racy|deadlock|mismatch|wrong|hang|unknown): `)
+	verdict      = regexp.MustCompile(`(?m)^(serialize: )?(racy|deadlock|mismatch|wrong|hang|unknown): `)
 )
 
 // A shell runs the commands of one page.

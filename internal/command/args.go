@@ -8,6 +8,9 @@ import (
 	"github.com/urfave/cli/v2"
 )
 
+// runsProgram holds the commands whose own flags end at the first word of the user's program.
+var runsProgram = map[string]bool{"watch": true}
+
 // flagsFirst moves a command's flags ahead of its inputs, since the flag parser
 // stops at the first word that is not a flag.
 func flagsFirst(commands []*cli.Command, args []string) []string {
@@ -28,6 +31,8 @@ func flagsFirst(commands []*cli.Command, args []string) []string {
 		switch arg := rest[0]; {
 		case arg == "--":
 			return slices.Concat(flags, inputs, rest[1:])
+		case runsProgram[command.Name] && !strings.HasPrefix(arg, "-"):
+			return slices.Concat(flags, inputs, rest)
 		case arg == "-" || !strings.HasPrefix(arg, "-"):
 			inputs = append(inputs, arg)
 		case arg == "-h" || arg == "--help":

@@ -1,0 +1,75 @@
+"""The recorder of `serialize watch`. It writes down a process's collectives, in the format of docs/records.md.
+
+It decides nothing, talks to nobody and never waits. Whatever goes wrong in it, the job runs on.
+
+Until a framework is imported, this module is all that is loaded. The modules beside it know no framework:
+
+    log       appends records to a mapped file
+    recorder  groups, calls and waits: what a framework's hooks call
+    sites     the stack of a call, worked out once for each place
+    source    what the program's text says of a call, such as the loop that issues it
+    threads   whether two threads' calls are ordered
+    pulse     where the threads are, when no call has come for a while
+    ending    how the process ends
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False  # importing typing would slow the start of every process
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+# When a module on the left has been imported, the `attach` function of the one on the right is called with it.
+FRAMEWORKS = {"torch.distributed.distributed_c10d": "pytorch"}
+
+
+def install() -> None:
+    if not os.environ.get("LOCKSTEP_SPOOL"):
+        return
+    sys.meta_path.insert(0, _Finder)
+    for name in FRAMEWORKS:
+        if name in sys.modules:  # as by a .pth file
+            _attach(sys.modules[name])
+
+
+def _attach(module: ModuleType) -> None:
+    import importlib
+
+    try:
+        importlib.import_module("." + FRAMEWORKS[module.__name__], __name__).attach(module)
+    except Exception as error:
+        print(f"serialize: this process is not watched, since the recorder failed: {error!r}", file=sys.stderr)
+
+
+class _Finder:
+    """Leaves the search to the other finders, and learns when a framework's module has run."""
+
+    @classmethod
+    def find_spec(cls, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
+        if name not in FRAMEWORKS:
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(cls) + 1 :]:
+            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec is not None and spec.loader is not None:
+                spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
+                return spec
+        return None
+
+
+class _Loader:
+    def __init__(self, loader: Any) -> None:
+        self.loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self.loader
+        self.loader.exec_module(module)
+        _attach(module)
