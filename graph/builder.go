@@ -43,8 +43,8 @@ var noPorts = Ports{None, None, None}
 // Grow makes room for that many more nodes, ops among them, and edges.
 func (b *Builder) Grow(nodes, ops, edges int) {
 	g := &b.g
-	g.name, g.ops = slices.Grow(g.name, nodes), slices.Grow(g.ops, ops)
-	for _, column := range []*[]int32{&g.typ, &g.rank, &g.file, &g.place, &g.op} {
+	g.ops = slices.Grow(g.ops, ops)
+	for _, column := range []*[]int32{&g.typ, &g.place, &g.op} {
 		*column = slices.Grow(*column, nodes)
 	}
 	b.edges.grow(edges)
@@ -65,8 +65,17 @@ func (b *Builder) Add(n Node) NodeID {
 	if n.Pos.Line > 0 {
 		place = int32(min(n.Pos.Line, math.MaxInt32))
 	}
-	g.name, g.typ, g.rank = append(g.name, n.Name), append(g.typ, b.intern(n.Type)), append(g.rank, int32(n.Rank))
-	g.file, g.place, g.op = append(g.file, b.intern(n.Pos.File)), append(g.place, place), append(g.op, -1)
+	g.typ, g.place, g.op = append(g.typ, b.intern(n.Type)), append(g.place, place), append(g.op, -1)
+	g.name.set(cap(g.typ), id, n.Name)
+	if id == 0 {
+		g.firstFile = b.intern(n.Pos.File)
+	}
+	if n.Pos.File != g.strings[g.firstFile] {
+		g.file.setAmong(cap(g.typ), id, b.intern(n.Pos.File)-g.firstFile)
+	}
+	if n.Rank != 0 {
+		g.rank.setAmong(cap(g.typ), id, int32(n.Rank))
+	}
 	// Most nodes have none of these, and the tests cost less than calls would.
 	if n.DType != "" || n.Shape != nil {
 		g.value.set(id, b.internValue(n.DType, n.Shape))
@@ -151,7 +160,7 @@ func (b *Builder) SetDone(start, done NodeID) {
 	}
 	g := &b.g
 	if !g.Communicates(start) {
-		b.fail(&NodeError{g.Node(done), fmt.Sprintf("it waits for %q, which does not communicate", g.name[start])})
+		b.fail(&NodeError{g.Node(done), fmt.Sprintf("it waits for %q, which does not communicate", g.Name(start))})
 		return
 	}
 	o := &g.ops[g.op[start]]
@@ -180,7 +189,7 @@ func (b *Builder) SetOrigin(id, origin NodeID) {
 }
 
 // AddEdge makes to wait for from.
-func (b *Builder) AddEdge(from, to NodeID, kind EdgeKind) { b.edges.add(from, to, kind) }
+func (b *Builder) AddEdge(from, to NodeID, kind EdgeKind) { b.edges.add(from, to, kind, b.Len()) }
 
 // AddGroup adds a communicator.
 func (b *Builder) AddGroup(g Group) GroupID {
@@ -217,6 +226,9 @@ func (b *Builder) AddStep(name string, targets ...NodeID) {
 // says that they do. Its ops are checked and ordered as part of the steps, or of
 // the whole graph, but it is guarded as a step is: see [Node.Feed] and [Node.Effect].
 func (b *Builder) AddOutput(name string, targets ...NodeID) {
+	if n := len(b.g.outs); n == cap(b.g.outs) {
+		b.g.outs = slices.Grow(b.g.outs, n) // append's own steps would leave five times as much behind
+	}
 	b.g.outs = append(b.g.outs, Step{name, slices.Clone(targets)})
 }
 
@@ -252,7 +264,8 @@ func (g *Graph) collectRanks() []int {
 	}
 	if !g.traits.SPMD || ranks == nil {
 		seen, last := map[int32]bool{}, int32(NoRank)
-		for _, r := range g.rank {
+		for id := range NodeID(g.Len()) {
+			r := g.rank.get(id)
 			if r != last && r != NoRank && !seen[r] {
 				seen[r], ranks = true, append(ranks, int(r))
 			}

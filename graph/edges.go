@@ -14,20 +14,58 @@ type edges struct {
 
 // An edgeList is edges in the order in which they were added.
 type edgeList struct {
-	from, to []NodeID
-	kind     []EdgeKind
+	from []NodeID
+	kind []EdgeKind
+	// Most readers add edges by rising target. As long as they do, to is nil, and
+	// start holds where the edges of each node up to the latest begin.
+	start []int32
+	to    []NodeID
 }
 
 func (l *edgeList) grow(n int) {
-	l.from, l.to, l.kind = slices.Grow(l.from, n), slices.Grow(l.to, n), slices.Grow(l.kind, n)
+	l.from, l.kind = slices.Grow(l.from, n), slices.Grow(l.kind, n)
 }
 
-func (l *edgeList) add(from, to NodeID, kind EdgeKind) {
-	l.from, l.to, l.kind = append(l.from, from), append(l.to, to), append(l.kind, kind)
+// add adds an edge. Only one into the given number of nodes can keep to nil.
+func (l *edgeList) add(from, to NodeID, kind EdgeKind, nodes int) {
+	if l.to != nil || int(to) < len(l.start)-1 || uint(to) >= uint(nodes) {
+		l.spellOut()
+		l.to = append(l.to, to)
+	} else {
+		if int(to) >= cap(l.start) {
+			l.start = slices.Grow(l.start, 1+max(nodes, 2*int(to))-len(l.start))
+		}
+		for int(to) >= len(l.start) {
+			l.start = append(l.start, int32(len(l.from)))
+		}
+	}
+	l.from, l.kind = append(l.from, from), append(l.kind, kind)
+}
+
+// spellOut fills to.
+func (l *edgeList) spellOut() {
+	if l.to != nil {
+		return
+	}
+	l.to = make([]NodeID, 0, cap(l.from)+1)
+	for v, end := range append(l.start, int32(len(l.from)))[1:] {
+		for len(l.to) < int(end) {
+			l.to = append(l.to, NodeID(v))
+		}
+	}
+	l.start = nil
 }
 
 // index sorts the edges by target, stably. It may keep the list's memory.
 func (l *edgeList) index(n int) (*edges, error) {
+	if l.to == nil && !slices.ContainsFunc(l.from, func(from NodeID) bool { return uint(from) >= uint(n) }) {
+		start := slices.Grow(l.start, n+1-len(l.start))
+		for len(start) <= n {
+			start = append(start, int32(len(l.from)))
+		}
+		return &edges{start, l.from, l.kind}, nil
+	}
+	l.spellOut()
 	e := &edges{start: make([]int32, n+1), from: l.from, kind: l.kind}
 	for i, to := range l.to {
 		if from := l.from[i]; uint(from) >= uint(n) || uint(to) >= uint(n) {
@@ -38,15 +76,13 @@ func (l *edgeList) index(n int) (*edges, error) {
 	for v := range n {
 		e.start[v+1] += e.start[v]
 	}
-	if slices.IsSorted(l.to) {
-		return e, nil
-	}
 	e.from, e.kind = make([]NodeID, len(l.to)), make([]EdgeKind, len(l.to))
-	next := slices.Clone(e.start)
 	for i, to := range l.to {
-		e.from[next[to]], e.kind[next[to]] = l.from[i], l.kind[i]
-		next[to]++
+		e.from[e.start[to]], e.kind[e.start[to]] = l.from[i], l.kind[i]
+		e.start[to]++
 	}
+	copy(e.start[1:], e.start) // each has moved on to the next node's
+	e.start[0] = 0
 	return e, nil
 }
 
@@ -72,7 +108,7 @@ func (g *Graph) Apply(p Patch) (*Graph, error) {
 	added.grow(len(p))
 	for _, e := range p {
 		for e := range g.Copies(e) {
-			added.add(e.From, e.To, Control)
+			added.add(e.From, e.To, Control, 0)
 		}
 	}
 	extra, err := added.index(g.Len())

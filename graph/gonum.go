@@ -39,7 +39,7 @@ func (g *Graph) Gonum() gonum.Directed {
 	reversed.grow(g.NumEdges())
 	for to := range NodeID(g.Len()) {
 		for from, kind := range g.Inputs(to) {
-			reversed.add(to, from, kind)
+			reversed.add(to, from, kind, 0)
 		}
 	}
 	outputs, _ := reversed.index(g.Len()) // the edges were checked when g was built
@@ -59,7 +59,7 @@ type viewNode struct {
 func (n viewNode) ID() int64 { return int64(n.id) }
 
 // DOTID ends in the ID because names repeat between ranks and calls.
-func (n viewNode) DOTID() string { return fmt.Sprintf("%s #%d", n.g.name[n.id], n.id) }
+func (n viewNode) DOTID() string { return fmt.Sprintf("%s #%d", n.g.Name(n.id), n.id) }
 
 func (v view) has(id int64) bool { return uint64(id) < uint64(v.g.Len()) }
 

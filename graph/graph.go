@@ -87,12 +87,12 @@ type Step struct {
 }
 
 // nodes stores one column for each field of Node. Repeated values are indexes
-// into tables, so that a node costs about 40 bytes.
+// into tables, so that a node costs about 30 bytes.
 type nodes struct {
-	name     []string
+	name     names
 	typ      []int32 // into strings
-	rank     []int32
-	file     []int32       // into strings
+	rank     sparse[int32]
+	file     sparse[int32] // into strings, less firstFile
 	place    []int32       // a line, or the complement of a byte offset
 	op       []int32       // into ops, or -1
 	value    sparse[int32] // into values
@@ -105,6 +105,7 @@ type nodes struct {
 	feed     sparse[bool]
 	hazard   sparse[Hazard]
 
+	firstFile int32
 	ops       []op
 	pairs     map[NodeID][][2]int
 	moreDones map[NodeID][]NodeID // after the one in ops
@@ -136,18 +137,26 @@ func (s *sparse[T]) set(id NodeID, v T) {
 	(*s)[id] = v
 }
 
+// setAmong is set for a column that is likely to be filled, up to so many nodes.
+func (s *sparse[T]) setAmong(nodes int, id NodeID, v T) {
+	if *s == nil {
+		*s = make(sparse[T], 0, nodes)
+	}
+	s.set(id, v)
+}
+
 // Len returns the number of nodes.
-func (g *Graph) Len() int { return len(g.name) }
+func (g *Graph) Len() int { return len(g.typ) }
 
 // Node returns all that is known of a node.
 func (g *Graph) Node(id NodeID) Node {
 	v := g.values[g.value.get(id)]
 	n := Node{
-		Name: g.name[id], Type: g.strings[g.typ[id]], Rank: int(g.rank[id]),
+		Name: g.Name(id), Type: g.strings[g.typ[id]], Rank: g.Rank(id),
 		DType: v.dtype, Shape: v.shape,
 		Scope: g.scope.get(id), Implicit: g.implicit.get(id), Effect: g.effect.get(id), Feed: g.feed.get(id),
 		Hazard: g.hazard.get(id), Source: g.strings[g.source.get(id)],
-		Pos: Pos{File: g.strings[g.file[id]]},
+		Pos: Pos{File: g.strings[g.firstFile+g.file.get(id)]},
 	}
 	if place := int(g.place[id]); place > 0 {
 		n.Pos.Line = place
@@ -161,10 +170,10 @@ func (g *Graph) Node(id NodeID) Node {
 }
 
 // Name is Node(id).Name, but cheaper.
-func (g *Graph) Name(id NodeID) string { return g.name[id] }
+func (g *Graph) Name(id NodeID) string { return g.name.get(id) }
 
 // Rank is Node(id).Rank, but cheaper.
-func (g *Graph) Rank(id NodeID) int { return int(g.rank[id]) }
+func (g *Graph) Rank(id NodeID) int { return int(g.rank.get(id)) }
 
 // ScopeOf is Node(id).Scope, but cheaper.
 func (g *Graph) ScopeOf(id NodeID) ScopeID { return g.scope.get(id) }

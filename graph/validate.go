@@ -62,7 +62,7 @@ func (g *Graph) nodeFault(id NodeID, members [][]int, faults []error, overflows 
 	switch {
 	case uint(g.ScopeOf(id)) >= uint(len(g.scopes)):
 		return fmt.Sprintf("there is no scope %d", g.ScopeOf(id))
-	case g.traits.SPMD && g.rank[id] > 0:
+	case g.traits.SPMD && g.Rank(id) > 0:
 		return "the nodes of an SPMD graph have rank 0"
 	case !g.Communicates(id):
 		return ""
@@ -71,7 +71,7 @@ func (g *Graph) nodeFault(id NodeID, members [][]int, faults []error, overflows 
 	switch {
 	case int(o.kind) >= len(kindNames):
 		return fmt.Sprintf("%v is no kind of op", o.kind)
-	case g.rank[id] == NoRank:
+	case g.Rank(id) == NoRank:
 		return "it communicates, so it needs a rank"
 	case uint(o.group) >= uint(len(g.groups)):
 		return fmt.Sprintf("there is no group %d", o.group)
@@ -82,7 +82,7 @@ func (g *Graph) nodeFault(id NodeID, members [][]int, faults []error, overflows 
 	}
 	for done := range g.Dones(id) {
 		if g.Communicates(done) {
-			return fmt.Sprintf("its done node %q must not communicate", g.name[done])
+			return fmt.Sprintf("its done node %q must not communicate", g.Name(done))
 		}
 	}
 	outside := func(role string, rank int) string {
@@ -145,22 +145,24 @@ func (g *Graph) validateScopes() error {
 	return nil
 }
 
-func (g *Graph) validateReferences() error {
-	var ids []NodeID
-	for _, p := range g.ports {
-		ports := []NodeID{p.Enter, p.Return, p.Exit}
-		ids = append(ids, slices.DeleteFunc(ports, func(id NodeID) bool { return id == None })...)
-	}
-	for _, s := range slices.Concat(g.steps, g.outs) {
-		ids = append(ids, s.Targets...)
-	}
-	for _, n := range g.notes {
-		ids = append(ids, n.Nodes...)
-	}
-	for _, id := range ids {
-		if uint(id) >= uint(g.Len()) {
-			return fmt.Errorf("a port, step, output or note names node %d, but the graph has only %d", id, g.Len())
+func (g *Graph) validateReferences() (err error) {
+	check := func(ids ...NodeID) {
+		for _, id := range ids {
+			if uint(id) >= uint(g.Len()) && err == nil {
+				err = fmt.Errorf("a port, step, output or note names node %d, but the graph has only %d", id, g.Len())
+			}
 		}
 	}
-	return nil
+	for _, p := range g.ports {
+		check(slices.DeleteFunc([]NodeID{p.Enter, p.Return, p.Exit}, func(id NodeID) bool { return id == None })...)
+	}
+	for _, fetches := range [][]Step{g.steps, g.outs} {
+		for _, s := range fetches {
+			check(s.Targets...)
+		}
+	}
+	for _, n := range g.notes {
+		check(n.Nodes...)
+	}
+	return err
 }

@@ -97,7 +97,7 @@ func (l loader) buffer(size int) []byte {
 		}
 	default:
 	}
-	data := make([]byte, size, size+min(size/16, 1<<20)) // the next rank's file may be a little larger
+	data := pages.Uncleared(size + min(size/16, 1<<20))[:size] // the next rank's file may be a little larger
 	pages.UseHuge(data)
 	return data
 }
@@ -118,7 +118,7 @@ func readFile(path string, buffer func(size int) []byte) ([]byte, error) {
 		return nil, errTooLarge
 	}
 	// Most of the time goes to faulting in fresh pages, which cores can share.
-	const piece = 8 << 20
+	const piece = 2 << 20
 	data := buffer(int(info.Size()))
 	var group errgroup.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))

@@ -67,6 +67,7 @@ func (b *builder) begin(m *module) {
 // computation that communicates but that nothing calls.
 func (b *builder) addModule(m *module) (steps []graph.Step) {
 	b.begin(m)
+	b.ShareText(format.String(m.file.Data))
 	first, nodes := graph.NodeID(b.Len()), 0
 	for _, c := range m.computations {
 		if c.communicates || c == m.entry {

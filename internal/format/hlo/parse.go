@@ -1,6 +1,7 @@
 package hlo
 
 import (
+	"hash/maphash"
 	"slices"
 	"strings"
 
@@ -22,6 +23,8 @@ type parser struct {
 	operands []int32
 	arena    []int32
 	attrs    []attr
+
+	plain *[256]string // attributes that were read lately, and that name nothing; see repeatsAttributes
 }
 
 // A draft is a computation whose callees are only names as yet.
@@ -73,7 +76,9 @@ func (p *parser) parseBody(d draft) {
 		root := p.parseHead(&in)
 		p.parseOperands(&in, &f)
 		base := len(p.attrs)
-		p.parseAttributes(&in, &f)
+		if !p.repeatsAttributes(&in) {
+			p.parseAttributes(&in, &f)
+		}
 		id := p.add(&in, &f)
 		if in.comm != nil {
 			in.comm.attrs = slices.Clone(p.attrs[base:])
@@ -239,8 +244,32 @@ func (p *parser) lookUp(name string, pos int, f *frame) int32 {
 	return id
 }
 
+// repeatsAttributes passes over the rest of a line, if it is the plain attributes of an
+// earlier one. Each layer of a model repeats those, and they are half of the text.
+func (p *parser) repeatsAttributes(in *instruction) bool {
+	rest := p.src[p.pos:]
+	n := strings.IndexByte(rest[:min(len(rest), longestPlain)], '\n')
+	// A collective's are needed one by one, and a custom call may be one.
+	if n < shortestPlain || *p.recent(rest[:n]) != rest[:n] || !startsLine(rest[n:]) ||
+		in.action() == "custom-call" || kindOf(in.action()) != graph.Compute {
+		return false
+	}
+	p.pos += n
+	in.attrs, in.end = rest[:n], uint32(p.pos)
+	return true
+}
+
+const shortestPlain, longestPlain = 8, 512
+
+func (p *parser) recent(attrs string) *string {
+	if p.plain == nil {
+		p.plain = new([256]string)
+	}
+	return &p.plain[uint8(maphash.String(seed, attrs))]
+}
+
 func (p *parser) parseAttributes(in *instruction, f *frame) {
-	start := p.pos
+	start, calls := p.pos, len(f.calls)
 	for in.end = uint32(p.pos); p.printed(", ") || !p.atLineEnd() && p.accept(','); in.end = uint32(p.pos) {
 		key := p.name("an attribute")
 		p.expect('=')
@@ -258,6 +287,9 @@ func (p *parser) parseAttributes(in *instruction, f *frame) {
 		}
 	}
 	in.attrs = p.src[start:in.end]
+	if p.err == nil && len(f.calls) == calls && in.after == nil && len(in.attrs) >= shortestPlain {
+		*p.recent(in.attrs) = in.attrs
+	}
 }
 
 func (p *parser) parseAfter(in *instruction, f *frame) {

@@ -139,8 +139,9 @@ func (s *scanner) printed(text string) bool {
 }
 
 // atLineEnd reports whether a name is next, on a new line indented as XLA does.
-func (s *scanner) atLineEnd() bool {
-	rest := s.src[s.pos:]
+func (s *scanner) atLineEnd() bool { return startsLine(s.src[s.pos:]) }
+
+func startsLine(rest string) bool {
 	return len(rest) > 3 && rest[:3] == "\n  " && (inWord[rest[3]] || rest[3] == '%')
 }
 

@@ -152,6 +152,7 @@ func parse(files []format.File, opts format.Options, spmd bool) (*reader, error)
 	}
 	for i := range files {
 		f := &files[i]
+		r.b.ShareText(format.String(f.Data))
 		r.Scanner, r.file, r.lines = jsonscan.Scanner{Data: f.Data}, f, format.Lines{Data: f.Data}
 		r.unread -= len(f.Data)
 		r.layout.files = append(r.layout.files, fileLayout{data: f.Data, first: graph.NodeID(r.b.Len())})

@@ -19,6 +19,8 @@ type body struct {
 	nodes []node
 	refs  []ref // the inputs of all nodes
 	names nameTable
+	// hashes holds those of the names, until the inputs are resolved.
+	hashes []uint32
 	function
 
 	calls        map[int32]*call // the nodes that name functions
@@ -53,9 +55,12 @@ const (
 
 func (r ref) isControl() bool { return r.port == controlPort }
 
-func (b *body) len() int32 { return int32(len(b.nodes)) }
+func (b *body) len() int32 { return int32(len(b.heads)) }
 
 func (b *body) name(v int32) string {
+	if b.nodes == nil {
+		return format.String(pb.Get(b.def(v), pb.NodeName))
+	}
 	n := &b.nodes[v]
 	return format.String(b.file.wire[n.name : n.name+n.nameLen])
 }
@@ -107,15 +112,30 @@ func (b *body) errorf(v int32, cause string, args ...any) error {
 	return b.file.errorAt(b.heads[v], "%s "+cause, append([]any{where}, args...)...)
 }
 
+// waitsFor reports whether node v has a control input of that name.
+func (b *body) waitsFor(v int32, name string) bool {
+	for field := pb.Read(b.def(v)); field.Next(); {
+		if input, ok := strings.CutPrefix(field.Text(), "^"); field.Num == pb.NodeInput && ok && input == name {
+			return true
+		}
+	}
+	return false
+}
+
+// isFlat reports whether a patch can only add inputs to the body's nodes, and never a node.
+func (b *body) isFlat() bool { return b.calls == nil && b.flow == nil }
+
+// shed drops all but the heads, which is enough to add inputs. It is a third of what reading holds.
+func (b *body) shed() { b.nodes, b.refs, b.names = nil, nil, nil }
+
 // nodeGrain is the fewest nodes that are worth a goroutine.
 const nodeGrain = 1 << 11
 
 // scan reads the nodes at heads, and allocates their inputs.
 func (b *body) scan() error {
 	b.nodes = append(b.nodes, make([]node, len(b.heads)-len(b.nodes))...)
-	hashes := make([]uint32, len(b.nodes))
-	err := format.InParts(len(b.nodes), nodeGrain, func(lo, hi int) error { return b.scanNodes(lo, hi, hashes) })
-	if err != nil {
+	b.hashes = make([]uint32, len(b.nodes))
+	if err := format.InParts(len(b.nodes), nodeGrain, b.scanNodes); err != nil {
 		return err
 	}
 	var inputs int32
@@ -124,14 +144,14 @@ func (b *body) scan() error {
 		b.nodes[v].end = inputs
 	}
 	b.refs = make([]ref, inputs)
-	if v := b.indexNames(hashes); v >= 0 {
+	if v := b.indexNames(); v >= 0 {
 		return b.errorf(v, "has the name of an earlier node")
 	}
 	return nil
 }
 
 // scanNodes leaves in each node's end the number of its inputs.
-func (b *body) scanNodes(lo, hi int, hashes []uint32) error {
+func (b *body) scanNodes(lo, hi int) error {
 	wire, symbols := b.file.wire, symbolCache{symbols: &b.file.symbols}
 	for v := int32(lo); v < int32(hi); v++ {
 		n := &b.nodes[v]
@@ -171,7 +191,7 @@ func (b *body) scanNodes(lo, hi int, hashes []uint32) error {
 		case op == "":
 			return b.errorf(v, "has no op")
 		}
-		n.op, n.device, hashes[v] = symbols.op(op), symbols.device(device), hashName(b.name(v))
+		n.op, n.device, b.hashes[v] = symbols.op(op), symbols.device(device), hashName(b.name(v))
 	}
 	return nil
 }
@@ -215,10 +235,7 @@ func (b *body) resolve(input string, v int32) ref {
 	} else if i := strings.IndexByte(input, ':'); i >= 0 {
 		name, output = input[:i], input[i+1:]
 	}
-	from := v - 1 // the likeliest, and it saves a cache miss
-	if from < 0 || b.name(from) != name {
-		from = b.find(name)
-	}
+	from := b.findNear(name, v)
 	if output == "" || from < 0 {
 		return ref{from, port}
 	}

@@ -261,6 +261,7 @@ func (m *module) scanGraph(p path) error {
 	if err := format.InParts(len(m.top.nodes), nodeGrain, m.top.resolveInputs); err != nil {
 		return err
 	}
+	m.top.hashes = nil
 	if err := m.eachFunction((*body).resolveFunction); err != nil {
 		return err
 	}

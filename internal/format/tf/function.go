@@ -98,6 +98,7 @@ func (b *body) resolveFunction() error {
 	if err := b.resolveInputs(0, len(b.nodes)); err != nil {
 		return err
 	}
+	b.hashes = nil
 	for _, output := range b.outputNames {
 		result := b.resolve(b.rets[output], 0)
 		if result.node < 0 || result.isControl() {

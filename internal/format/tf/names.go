@@ -18,10 +18,10 @@ var nameSeed = maphash.MakeSeed()
 func hashName(name string) uint32 { return uint32(maphash.String(nameSeed, name)) }
 
 // indexNames returns a node whose name is taken, or -1.
-func (b *body) indexNames(hashes []uint32) int32 {
-	b.names = make(nameTable, 1<<bits.Len(uint(len(hashes)+len(hashes)/2+1)))
+func (b *body) indexNames() int32 {
+	b.names = make(nameTable, 1<<bits.Len(uint(len(b.hashes)+len(b.hashes)/2+1)))
 	mask := uint32(len(b.names) - 1)
-	for v, hash := range hashes {
+	for v, hash := range b.hashes {
 		i := hash & mask
 		for ; b.names[i] != 0; i = (i + 1) & mask {
 			if slot := b.names[i]; (slot^hash)&^mask == 0 && b.name(int32(slot&mask)-1) == b.name(int32(v)) {
@@ -34,8 +34,18 @@ func (b *body) indexNames(hashes []uint32) int32 {
 }
 
 // find returns the node with that name, or -1.
-func (b *body) find(name string) int32 {
+func (b *body) find(name string) int32 { return b.findNear(name, 0) }
+
+// findNear is find for an input of node v. Most lie just before it, where looking
+// misses no cache.
+func (b *body) findNear(name string, v int32) int32 {
+	const near = 16
 	hash, mask := hashName(name), uint32(len(b.names)-1)
+	for u := v - 1; u >= max(v-near, 0); u-- {
+		if b.hashes[u] == hash && b.name(u) == name {
+			return u
+		}
+	}
 	for i := hash & mask; b.names[i] != 0; i = (i + 1) & mask {
 		if slot := b.names[i]; (slot^hash)&^mask == 0 && b.name(int32(slot&mask)-1) == name {
 			return int32(slot&mask) - 1

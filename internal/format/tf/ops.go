@@ -71,7 +71,6 @@ var knownOps = func() map[string]*opType {
 	ops := map[string]*opType{}
 	add := func(t opType, names string) {
 		for _, t.name = range strings.Fields(names) {
-			t.effect = statefulName.MatchString(t.name)
 			ops[t.name] = new(t)
 		}
 	}
@@ -175,7 +174,9 @@ func classify(name string, custom map[string]graph.Kind) *opType {
 	case listed && (known == nil || known.kind != kind):
 		return &opType{name: name, role: collectiveRole, kind: kind, dtype: "T"}
 	case known != nil:
-		return known
+		t := *known
+		t.effect = statefulName.MatchString(name) // only now, since matching them all slows every start
+		return &t
 	case format.NamedByLibrary(name):
 		return &opType{name: name, role: suspectRole}
 	}

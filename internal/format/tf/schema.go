@@ -46,9 +46,9 @@ var (
 		entries("signature_def", metaSignatures, open(entries("outputs", 2, tensorInfoSchema()))),
 		skip("saver_def"), skip("asset_file_def"), skip("object_graph_def"))
 
-	graphSchema = placed(closed("GraphDef", nested("node", graphNode, nodeSchema),
+	graphSchema = bulky(placed(closed("GraphDef", nested("node", graphNode, nodeSchema),
 		nested("library", graphLibrary, open(nested("function", libraryFunction, functionSchema))),
-		skip("versions"), skip("version"), skip("debug_info")))
+		skip("versions"), skip("version"), skip("debug_info"))))
 
 	functionSchema = placed(closed("FunctionDef", nested("node_def", functionNode, nodeSchema),
 		nested("signature", functionSignature, placed(open(str("name", opName), str("control_output", opControlOutput),
@@ -58,7 +58,8 @@ var (
 		nested("control_ret", functionControlRet, open(str("key", 1), str("value", 2))),
 		entries("attr", functionAttr, attrSchema), skip("arg_attr"), skip("resource_arg_unique_id")))
 
-	nodeSchema = placed(closed("NodeDef", entries("attr", pb.NodeAttr, attrSchema), str("input", pb.NodeInput),
+	nodeSchema = placed(closed("NodeDef", repeating(entries("attr", pb.NodeAttr, attrSchema)),
+		str("input", pb.NodeInput),
 		str("name", pb.NodeName), str("op", pb.NodeOp), str("device", pb.NodeDevice),
 		skip("experimental_debug_info"), skip("experimental_type")))
 
@@ -92,6 +93,16 @@ func closed(name string, fields ...prototext.Field) *prototext.Message {
 func placed(m *prototext.Message) *prototext.Message {
 	m.Placed = true
 	return m
+}
+
+func bulky(m *prototext.Message) *prototext.Message {
+	m.Bulky = true
+	return m
+}
+
+func repeating(f prototext.Field) prototext.Field {
+	f.Repeats = true
+	return f
 }
 
 func skip(name string) prototext.Field { return prototext.Field{Name: name} }

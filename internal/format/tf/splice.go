@@ -125,7 +125,6 @@ func sortEdits(edits []format.Edit) []format.Edit {
 // A textSplicer adds lines to a text file, next to their like.
 type textSplicer struct {
 	*file
-	edits []format.Edit
 	// Finding a place means parsing its message, so each is found once, at the end.
 	additions []*addition
 	byPlace   map[additionKey]*addition
@@ -134,6 +133,7 @@ type textSplicer struct {
 // An addition is the new values of one field of a message.
 type addition struct {
 	additionKey
+	after []string // the fields that it goes behind
 	lines []string
 }
 
@@ -152,22 +152,27 @@ func (s *textSplicer) place(p path) int {
 var beforeInputs = []string{"name", "op", "input"}
 
 func (s *textSplicer) addInputs(b *body, v int32, names []string) {
-	s.edits = append(s.edits, prototext.Insert(s.Data, s.place(b.heads[v:v+1]), beforeInputs, inputLines("^", names)))
+	key := additionKey{s.place(b.heads[v : v+1]), "input"}
+	s.additions = append(s.additions, &addition{key, beforeInputs, inputLines("^", names)})
 }
 
 func (s *textSplicer) add(p path, field prototext.Field, lines []string) {
 	key := additionKey{s.place(p), field.Name}
 	a := s.byPlace[key]
 	if a == nil {
-		a = &addition{additionKey: key}
+		a = &addition{additionKey: key, after: []string{field.Name}}
 		s.byPlace[key], s.additions = a, append(s.additions, a)
 	}
 	a.lines = append(a.lines, fieldLines(field, lines)...)
 }
 
 func (s *textSplicer) finish() []format.Edit {
-	for _, a := range s.additions {
-		s.edits = append(s.edits, prototext.Insert(s.Data, a.place, []string{a.field}, a.lines))
-	}
-	return sortEdits(s.edits)
+	edits := make([]format.Edit, len(s.additions))
+	_ = format.InParts(len(edits), 256, func(lo, hi int) error {
+		for i, a := range s.additions[lo:hi] {
+			edits[lo+i] = prototext.Insert(s.Data, a.place, a.after, a.lines)
+		}
+		return nil
+	})
+	return sortEdits(edits)
 }

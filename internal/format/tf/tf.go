@@ -69,6 +69,7 @@ func read(inputs []format.File, opts format.Options) (*format.Document, error) {
 	r.assignRanks()
 	r.holding, r.guards = slices.ContainsFunc(r.files, (*file).mayBypass), map[graph.NodeID]bool{}
 	for i, f := range r.files {
+		r.ShareText(format.String(f.wire))
 		for _, m := range f.modules {
 			if err := r.copyModule(m); err != nil {
 				return nil, err
@@ -91,6 +92,13 @@ func read(inputs []format.File, opts format.Options) (*format.Document, error) {
 	g, err := r.Build()
 	if err != nil {
 		return nil, err
+	}
+	for _, f := range r.files {
+		for _, m := range f.modules {
+			if m.top.isFlat() && !r.holding {
+				m.top.shed()
+			}
+		}
 	}
 	w := &writer{files: r.files, sites: r.sites.runs, graph: g, bypasses: r.bypasses}
 	return &format.Document{

@@ -55,6 +55,9 @@ func (w *writer) changes(p graph.Patch) ([]*change, error) {
 		}
 		if c == nil {
 			c = &change{body: to.body, numbers: map[string]int32{}}
+			if len(changes) == 0 { // most patches are for one body
+				c.edges = make([][2]int32, 0, len(p))
+			}
 			byBody[to.body], changes = c, append(changes, c)
 		}
 		// One edge into a loop's gate is several in the file, each with its own paths.
@@ -76,9 +79,7 @@ func (w *writer) edits(p graph.Patch) ([][]format.Edit, error) {
 	splicers := make([]splicer, len(w.files))
 	for i, f := range w.files {
 		if f.isText {
-			splicers[i] = &textSplicer{
-				file: f, edits: make([]format.Edit, 0, capacity[i]/2), byPlace: map[additionKey]*addition{},
-			}
+			splicers[i] = &textSplicer{file: f, byPlace: map[additionKey]*addition{}}
 		} else {
 			splicers[i] = &wireSplicer{file: f, edits: make([]format.Edit, 0, capacity[i])}
 		}
@@ -190,7 +191,7 @@ func (c *change) addMerge(cond *cond, name string) {
 
 // addEdge adds an edge, by way of a NoOp if TensorFlow would else drop it.
 func (c *change) addEdge(from, to int32) {
-	if max(from, to) < c.len() && c.dropsControlEdge(from, to) {
+	if !c.isFlat() && max(from, to) < c.len() && c.dropsControlEdge(from, to) {
 		name := c.name(to) + "/lockstep_after"
 		for i := 1; c.find(name) >= 0; i++ {
 			name = fmt.Sprint(c.name(to), "/lockstep_after_", i)
@@ -211,7 +212,7 @@ func (c *change) nameOf(v int32) string {
 // check refuses a cycle that the graph could not show, since the file has one
 // node for a call whose start and end the graph keeps apart.
 func (c *change) check() error {
-	if c.calls == nil && c.flow == nil {
+	if c.isFlat() {
 		return nil
 	}
 	if _, stuck := c.sort(c.successors(slices.Concat(c.edges, c.flows), len(c.added))); stuck != nil {
@@ -230,8 +231,8 @@ func (c *change) write(s splicer) {
 		if to >= c.len() {
 			n := &c.added[to-c.len()]
 			n.controls = append(n.controls, c.nameOf(from))
-		} else if !slices.Contains(c.inputs(to), ref{from, controlPort}) {
-			names = append(names, c.nameOf(from))
+		} else if name := c.nameOf(from); !c.waitsFor(to, name) {
+			names = append(names, name)
 		}
 		if len(names) > 0 && (i+1 == len(edges) || edges[i+1][1] != to) {
 			s.addInputs(c.body, to, names)

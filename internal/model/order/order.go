@@ -6,6 +6,7 @@ package order
 import (
 	"cmp"
 	"slices"
+	"strconv"
 
 	"github.com/lockstep-sched/lockstep/internal/model/dag"
 	"github.com/lockstep-sched/lockstep/internal/model/program"
@@ -35,7 +36,7 @@ type Urgency struct {
 // Of returns a topological order of all the nodes of an acyclic program. Where the
 // ranks can agree on an order, it is almost always such a one.
 func Of(p *program.Program, priority Priority) []program.NodeID {
-	r := &ranking{p, priority}
+	r := &ranking{p, priority, keyNumbers(p)}
 	c := contractInstances(p, every, p.Model == program.Exclusive && p.Async)
 	// A vertex is ranked by the first of its instances. Compute has none.
 	leads := dag.Filled[program.InstanceID](c.Len(), program.None)
@@ -51,6 +52,20 @@ func Of(p *program.Program, priority Priority) []program.NodeID {
 type ranking struct {
 	*program.Program
 	Priority
+	numbers []uint32 // by instance: its key plus one, if that is a number; else 0
+}
+
+// keyNumbers spares the comparisons of TensorFlow's keys from fetching their text.
+func keyNumbers(p *program.Program) []uint32 {
+	numbers := make([]uint32, len(p.Instances))
+	for i, instance := range p.Instances {
+		if key := instance.Key; key != "" && key[0]-'0' <= 9 {
+			if n, err := strconv.ParseUint(key, 10, 31); err == nil {
+				numbers[i] = uint32(n) + 1
+			}
+		}
+	}
+	return numbers
 }
 
 func (r *ranking) byUrgency(i, j program.InstanceID) int {
@@ -62,11 +77,16 @@ func (r *ranking) byUrgency(i, j program.InstanceID) int {
 }
 
 func (r *ranking) compare(i, j program.InstanceID) int {
-	if c := r.byUrgency(i, j); c != 0 {
-		return c
+	if r.Urgency != nil {
+		if c := r.byUrgency(i, j); c != 0 {
+			return c
+		}
 	}
 	if r.Place != nil {
 		return cmp.Compare(r.Place[i], r.Place[j])
+	}
+	if x, y := r.numbers[i], r.numbers[j]; x != y && x > 0 && y > 0 {
+		return cmp.Compare(x, y)
 	}
 	return r.Program.ByKey(i, j)
 }

@@ -24,6 +24,7 @@ type bridger struct {
 // that rank 0 does.
 func bridge(p *program.Program, order []program.NodeID, demand *program.Demand) *bridger {
 	b := &bridger{Program: p, Sweep: prove.NewSweep(p, p.Enforced(), order), withheld: graph.None}
+	b.patch, b.pairs = make(graph.Patch, 0, len(p.Launches)), make([]prove.Pair, 0, len(p.Launches))
 	b.Demand, b.Bridge = demand, b.connect
 	b.Run(order)
 	return b

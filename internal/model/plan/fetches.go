@@ -176,7 +176,8 @@ func (f partOfFetch) bears(carried []uint64) (set uint64) {
 func findBurden(before, after *program.Program, patch graph.Patch) *finding.FetchBurdened {
 	g := after.Graph
 	// Edges between the ops of the only fetch bring nothing new into it.
-	if n := len(fetchesOf(g)); len(patch) == 0 || n == 0 || n == 1 && !after.Scoped() || !after.Acyclic {
+	n := len(g.Steps()) + len(g.Outputs())
+	if len(patch) == 0 || n == 0 || n == 1 && !after.Scoped() || !after.Acyclic || bringsNothing(before, patch) {
 		return nil
 	}
 	var sources []graph.NodeID
@@ -202,6 +203,52 @@ func findBurden(before, after *program.Program, patch graph.Patch) *finding.Fetc
 		}
 	}
 	return nil
+}
+
+// bringsNothing reports whether the head of each edge already bears all that its tail does,
+// so that no fetch need be looked at. That is usual, since gradients all need the same feeds.
+// It reports false where it cannot tell in one pass.
+func bringsNothing(p *program.Program, patch graph.Patch) bool {
+	g := p.Graph
+	if p.Scoped() {
+		return false
+	}
+	leads, bears := make([]bool, g.Len()), make([]uint32, g.Len())
+	for _, e := range patch {
+		for e := range g.Copies(e) {
+			leads[p.Holder(e.From)] = true
+		}
+	}
+	for _, v := range slices.Backward(p.Order) {
+		for _, w := range p.Next.Out(v) {
+			leads[v] = leads[v] || leads[w]
+		}
+	}
+	next := sharedBits
+	for id := range graph.NodeID(g.Len()) {
+		v := p.Holder(id)
+		bears[v] |= uint32(sharedBitsOf(g, id) &^ mayFail)
+		if leads[v] && (g.Feed(id) || g.Effect(id)) {
+			if next == 32 {
+				return false
+			}
+			bears[v] |= 1 << next
+			next++
+		}
+	}
+	for _, v := range p.Order {
+		for _, w := range p.Next.Out(v) {
+			bears[w] |= bears[v]
+		}
+	}
+	for _, e := range patch {
+		for e := range g.Copies(e) {
+			if bears[p.Holder(e.From)]&^bears[p.Holder(e.To)] != 0 {
+				return false
+			}
+		}
+	}
+	return true
 }
 
 // source returns a burden with this bit on which a fetch depends.

@@ -131,18 +131,20 @@ func (d *draft) tryPolicy(p *program.Program, urgency []order.Urgency) (finding.
 // try adds the edges that force an order, and keeps them if the result verifies.
 func (d *draft) try(p *program.Program, nodes []program.NodeID) (finding.Cause, error) {
 	b := bridge(p, nodes, d.demand)
-	patch, replaced := b.patch, map[graph.Edge]bool(nil)
+	// Nothing keeps the bridger past here, since its searches hold much memory.
+	plain, withheld := b.patch, b.withheld
+	patch, replaced := plain, map[graph.Edge]bool(nil)
 	if d.chained() {
 		patch, replaced = b.chainInputs(d.Chain)
 	}
 	obstacle, err := d.adopt(p, patch)
-	if _, burdened := obstacle.(finding.FetchBurdened); burdened && len(patch) > len(b.patch) {
+	if _, burdened := obstacle.(finding.FetchBurdened); burdened && len(patch) > len(plain) {
 		// Edges between producers are not needed, so they give way to a fetch.
 		replaced = nil
-		obstacle, err = d.adopt(p, b.patch)
+		obstacle, err = d.adopt(p, plain)
 	}
-	if _, unknown := obstacle.(finding.NoOrderFound); unknown && b.withheld != graph.None {
-		obstacle = finding.PortShared{Port: finding.NodeOf(p.Graph, b.withheld)}
+	if _, unknown := obstacle.(finding.NoOrderFound); unknown && withheld != graph.None {
+		obstacle = finding.PortShared{Port: finding.NodeOf(p.Graph, withheld)}
 	}
 	if obstacle != nil || err != nil {
 		return obstacle, err

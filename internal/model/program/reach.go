@@ -62,7 +62,7 @@ func (r *Reach) Position(node NodeID) int32 { return r.pos[node] }
 // Add adds an edge. Searches may miss it if it runs against the order.
 func (r *Reach) Add(from, to NodeID) {
 	if r.firstAdded == nil {
-		r.firstAdded, r.added = make([]int32, len(r.pos)), make([]addedEdge, 1)
+		r.firstAdded, r.added = make([]int32, len(r.pos)), make([]addedEdge, 1, 1+len(r.p.Launches))
 	}
 	r.added = append(r.added, addedEdge{to, r.firstAdded[from]})
 	r.firstAdded[from] = int32(len(r.added) - 1)

@@ -6,16 +6,21 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"sync/atomic"
 
 	"github.com/lockstep-sched/lockstep/internal/sys/pages"
 )
 
-// Nearly all that a reader allocates stays live, so the first collection is put off
-// until 64 MB. Later ones are frequent, but cheap: there are few pointers to follow.
-const untilFirst, afterFirst = 1600, 20
+// Nearly all that a reader allocates stays live, so no collection comes before the heap has
+// reached a floor. A later one costs as much as there are pointers to follow, so the heap may
+// grow by that much: seldom more than the least, and never by more than a quarter.
+const (
+	leastFloor    = 64 << 20
+	leastHeadroom = 16 << 20
+	growth        = 4
+)
 
-// leastHeadroom keeps a small heap with much garbage from being collected all the time.
-const leastHeadroom = 32 << 20
+var floor atomic.Int64
 
 // PrepareToRead fits the heap to reading these inputs, unless GOGC is set. Left
 // alone, a large rewrite spends a third of its time on page faults.
@@ -23,34 +28,38 @@ func PrepareToRead(paths []string) {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
-	debug.SetGCPercent(untilFirst)
-	if size := inputSize(paths); size >= 2<<20 {
+	size, largest := inputSize(paths)
+	if size >= 2<<20 {
 		// The advice outlives the buffer, whose untouched pages the heap then reuses.
 		debug.SetGCPercent(-1)
-		pages.UseHuge(make([]byte, min(3*size+32<<20, 1<<30)))
+		buffer := make([]byte, min(3*size+32<<20, 1<<30))
+		pages.UseHuge(buffer)
+		if largest == size { // what is made of one file follows it, and is seldom smaller
+			pages.Prefault(buffer[min(size, int64(len(buffer))):], int(min(2*size, size/2+24<<20, 128<<20)))
+		}
 		runtime.GC()
-		debug.SetGCPercent(untilFirst)
 	}
-	afterCollection(pace)
+	floor.Store(max(leastFloor, largest*15/8))
+	pace()
 }
 
-func afterCollection(do func()) {
-	runtime.AddCleanup(new([32]byte), func(do func()) { do() }, do)
-}
-
-// pace lets the heap grow by a fifth before the next collection, or by the least headroom.
+// pace sets the size at which the next collection starts, and comes back after it.
 func pace() {
-	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	metrics.Read(live)
-	debug.SetGCPercent(int(min(max(100*leastHeadroom/(live[0].Value.Uint64()+1), afterFirst), untilFirst)))
-	afterCollection(pace)
+	const smallest = 4 << 20 // Go's own floor, which the percentage scales
+	sample := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/heap:bytes"}}
+	metrics.Read(sample)
+	live, scanned := int64(sample[0].Value.Uint64()), int64(sample[1].Value.Uint64())
+	goal := max(floor.Load(), live+max(min(scanned, live/growth), leastHeadroom))
+	debug.SetGCPercent(int(min(100*(goal-live)/(live+1), 100*goal/smallest)))
+	runtime.AddCleanup(new([32]byte), func(struct{}) { pace() }, struct{}{})
 }
 
 // StopDeferring lets the first collection come sooner than PrepareToRead would. It is
 // for a reader that leaves garbage behind.
 func StopDeferring() {
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(afterFirst)
+		floor.Store(0)
+		debug.SetGCPercent(100 / growth)
 	}
 }
 
@@ -62,21 +71,21 @@ func Ballast() (release func()) {
 }
 
 // inputSize adds up the files named, and those directly in the directories named.
-func inputSize(paths []string) (size int64) {
+func inputSize(paths []string) (size, largest int64) {
+	add := func(info os.FileInfo, err error) {
+		if err == nil && !info.IsDir() { // reading it will say why not
+			size, largest = size+info.Size(), max(largest, info.Size())
+		}
+	}
 	for _, path := range paths {
 		info, err := os.Stat(path)
-		if err != nil {
-			continue // reading it will say why
-		}
-		size += info.Size()
-		if info.IsDir() {
+		add(info, err)
+		if err == nil && info.IsDir() {
 			entries, _ := os.ReadDir(path)
 			for _, entry := range entries {
-				if info, err := entry.Info(); err == nil {
-					size += info.Size()
-				}
+				add(entry.Info())
 			}
 		}
 	}
-	return size
+	return size, largest
 }

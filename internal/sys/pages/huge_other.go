@@ -4,3 +4,6 @@ package pages
 
 // UseHuge does nothing here.
 func UseHuge[T any]([]T) {}
+
+// Prefault does nothing here.
+func Prefault([]byte, int) {}

@@ -1,7 +1,11 @@
 package prototext
 
 import (
+	"bytes"
 	"errors"
+	"fmt"
+	"reflect"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -68,6 +72,34 @@ func TestErrorsGiveThePlace(t *testing.T) {
 		_, err := Translate([]byte(before+after), option)
 		if fault, ok := errors.AsType[*Error](err); !ok || fault.Offset != len(before) {
 			t.Errorf("%q: got %v", text, err)
+		}
+	}
+}
+
+// Pieces and memos are short cuts, which must give the same bytes and the same errors.
+func TestShortCutsChangeNothing(t *testing.T) {
+	defer func(old int) { pieceSize = old }(pieceSize)
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
+	pieceSize = 300
+	schema := func(short bool) *Message {
+		attr := &Message{Fields: []Field{{Name: "key", Num: 1, Kind: String}, {Name: "i", Num: 2, Kind: Int}}}
+		node := &Message{Placed: true, Fields: []Field{{Name: "attr", Num: 1, Kind: Nested, Of: attr, Repeats: short}}}
+		graph := &Message{Closed: true, Bulky: short, Fields: []Field{{Name: "node", Num: 1, Kind: Nested, Of: node}}}
+		return &Message{Fields: []Field{{Name: "graph", Num: 1, Kind: Nested, Of: graph}}}
+	}
+	var nodes strings.Builder
+	for i := range 60 {
+		fmt.Fprintf(&nodes, "  node {\n    attr { key: %q i: %d }\n  }\n", strings.Repeat("k", 60*(i%2)), i%3)
+	}
+	text := "graph {\n" + nodes.String() + "}\ngraph {\n" + nodes.String() + "}\n"
+	for _, slip := range []string{"", "}", "\n  node {\n", "\n  node { }\n", `"`, "#", "x"} {
+		for at := 0; at < len(text); at += 101 {
+			damaged := []byte(text[:at] + slip + text[at:])
+			want, wantErr := Translate(damaged, schema(false))
+			got, err := Translate(damaged, schema(true))
+			if !bytes.Equal(got, want) || !reflect.DeepEqual(err, wantErr) {
+				t.Fatalf("with %q at %d: got %q, %v\nwant %q, %v", slip, at, got, err, want, wantErr)
+			}
 		}
 	}
 }

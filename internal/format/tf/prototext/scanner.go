@@ -109,12 +109,14 @@ func (s *scanner) fieldName() string {
 
 func isQuote(c byte) bool { return c == '"' || c == '\'' }
 
+var endsRun = [256]bool{'"': true, '\'': true, '\\': true, '\n': true}
+
 // quoted appends the string that is next, which must start with a quote.
 func (s *scanner) quoted(out []byte) []byte {
 	text, quote := s.text, s.text[s.pos]
 	for i := s.pos + 1; ; {
 		start := i
-		for i < len(text) && text[i] != quote && text[i] != '\\' && text[i] != '\n' {
+		for i < len(text) && (!endsRun[text[i]] || isQuote(text[i]) && text[i] != quote) {
 			i++
 		}
 		out = append(out, text[start:i]...)

@@ -1,7 +1,9 @@
 package prototext
 
 import (
+	"bytes"
 	"encoding/binary"
+	"hash/maphash"
 	"slices"
 	"strconv"
 	"strings"
@@ -29,6 +31,8 @@ type Field struct {
 	Kind Kind
 	Of   *Message           // of a Nested field
 	Enum func(string) int64 // of an Int field whose values have names
+	// Repeats marks a Nested field whose values are often alike. None may hold a Placed message.
+	Repeats bool
 }
 
 // A Message lists the fields that are wanted.
@@ -39,6 +43,8 @@ type Message struct {
 	Closed bool
 	// Placed makes the translation start with the message's place. See [Place].
 	Placed bool
+	// Bulky marks one that may hold very many fields, which are then translated in parallel.
+	Bulky bool
 }
 
 // placeTag starts a fixed32 field 15, which no Placed message may have.
@@ -62,6 +68,8 @@ type translator struct {
 	scanner
 	out []byte
 	end int // of the last value
+
+	memos *[256]memo
 }
 
 var (
@@ -71,6 +79,9 @@ var (
 
 // fields translates a message up to its closing brace, or 0 for the text's end.
 func (t *translator) fields(m *Message, closing byte, depth int) {
+	if m.Bulky {
+		t.inParallel(m, depth, pieceSize)
+	}
 	for {
 		switch c := t.peek(); {
 		case t.pos == len(t.text):
@@ -101,7 +112,8 @@ func (t *translator) field(m *Message, depth int) string {
 		t.fail("a %s has no field %.40q", m.Name, name)
 	}
 	colon := t.accept(':')
-	if t.accept('[') {
+	switch {
+	case t.accept('['):
 		for more := !t.accept(']'); more && t.err == nil; {
 			t.value(f, colon, depth)
 			more = t.accept(',')
@@ -110,7 +122,9 @@ func (t *translator) field(m *Message, depth int) string {
 			}
 		}
 		t.end = t.pos
-	} else {
+	case f.Repeats:
+		t.repeatedValue(f, colon, depth)
+	default:
 		t.value(f, colon, depth)
 	}
 	if c := t.peek(); c == ',' || c == ';' {
@@ -119,6 +133,39 @@ func (t *translator) field(m *Message, depth int) string {
 	}
 	return name
 }
+
+// A memo is a value's text, and its translation.
+type memo struct {
+	field      *Field
+	depth      int
+	text, wire []byte
+}
+
+// repeatedValue is value, but copies the translation of an equal one that came lately.
+// The attributes of a graph's nodes are most of its text, and few of them differ.
+func (t *translator) repeatedValue(f *Field, colon bool, depth int) {
+	const hashed, longest = 56, 512 // the first reaches past an attribute's name
+	start, mark := t.pos, len(t.out)
+	if start+hashed > len(t.text) {
+		t.value(f, colon, depth)
+		return
+	}
+	if t.memos == nil {
+		t.memos = new([256]memo)
+	}
+	m := &t.memos[uint8(maphash.Bytes(seed, t.text[start:start+hashed]))]
+	if m.field == f && m.depth == depth && bytes.HasPrefix(t.text[start:], m.text) {
+		t.out, t.pos = append(t.out, m.wire...), start+len(m.text)
+		t.end = t.pos
+		return
+	}
+	t.value(f, colon, depth)
+	if t.err == nil && t.pos-start <= longest {
+		*m = memo{f, depth, t.text[start:t.pos], append(m.wire[:0], t.out[mark:]...)}
+	}
+}
+
+var seed = maphash.MakeSeed()
 
 func (t *translator) value(f *Field, colon bool, depth int) {
 	mark := len(t.out)
