@@ -6,7 +6,8 @@ export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
 FRAMEWORKS = tensorflow torch jax
 
-.PHONY: build demo test test-python interop $(FRAMEWORKS:%=interop-%) header-check gpu-test portable lint wheel dist bench clean
+.PHONY: build demo test test-python interop $(FRAMEWORKS:%=interop-%) header-check gpu-check gpu-check-standins
+.PHONY: portable lint wheel dist bench clean
 
 build:
 	go build -o bin/serialize ./cmd/serialize
@@ -34,10 +35,15 @@ $(FRAMEWORKS:%=interop-%): interop-%: build
 header-check:
 	env=$$(scripts/conda-env nccl) && LOCKSTEP_NCCL_PREFIX=$$env go test -count=1 ./nccl
 
-gpu-test:
-	go test -c -o bin/gpu-test/ ./nccl ./internal/backend/gpu
-	@echo "Copy bin/gpu-test to a machine with a GPU and NCCL, and run each binary there as"
-	@echo "  LOCKSTEP_GPU_TEST=1 ./NAME.test -test.run '^TestGPU$$' -test.v"
+# Builds bin/gpu-check, a folder whose script tests everything that needs a GPU.
+gpu-check:
+	scripts/gpu-kit
+
+# Runs that script on the stand-in libraries and gloo, from an empty folder.
+gpu-check-standins: gpu-check
+	torch=$$(scripts/conda-env torch) && jax=$$(scripts/conda-env jax) && rm -rf bin/gpu-check-results && \
+		mkdir bin/gpu-check-results && cd bin/gpu-check-results && \
+		../gpu-check/gpu-check -stand-ins -python $$torch/bin/python -python $$jax/bin/python -out .
 
 # Builds without cgo.
 SYSTEMS = linux darwin windows

@@ -47,10 +47,10 @@ func TestGPU(t *testing.T) {
 	if len(gpus) == 0 {
 		t.Fatalf("no GPU: %v", err)
 	}
-	t.Logf("NCCL %d, %+v", must(nccl.Version()), gpus)
 	t.Setenv("NCCL_SOCKET_IFNAME", "lo")
 	oneDevice(t)
 	borrowing(t)
+	t.Log("buffers, streams and events, both owned and borrowed, on one rank")
 }
 
 func oneDevice(t *testing.T) {

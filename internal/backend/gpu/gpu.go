@@ -23,10 +23,11 @@ var stuckAfter = 2 * closeTimeout
 
 type job struct {
 	backend.Failure
-	layout *backend.Layout
-	ranks  map[int]*rank
-	lanes  map[backend.LaneID]*lane
-	spin   bool // whether each lane's thread and its waiter can have a core
+	layout     *backend.Layout
+	ranks      map[int]*rank
+	lanes      map[backend.LaneID]*lane
+	spin       bool // whether each lane's thread and its waiter can have a core
+	waiterSpin time.Duration
 
 	issuing     sync.RWMutex // held exclusively to keep the lanes idle
 	threads     sync.WaitGroup
@@ -149,7 +150,10 @@ func (j *job) start(ctx context.Context, ordinals []int, ids []nccl.ID) error {
 		}
 		j.lanes[id] = l
 	}
-	j.spin = 2*len(j.lanes) <= runtime.GOMAXPROCS(0)
+	j.spin, j.waiterSpin = 2*len(j.lanes) <= runtime.GOMAXPROCS(0), spinFor
+	if 4*len(j.lanes) <= runtime.GOMAXPROCS(0) {
+		j.waiterSpin = watchFor
+	}
 
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)

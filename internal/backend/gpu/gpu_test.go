@@ -5,12 +5,8 @@ package gpu_test
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -21,7 +17,6 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/backend/gpu"
 	"github.com/lockstep-sched/lockstep/internal/sys/poll"
 	"github.com/lockstep-sched/lockstep/internal/testing/standin"
-	"github.com/lockstep-sched/lockstep/nccl"
 )
 
 func TestConformance(t *testing.T) {
@@ -54,92 +49,6 @@ func setenv(t testing.TB, pairs string) {
 		name, value, _ := strings.Cut(pair, "=")
 		t.Setenv(name, value)
 	}
-}
-
-func TestConformanceAcrossProcesses(t *testing.T) {
-	standin.Use(t, 2)
-	t.Setenv("LOCKSTEP_STANDIN_CONCURRENT", "1")
-	spawn(t, 2)
-}
-
-// TestGPU runs the suite on the machine's own GPUs, and needs nothing but this
-// test binary. It fails, rather than skips, if asked for where there is none.
-func TestGPU(t *testing.T) {
-	if os.Getenv("LOCKSTEP_GPU_TEST") != "1" {
-		t.Skip("set LOCKSTEP_GPU_TEST=1 to run on real GPUs")
-	}
-	onOwnGPUs(t)
-}
-
-// TestGPURehearsal keeps the one-GPU path of TestGPU working.
-func TestGPURehearsal(t *testing.T) {
-	standin.Use(t, 1)
-	t.Setenv("LOCKSTEP_STANDIN_NCCL_VERSION", "22903")
-	t.Setenv("LOCKSTEP_STANDIN_CONCURRENT", "1")
-	onOwnGPUs(t)
-}
-
-func onOwnGPUs(t *testing.T) {
-	if _, err := gpu.Place(backend.Config{World: 1}); err != nil {
-		t.Fatal(err)
-	}
-	t.Setenv("NCCL_SOCKET_IFNAME", "lo")
-	t.Setenv("TEST_HARDWARE", "1")
-	gpus, _ := nccl.DeviceCount()
-	if gpus == 1 {
-		// One rank would test no order, and NCCL refuses two on a GPU unless it takes
-		// them for different machines.
-		t.Setenv("TEST_HOST_EACH", "1")
-		t.Setenv("NCCL_NET", "Socket")
-		t.Setenv("NCCL_P2P_DISABLE", "1")
-		t.Setenv("NCCL_SHM_DISABLE", "1")
-		spawn(t, 2)
-		return
-	}
-	s := backendtest.Subject{Open: gpu.Open, World: min(gpus, 8), Hardware: true}
-	s.Run(t)
-	s.RunHangs(t)
-	spawn(t, s.World)
-}
-
-// spawn runs TestRank in a process for each rank.
-func spawn(t *testing.T, world int) {
-	ctx, cancel := context.WithTimeout(t.Context(), 9*time.Minute)
-	defer cancel()
-	dir := t.TempDir()
-	var ranks sync.WaitGroup
-	for rank := range world {
-		cmd := exec.CommandContext(ctx, os.Args[0], "-test.run=^TestRank$", "-test.v", "-test.failfast")
-		cmd.Env = append(os.Environ(), fmt.Sprint("TEST_RANK=", rank), fmt.Sprint("TEST_WORLD=", world),
-			"TEST_FOLDER="+dir)
-		if os.Getenv("TEST_HOST_EACH") != "" {
-			cmd.Env = append(cmd.Env, fmt.Sprint("NCCL_HOSTID=host", rank))
-		}
-		ranks.Go(func() {
-			if out, err := cmd.CombinedOutput(); err != nil || !strings.Contains(string(out), "--- PASS: TestRank ") {
-				t.Errorf("rank %d: %v\n%s", rank, err, out)
-				cancel()
-			}
-		})
-	}
-	ranks.Wait()
-}
-
-func TestRank(t *testing.T) {
-	rank, err := strconv.Atoi(os.Getenv("TEST_RANK"))
-	if err != nil {
-		t.Skip("run by other tests")
-	}
-	world, _ := strconv.Atoi(os.Getenv("TEST_WORLD"))
-	jobs := 0
-	s := backendtest.Subject{World: world, Local: []int{rank}, Hardware: os.Getenv("TEST_HARDWARE") != ""}
-	s.Open = func(ctx context.Context, c backend.Config) (backend.Job, error) {
-		jobs++
-		c.FirstGPU, c.Exchange = rank, files(filepath.Join(os.Getenv("TEST_FOLDER"), fmt.Sprint(jobs, "-")))
-		return gpu.Open(ctx, c)
-	}
-	s.Run(t)
-	s.RunHangs(t)
 }
 
 // files is an Exchange with a file for each key, under a common prefix.

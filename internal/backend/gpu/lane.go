@@ -19,7 +19,8 @@ const maxInFlight = 128
 
 // Waking a thread takes as long as a small collective. So where there are cores to
 // spare, a waiter and an idle lane poll for spinFor before they sleep, and a lane
-// with work in flight for watchFor, after which a sleep adds 2% at most.
+// with work in flight for watchFor, after which a sleep adds 2% at most. With cores
+// for the caller's own work too, a waiter polls for as long as the lane does.
 const (
 	spinFor  = 300 * time.Microsecond
 	watchFor = 50 * time.Millisecond
@@ -77,11 +78,12 @@ func (l *lane) Issue(batch []backend.Op) (backend.Ticket, error) {
 }
 
 func (l *lane) Wait(ctx context.Context, t backend.Ticket) error {
-	if l.rank.job.spin && !l.Left(t) {
+	j := l.rank.job
+	if j.spin && !l.Left(t) {
 		runtime.Gosched() // whoever the caller has just woken is queued behind it
-		poll.Spin(spinFor, func() bool { return l.Left(t) })
+		poll.Spin(j.waiterSpin, func() bool { return l.Left(t) || j.Err() != nil || ctx.Err() != nil })
 	}
-	return l.Progress.Wait(ctx, t, &l.rank.job.Failure)
+	return l.Progress.Wait(ctx, t, &j.Failure)
 }
 
 // serve runs the lane until the job ends.

@@ -94,7 +94,7 @@ static ncclResult_t pending(ncclComm_t c) {
 }
 
 static ncclResult_t join(ncclComm_t *out, int size, ncclUniqueId id, int rank, ncclConfig_t *config) {
-  if (config && (config->magic != CONFIG_MAGIC || config->size < CONFIG_SIZE))
+  if (config && (config->magic != CONFIG_MAGIC || config->size < offsetof(configPrefix, cgaClusterSize)))
     return fail(ncclInvalidArgument, "the config is not initialized");
   if (rank < 0 || rank >= size || size > MAX_RANKS) return fail(ncclInvalidArgument, "bad rank, or over 64 ranks");
   if (strncmp(id.internal, PREFIX, strlen(PREFIX)) || id.internal[UNIQUE_ID_BYTES - 1])
@@ -112,7 +112,8 @@ static ncclResult_t join(ncclComm_t *out, int size, ncclUniqueId id, int rank, n
   c->size = size, c->rank = rank, c->gpu = standinCurrentGPU(), c->thread = thisThread();
   c->shared = shared, c->sharedSize = bytes;
   c->blocking = setting("NCCL_COMM_BLOCKING", !config || config->blocking);
-  c->splitShare = setting("NCCL_COMM_SPLIT_SHARE_RESOURCES", config && config->splitShare == 1);
+  c->splitShare = setting("NCCL_COMM_SPLIT_SHARE_RESOURCES",
+      config && config->size >= CONFIG_SIZE && config->splitShare == 1);
   c->version = version();
   c->aborted = calloc(1, sizeof *c->aborted);
   c->aborted->references = 1;
