@@ -178,7 +178,9 @@ func TestWorkThatStallsOnTheDeviceIsNamed(t *testing.T) {
 		j := prepare(t, g, opts)
 		err := errors.Join(j.Feed(0, nodeIn, floats(1)), j.Feed(1, nodeIn, floats(1)), j.Step(t.Context()))
 		wantError(t, err, "hang", "computing "+name)
-		_ = j.Close()
+		if err := j.Close(); err != nil {
+			t.Error(err)
+		}
 	}
 }
 
@@ -195,7 +197,7 @@ func TestAKernelThatRunsOnKeepsItsMemory(t *testing.T) {
 	}}
 	j := prepare(t, fed(graph.Op{Kind: graph.AllReduce}), opts)
 	wantError(t, j.Step(t.Context()), "computing in")
-	wantError(t, j.Close(), "has not returned")
+	wantError(t, j.Close(), "has not ended")
 	close(release)
 	select {
 	case err := <-wrote:

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/lockstep-sched/lockstep/internal/backend"
@@ -28,9 +27,11 @@ type gpuRank struct {
 	stream *nccl.Stream
 	events []*nccl.Event // one for each device kernel's node
 
-	enqueued []*node    // in this step; it belongs to the loop
-	using    sync.Mutex // held by a kernel's goroutine while it may touch the job's memory
+	enqueued []*node // in this step; it belongs to the loop
 }
+
+// leastKernelWait is how long Close waits for device kernels, however short the timeout.
+const leastKernelWait = 2 * time.Second
 
 // openGPUs gives each local rank its stream.
 func (j *Job) openGPUs(choice auto.Choice) error {
@@ -38,10 +39,14 @@ func (j *Job) openGPUs(choice auto.Choice) error {
 		return backend.Unavailable(fmt.Errorf("Options.OnDevice needs a GPU for each rank: %s", choice.NoGPU))
 	}
 	for _, place := range j.plan.Local {
-		device := gpu.Device(j.engine, place)
-		stream, err := device.NewStream()
+		// The backend's own Device ends with it, and its lanes use our events until then.
+		device, err := nccl.OpenDevice(gpu.Ordinal(j.engine, place))
 		if err != nil {
 			return err
+		}
+		stream, err := device.NewStream()
+		if err != nil {
+			return errors.Join(err, device.Close())
 		}
 		j.gpus = append(j.gpus, &gpuRank{job: j, place: place, device: device, stream: stream})
 	}
@@ -67,23 +72,35 @@ func (j *Job) drainGPUs(ctx context.Context) error {
 	return nil
 }
 
-// closeGPUs fails if a kernel is still running, which then may not lose its memory.
-func (j *Job) closeGPUs() error {
-	ctx, cancel := context.WithTimeout(context.Background(), j.opts.Timeout)
+// awaitKernels fails if a device kernel, or its work, is still running. Freeing its
+// memory would then corrupt the GPU's, or wait for ever.
+func (j *Job) awaitKernels() error {
+	ctx, cancel := context.WithTimeout(context.Background(), max(j.opts.Timeout, leastKernelWait))
 	defer cancel()
-	var errs []error
-	for _, g := range j.gpus {
-		if poll.Until(ctx, func() (bool, error) { return g.using.TryLock(), nil }) != nil {
-			return fmt.Errorf("a kernel on rank %d has not returned, so the job's GPU memory stays in use",
-				j.rank(g.place))
+	idle := func() (bool, error) {
+		if !j.usingGPUs.TryLock() {
+			return false, nil
 		}
-		for _, event := range g.events {
-			errs = append(errs, event.Close())
-		}
-		errs = append(errs, g.stream.Close())
-		g.using.Unlock()
+		defer j.usingGPUs.Unlock()
+		return !slices.ContainsFunc(j.gpus, func(g *gpuRank) bool {
+			done, err := g.stream.Done()
+			return !done && err == nil // work that has failed has ended
+		}), nil
 	}
-	return errors.Join(errs...)
+	if poll.Until(ctx, idle) != nil {
+		return errors.New("a device kernel has not ended, so the job's GPU memory stays in use")
+	}
+	return nil
+}
+
+func (j *Job) closeGPUs() (err error) {
+	for _, g := range j.gpus {
+		for _, event := range g.events {
+			err = errors.Join(err, event.Close())
+		}
+		err = errors.Join(err, g.stream.Close(), g.device.Close())
+	}
+	return err
 }
 
 // drain waits for the stream, for as long as a job may make no progress.
@@ -164,12 +181,18 @@ func (x *crossing) toHost(c content) (*tensor.Tensor, error) {
 	if c.device == nil {
 		return c.tensor, nil
 	}
+	j := c.on.job
+	j.usingGPUs.RLock() // nobody waits for the whole lock, so a device kernel may take it twice
+	defer j.usingGPUs.RUnlock()
+	if j.lifetime.Err() != nil {
+		return nil, context.Cause(j.lifetime)
+	}
 	data, err := c.device.data()
 	if err == nil && !holds(x.host, c.device.DType, c.device.Shape) {
 		x.host, err = tensor.New(c.device.DType, c.device.Shape)
 	}
 	if err == nil {
-		err = c.on.drain(c.on.job.lifetime)
+		err = c.on.drain(j.lifetime)
 	}
 	if err != nil {
 		return nil, err
@@ -226,8 +249,8 @@ func (j *Job) loadDeviceNode(n *node, kernel DeviceKernel) (*deviceNode, error) 
 // run calls the kernel, on its rank's own goroutine.
 func (d *deviceNode) run(ctx context.Context, n *node) (err error) {
 	g := d.gpu
-	g.using.Lock()
-	defer g.using.Unlock()
+	g.job.usingGPUs.RLock()
+	defer g.job.usingGPUs.RUnlock()
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/backend"
 	"github.com/lockstep-sched/lockstep/internal/backend/auto"
+	"github.com/lockstep-sched/lockstep/internal/backend/gpu"
 	"github.com/lockstep-sched/lockstep/internal/job/runplan"
 	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/internal/report"
@@ -35,6 +36,8 @@ type Job struct {
 	workers  sync.WaitGroup // that wait on lanes
 	close    func() error
 	stepping atomic.Bool
+	// usingGPUs is held for reading by a kernel's goroutine while it may touch device memory.
+	usingGPUs sync.RWMutex
 
 	mu       sync.Mutex // held for the length of a step
 	loop     loop
@@ -292,10 +295,14 @@ func (j *Job) release() error {
 	}
 	j.engine.Abort(backend.ErrClosed)
 	j.workers.Wait()
-	if err := j.closeGPUs(); err != nil {
+	if err := j.awaitKernels(); err != nil {
 		return err
 	}
-	return j.engine.Close()
+	err := j.engine.Close()
+	if errors.Is(err, gpu.ErrStuck) {
+		return err // closing the GPUs would wait for NCCL too
+	}
+	return cmp.Or(err, j.closeGPUs())
 }
 
 // fail ends the job, and returns the fullest account of why. It needs j.mu.

@@ -5,8 +5,8 @@ import (
 	"github.com/lockstep-sched/lockstep/nccl"
 )
 
-// Device returns a local rank's GPU, in a job that [Open] returned. It closes with the job.
-func Device(j backend.Job, rank int) *nccl.Device { return j.(*job).ranks[rank].device }
+// Ordinal returns the number of a local rank's GPU, in a job that [Open] returned.
+func Ordinal(j backend.Job, rank int) int { return j.(*job).ranks[rank].device.Ordinal() }
 
 // Borrowed is memory on a rank's GPU that the job did not allocate, as an op's input.
 type Borrowed struct {

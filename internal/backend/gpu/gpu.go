@@ -21,6 +21,9 @@ import (
 // and always does while it waits for a peer to join if NCCL_COMM_BLOCKING=1.
 var stuckAfter = 2 * closeTimeout
 
+// ErrStuck is wrapped by the error of a Close that left NCCL behind.
+var ErrStuck = errors.New("NCCL did not let go")
+
 type job struct {
 	backend.Failure
 	layout     *backend.Layout
@@ -179,8 +182,7 @@ func (j *job) Close() error { return j.close() }
 func (j *job) shutDown() error {
 	j.Abort(backend.ErrClosed)
 	if !j.awaitThreads() {
-		return fmt.Errorf("NCCL did not let go within %v, so its GPU memory stays in use until the process ends",
-			stuckAfter)
+		return fmt.Errorf("%w within %v, so its GPU memory stays in use until the process ends", ErrStuck, stuckAfter)
 	}
 	var errs []error
 	for _, l := range j.lanes {
