@@ -14,34 +14,15 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
-func commands() []*cli.Command {
-	return []*cli.Command{
-		watchCommand(),
-		verifyCommand(),
-		rewriteCommand(),
-		wavesCommand(),
-		simulateCommand(),
-		runCommand(),
-		pipelineCommand(),
-		demoCommand(),
-		devicesCommand(),
-		benchCommand(),
-		storeCommand(),
-		workerCommand(),
-		agreeCommand(),
-		fxCommand(),
-		completionCommand(),
-	}
-}
-
 // Main runs the command line and returns its exit code.
 func Main(args []string) int {
 	app := &cli.App{
 		Name:    "serialize",
 		Usage:   "make every rank launch its collectives in one order",
 		Version: version(),
-		Description: "Reads the graphs that frameworks write, proves them safe or shows the run that fails,\n" +
-			"and adds the control edges that fix one order. Start with `serialize demo`.",
+		Description: "When the ranks of a training job launch their collectives in different orders, it hangs\n" +
+			"or sums the wrong tensors. These commands find the rank and the line, and repair graphs.",
+		CustomAppHelpTemplate:     appHelp(),
 		Commands:                  commands(),
 		DisableSliceFlagSeparator: true,
 		ExitErrHandler:            func(*cli.Context, error) {},

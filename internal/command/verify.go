@@ -13,7 +13,7 @@ import (
 func verifyCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "verify",
-		Usage:     "prove a job safe, or show how it fails",
+		Usage:     "name the ranks at fault from logs or dumps, or prove a graph safe",
 		ArgsUsage: "INPUT...",
 		Description: `Exits 0 if the job is safe; 1 if it is racy, deadlocks or has a mismatch; 3 if
 the inputs do not say enough; and 2 if they cannot be read.

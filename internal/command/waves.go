@@ -24,7 +24,7 @@ import (
 func wavesCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "waves",
-		Usage:     "print or draw the topological waves",
+		Usage:     "draw who waits for whom, or print a graph's topological waves",
 		ArgsUsage: "INPUT...",
 		Description: `A node's wave is the length of the longest path to it. Text has a line for each
 node, "type name dtype shape", and a blank line after each wave; ? stands for
