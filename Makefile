@@ -75,7 +75,7 @@ bench-graphdef: build
 bench-hlo: build
 	$(call python,jax) bench/hlo.py
 bench-dumps: build
-	$(call python,torch) bench/dumps.py
+	$(call python,torch) bench/dumps.py 64 2000 $(MOST_RANKS)
 bench-scale:
 	$(GO_BENCH) 'Scale|SPMD' -benchtime 3x ./internal/testing/jobgen
 bench-overlap:

@@ -1,8 +1,11 @@
 """Times `serialize verify` on Flight Recorder dumps beside PyTorch's analyser.
 
-usage: SERIALIZE=bin/serialize python dumps.py [RANKS [ENTRIES]]
+usage: SERIALIZE=bin/serialize python dumps.py [RANKS [ENTRIES [MOST_RANKS]]]
+
+The dumps of 16,384 ranks take 7 GB of disk.
 """
 
+import functools
 import os
 import pickle
 import statistics
@@ -10,47 +13,52 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 ANALYSER = "torch.distributed.flight_recorder.fr_trace"
 
 
-def dump(rank: int, world: int, count: int) -> bytes:
+def dumps(world: int, count: int) -> Iterator[bytes]:
     """Cycles through 8 neighbours, every 8th rank and the world. The last rank ends on a wrong size."""
-    block, lane = divmod(rank, 8)
-    groups = [
-        (str(1 + block), "tp", range(block * 8, block * 8 + 8)),
-        (str(1 + world // 8 + lane), "dp", range(lane, world, 8)),
-        ("0", "default_pg", range(world)),
+    entries = [
+        {
+            "record_id": i,
+            "pg_id": (i + 1) % 3,
+            "process_group": None,
+            "collective_seq_id": i // 3 + 1,
+            "p2p_seq_id": 0,
+            "op_id": i // 3 + 1,
+            "profiling_name": "nccl:all_reduce",
+            "is_p2p": False,
+            "input_sizes": [[1024 + i % 7]],
+            "input_dtypes": ["Float"],
+            "output_sizes": [[1024 + i % 7]],
+            "output_dtypes": ["Float"],
+            "state": "completed",
+            "retired": True,
+            "timeout_ms": 600000,
+            "time_created_ns": 10**18 + i,
+            "frames": [],
+            "time_discovered_started_ns": None,
+            "time_discovered_completed_ns": None,
+        }
+        for i in range(count)
     ]
-    entries = []
-    for i in range(count):
-        size = 1024 + i % 7 + ((rank, i) == (world - 1, count - 1))
-        entries.append(
-            {
-                "record_id": i,
-                "pg_id": (i + 1) % 3,
-                "process_group": groups[i % 3][:2],
-                "collective_seq_id": i // 3 + 1,
-                "p2p_seq_id": 0,
-                "op_id": i // 3 + 1,
-                "profiling_name": "nccl:all_reduce",
-                "is_p2p": False,
-                "input_sizes": [[size]],
-                "input_dtypes": ["Float"],
-                "output_sizes": [[size]],
-                "output_dtypes": ["Float"],
-                "state": "completed",
-                "retired": True,
-                "timeout_ms": 600000,
-                "time_created_ns": 10**18 + i,
-                "frames": [],
-                "time_discovered_started_ns": None,
-                "time_discovered_completed_ns": None,
-            }
-        )
-    config = {name: {"name": name, "desc": desc, "ranks": str(list(ranks))} for name, desc, ranks in groups}
-    return pickle.dumps({"version": "2.10", "pg_config": config, "pg_status": {}, "entries": entries}, protocol=2)
+    spell = functools.cache(lambda ranks: str(list(ranks)))
+    for rank in range(world):
+        block, lane = divmod(rank, 8)
+        groups = [
+            (str(1 + block), "tp", range(block * 8, block * 8 + 8)),
+            (str(1 + world // 8 + lane), "dp", range(lane, world, 8)),
+            ("0", "default_pg", range(world)),
+        ]
+        for i, entry in enumerate(entries):
+            entry["process_group"] = groups[i % 3][:2]
+        if rank == world - 1:
+            entries[-1] |= {"input_sizes": [[1]], "output_sizes": [[1]]}
+        config = {name: {"name": name, "desc": desc, "ranks": spell(ranks)} for name, desc, ranks in groups}
+        yield pickle.dumps({"version": "2.10", "pg_config": config, "pg_status": {}, "entries": entries}, protocol=2)
 
 
 def measure(*command: str | Path, runs: int, status: int = 0) -> tuple[float, int]:
@@ -69,17 +77,20 @@ def measure(*command: str | Path, runs: int, status: int = 0) -> tuple[float, in
 
 def ours(folder: Path, world: int, count: int) -> float:
     folder.mkdir()
-    size = sum((folder / f"rank_{rank}").write_bytes(dump(rank, world, count)) for rank in range(world))
+    size = sum((folder / f"rank_{rank}").write_bytes(data) for rank, data in enumerate(dumps(world, count)))
     seconds, peak = measure(os.environ["SERIALIZE"], "verify", folder, runs=5, status=1)  # it finds the mismatch
-    print(f"{world} ranks, {size / 1e6:.0f} MB: verify {seconds:.3f} s, peak memory {peak / size:.1f} times the files")
+    print(f"{world} ranks, {size / 1e6:.0f} MB: verify {seconds:.3f} s, peak memory {peak / size:.2f} times the files")
     return seconds
 
 
-def compare(scratch: Path, world: int = 64, count: int = 2000) -> None:
+def compare(scratch: Path, world: int = 64, count: int = 2000, most: int = 0) -> None:
     if world % 8:
         sys.exit("RANKS must be a multiple of 8")
     small, large = ours(scratch / "small", world, count), ours(scratch / "large", 10 * world, count)
     print(f"ten times the ranks take {large / small:.1f} times as long")
+    if most:
+        ratio = ours(scratch / "largest", most, count) / large
+        print(f"{most / (10 * world):.1f} times those ranks take {ratio:.1f} times as long")
     start_up, _ = measure(sys.executable, "-c", f"import {ANALYSER}", runs=3)
     whole, _ = measure(sys.executable, "-m", ANALYSER, scratch / "small", "--prefix", "rank_", runs=1)
     peer = whole - start_up

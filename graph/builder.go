@@ -98,6 +98,9 @@ func (b *Builder) Add(n Node) NodeID {
 	if n.Hazard != NoHazard {
 		g.hazard.set(id, min(n.Hazard, MayFail))
 	}
+	if n.Omitted > 0 {
+		g.omitted.set(id, int32(min(n.Omitted, math.MaxInt32)))
+	}
 	if n.HasCost {
 		g.cost.set(id, min(n.Cost, math.MaxInt64-1)+1)
 	}

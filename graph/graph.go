@@ -74,8 +74,8 @@ type Traits struct {
 	// Unscheduled means that a compiler has yet to choose the order of the ops,
 	// and will choose it once for all devices. An open order is then no race.
 	Unscheduled bool
-	// Repeats counts the ops that the input holds in further copies of this graph,
-	// such as other processes' modules, and that have no nodes of their own.
+	// Repeats counts the ops that the input holds, and that have no nodes of their own: those
+	// in further copies of this graph, such as other processes' modules, and settled calls.
 	Repeats int
 }
 
@@ -104,6 +104,7 @@ type nodes struct {
 	effect   sparse[bool]
 	feed     sparse[bool]
 	hazard   sparse[Hazard]
+	omitted  sparse[int32]
 
 	firstFile int32
 	ops       []op
@@ -155,7 +156,7 @@ func (g *Graph) Node(id NodeID) Node {
 		Name: g.Name(id), Type: g.strings[g.typ[id]], Rank: g.Rank(id),
 		DType: v.dtype, Shape: v.shape,
 		Scope: g.scope.get(id), Implicit: g.implicit.get(id), Effect: g.effect.get(id), Feed: g.feed.get(id),
-		Hazard: g.hazard.get(id), Source: g.strings[g.source.get(id)],
+		Hazard: g.hazard.get(id), Omitted: g.Omitted(id), Source: g.strings[g.source.get(id)],
 		Pos: Pos{File: g.strings[g.firstFile+g.file.get(id)]},
 	}
 	if place := int(g.place[id]); place > 0 {
@@ -189,6 +190,9 @@ func (g *Graph) Feed(id NodeID) bool { return g.feed.get(id) }
 
 // Hazard is Node(id).Hazard, but cheaper.
 func (g *Graph) Hazard(id NodeID) Hazard { return g.hazard.get(id) }
+
+// Omitted is Node(id).Omitted, but cheaper.
+func (g *Graph) Omitted(id NodeID) int { return int(g.omitted.get(id)) }
 
 // Origin returns the node of which id is a copy, or id itself.
 // See [Builder.SetOrigin].

@@ -37,6 +37,9 @@ type Node struct {
 	Feed bool
 	// Hazard is what else a step or an output may suffer by coming to run the node.
 	Hazard Hazard
+	// Omitted counts the launches that its rank was seen to make just before it, and that
+	// have no nodes. Reports go by that in telling which fault came first.
+	Omitted int
 
 	Pos    Pos    // where the graph's file holds it
 	Source string // the line of the user's program that made it

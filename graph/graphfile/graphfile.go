@@ -36,6 +36,9 @@ type Options struct {
 	// SkipShapes lets a reader leave out the types and shapes of compute nodes,
 	// which only listings and cost estimates need.
 	SkipShapes bool
+	// SkipSettled lets a reader of recorded calls leave out those whose members agree, and that
+	// no order holds up. The graph is then only good for verifying, under the default model.
+	SkipSettled bool
 	// SkipOffsets leaves byte offsets out of the nodes' places, for content that was
 	// made in memory and that no user could look into.
 	SkipOffsets bool
@@ -118,7 +121,9 @@ func (s *Set) parse(o Options) (*Set, error) {
 		files[i] = in.File
 		files[i].SkipOffsets = o.SkipOffsets
 	}
-	opts := format.Options{Targets: o.Targets, Ops: o.Ops, Groups: o.Groups, SkipShapes: o.SkipShapes}
+	opts := format.Options{
+		Targets: o.Targets, Ops: o.Ops, Groups: o.Groups, SkipShapes: o.SkipShapes, SkipSettled: o.SkipSettled,
+	}
 	if o.Progress != nil { // loading was the first half
 		opts.Progress = func(done, total int) { o.Progress(total+done, 2*total) }
 	}

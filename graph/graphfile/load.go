@@ -37,7 +37,9 @@ func (o Options) load(inputs []*input) {
 	workers := max(procs, 8) // enough to hide a network's delay
 	group.SetLimit(workers)
 	l := loader{stdin: o.Stdin, spare: make(chan []byte, workers), parsing: make(chan struct{}, procs)}
+	common := new(sync.Map)
 	for _, in := range inputs {
+		in.Common = common
 		group.Go(func() error {
 			l.load(in)
 			if o.Progress != nil {

@@ -68,16 +68,17 @@ func scheduleOptions(c *cli.Context) (schedule.Options, error) {
 	return opts, opts.Validate()
 }
 
-// shapes says whether a command needs the shapes of compute nodes.
-type shapes bool
+// A detail says how much of its inputs a command needs.
+type detail uint8
 
 const (
-	allShapes shapes = true
-	opShapes  shapes = false
+	allShapes detail = iota
+	opShapes         // and not those of compute nodes
+	verdict          // nor the recorded calls that cannot bear on it
 )
 
 // load reads the inputs and the options that the flags give.
-func load(c *cli.Context, want shapes) (*graphfile.Set, schedule.Options, error) {
+func load(c *cli.Context, want detail) (*graphfile.Set, schedule.Options, error) {
 	opts, err := scheduleOptions(c)
 	if err != nil {
 		return nil, opts, err
@@ -91,7 +92,8 @@ func load(c *cli.Context, want shapes) (*graphfile.Set, schedule.Options, error)
 	}
 	heap.PrepareToRead(c.Args().Slice())
 	meter.start("reading")
-	read.SkipShapes, read.Progress = want == opShapes && opts.Policy != schedule.Overlap, meter.update
+	read.SkipShapes, read.Progress = want >= opShapes && opts.Policy != schedule.Overlap, meter.update
+	read.SkipSettled = want == verdict && opts.Model == ""
 	set, err := read.Read(c.Args().Slice()...)
 	meter.stop()
 	if err != nil {

@@ -34,7 +34,7 @@ Examples:
 }
 
 func verify(c *cli.Context) error {
-	set, opts, err := load(c, opShapes)
+	set, opts, err := load(c, verdict)
 	if err != nil {
 		return err
 	}

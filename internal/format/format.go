@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"sync"
 
 	"github.com/lockstep-sched/lockstep/graph"
 )
@@ -35,15 +36,18 @@ type File struct {
 	Damage error
 	// Parsed, if not nil, is what Format.Parse made of the Data.
 	Parsed any
+	// Common, if not nil, is shared by the files of a job, for Format.Parse to keep what repeats.
+	Common *sync.Map
 }
 
 // Options are what the user says that the files do not.
 type Options struct {
-	Targets    [][]string            // the node names of each step
-	Ops        map[string]graph.Kind // custom collectives, by op type
-	Groups     map[string][]int      // members, by group name
-	SkipShapes bool                  // types and shapes are wanted only for ops
-	Progress   func(done, total int) // nil, or called from one goroutine at a time
+	Targets     [][]string            // the node names of each step
+	Ops         map[string]graph.Kind // custom collectives, by op type
+	Groups      map[string][]int      // members, by group name
+	SkipSettled bool                  // recorded calls that cannot bear on a verdict need no nodes
+	SkipShapes  bool                  // types and shapes are wanted only for ops
+	Progress    func(done, total int) // nil, or called from one goroutine at a time
 }
 
 // A Format reads one kind of file.

@@ -2,9 +2,7 @@ package flight
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
-	"math"
 	"strings"
 	"sync"
 	"unique"
@@ -41,10 +39,12 @@ type decoder struct {
 	ops          map[string]opInfo
 	originIDs    map[string]trace.OriginID
 	frameIDs     map[frameKey]int32
-	frames       []frame
+	catalog      *catalog
+	meanings     []meaning // by pattern
 	key          []byte
 	numbers      []numbers // of each call
 	launchBuffer []launch
+	callBuffer   []trace.Call
 	gloo         bool // some entry is gloo's
 	// A pickle can name one long list many times, so work is counted.
 	budget int
@@ -63,6 +63,19 @@ func parse(f *format.File) (*dump, error) {
 	}
 	d := decoders.Get().(*decoder)
 	defer decoders.Put(d)
+	d.begin(f)
+	root, err := d.read(f)
+	if err != nil {
+		return nil, err
+	}
+	if err := d.decode(root); err != nil {
+		return nil, err
+	}
+	return d.dump, nil
+}
+
+// begin starts a new dump, in the memory of the last.
+func (d *decoder) begin(f *format.File) {
 	// No dump has reduce ops or splits, and only gloo's gather and scatter show their root.
 	limits := trace.Limits{NoReductions: true, NoRoots: true, NoSplits: true}
 	*d = decoder{
@@ -73,20 +86,8 @@ func parse(f *format.File) (*dump, error) {
 		},
 		groupIDs: map[string]trace.GroupID{}, ops: map[string]opInfo{},
 		originIDs: map[string]trace.OriginID{}, frameIDs: map[frameKey]int32{},
+		catalog: catalogOf(f), meanings: d.meanings[:0], callBuffer: d.callBuffer,
 	}
-	d.reset(f.Data)
-	read := d.readJSON
-	if f.Data[0] == opProto {
-		read = d.readPickle
-	}
-	root, err := read(f)
-	if err != nil {
-		return nil, err
-	}
-	if err := d.decode(root); err != nil {
-		return nil, err
-	}
-	return d.dump, nil
 }
 
 func (d *decoder) decode(root value) error {
@@ -108,11 +109,7 @@ func (d *decoder) decode(root value) error {
 	if entries.kind != list && (entries.kind != unset || version == "") {
 		return fmt.Errorf("%s: it has no list of entries, so it is not a Flight Recorder dump", d.File)
 	}
-	n := 0
-	for range d.elements(entries) {
-		n++
-	}
-	d.Calls = make([]trace.Call, 0, min(n, len(d.data)/16))
+	d.Calls = d.callBuffer[:0]
 	for entry := range d.elements(entries) {
 		if err := d.decodeEntry(entry); err != nil {
 			return fmt.Errorf("%s: entry %d: %w", d.File, len(d.Calls), err)
@@ -120,6 +117,8 @@ func (d *decoder) decode(root value) error {
 	}
 	d.settleLimits()
 	d.joinBatches()
+	d.callBuffer = d.Calls
+	d.ShareCalls(d.catalog.calls(d.Calls))
 	return nil
 }
 
@@ -142,90 +141,6 @@ func (d *decoder) decodeConfig(config value) {
 			d.budget -= len(name) + len(d.key)
 		}
 	}
-}
-
-// An entry's fields, as far as they are read.
-type entry struct {
-	name                     string
-	in, out, inType, outType value
-}
-
-func (d *decoder) decodeEntry(v value) error {
-	var (
-		e                         entry
-		group, frames, seq, p2pID value
-		state                     string
-		retired                   bool
-		n                         numbers
-		pgID                      int64 = -1
-	)
-	for key, v := range d.members(v) {
-		d.budget--
-		switch key {
-		case "profiling_name":
-			e.name = d.text(v)
-		case "process_group":
-			group = v
-		case "collective_seq_id", "seq_id":
-			seq = v
-		case "p2p_seq_id":
-			p2pID = v
-		case "input_sizes":
-			e.in = v
-		case "output_sizes":
-			e.out = v
-		case "input_dtypes":
-			e.inType = v
-		case "output_dtypes":
-			e.outType = v
-		case "frames":
-			frames = v
-		case "retired":
-			retired = v.kind == number && v.n != 0
-		case "state":
-			state = d.text(v)
-		case "record_id":
-			n.record = v.integer()
-		case "op_id":
-			n.op = v.integer()
-		case "pg_id":
-			pgID = v.integer()
-		}
-	}
-	switch {
-	case e.name == "":
-		return errors.New("it has no profiling_name")
-	case group.kind != list:
-		return errors.New("it has no process_group; the PyTorch that wrote it is too old")
-	}
-	op := d.opOf(&e)
-	c := trace.Call{Group: d.groupOf(group, pgID), Op: op.id, Origin: d.originOf(frames), Place: d.boxes[v.n].offset}
-	if p2pID.kind == unset && d.IsTransfer(c) {
-		p2pID = seq
-	}
-	switch {
-	case d.budget < 0:
-		return errors.New("it refers to far more data than the file holds")
-	case seq.kind != number || min(seq.n, p2pID.integer()) < 0 || max(seq.n, p2pID.integer()) >= math.MaxInt32:
-		return errors.New("its sequence number is missing or out of range")
-	}
-	n.collective, n.p2p, n.marker = int32(seq.n), int32(p2pID.integer()), op.marker
-	c.Seq, c.State = n.collective, stateOf(state, retired, op.gloo, d.Op(c).Kind)
-	u := &d.uses[c.Group]
-	if d.IsTransfer(c) {
-		c.Seq, u.miscounts = n.p2p, true
-		// Without markers, transfers that follow each other may be a batch, and must not be taken for a cycle.
-		if last := len(d.Calls) - 1; !op.nccl && last >= 0 {
-			c.Batched = d.Calls[last].Group == c.Group && d.IsTransfer(d.Calls[last])
-		}
-	}
-	u.last = max(u.last, n.collective)
-	u.miscounts = u.miscounts || n.p2p > 0 || op.gloo || !op.nccl && n.op != int64(n.collective)
-	if op.gloo {
-		d.gloo, d.Group(c.Group).Independent = true, true
-	}
-	d.Calls, d.numbers = append(d.Calls, c), append(d.numbers, n)
-	return nil
 }
 
 // integer returns a number's value, and 0 for anything else.
@@ -280,13 +195,14 @@ func (d *decoder) opOf(e *entry) opInfo {
 	d.key, d.budget = key, d.budget-len(key)
 	info, ok := d.ops[string(key)]
 	if !ok {
-		var in, out tensors
-		if d.budget >= 0 {
-			in, out = d.tensors(e.in, e.inType), d.tensors(e.out, e.outType)
+		if d.budget < 0 { // the key may be cut short, and the dump is refused
+			return opInfo{id: d.AddOp(trace.Op{})}
 		}
-		var op trace.Op
-		op, info = newOp(strings.Clone(e.name), in, out)
-		info.id = d.AddOp(op)
+		known := d.catalog.op(key, func() (trace.Op, opInfo) {
+			return newOp(strings.Clone(e.name), d.tensors(e.in, e.inType), d.tensors(e.out, e.outType))
+		})
+		info = known.opInfo
+		info.id = d.ShareOp(known.Op)
 		d.ops[string(key)] = info
 	}
 	return info

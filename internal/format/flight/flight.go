@@ -69,7 +69,10 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 	if !slices.Contains(errs, nil) {
 		return nil, firstErr
 	}
-	job := trace.Job{Source: finding.FlightRecorder, Given: opts.Groups, World: world, SkipShapes: opts.SkipShapes}
+	job := trace.Job{
+		Source: finding.FlightRecorder, Given: opts.Groups, World: world,
+		SkipShapes: opts.SkipShapes, SkipSettled: opts.SkipSettled,
+	}
 	groups, err := listMembers(dumps, &job)
 	if err != nil {
 		return nil, err

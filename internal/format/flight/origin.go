@@ -76,12 +76,8 @@ func (d *decoder) originOf(frames value) trace.OriginID {
 	}
 	id, ok := d.originIDs[string(key)]
 	if !ok {
-		var all []frame
-		for i := 0; i < len(key); i += 4 {
-			all = append(all, d.frames[binary.LittleEndian.Uint32(key[i:])])
-		}
-		origin := newOrigin(all)
-		id = d.AddOrigin(origin)
+		origin := d.catalog.origin(key)
+		id = d.ShareOrigin(origin)
 		d.originIDs[string(key)] = id
 		d.budget -= len(origin.Source)
 	}
@@ -108,8 +104,8 @@ func (d *decoder) frameOf(v value) int32 {
 	}
 	index, ok := d.frameIDs[k]
 	if !ok {
-		index = int32(len(d.frames))
-		d.frameIDs[k], d.frames = index, append(d.frames, newFrame(k))
+		index = d.catalog.frame(k)
+		d.frameIDs[k] = index
 		d.budget -= len(k.function) + len(k.file)
 	}
 	b.frame = index + 1

@@ -47,20 +47,26 @@ func (t *tree) readPickle(f *format.File) (value, error) {
 		case opGet1, opGet4:
 			ok = arg < int64(len(t.memo)) && t.memo[arg].kind != unset
 			if ok {
-				t.stack = append(t.stack, t.memo[arg])
+				v := t.memo[arg]
+				if v.kind <= number {
+					v.length = 0 // it is the same wherever it is asked for
+				}
+				t.stack = append(t.stack, v)
 			}
 		case opPut1, opPut4:
 			ok = t.put(arg, at)
 		case opMemoize:
 			ok = t.put(int64(len(t.memo)), at)
 		case opInt1, opInt2:
-			t.stack = append(t.stack, value{n: arg, kind: number})
+			t.stack = append(t.stack, value{arg, uint32(at), number})
 		case opInt4:
-			t.stack = append(t.stack, value{n: int64(int32(arg)), kind: number})
+			t.stack = append(t.stack, value{int64(int32(arg)), uint32(at), number})
 		case opTrue, opFalse:
 			t.stack = append(t.stack, value{n: int64(opFalse - op), kind: number})
-		case opNone, opFloat:
+		case opNone:
 			t.stack = append(t.stack, value{kind: none})
+		case opFloat:
+			t.stack = append(t.stack, value{length: uint32(at), kind: none})
 		case opString1, opString4, opBytes1, opBytes4, opLong:
 			if arg > int64(len(data)-next) {
 				return value{}, f.ErrorAtByte(at, "%w", format.ErrTruncated)
@@ -69,12 +75,17 @@ func (t *tree) readPickle(f *format.File) (value, error) {
 			next += int(arg)
 			if op == opLong {
 				v = long(data[v.n:next])
+				v.length = uint32(at)
 			}
 			t.stack = append(t.stack, v)
 		case opMark:
 			t.marks = append(t.marks, len(t.stack))
 		case opEmptyDict:
-			t.stack = append(t.stack, t.newBox(dict, at))
+			if end := t.skipRepeats(at); end > at {
+				next = end
+			} else {
+				t.stack = append(t.stack, t.newBox(dict, at))
+			}
 		case opEmptyList, opEmptyTuple:
 			t.stack = append(t.stack, t.newBox(list, at))
 		case opTuple1, opTuple2, opTuple3:
@@ -89,6 +100,9 @@ func (t *tree) readPickle(f *format.File) (value, error) {
 			ok = t.extend(dict, len(t.stack)-2)
 		case opSetItems:
 			ok = t.extend(dict, t.popMark())
+			if ok && t.inEntry && len(t.marks) == entryDepth {
+				t.learn(next)
+			}
 		case opProto, opFrame:
 		case opStop:
 			if next < len(data) {
@@ -124,6 +138,11 @@ func long(b []byte) value {
 func (t *tree) put(slot int64, at int) bool {
 	if len(t.stack) == 0 || slot > int64(at) {
 		return false
+	}
+	if slot != int64(len(t.memo)) { // what a slot holds could then differ between two entries that name it
+		t.skipping, t.inEntry = false, false
+	} else if t.inEntry {
+		t.puts = append(t.puts, int32(at))
 	}
 	for int64(len(t.memo)) <= slot {
 		t.memo = append(reserve(t.memo, 1), value{})

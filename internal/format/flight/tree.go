@@ -12,6 +12,7 @@ import (
 // to follow, and its memory is used again for the next dump.
 type tree struct {
 	data    string
+	bytes   []byte   // the same
 	escaped []string // the strings that are not in data as they are
 	boxes   []box
 	runs    []run
@@ -19,6 +20,7 @@ type tree struct {
 	stack   []value
 	marks   []int
 	memo    []value
+	repeats
 }
 
 type kind uint8
@@ -31,10 +33,13 @@ const (
 	inEscaped      // a string, at index n
 	list           // or a tuple; box n
 	dict           // box n, with keys and values in turn
+	repeat         // an entry at offset n, which is like an earlier one
 )
 
 type value struct {
-	n      int64
+	n int64
+	// length is that of a string. For a repeat it is the index of its pattern, and for a number
+	// that may differ between repeats, the offset of its opcode.
 	length uint32
 	kind   kind
 }
@@ -48,6 +53,21 @@ type box struct {
 
 type run struct{ start, end, next int32 }
 
+// read reads a dump in either form.
+func (t *tree) read(f *format.File) (value, error) {
+	t.reset(f.Data)
+	if f.Data[0] != opProto {
+		return t.readJSON(f)
+	}
+	t.skipping = true
+	root, err := t.readPickle(f)
+	if err != nil && t.skipped { // it may have asked for a part of an entry that was skipped
+		t.reset(f.Data)
+		return t.readPickle(f)
+	}
+	return root, err
+}
+
 func (t *tree) reset(data []byte) {
 	if t.items == nil {
 		// A usual pickle needs about this much, and growing to it would leave as much garbage again.
@@ -56,8 +76,9 @@ func (t *tree) reset(data []byte) {
 		t.boxes, t.runs = make([]box, 0, size/12), make([]run, 0, size/12)
 	}
 	*t = tree{
-		data: format.String(data), boxes: t.boxes[:0], runs: append(t.runs[:0], run{}), // 0 ends a chain
+		data: format.String(data), bytes: data, boxes: t.boxes[:0], runs: append(t.runs[:0], run{}), // 0 ends a chain
 		items: t.items[:0], stack: t.stack[:0], marks: t.marks[:0], memo: t.memo[:0],
+		repeats: t.cleared(),
 	}
 }
 

@@ -192,6 +192,7 @@ func (p *Program) ByKey(i, j InstanceID) int {
 func (p *Program) ByDepth() func(i, j InstanceID) int {
 	ahead := make([]int32, p.Next.Len())
 	for _, v := range p.Order {
+		ahead[v] += int32(p.Graph.Omitted(v))
 		n := ahead[v]
 		if p.Starts(v) != None {
 			n++

@@ -12,23 +12,29 @@ import (
 // does. It adds a node for each call that is unfinished or can be compared, so that package
 // schedule finds the members that disagree, and judges the order of the calls that finished.
 func (j *Job) Align(b *graph.Builder, notes Notes) {
-	r := newRoster(j, notes)
+	held, first := new(heldNotes), graph.NodeID(b.Len())
+	r := newRoster(j, held)
 	r.settleRun()
 	r.noteLimits()
 	r.settleEnded()
 	r.dropEarlierGroups()
 	r.findWaits()
-	unknownPeers := r.trim(graph.NodeID(b.Len()))
+	unknownPeers := r.trim(first)
 
 	// From here on each call is a node, and findings can name it.
-	noteSwaps(findSwaps(r.meetings()), notes)
+	noteSwaps(findSwaps(r.meetings()), held)
 	accused := r.diagnose()
 	r.doubtMembers(accused)
 	if len(accused) == 0 {
 		r.doubtCalls(unknownPeers)
 	}
-	r.addNodes(b)
-	b.SetTraits(graph.Traits{Prefix: true})
+	var unsettled *selection
+	if j.SkipSettled {
+		unsettled = r.selectUnsettled(held)
+	}
+	kept, skipped := r.addNodes(b, unsettled)
+	held.release(notes, first, kept)
+	b.SetTraits(graph.Traits{Prefix: true, Repeats: skipped})
 	notes.Add(finding.RecordedCalls{})
 }
 
@@ -70,16 +76,18 @@ func (r *rank) position(c Call) position { return position{r.joined[c.Group], c.
 // has it. A batch has one origin, so its first call stands for it.
 func (r *roster) meetings() iter.Seq[meeting] {
 	return func(yield func(meeting) bool) {
-		leads := map[position]ref{}
+		leads := map[*group]*index[ref]{}
+		for _, g := range r.groups {
+			leads[g] = new(index[ref])
+		}
 		for _, rank := range r.ranks {
+			guesses := make([]int, len(rank.joined))
 			for i, c := range rank.Calls {
 				if c.Origin == 0 || c.Batched || rank.IsTransfer(c) || rank.Limits.SwapsKnown {
 					continue
 				}
-				lead, ok := leads[rank.position(c)]
-				if !ok {
-					leads[rank.position(c)] = ref{rank, i}
-				} else if !yield(meeting{lead, ref{rank, i}}) {
+				lead, found := leads[rank.joined[c.Group]].find(int64(c.Seq), &guesses[c.Group], ref{rank, i})
+				if found && !yield(meeting{lead, ref{rank, i}}) {
 					return
 				}
 			}

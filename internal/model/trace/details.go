@@ -11,20 +11,12 @@ import (
 type detailer struct {
 	*rank
 	splits map[usedOp]*graph.Splits
-	calls  []*graph.CallInfo // by OriginID
+	calls  map[*Origin]*graph.CallInfo // of all ranks
 }
 
 type usedOp struct {
 	op    OpID
 	group GroupID
-}
-
-func newDetailer(r *rank) *detailer {
-	d := &detailer{rank: r, splits: map[usedOp]*graph.Splits{}, calls: make([]*graph.CallInfo, len(r.origins)+1)}
-	for i := range r.origins {
-		d.calls[i+1] = r.origins[i].inGraph()
-	}
-	return d
 }
 
 func (o *Origin) inGraph() *graph.CallInfo {
@@ -46,12 +38,16 @@ func (g *group) whole() bool { return !g.inferred && len(g.members) >= len(g.slo
 // losesSplits reports whether a rank has splits that may not be compared, since a count
 // stands for a member by its slot.
 func (r *rank) losesSplits() bool {
-	return slices.ContainsFunc(r.ops, func(op Op) bool { return op.hasSplits() }) &&
+	return slices.ContainsFunc(r.ops, (*Op).hasSplits) &&
 		slices.ContainsFunc(r.Calls, func(c Call) bool { return r.Op(c).hasSplits() && !r.joined[c.Group].whole() })
 }
 
 func (d *detailer) add(op *graph.Op, c Call) {
-	op.Call = d.calls[c.Origin]
+	origin, known := d.origin(c), false
+	if op.Call, known = d.calls[origin]; !known {
+		op.Call = origin.inGraph()
+		d.calls[origin] = op.Call
+	}
 	called, g := d.Op(c), d.joined[c.Group]
 	switch key := (usedOp{c.Op, c.Group}); {
 	case !called.hasSplits():

@@ -28,6 +28,8 @@ type Job struct {
 	// Glimpsed is set if the traces show only what ranks happened to print, as a log does. Of a call
 	// that a trace lacks, and of a rank without a trace, nothing is then known but by [Counters].
 	Glimpsed bool
+	// SkipSettled gives no nodes to the calls that cannot bear on a verdict under the default model.
+	SkipSettled bool
 }
 
 // A group is one communicator, with what all traces say of it.

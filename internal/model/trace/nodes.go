@@ -15,7 +15,11 @@ type nodeWriter struct {
 	*roster
 	// names holds the strings that the nodes of all ranks share.
 	names map[nodeNumber]nodeName
-	ops   []graph.Op // of the rank at hand, by OpID
+	calls map[*Origin]*graph.CallInfo
+	ops   []graph.Op // of the rank at hand, by OpID; each is made when first needed
+
+	selection *selection
+	kept      []graph.NodeID // see addNodes
 }
 
 // A nodeNumber is what the members of a collective agree on.
@@ -42,36 +46,52 @@ func (w *nodeWriter) name(n nodeNumber) nodeName {
 	return name
 }
 
-func (r *roster) addNodes(b *graph.Builder) {
+// addNodes adds a node for each call that is selected. If some are not, it returns the nodes
+// that the others would have had with them, and how many they are.
+func (r *roster) addNodes(b *graph.Builder, s *selection) (kept []graph.NodeID, skipped int) {
 	calls := 0
 	for _, t := range r.Traces {
 		calls += len(t.Calls)
 	}
-	b.Grow(calls, calls, calls)
+	nodes := s.size(calls)
+	b.Grow(nodes, nodes, nodes)
 	for _, g := range r.groups {
 		g.id = b.AddGroup(graph.Group{Name: g.label, Ranks: g.members, Independent: g.independent})
 	}
-	w := nodeWriter{Builder: b, roster: r, names: map[nodeNumber]nodeName{}}
-	for _, rank := range r.ranks {
-		w.addRank(rank)
+	w := nodeWriter{
+		Builder: b, roster: r, selection: s, names: map[nodeNumber]nodeName{}, calls: map[*Origin]*graph.CallInfo{},
+	}
+	for i, rank := range r.ranks {
+		w.addRank(i, rank)
 		rank.Calls = nil
 	}
+	return w.kept, calls - nodes
 }
 
 // addRank chains a rank's calls in the order in which it issued them. A trace does not
 // say when the rank waited for one, so all are taken to be asynchronous.
-func (w *nodeWriter) addRank(r *rank) {
-	w.ops = w.ops[:0]
-	for i := range r.ops {
-		w.ops = append(w.ops, r.ops[i].inGraph())
-	}
-	transfers, details := map[channel]int32{}, newDetailer(r)
-	start, previous := 0, graph.None // the first call of this launch, and the node of the last launch
+func (w *nodeWriter) addRank(place int, r *rank) {
+	w.ops = append(w.ops[:0], make([]graph.Op, len(r.ops))...)
+	transfers, details := map[channel]int32{}, &detailer{r, map[usedOp]*graph.Splits{}, w.calls}
+	// The first call of this launch; the first node of it, and of the last that has one; and those that have none.
+	start, head, previous, omitted := 0, graph.None, graph.None, 0
 	for i, c := range r.Calls {
 		if !c.Batched && i > 0 {
-			start, previous = i, ref{r, start}.id()
+			if head != graph.None {
+				previous, omitted = head, -1
+			}
+			start, head, omitted = i, graph.None, omitted+1
 		}
 		called, g := r.Op(c), r.joined[c.Group]
+		if called.Kind.PointToPoint() {
+			transfers[r.channelOf(c)]++
+		}
+		if !w.selection.has(place, i) {
+			continue
+		}
+		if w.ops[c.Op].Kind == graph.Compute {
+			w.ops[c.Op] = called.inGraph()
+		}
 		op, number := w.ops[c.Op], nodeNumber{called.Name, c.Seq, int32(i - start)}
 		op.Group = g.id
 		details.add(&op, c)
@@ -84,7 +104,6 @@ func (w *nodeWriter) addRank(r *rank) {
 			r.setRoot(&op, called.Root, g)
 		} else if op.Kind.PointToPoint() {
 			on := r.channelOf(c)
-			transfers[on]++
 			op.Peer, op.Key = on.peer, w.name(nodeNumber{seq: transfers[on]}).key
 			if !w.canPair(r, on.peer) { // no other end can have this key
 				op.Key = op.Kind.String() + op.Key
@@ -93,6 +112,12 @@ func (w *nodeWriter) addRank(r *rank) {
 		n := graph.Node{Name: name.name, Type: called.Type, Rank: r.Rank, Pos: r.place(c), Source: r.origin(c).Source}
 		if !w.SkipShapes {
 			n.DType, n.Shape = op.DType, op.Shape
+		}
+		if head == graph.None {
+			head, n.Omitted = graph.NodeID(w.Len()), omitted
+		}
+		if w.selection != nil {
+			w.kept = append(w.kept, ref{r, i}.id())
 		}
 		id := w.AddOp(n, op)
 		if previous != graph.None {

@@ -2,6 +2,7 @@ package trace
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/lockstep-sched/lockstep/internal/model/finding"
@@ -104,25 +105,29 @@ func (w *wait) place() int {
 // absences calls visit for each rank that a call lacks. Of a group's collectives it takes only
 // the first that the rank lacks. Ranks that are accounted for wait for nobody.
 func (d *diagnosis) absences(visit func(rank int, a absence)) {
-	made := map[*group][]*wait{}
+	made := map[*group]map[int32]*wait{} // for each collective, the wait that its rank comes to soonest
 	for _, rank := range d.ranks {
 		if d.rootOf[rank.Rank] != nil {
 			continue
 		}
 		for _, w := range slices.Concat(rank.waits, rank.passed) {
 			if !w.isTransfer() {
-				made[w.group] = append(made[w.group], w)
+				if made[w.group] == nil {
+					made[w.group] = map[int32]*wait{}
+				}
+				if best := made[w.group][w.seq]; best == nil || w.place() < best.place() {
+					made[w.group][w.seq] = w
+				}
 			} else if w.theirs >= never {
 				visit(w.peer, absence{w, w.theirs})
 			}
 		}
 	}
 	for _, g := range d.roster.groups {
-		waits := made[g]
+		waits := slices.SortedFunc(maps.Values(made[g]), func(a, b *wait) int { return cmp.Compare(a.seq, b.seq) })
 		if waits == nil {
 			continue
 		}
-		slices.SortStableFunc(waits, func(a, b *wait) int { return cmp.Or(int(a.seq-b.seq), a.place()-b.place()) })
 		for _, rank := range g.everyone() {
 			issued := int32(0)
 			if m := g.progress[rank]; m != nil {

@@ -122,6 +122,9 @@ func differingRuns(meetings iter.Seq[meeting]) iter.Seq[[]meeting] {
 				}
 				current, runs = m.other.rank, make([][]meeting, len(m.other.groups))
 			}
+			if m.lead.origin(m.lead.call()) == m.other.origin(m.other.call()) {
+				continue // they share it, as most do
+			}
 			run := m.other.call().Group
 			if current.Limits.Compiled {
 				run = 0

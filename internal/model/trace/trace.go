@@ -8,6 +8,8 @@
 package trace
 
 import (
+	"slices"
+
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/tensor"
@@ -28,9 +30,10 @@ type Trace struct {
 	Listed map[string][]int
 	Limits Limits
 
-	groups  []Group
-	ops     []Op
-	origins []Origin
+	groups      []Group
+	ops         []*Op
+	origins     []*Origin
+	sharesCalls bool
 }
 
 // Limits say what a trace cannot show. A verdict claims no more than they allow.
@@ -181,19 +184,25 @@ func (t *Trace) AddGroup(g Group) GroupID {
 func (t *Trace) Group(id GroupID) *Group { return &t.groups[id] }
 
 // AddOp adds an op.
-func (t *Trace) AddOp(op Op) OpID {
+func (t *Trace) AddOp(op Op) OpID { return t.ShareOp(&op) }
+
+// ShareOp adds an op that other traces may hold too, so that a large job holds it once.
+func (t *Trace) ShareOp(op *Op) OpID {
 	t.ops = append(t.ops, op)
 	return OpID(len(t.ops) - 1)
 }
 
 // AddOrigin adds an origin.
-func (t *Trace) AddOrigin(o Origin) OriginID {
+func (t *Trace) AddOrigin(o Origin) OriginID { return t.ShareOrigin(&o) }
+
+// ShareOrigin is ShareOp for an origin.
+func (t *Trace) ShareOrigin(o *Origin) OriginID {
 	t.origins = append(t.origins, o)
 	return OriginID(len(t.origins))
 }
 
 // Op returns what a call does.
-func (t *Trace) Op(c Call) *Op { return &t.ops[c.Op] }
+func (t *Trace) Op(c Call) *Op { return t.ops[c.Op] }
 
 // IsTransfer reports whether a call is a send or a receive.
 func (t *Trace) IsTransfer(c Call) bool { return t.ops[c.Op].Kind.PointToPoint() }
@@ -204,13 +213,22 @@ func (t *Trace) origin(c Call) *Origin {
 	if c.Origin == 0 {
 		return &unknownOrigin
 	}
-	return &t.origins[c.Origin-1]
+	return t.origins[c.Origin-1]
 }
 
 // Drop removes calls. What remains of a batch is still one batch.
 func (t *Trace) Drop(unwanted func(index int, c Call) bool) {
-	kept, inBatch := t.Calls[:0], false
-	for i, c := range t.Calls {
+	first := 0
+	for first < len(t.Calls) && !unwanted(first, t.Calls[first]) {
+		first++
+	}
+	if first == len(t.Calls) {
+		return
+	}
+	t.ownCalls()
+	kept, inBatch := t.Calls[:first], first > 0 && t.Calls[first].Batched
+	for i := first + 1; i < len(t.Calls); i++ {
+		c := t.Calls[i]
 		inBatch = inBatch && c.Batched
 		if !unwanted(i, c) {
 			c.Batched = inBatch
@@ -218,6 +236,16 @@ func (t *Trace) Drop(unwanted func(index int, c Call) bool) {
 		}
 	}
 	t.Calls = kept
+}
+
+// ShareCalls sets the calls to those that other traces may hold too, as ranks with one
+// role do. They are copied before they are changed.
+func (t *Trace) ShareCalls(calls []Call) { t.Calls, t.sharesCalls = calls, true }
+
+func (t *Trace) ownCalls() {
+	if t.sharesCalls {
+		t.Calls, t.sharesCalls = slices.Clone(t.Calls), false
+	}
 }
 
 // Notes collects findings. If nodes are given, a finding concerns those.

@@ -52,7 +52,7 @@ func (g *group) rankIn(s Slot) (rank int, known bool) {
 // listTransfers sorts a rank's transfers into channels.
 func (r *rank) listTransfers() {
 	r.countable = !r.partial()
-	if !slices.ContainsFunc(r.ops, func(op Op) bool { return op.Kind.PointToPoint() }) {
+	if !slices.ContainsFunc(r.ops, func(op *Op) bool { return op.Kind.PointToPoint() }) {
 		return
 	}
 	r.transfers, r.firstUnfinished = map[channel][]int32{}, map[channel]int32{}

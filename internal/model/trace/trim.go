@@ -17,6 +17,7 @@ func (r *roster) settleEnded() {
 	for _, t := range r.Traces {
 		for i := range len(t.Calls) - 1 {
 			if t.Calls[i].State == Ended {
+				t.ownCalls()
 				t.Calls[i].State = Finished
 			}
 		}

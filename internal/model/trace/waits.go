@@ -126,7 +126,7 @@ func (d *diagnosis) spreadAlong(waitsOf func(*rank) []*wait) {
 		}
 	}
 	for _, waits := range inGroup {
-		slices.SortStableFunc(waits, func(a, b *wait) int { return cmp.Compare(a.seq, b.seq) })
+		slices.SortFunc(waits, func(a, b *wait) int { return cmp.Compare(a.seq, b.seq) })
 	}
 	var queue []int
 	for _, root := range d.roots {

@@ -15,7 +15,7 @@ import (
 // reached a floor. A later one costs as much as there are pointers to follow, so the heap may
 // grow by that much: seldom more than the least, and never by more than a quarter.
 const (
-	leastFloor    = 64 << 20
+	leastFloor    = 32 << 20
 	leastHeadroom = 16 << 20
 	growth        = 4
 )
@@ -39,7 +39,7 @@ func PrepareToRead(paths []string) {
 		}
 		runtime.GC()
 	}
-	floor.Store(max(leastFloor, largest*15/8))
+	floor.Store(max(leastFloor, min(8*largest, 2*leastFloor), largest*15/8))
 	pace()
 }
 
