@@ -62,7 +62,7 @@ dist:
 	scripts/dist
 
 # Each figure of docs/performance.md, beside its peer. Use an idle machine with Open MPI's mpicc.
-BENCHMARKS = graphdef hlo dumps scale overlap allreduce nccl store agree kvstore pipeline package torch-calls worker
+BENCHMARKS = graphdef hlo dumps growth scale overlap allreduce nccl store agree kvstore pipeline package torch-calls worker
 GO_BENCH = go test -run '^$$' -bench
 python = SERIALIZE=$(CURDIR)/bin/serialize TF_CPP_MIN_LOG_LEVEL=3 NO_GCE_CHECK=true $$(scripts/conda-env $(1))/bin/python
 .PHONY: $(BENCHMARKS:%=bench-%)
@@ -76,6 +76,8 @@ bench-hlo: build
 	$(call python,jax) bench/hlo.py
 bench-dumps: build
 	$(call python,torch) bench/dumps.py 64 2000 $(MOST_RANKS)
+bench-growth: build
+	SERIALIZE=bin/serialize python3 bench/growth.py
 bench-scale:
 	$(GO_BENCH) 'Scale|SPMD' -benchtime 3x ./internal/testing/jobgen
 bench-overlap:

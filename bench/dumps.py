@@ -6,15 +6,13 @@ The dumps of 16,384 ranks take 7 GB of disk.
 """
 
 import functools
-import os
 import pickle
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
+
+from measure import SERIALIZE, usage
 
 ANALYSER = "torch.distributed.flight_recorder.fr_trace"
 
@@ -61,26 +59,12 @@ def dumps(world: int, count: int) -> Iterator[bytes]:
         yield pickle.dumps({"version": "2.10", "pg_config": config, "pg_status": {}, "entries": entries}, protocol=2)
 
 
-def measure(*command: str | Path, runs: int, status: int = 0) -> tuple[float, int]:
-    """Returns a command's median seconds, and its peak memory in bytes."""
-    times, peak = [], 0
-    for _ in range(runs):
-        start = time.perf_counter()
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as child:
-            _, outcome, usage = os.wait4(child.pid, 0)
-        times.append(time.perf_counter() - start)
-        if (code := os.waitstatus_to_exitcode(outcome)) != status:
-            sys.exit(f"{command} exited with {code}, not {status}")
-        peak = max(peak, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
-    return statistics.median(times), peak
-
-
 def ours(folder: Path, world: int, count: int) -> float:
     folder.mkdir()
     size = sum((folder / f"rank_{rank}").write_bytes(data) for rank, data in enumerate(dumps(world, count)))
-    seconds, peak = measure(os.environ["SERIALIZE"], "verify", folder, runs=5, status=1)  # it finds the mismatch
-    print(f"{world} ranks, {size / 1e6:.0f} MB: verify {seconds:.3f} s, peak memory {peak / size:.2f} times the files")
-    return seconds
+    used = usage(SERIALIZE, "verify", folder, runs=5, status=1)  # it finds the mismatch
+    print(f"{world} ranks, {size / 1e6:.0f} MB: verify {used}, which is {used.peak / size:.2f} times the files")
+    return used.seconds
 
 
 def compare(scratch: Path, world: int = 64, count: int = 2000, most: int = 0) -> None:
@@ -91,9 +75,9 @@ def compare(scratch: Path, world: int = 64, count: int = 2000, most: int = 0) ->
     if most:
         ratio = ours(scratch / "largest", most, count) / large
         print(f"{most / (10 * world):.1f} times those ranks take {ratio:.1f} times as long")
-    start_up, _ = measure(sys.executable, "-c", f"import {ANALYSER}", runs=3)
-    whole, _ = measure(sys.executable, "-m", ANALYSER, scratch / "small", "--prefix", "rank_", runs=1)
-    peer = whole - start_up
+    start_up = usage(sys.executable, "-c", f"import {ANALYSER}", runs=3)
+    whole = usage(sys.executable, "-m", ANALYSER, scratch / "small", "--prefix", "rank_", runs=1)
+    peer = whole.seconds - start_up.seconds
     print(f"PyTorch's analyser on {world} ranks, without start-up: {peer:.1f} s, {peer / small:.0f} times as long")
 
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/lockstep-sched/lockstep/graph"
@@ -61,5 +62,17 @@ func TestPrepareStopsWhileCompiling(t *testing.T) {
 	ranks := append(slices.Repeat([]string{sum("a", "")}, 5000), sum("b", ""))
 	if _, err := run.Prepare(ctx, job(ranks...), run.Options{}); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestTooManyCopiesAreRefused(t *testing.T) {
+	for ops, want := range map[int]string{20: "over 1048576 ops", 200: "over 8388608 nodes and edges"} {
+		nodes := make([]string, ops)
+		for i := range nodes {
+			nodes[i] = sum(fmt.Sprint(i), `,"batch":1`)
+		}
+		g := parse(`{"lockstep":1,"groups":{"world":[0,1]},"nodes":[` + strings.Join(nodes, ",") + "]}")
+		_, err := run.Prepare(t.Context(), g, run.Options{Ranks: 1 << 16})
+		wantError(t, err, want)
 	}
 }

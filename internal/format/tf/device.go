@@ -87,9 +87,45 @@ func (d device) openParts() (n int) {
 
 func compareDevices(a, b device) int { return slices.CompareFunc(a[:], b[:], text.Compare) }
 
+// A deviceIndex lists some devices by each part of their names, so that a name is compared with few.
+type deviceIndex map[namePart][]int
+
+type namePart struct {
+	part  int
+	value string
+}
+
+func (x deviceIndex) add(i int, d device) {
+	for part, value := range d {
+		x[namePart{part, value}] = append(x[namePart{part, value}], i)
+	}
+}
+
+// matches returns the devices that a name may stand for, in no order.
+func (x deviceIndex) matches(devices []device, d device) (found []int) {
+	var equal, open []int
+	narrowed := false
+	for part, value := range d {
+		e, o := x[namePart{part, value}], x[namePart{part, ""}]
+		if value != "" && (!narrowed || len(e)+len(o) < len(equal)+len(open)) {
+			equal, open, narrowed = e, o, true
+		}
+	}
+	for i := 0; !narrowed && i < len(devices); i++ {
+		found = append(found, i)
+	}
+	for _, i := range slices.Concat(equal, open) {
+		if d.mayBe(devices[i]) {
+			found = append(found, i)
+		}
+	}
+	return found
+}
+
 // A deviceRanks gives a rank to each device of a file that communicates.
 type deviceRanks struct {
 	devices    []device // in the order of their ranks
+	byPart     deviceIndex
 	firstRank  int
 	placements map[device]placement
 }
@@ -102,10 +138,10 @@ func (p *deviceRanks) placement(d device) placement {
 	s, ok := p.placements[d]
 	if !ok {
 		s.rank = graph.NoRank
-		for i, known := range slices.Backward(p.devices) {
-			if len(p.devices) == 1 || d.mayBe(known) {
-				s = placement{p.firstRank + i, s.candidates + 1}
-			}
+		if len(p.devices) == 1 {
+			s = placement{p.firstRank, 1}
+		} else if all := p.byPart.matches(p.devices, d); len(all) > 0 {
+			s = placement{p.firstRank + slices.Min(all), len(all)}
 		}
 		p.placements[d] = s
 	}
@@ -159,18 +195,23 @@ func (f *file) findDevices() {
 	}
 	// The fullest names found the ranks, and the others join them.
 	slices.SortFunc(names, func(a, b device) int { return cmp.Or(a.openParts()-b.openParts(), compareDevices(a, b)) })
+	index := deviceIndex{}
 	for _, d := range names {
-		if i := slices.IndexFunc(f.devices, d.mayBe); i < 0 {
+		if all := index.matches(f.devices, d); len(all) == 0 {
+			index.add(len(f.devices), d)
 			f.devices = append(f.devices, d)
-		} else if !slices.ContainsFunc(f.devices[i+1:], d.mayBe) {
-			f.devices[i] = f.devices[i].within(d)
+		} else if len(all) == 1 {
+			f.devices[all[0]] = f.devices[all[0]].within(d)
 		}
 	}
 	if f.devices == nil {
 		f.devices = []device{{}}
 	}
 	slices.SortFunc(f.devices, compareDevices)
-	f.placements = map[device]placement{}
+	f.byPart, f.placements = deviceIndex{}, map[device]placement{}
+	for i, d := range f.devices {
+		f.byPart.add(i, d)
+	}
 }
 
 type placedBody struct {

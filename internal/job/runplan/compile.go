@@ -17,8 +17,9 @@ import (
 // MaxRanks bounds the ranks of a job.
 const MaxRanks = 1 << 16
 
-// maxExpansion bounds the nodes and edges in the copies of an SPMD graph.
-const maxExpansion = 20_000_000
+// These bound the copies of an SPMD graph, over all its steps: their nodes and edges, and the ops
+// that one process runs. Either takes about 2 GB.
+const maxExpansion, maxLocalOps = 1 << 23, 1 << 20
 
 // Options are those of package run that shape a plan.
 type Options struct {
@@ -39,14 +40,15 @@ type Options struct {
 
 type compiler struct {
 	Options
-	graph   *graph.Graph
-	common  Plan // what all processes share
-	dense   map[int]int
-	groups  map[groupID]int
-	listed  map[Branch]bool
-	witness *schedule.Witness
-	steps   []*step
-	padded  int // instances with uneven splits
+	graph             *graph.Graph
+	common            Plan // what all processes share
+	dense             map[int]int
+	groups            map[groupID]int
+	listed            map[Branch]bool
+	witness           *schedule.Witness
+	steps             []*step
+	padded            int   // instances with uneven splits
+	copied, copiedOps int64 // see allowCopies
 }
 
 // A groupID names a communicator by the group that it is a part of, and a member.
@@ -192,9 +194,8 @@ func (c *compiler) lower(from program.Part) error {
 	c.describe(p, branches)
 	if c.graph.Traits().SPMD {
 		whole := p.Whole()
-		if whole.Size() > maxExpansion/len(c.dense) {
-			return fmt.Errorf("the graph is too large to copy for %d ranks: that takes over %d nodes and edges",
-				len(c.dense), maxExpansion)
+		if err := c.allowCopies(p, whole); err != nil {
+			return err
 		}
 		outlines := slices.Repeat([]*program.Outline{whole}, len(c.dense))
 		if s.Program, err = p.Expand(outlines, c.common.Ranks); err != nil {
@@ -207,6 +208,29 @@ func (c *compiler) lower(from program.Part) error {
 	}
 	c.steps = append(c.steps, s)
 	return c.resolve(s)
+}
+
+// allowCopies counts what copying a step for every rank would make, and refuses too much.
+func (c *compiler) allowCopies(p *program.Program, whole *program.Outline) error {
+	members := make([]int64, len(p.Channels))
+	for i, channel := range p.Channels {
+		for _, part := range p.Graph.Groups()[channel.Group].Communicators() {
+			members[i] += int64(len(part))
+		}
+	}
+	for op := range program.OpID(len(p.Ops)) {
+		c.copiedOps += members[p.ChannelOf(op)]
+	}
+	c.copied += int64(whole.Size()) * int64(len(c.dense))
+	switch {
+	case c.copied > maxExpansion:
+		return fmt.Errorf("the graph is too large to copy for %d ranks: that takes over %d nodes and edges",
+			len(c.dense), maxExpansion)
+	case c.copiedOps > maxLocalOps && !c.Spread:
+		return fmt.Errorf("the graph is too large to run on %d ranks in one process: that takes over %d ops",
+			len(c.dense), maxLocalOps)
+	}
+	return nil
 }
 
 // script sorts the witness's orders into the step's lanes.

@@ -10,7 +10,8 @@ import (
 )
 
 // maxExpansion bounds the nodes and edges of an SPMD graph copied for each rank.
-const maxExpansion = 40_000_000
+// Judging that many takes about 2 GB.
+const maxExpansion = 1 << 23
 
 // orderOfSPMD judges a graph that every rank runs. If its collectives are in one
 // order, each group sees a projection of that order, and no rank needs looking
