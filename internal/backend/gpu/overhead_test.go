@@ -150,4 +150,7 @@ func compare(b *testing.B, step func(), loop *exec.Cmd) {
 	b.ReportMetric(median(inGo), "go-ns/collective")
 	b.ReportMetric(median(inC), "c-ns/collective")
 	b.ReportMetric(median(inGo)-median(inC), "added-ns/collective")
+	// On a busy machine, only the fastest steps say anything.
+	b.ReportMetric(slices.Min(inGo)/perStep, "go-best-ns/collective")
+	b.ReportMetric(slices.Min(inC)/perStep, "c-best-ns/collective")
 }
