@@ -5,7 +5,8 @@ import "github.com/lockstep-sched/lockstep/internal/model/finding"
 const passOptimized = "run with XLA_FLAGS=--xla_dump_to=DIR and pass DIR, or its *after_optimizations.txt."
 
 var assumedOfModules = map[finding.Assumed]phrase{
-	finding.ModulesInOneOrder:   "every process runs these modules in the same order, one at a time",
+	finding.ModulesInOneOrder: "all processes make the same calls of what they compiled, in one order and one at a " +
+		"time. Dumps cannot show that, and `serialize watch` checks it",
 	finding.OtherProcessesAgree: "any process whose module was not given runs the same collectives",
 	finding.UnshardedInputsAgree: "inputs that the module does not shard lead every device " +
 		"to the same choices in loops and conditionals",
@@ -89,7 +90,8 @@ func (w *writer) hloProcesses(c finding.Cause) bool {
 		w.say("the modules of %d processes show what was compiled, and not what was called", c.Processes)
 		w.say("  Even with equal modules, a job hangs or mixes data if its processes call them in different orders,")
 		w.say("  a different number of times, or on different arrays.")
-		w.advise("To check a module by itself, pass one process's files.")
+		w.advise("To check the calls, run the job under `serialize watch`. " +
+			"To check a module by itself, pass one process's files.")
 	case finding.ModuleMissing:
 		w.say("module %v (%v) has no counterpart that communicates on %v, "+
 			"which never compiled it, or took it from a cache", c.Module, c.File, c.Ranks)

@@ -52,6 +52,7 @@ var topics = []func(*writer, finding.Cause) bool{
 	(*writer).chakra,
 	(*writer).hlo,
 	(*writer).watch,
+	(*writer).executions,
 }
 
 // Word puts a cause into words.

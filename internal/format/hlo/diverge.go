@@ -32,6 +32,7 @@ type follower struct {
 	shardings      map[string]*classes
 	apart          *classes // in which every device is alone
 	replicaClasses *classes
+	inputs         func(*instruction) variation // of the parameters of the entry
 	found          []divergence
 	budget         int
 	depth          int
@@ -49,13 +50,19 @@ type splitting struct {
 	comp    *computation
 }
 
-// divergences also reports whether the search was finished.
-func (m *module) divergences() (found []divergence, finished bool) {
+func newFollower(m *module) *follower {
 	f := &follower{
 		module: m, interned: map[string]*classes{}, joined: map[[2]*classes]*classes{},
 		gathered: map[gathering]*classes{}, checked: map[splitting]*instruction{}, shardings: map[string]*classes{},
 		budget: 1<<22 + 4*len(m.file.Data),
 	}
+	f.inputs = f.input
+	return f
+}
+
+// divergences also reports whether the search was finished.
+func (m *module) divergences() (found []divergence, finished bool) {
+	f := newFollower(m)
 	f.run(m.entry, nil)
 	return f.found, f.budget >= 0
 }
@@ -154,7 +161,7 @@ func (f *follower) run(c *computation, args []variation) variation {
 		case in.opcode != "parameter":
 			values[i] = f.step(c, in, operands)
 		case c == f.entry:
-			values[i] = f.input(in)
+			values[i] = f.inputs(in)
 		case int(in.parameter) < len(args):
 			values[i] = args[in.parameter]
 		}

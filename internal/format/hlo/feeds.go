@@ -2,11 +2,9 @@ package hlo
 
 import (
 	"bytes"
-	"cmp"
 	"hash/maphash"
 	"maps"
 	"slices"
-	"strconv"
 	"sync"
 
 	"github.com/lockstep-sched/lockstep/internal/model/finding"
@@ -23,7 +21,10 @@ type feed struct {
 
 // feeds lists the feeds of a module in the order of its launches. It returns nil
 // if the module is too intricate.
-func (m *module) feeds() []feed {
+func (m *module) feeds() []feed { return m.feedsFrom((*instruction).argumentName) }
+
+// feedsFrom is feeds with a choice of what tells the parameters of the entry apart.
+func (m *module) feedsFrom(name func(*instruction) string) []feed {
 	d := newDeriver(m)
 	d.feeding = true
 	var args []formula
@@ -31,8 +32,7 @@ func (m *module) feeds() []feed {
 		in := &m.entry.body[i]
 		if n := int(in.parameter); in.opcode == "parameter" && n < len(m.entry.body) {
 			args = append(args, make([]formula, max(n+1-len(args), 0))...)
-			// JAX records the argument's path, which holds where its number may not.
-			args[n] = derive(cmp.Or(attribute(in.attr("metadata"), "op_name"), strconv.Itoa(n)))
+			args[n] = derive(name(in))
 		}
 	}
 	d.run(m.entry, args, 0)

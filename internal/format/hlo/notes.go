@@ -27,8 +27,6 @@ func (b *builder) noteChoice(programs []program, files int) {
 	}
 	if names != nil {
 		b.notes.Add(finding.LastStagesChosen{Files: files, Chosen: names})
-	}
-	if len(names) > 1 {
 		b.notes.Add(finding.ModulesInOneOrder)
 	}
 	// XLA numbers a process's files in the order in which it compiled them.
@@ -86,13 +84,17 @@ func (b *builder) notePredicates(m *module) {
 	b.notes.Add(finding.UnshardedInputsAgree)
 	found, finished := m.divergences()
 	for _, d := range found {
-		b.notes.Add(finding.PredicateVaries{
-			Op: m.describe(d.op), Under: m.describe(d.caller), UnderType: d.caller.opcode,
-			From: m.describe(d.cause), Varies: m.whyVaries(d.cause),
-		})
+		b.notes.Add(m.describeDivergence(d))
 	}
 	if !finished {
 		b.notes.Add(finding.PredicatesUntraced{File: m.file.Name})
+	}
+}
+
+func (m *module) describeDivergence(d divergence) finding.PredicateVaries {
+	return finding.PredicateVaries{
+		Op: m.describe(d.op), Under: m.describe(d.caller), UnderType: d.caller.opcode,
+		From: m.describe(d.cause), Varies: m.whyVaries(d.cause),
 	}
 }
 

@@ -19,22 +19,25 @@ func (b *builder) notePredicateChanges(modules []*moduleTrace) {
 	lead := modules[0]
 	leads := lead.module.predicates()
 	for _, other := range modules[1:] {
-		if bytes.Equal(lead.module.file.Data, other.module.file.Data) {
-			continue
-		}
-		others := other.module.predicates()
-		if leads == nil || others == nil {
-			b.notes.Add(finding.PredicatesUncompared{Files: [2]string{lead.File, other.File}})
-			continue
-		}
-		for i, x := range lead.choices {
-			y := other.choices[i]
-			if leads[x] != others[y] && (x.iterations() == nil || y.iterations() == nil) {
-				b.notes.Add(predicatesDiffer(lead, other, x, y))
-				break
-			}
+		if !bytes.Equal(lead.module.file.Data, other.module.file.Data) {
+			b.notes.Add(predicateChange(lead, leads, other))
 		}
 	}
+}
+
+// predicateChange returns nil if another module is steered as the lead is, whose predicates are given.
+func predicateChange(lead *moduleTrace, leads map[*instruction]uint64, other *moduleTrace) finding.Cause {
+	others := other.module.predicates()
+	if leads == nil || others == nil {
+		return finding.PredicatesUncompared{Files: [2]string{lead.File, other.File}}
+	}
+	for i, x := range lead.choices {
+		y := other.choices[i]
+		if leads[x] != others[y] && (x.iterations() == nil || y.iterations() == nil) {
+			return predicatesDiffer(lead, other, x, y)
+		}
+	}
+	return nil
 }
 
 func predicatesDiffer(lead, other *moduleTrace, x, y *instruction) finding.Cause {

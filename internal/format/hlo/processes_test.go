@@ -14,7 +14,7 @@ import (
 // they do not show how they are called.
 func agree(t *testing.T, files []format.File) *schedule.Report {
 	t.Helper()
-	report := check(t, files, schedule.Unknown, "not what was called")
+	report := check(t, files, schedule.Unknown, "not what was called", "`serialize watch`")
 	if len(report.Findings) != 1 || strings.Contains(report.String(), "never run") {
 		t.Errorf("the modules agree, but: %v", report)
 	}

@@ -20,6 +20,9 @@ type Reader struct {
 	stacks  map[string]*live.Stack
 	origins map[originKey]*live.Origin
 	bytes   int // that they were parsed from
+
+	modules     map[string]*module // by digest
+	moduleBytes int
 }
 
 type originKey struct {
@@ -67,6 +70,7 @@ type Decoder struct {
 	ops     []usedOp
 	stacks  []*live.Stack
 	origins []*live.Origin
+	modules map[string]*module
 }
 
 type usedOp struct {
@@ -107,7 +111,7 @@ func timeOf(t Type, body []byte) live.Time {
 		return live.Time(le.Uint64(body[16:]))
 	case (t == Wait || t == Done) && len(body) >= markSize:
 		return live.Time(le.Uint64(body[8:]))
-	case t == Op || t == Stack || t == Origin || t == Group:
+	case t == Op || t == Stack || t == Origin || t == Group || t == Module:
 		return 0
 	}
 	var fields GoneFields
@@ -179,6 +183,8 @@ func (d *Decoder) event(t Type, body []byte) error {
 			d.groups[f.ID], err = p.Group(f.GroupSpec)
 			return err
 		})
+	case Module:
+		return d.defineModule(body)
 	case Leave:
 		return tell(body, p.Leave)
 	case Exit:
@@ -204,6 +210,7 @@ func (d *Decoder) begin(f BeginFields) error {
 		return fmt.Errorf("segment %d follows segment %d", f.Segment, d.segment)
 	}
 	d.segment, d.groups, d.ops, d.stacks, d.origins = f.Segment, map[int]*live.Group{}, nil, nil, nil
+	d.modules = map[string]*module{}
 	return nil
 }
 
@@ -236,7 +243,7 @@ func (d *Decoder) define(t Type, body []byte) error {
 	r, id, of, body := d.reader, le.Uint32(body), le.Uint32(body[4:]), body[8:]
 	switch t {
 	case Op:
-		op, err := shared(r, &r.ops, string(body), body, newOp)
+		op, err := shared(r, &r.ops, string(body), body, d.newOp)
 		if err == nil && d.groups[int(of)] == nil {
 			err = errUndefined
 		}

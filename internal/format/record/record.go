@@ -21,7 +21,7 @@ const (
 // A Type is the first byte of a record. The next three are the length of its body.
 type Type uint8
 
-// The types. A recorder writes those up to More, and its watcher adds the others.
+// The types. A watcher adds Gone and Watcher, and a recorder writes the others.
 const (
 	Begin Type = iota + 1
 	Join
@@ -40,6 +40,7 @@ const (
 	More
 	Gone
 	Watcher
+	Module
 )
 
 const (
@@ -82,6 +83,9 @@ type OpFields struct {
 	Send    []int64          `json:"send,omitempty"`
 	Recv    []int64          `json:"recv,omitempty"`
 	Attrs   string           `json:"attrs,omitempty"`
+	// Module is the digest of the one that it executes, if any. Values are digests of some arguments, by parameter.
+	Module string         `json:"module,omitempty"`
+	Values map[int]string `json:"values,omitempty"`
 }
 
 // A Tensor is an operand. Its shape is nil if it is not known.

@@ -18,6 +18,8 @@ type Op struct {
 	dtype  tensor.DType
 	count  int64 // of elements, or unknown
 	splits bool
+
+	execution *execution // or nil
 }
 
 const unknown = -1

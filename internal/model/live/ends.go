@@ -58,7 +58,7 @@ func (job *job) judgeEnds(last bool) {
 		job.crash(crashed)
 	case failed != nil:
 		job.failure(failed[0])
-	case last || job.allGone():
+	case last || job.allGone() || job.allLinger():
 		job.leftOver()
 	}
 }

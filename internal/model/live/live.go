@@ -10,6 +10,7 @@
 //	origin.go   where calls come from
 //	queue.go    matching calls by position
 //	agree.go    whether matched calls fit each other
+//	executions.go  whether calls that run whole modules do
 //	swaps.go    calls that look alike, in different orders
 //	stuck.go    who can never move again, and who is only late
 //	ends.go     crashes, failed calls, and ranks that leave too soon

@@ -67,6 +67,8 @@ type World struct {
 	// Attempt is equal for ranks that one launcher started together.
 	Attempt string `json:"attempt"`
 	Time    Time   `json:"time"`
+	// Together is set if a rank that ends waits until all have.
+	Together bool `json:"together,omitempty"`
 }
 
 // Join makes the process a rank of a job. Telling it the same again does nothing.
@@ -211,6 +213,8 @@ type Thread struct {
 	Device bool `json:"device,omitempty"`
 	// Parked is set if it waits for another thread of the process.
 	Parked bool `json:"parked,omitempty"`
+	// Idle is set if, while it waits, neither the process nor its devices do any work.
+	Idle bool `json:"idle,omitempty"`
 }
 
 // Stand tells where the threads are that may yet make a call. Only a process that does so again and again,

@@ -47,6 +47,7 @@ type queue struct {
 	failed           int64 // the first position at which a call failed. What members do after that is their own affair.
 	named            int64 // the last position at which late ranks were named
 	loose            bool  // it takes receives from any rank, so its pairs are not certain
+	unsure           int64 // the first position at which members may have parted inside a module
 	swaps            swapFinder
 	parting
 }
@@ -162,6 +163,9 @@ func (s *seat) add(c *call) {
 		if fit == mayHang {
 			q.doomed = c.seq
 		}
+	}
+	if c.op.execution != nil && q.inStep(c.seq) {
+		q.compareExecutions(e, m.lead, c.seq)
 	}
 	if i == q.first {
 		q.advance()
@@ -288,7 +292,7 @@ func (job *job) judgeDisputes(last bool) {
 		case job.explained:
 		case making:
 			job.madeDifferently(q.group.Name)
-		default:
+		case !job.disagreeOnExecution(q):
 			job.disagree(q)
 		}
 		job.explained = true

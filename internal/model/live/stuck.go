@@ -158,7 +158,7 @@ func (g *waitGraph) stuck() []*waiter {
 				lacking[at], neededBy[number] = lacking[at]+1, append(neededBy[number], at)
 			}
 		}
-		if at.isDoomed() {
+		if at.isDoomed() || g.hasStalledWithin(at) {
 			lacking[at]++
 		}
 		if lacking[at] == 0 {
@@ -214,7 +214,7 @@ func (job *job) endIfStuck() {
 	stuck := job.waitGraph(job.Grace).stuck()
 	count := len(stuck)
 	for _, r := range job.ranks {
-		if r.gone || r.exited {
+		if r.gone || r.exited || r.lingers() {
 			count++
 		}
 	}
@@ -224,6 +224,11 @@ func (job *job) endIfStuck() {
 	job.hopeless = true
 	for _, w := range stuck {
 		job.news.Stuck = append(job.news.Stuck, w.Process)
+	}
+	for _, r := range job.sorted() {
+		if r.lingers() {
+			job.news.Stuck = append(job.news.Stuck, r.Process)
+		}
 	}
 }
 
