@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 # When a module on the left has been imported, the `attach` function of the one on the right is called with it.
-FRAMEWORKS = {"torch.distributed.distributed_c10d": "pytorch"}
+FRAMEWORKS = {"torch.distributed.distributed_c10d": "pytorch", "jax._src.interpreters.pxla": "jax", "jax": "jax"}
 
 
 def install() -> None:

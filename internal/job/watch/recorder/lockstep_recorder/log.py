@@ -15,6 +15,7 @@ HEADER = 16
 
 # The types of record.
 BEGIN, JOIN, GROUP, OP, STACK, ORIGIN, CALL, WAIT, DONE, LEAVE, STAND, EARLY, NOTE, EXIT, MORE = range(1, 16)
+MODULE = 18
 
 SEGMENT = 4 << 20  # past this many bytes, the next segment starts
 KEPT = 8  # segments that stay if no watcher takes them away
@@ -37,6 +38,7 @@ class Log:
     def __init__(self, stem: str) -> None:
         self.stem = stem
         self.segment = 0
+        self.room = SEGMENT  # of this one
         self._fd, self._map = self._create(0)
         self.at = HEADER
         self._limit = _FIRST_SIZE - _RESERVE
@@ -63,7 +65,7 @@ class Log:
         self.write(MORE, {}, last=True)
         os.close(self._fd)
         self._fd, self._map, self.at, self._limit = fd, fresh, HEADER, _FIRST_SIZE - _RESERVE
-        self.segment += 1
+        self.segment, self.room = self.segment + 1, SEGMENT
         with contextlib.suppress(FileNotFoundError):
             os.unlink(self._path(self.segment - KEPT))
 

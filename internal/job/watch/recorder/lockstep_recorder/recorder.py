@@ -125,7 +125,7 @@ class Recorder:
             self.log.write(log.NOTE, {"kind": kind, "text": text})
 
     def make_room(self) -> None:
-        if self.log.at > log.SEGMENT:
+        if self.log.at > self.log.room:
             self.log.next_segment()
             self._begin()
 
@@ -134,11 +134,11 @@ class Recorder:
             if not self.stopped:
                 self.log.write(kind, {**fields, "time": time.time_ns()})
 
-    def join(self, job: str, rank: int, size: int) -> None:
+    def join(self, job: str, rank: int, size: int, **fields: Any) -> None:
         """Makes the process a rank of a job. All of the job's ranks must name it alike."""
         with self.lock:
             self.groups = []
-            self._world = {"job": job, "rank": rank, "size": size, "time": time.time_ns(), **_launch(job)}
+            self._world = {"job": job, "rank": rank, "size": size, "time": time.time_ns(), **_launch(job), **fields}
             self.log.write(log.JOIN, self._world)
 
     def leave(self) -> None:
@@ -203,7 +203,7 @@ class Recorder:
             thread.batched.append(call)
 
         with self.lock:
-            if self.log.at > log.SEGMENT:
+            if self.log.at > self.log.room:
                 self.make_room()
             op, count = group.ops.get(what) or self._new_op(group, what, describe(what))
             key = (site, thread.name, operand, stream)

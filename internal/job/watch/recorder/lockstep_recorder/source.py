@@ -125,10 +125,11 @@ def _calls_at(node: ast.AST, line: int, path: list[ast.AST]) -> Iterator[list[as
 
 
 @functools.lru_cache(maxsize=4096)
-def find(filename: str, line: int, callee: str) -> CallText | None:
-    """Finds the call on a line, by the name of the function that it reached if there are several."""
+def find(filename: str, line: int, callee: str, end: Any = None) -> CallText | None:
+    """Finds the call on a line. Of several, it takes the one that ends at a line and column, or else by its callee."""
     tree = _parse(filename)
     paths: list[Any] = list(_calls_at(tree, line, [])) if tree else []
+    paths = [p for p in paths if end in (None, (p[-1].end_lineno, p[-1].end_col_offset))]
     if not paths:
         return None
     path = next((p for p in paths if _name(p[-1]) == callee), paths[0])
