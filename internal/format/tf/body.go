@@ -3,6 +3,7 @@ package tf
 import (
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
@@ -21,6 +22,9 @@ type body struct {
 	names nameTable
 	// hashes holds those of the names, until the inputs are resolved.
 	hashes []uint32
+	// controlled says which nodes have a control input, once refs is gone.
+	controlled []bool
+	renames    atomic.Bool // some node has several names, of which the last counts
 	function
 
 	calls        map[int32]*call // the nodes that name functions
@@ -58,8 +62,12 @@ func (r ref) isControl() bool { return r.port == controlPort }
 func (b *body) len() int32 { return int32(len(b.heads)) }
 
 func (b *body) name(v int32) string {
-	if b.nodes == nil {
-		return format.String(pb.Get(b.def(v), pb.NodeName))
+	if b.nodes == nil { // see shed
+		for field := pb.Read(b.def(v)); field.Next(); {
+			if field.Num == pb.NodeName && len(field.Bytes()) > 0 {
+				return field.Text()
+			}
+		}
 	}
 	n := &b.nodes[v]
 	return format.String(b.file.wire[n.name : n.name+n.nameLen])
@@ -114,6 +122,9 @@ func (b *body) errorf(v int32, cause string, args ...any) error {
 
 // waitsFor reports whether node v has a control input of that name.
 func (b *body) waitsFor(v int32, name string) bool {
+	if b.controlled != nil && !b.controlled[v] {
+		return false
+	}
 	for field := pb.Read(b.def(v)); field.Next(); {
 		if input, ok := strings.CutPrefix(field.Text(), "^"); field.Num == pb.NodeInput && ok && input == name {
 			return true
@@ -125,8 +136,15 @@ func (b *body) waitsFor(v int32, name string) bool {
 // isFlat reports whether a patch can only add inputs to the body's nodes, and never a node.
 func (b *body) isFlat() bool { return b.calls == nil && b.flow == nil }
 
-// shed drops all but the heads, which is enough to add inputs. It is a third of what reading holds.
-func (b *body) shed() { b.nodes, b.refs, b.names = nil, nil, nil }
+// shed drops all but what it takes to add inputs, which frees a third of what reading holds.
+func (b *body) shed() {
+	controlled := make([]bool, b.len())
+	for v := range b.len() {
+		in := b.inputs(v)
+		controlled[v] = len(in) > 0 && in[len(in)-1].isControl()
+	}
+	b.nodes, b.refs, b.names, b.controlled = nil, nil, nil, controlled
+}
 
 // nodeGrain is the fewest nodes that are worth a goroutine.
 const nodeGrain = 1 << 11
@@ -160,6 +178,9 @@ func (b *body) scanNodes(lo, hi int) error {
 		for field.Next() {
 			switch field.Num {
 			case pb.NodeName:
+				if n.nameLen > 0 {
+					b.renames.Store(true)
+				}
 				n.setName(wire, field.Bytes())
 			case pb.NodeOp:
 				op = field.Text()

@@ -25,6 +25,7 @@ type file struct {
 	symbols symbols
 	modules []*module
 	deviceRanks
+	prefetched byte // only so that the loads are kept
 }
 
 // A path lists the heads of a message and of those around it, outermost first.
@@ -99,6 +100,15 @@ func (f *file) message(p path) []byte {
 		return f.wire
 	}
 	return pb.At(f.wire, int(p[len(p)-1]))
+}
+
+// prefetch loads the bytes a little past an offset. Where a node ends is known only from
+// its start, so a walk along them would else wait for memory at every one.
+func (f *file) prefetch(offset int) {
+	const ahead, line = 2048, 64
+	if offset+ahead+line < len(f.wire) {
+		f.prefetched += f.wire[offset+ahead] + f.wire[offset+ahead+line]
+	}
 }
 
 // each visits the delimited fields of a message.
@@ -232,6 +242,7 @@ func (m *module) scanGraph(p path) error {
 				m.top.heads = slices.Grow(m.top.heads, 64+min(n*(len(f.wire)-head)/head+n/16, 15*n))
 			}
 			m.top.heads = append(m.top.heads, int32(field.Head(f.wire)))
+			f.prefetch(field.Head(f.wire))
 		case graphLibrary:
 			library := p.child(field.Head(f.wire))
 			return f.each(library, func(field *pb.Fields) error {

@@ -25,6 +25,10 @@ func (b *body) upstream(seeds []int32) *search {
 // setUp finds the collectives that give variables their first values: all that an
 // initializer runs, and any broadcast whose result is assigned to a variable.
 func (b *body) setUp() (ofInitializers, broadcasts []int32) {
+	assigns := func(t *opType) bool { return t.assigns || t.kind == graph.Broadcast }
+	if !slices.ContainsFunc(b.file.symbols.ops, assigns) {
+		return nil, nil
+	}
 	var initializers []int32
 	for v := range b.len() {
 		in := b.operands(v)

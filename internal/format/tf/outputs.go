@@ -36,7 +36,7 @@ func (c *copier) addOutputs(sinks []int32) {
 	var of map[int32]string
 	var results map[string][]graph.NodeID
 	for _, v := range sinks {
-		if of == nil && c.isFlowResult(v) {
+		if of == nil && !c.isFlat() && c.isFlowResult(v) {
 			of, results = c.flowResults()
 		}
 		if name, ok := of[v]; !ok {

@@ -95,7 +95,7 @@ func read(inputs []format.File, opts format.Options) (*format.Document, error) {
 	}
 	for _, f := range r.files {
 		for _, m := range f.modules {
-			if m.top.isFlat() && !r.holding {
+			if m.top.isFlat() && !r.holding && !m.top.renames.Load() {
 				m.top.shed()
 			}
 		}

@@ -225,14 +225,15 @@ func (c *change) write(s splicer) {
 	// Copies of a node bring their edges more than once.
 	slices.SortFunc(c.edges, func(a, b [2]int32) int { return cmp.Or(int(a[1]-b[1]), int(a[0]-b[0])) })
 	edges := slices.Compact(c.edges)
+	sources := c.newSources(edges)
 	var names []string
 	for i, e := range edges {
-		from, to := e[0], e[1]
+		to := e[1]
 		if to >= c.len() {
 			n := &c.added[to-c.len()]
-			n.controls = append(n.controls, c.nameOf(from))
-		} else if name := c.nameOf(from); !c.waitsFor(to, name) {
-			names = append(names, name)
+			n.controls = append(n.controls, sources[i])
+		} else if sources[i] != "" {
+			names = append(names, sources[i])
 		}
 		if len(names) > 0 && (i+1 == len(edges) || edges[i+1][1] != to) {
 			s.addInputs(c.body, to, names)
@@ -249,6 +250,20 @@ func (c *change) write(s splicer) {
 	if c.returns != nil {
 		c.writeReturns(s)
 	}
+}
+
+// newSources returns the name of each edge's source, or "" if the file has the edge already.
+func (c *change) newSources(edges [][2]int32) []string {
+	names := make([]string, len(edges))
+	_ = format.InParts(len(edges), nodeGrain/2, func(lo, hi int) error {
+		for i := lo; i < hi; i++ {
+			if name, to := c.nameOf(edges[i][0]), edges[i][1]; to >= c.len() || !c.waitsFor(to, name) {
+				names[i] = name
+			}
+		}
+		return nil
+	})
+	return names
 }
 
 // writeReturns adds control outputs, each under a name that is free.

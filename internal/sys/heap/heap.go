@@ -32,11 +32,7 @@ func PrepareToRead(paths []string) {
 	if size >= 2<<20 {
 		// The advice outlives the buffer, whose untouched pages the heap then reuses.
 		debug.SetGCPercent(-1)
-		buffer := make([]byte, min(3*size+32<<20, 1<<30))
-		pages.UseHuge(buffer)
-		if largest == size { // what is made of one file follows it, and is seldom smaller
-			pages.Prefault(buffer[min(size, int64(len(buffer))):], int(min(2*size, size/2+24<<20, 128<<20)))
-		}
+		pages.UseHuge(make([]byte, min(3*size+32<<20, 1<<30)))
 		runtime.GC()
 	}
 	floor.Store(max(leastFloor, min(8*largest, 2*leastFloor), largest*15/8))

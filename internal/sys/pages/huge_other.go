@@ -4,6 +4,3 @@ package pages
 
 // UseHuge does nothing here.
 func UseHuge[T any]([]T) {}
-
-// Prefault does nothing here.
-func Prefault([]byte, int) {}
