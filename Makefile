@@ -6,7 +6,7 @@ export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
 FRAMEWORKS = tensorflow torch jax
 
-.PHONY: build demo test test-python interop $(FRAMEWORKS:%=interop-%) header-check gpu-check gpu-check-standins
+.PHONY: build demo test test-python interop $(FRAMEWORKS:%=interop-%) interop-watch watch-jobs header-check gpu-check gpu-check-standins
 .PHONY: portable lint wheel dist bench clean
 
 build:
@@ -26,10 +26,18 @@ test-python: build
 	else echo "skipping python/tests, which needs Python 3.10"; test -z "$$LOCKSTEP_REQUIRE_TOOLS"; fi
 
 # Runs rewritten graphs, the store, the worker and the Python package against the real frameworks.
-interop: $(FRAMEWORKS:%=interop-%)
+interop: $(FRAMEWORKS:%=interop-%) interop-watch
 
 $(FRAMEWORKS:%=interop-%): interop-%: build
 	env=$$(scripts/conda-env $*) && SERIALIZE=$(CURDIR)/bin/serialize $$env/bin/python -m pytest -q interop/$*
+
+# Runs real jobs under `serialize watch`: a sample, or all of them on the newest PyTorch and on the oldest.
+pytest = env=$$(scripts/conda-env $(1)) && SERIALIZE=$(CURDIR)/bin/serialize $$env/bin/python -m pytest -q
+interop-watch: build
+	$(call pytest,torch) interop/watch -m sample
+watch-jobs: build
+	$(call pytest,trainers) interop/watch
+	$(call pytest,old-torch) interop/watch
 
 # Holds the bindings to the real NCCL library and headers.
 header-check:
@@ -62,7 +70,8 @@ dist:
 	scripts/dist
 
 # Each figure of docs/performance.md, beside its peer. Use an idle machine with Open MPI's mpicc.
-BENCHMARKS = graphdef hlo dumps growth scale overlap allreduce nccl store agree kvstore pipeline package torch-calls worker
+BENCHMARKS = graphdef hlo dumps growth scale overlap allreduce nccl store agree kvstore pipeline package torch-calls \
+	watch worker
 GO_BENCH = go test -run '^$$' -bench
 python = SERIALIZE=$(CURDIR)/bin/serialize TF_CPP_MIN_LOG_LEVEL=3 NO_GCE_CHECK=true $$(scripts/conda-env $(1))/bin/python
 .PHONY: $(BENCHMARKS:%=bench-%)
@@ -101,6 +110,9 @@ bench-package: build
 	PYTHONPATH=python PATH=$(CURDIR)/bin:$$PATH $(call python,tensorflow) bench/package.py
 bench-torch-calls: build
 	PYTHONPATH=python PATH=$(CURDIR)/bin:$$PATH $(call python,torch) -m torch.distributed.run --nproc-per-node 2 bench/torch_calls.py
+bench-watch: build
+	$(call python,torch) bench/watch.py
+	$(GO_BENCH) KeepUp -benchtime 20x ./internal/job/watch
 bench-worker: build
 	$(call python,tensorflow) bench/worker.py
 

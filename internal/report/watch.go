@@ -73,11 +73,15 @@ func (w *writer) parted(c finding.RanksParted) {
 			c.Last.Call, c.Group, inStep(*c.Last), firstLine(*c.Last))
 	}
 	for _, s := range c.First {
-		next := phrase("ends")
-		if !s.Ended {
-			next = sprintf("makes %v%v", s.Call, inStep(s))
+		goes := subject(s.Ranks, "goes", "go")
+		switch {
+		case !s.Ended:
+			w.say("  %v on to %v, for %v%v", goes, firstLine(s), s.Call, inStep(s))
+		case s.Stack == nil:
+			w.say("  %v on to the end of the program", goes)
+		default:
+			w.say("  %v on to %v, to leave the job", goes, firstLine(s))
 		}
-		w.say("  %v goes on to %v, and %v", s.Ranks, firstLine(s), next)
 	}
 }
 
@@ -100,14 +104,19 @@ func (w *writer) stacks(stacks []finding.RankStack) {
 	const most = 4
 	for _, s := range stacks[:min(len(stacks), most)] {
 		switch {
+		case s.Ended && len(s.Stack) == 0:
+			w.say("  %v, at the end of the program", hosted(s))
 		case s.Ended:
-			w.say("  %v, having ended:", hosted(s))
+			w.say("  %v, leaving the job:", hosted(s))
 		case s.Call != "":
 			w.say("  %v, in %v%v:", hosted(s), s.Call, inStep(s))
 		default:
 			w.say("  %v:", hosted(s))
 		}
-		w.stack(s.Stack, "    ")
+		w.stack(s.Stack)
+		if s.Handling != "" {
+			w.say("    while handling %v", s.Handling)
+		}
 	}
 	var others []int
 	for _, s := range stacks[min(len(stacks), most):] {
@@ -119,14 +128,14 @@ func (w *writer) stacks(stacks []finding.RankStack) {
 }
 
 // stack keeps both ends of a long stack.
-func (w *writer) stack(lines []string, indent phrase) {
+func (w *writer) stack(lines []string) {
 	const ends = 8
 	for i, line := range lines {
 		switch hidden := len(lines) - 2*ends; {
 		case hidden < 2 || i < ends || i >= len(lines)-ends:
-			w.say("%v%v", indent, line)
+			w.say("    %v", line)
 		case i == ends:
-			w.say("%v... %d more", indent, hidden)
+			w.say("    ... %d more", hidden)
 		}
 	}
 }
@@ -178,7 +187,7 @@ func (w *writer) crashed(c finding.RankCrashed) {
 	default:
 		w.say("%v crashed without a word, as from a signal or a lack of memory; last seen at", hosted(c.RankStack))
 	}
-	w.stack(c.Stack, "    ")
+	w.stack(c.Stack)
 	if c.Waiting != nil {
 		w.say("  %v left waiting", subject(c.Waiting, "was", "were"))
 	}
@@ -191,6 +200,12 @@ func (w *writer) late(c finding.RanksLate) {
 	late := c.Unseen
 	for _, s := range c.Late {
 		late = append(late[:len(late):len(late)], s.Ranks...)
+	}
+	if late == nil {
+		w.say("%v waited %d s in %v of group %v, from %v, though no member is missing",
+			subject(c.Call.Ranks, "has", "have"), c.Seconds, c.Call.Call, c.Group, firstLine(c.Call))
+		w.advise("Suspect a GPU, the network, or sends that wait for each other.")
+		return
 	}
 	w.say("%v late: %v waited %d s in %v of group %v, from %v", subject(late, "is", "are"),
 		subject(c.Call.Ranks, "has", "have"), c.Seconds, c.Call.Call, c.Group, firstLine(c.Call))

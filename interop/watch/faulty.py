@@ -136,6 +136,7 @@ def extra_call_that_is_never_waited_for(rank):
     summed(torch.ones(1))
     if rank == 0:
         dist.all_reduce(torch.ones(1), async_op=True)  # fault
+        time.sleep(1)  # PyTorch 2.4 hangs if a group is destroyed before its calls have failed
 
 
 def skipped_step(rank):
@@ -206,6 +207,13 @@ def buffer_reused_before_wait(rank):
     work = dist.isend(tensor, 1)  # fault
     tensor.zero_()
     work.wait()
+
+
+def barrier_after_an_error(rank):
+    try:
+        summed(torch.ones(2) / torch.ones(2 + rank))  # fault
+    finally:
+        dist.barrier()
 
 
 def wrong_numbers_and_then_a_long_save(rank):

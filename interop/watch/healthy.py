@@ -1,6 +1,7 @@
 """Scenarios that are right, and that each look wrong to one of the watcher's rules. They take two ranks."""
 
 import contextlib
+import datetime
 import gc
 import queue
 import threading
@@ -15,6 +16,8 @@ from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 from torch.distributed.algorithms.join import Join
 from torch.nn.parallel import DistributedDataParallel
+
+UNANSWERED = []
 
 
 def summed(tensor):
@@ -211,6 +214,20 @@ def other_ways_to_wait(rank):
     total = tensor.sum() if rank == 0 else None
     work.wait()
     assert tensor.tolist() == [6, 6] and total in (None, 12)
+
+
+def waiting_a_little_at_a_time(rank):
+    time.sleep(0.3 * rank)
+    work = dist.all_reduce(torch.ones(2), async_op=True)
+    for _ in range(1000):
+        with contextlib.suppress(RuntimeError):
+            work.wait(datetime.timedelta(milliseconds=50))
+            break
+
+
+def a_receive_that_is_never_answered(rank):
+    if rank == 0:
+        UNANSWERED.append(dist.irecv(torch.ones(1), 1, tag=99))
 
 
 def asynchronous_calls_in_opposite_orders(rank):

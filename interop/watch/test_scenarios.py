@@ -43,6 +43,7 @@ def fault(scenario, code, ranks=2, says="", marks=()):
         *(fault(f, "calls-swapped") for name, f in vars(faulty).items() if name.startswith("swap_")),
         fault(faulty.other_root, "members-differ", says="root"),
         fault(faulty.other_size_of_transfer, "members-differ", says="size"),
+        fault(faulty.barrier_after_an_error, "members-differ", says="while handling RuntimeError from"),
         fault(faulty.other_tag, "hang-cycle", says="tag 1"),
         fault(faulty.extra_call_at_the_end, "call-never-issued"),
         fault(faulty.extra_call_that_is_never_waited_for, "call-never-issued"),

@@ -19,6 +19,7 @@ type Reader struct {
 	ops     map[string]*live.Op
 	stacks  map[string]*live.Stack
 	origins map[originKey]*live.Origin
+	stands  map[string]*StandFields
 	bytes   int // that they were parsed from
 
 	modules     map[string]*module // by digest
@@ -50,7 +51,7 @@ func shared[K comparable, V, F any](
 	v, err := build(fields)
 	if r.bytes += len(body) + 64; r.bytes > maxShared {
 		r.ops, r.stacks, r.origins = map[string]*live.Op{}, map[string]*live.Stack{}, map[originKey]*live.Origin{}
-		r.bytes = 0
+		r.stands, r.bytes = map[string]*StandFields{}, 0
 	}
 	(*known)[key] = v
 	return v, err
@@ -104,14 +105,17 @@ func (d *Decoder) Decode(data []byte, limit live.Time) (used int, later live.Tim
 	}
 }
 
-// timeOf returns 0 for a record that has no time. A later segment repeats its Join, with the time that it had.
+// timeOf returns 0 for a record that need not wait. A later segment repeats its Join with the time that it had, so
+// if earlier ones are lost, the groups of all ranks are known before any of their calls.
 func timeOf(t Type, body []byte) live.Time {
 	switch {
 	case t == Call && len(body) >= callSize:
 		return live.Time(le.Uint64(body[16:]))
 	case (t == Wait || t == Done) && len(body) >= markSize:
 		return live.Time(le.Uint64(body[8:]))
-	case t == Op || t == Stack || t == Origin || t == Group || t == Module:
+	case t == Stand && len(body) >= 8:
+		return live.Time(le.Uint64(body))
+	case t == Op || t == Stack || t == Origin || t == Group || t == Module || t == Begin:
 		return 0
 	}
 	var fields GoneFields
@@ -194,7 +198,7 @@ func (d *Decoder) event(t Type, body []byte) error {
 	case Early:
 		return tell(body, func(f EarlyFields) { p.Early(f.Back, f.Use, f.Frames) })
 	case Stand:
-		return tell(body, d.stand)
+		return d.stand(body)
 	case Note:
 		return tell(body, d.note)
 	}
@@ -214,7 +218,17 @@ func (d *Decoder) begin(f BeginFields) error {
 	return nil
 }
 
-func (d *Decoder) stand(f StandFields) {
+func (d *Decoder) stand(body []byte) error {
+	if len(body) < 8 {
+		return errShort
+	}
+	at, body := live.Time(le.Uint64(body)), body[8:]
+	f, err := shared(d.reader, &d.reader.stands, string(body), body, func(f StandFields) (*StandFields, error) {
+		return &f, nil
+	})
+	if err != nil {
+		return err
+	}
 	var behind map[*live.Group]int
 	if len(f.Behind) > 0 {
 		behind = map[*live.Group]int{}
@@ -222,7 +236,8 @@ func (d *Decoder) stand(f StandFields) {
 	for _, b := range f.Behind {
 		behind[d.groups[b.Group]] = b.Calls
 	}
-	d.Process.Stand(f.Threads, behind, f.Time)
+	d.Process.Stand(f.Threads, behind, at)
+	return nil
 }
 
 func (d *Decoder) note(f NoteFields) {
@@ -250,7 +265,7 @@ func (d *Decoder) define(t Type, body []byte) error {
 		return errors.Join(err, set(&d.ops, id, usedOp{op, d.groups[int(of)]}))
 	case Stack:
 		stack, err := shared(r, &r.stacks, string(body), body, func(f StackFields) (*live.Stack, error) {
-			return live.NewStack(f.Frames, f.Chosen, f.Variable), nil
+			return live.NewStack(f.Frames, f.Chosen, f.Variable, f.Handling), nil
 		})
 		return errors.Join(err, set(&d.stacks, id, stack))
 	}

@@ -128,7 +128,7 @@ func streamsOf(segments []*segment) (streams []*stream) {
 func replay(judge *live.Judge, streams []*stream) (errs []error) {
 	const round = 100 * time.Millisecond
 	all := slices.Clone(streams)
-	for now := live.Time(0); len(streams) > 0; {
+	for now := live.Time(1); ; {
 		earliest := Forever
 		streams = slices.DeleteFunc(streams, func(s *stream) bool {
 			if s.next <= now {
@@ -139,14 +139,14 @@ func replay(judge *live.Judge, streams []*stream) (errs []error) {
 			earliest = min(earliest, s.next)
 			return s.next == Forever
 		})
-		judge.Check(now)
-		if earliest-now > 2*time.Second { // for what is only judged once a moment has passed
-			judge.Check(now + min(time.Second, Forever-now))
+		if judge.Check(now); len(streams) == 0 {
+			break
 		}
-		now = min(max(earliest, now+round), Forever-time.Minute)
-		if now < earliest && earliest != Forever {
-			now = Forever
+		if earliest-now > 2*round { // a quiet spell: what was due in it is judged, and then the clock moves on
+			judge.Check(now + min(time.Second, earliest-now-round))
+			judge.Check(earliest - round)
 		}
+		now = earliest + min(round, Forever-earliest)
 	}
 	for _, s := range all {
 		if s.Process != nil {

@@ -98,7 +98,8 @@ type Tensor struct {
 type StackFields struct {
 	Frames   []live.Frame `json:"frames"`
 	Chosen   int          `json:"chosen"`
-	Variable string       `json:"variable"`
+	Variable string       `json:"variable,omitempty"`
+	Handling string       `json:"handling,omitempty"`
 }
 
 // OriginFields are the arguments of [live.NewOrigin].
@@ -113,7 +114,6 @@ type OriginFields struct {
 type StandFields struct {
 	Threads []live.Thread `json:"threads"`
 	Behind  []Behind      `json:"behind,omitempty"`
-	Time    live.Time     `json:"time"`
 }
 
 // Behind is how many of a group's latest calls its device has not finished.
@@ -161,7 +161,7 @@ func Header() []byte { return le.AppendUint64([]byte(Magic), 0) }
 // Length returns how much of a file its header says is written, or 0 if that is all of it.
 func Length(header []byte) int64 { return int64(le.Uint64(header[len(Magic):]) &^ (1 << 63)) }
 
-// Append adds a record with a body of JSON. A definition has its two numbers before that.
+// Append adds a record with a body of JSON. Any numbers come before that.
 func Append(to []byte, t Type, fields any, numbers ...uint32) []byte {
 	body, err := json.Marshal(fields)
 	if err != nil {
@@ -180,6 +180,11 @@ func AppendCall(to []byte, op, origin uint32, flags live.Flags, step int32, at l
 		to = le.AppendUint32(to, n)
 	}
 	return le.AppendUint64(to, uint64(at))
+}
+
+// AppendStand adds a Stand record.
+func AppendStand(to []byte, fields StandFields, at live.Time) []byte {
+	return Append(to, Stand, fields, uint32(at), uint32(at>>32))
 }
 
 // AppendMark adds a Wait or a Done record.

@@ -53,8 +53,7 @@ func (r *stackRequest) poll(t *tail, now time.Time, after time.Duration) []byte 
 	if frames == nil || t.heard.After(r.asked) {
 		return nil
 	}
-	stand := record.StandFields{Threads: []live.Thread{{Frames: frames}}, Time: timeOf(now)}
-	return record.Append(nil, record.Stand, stand)
+	return record.AppendStand(nil, record.StandFields{Threads: []live.Thread{{Frames: frames}}}, timeOf(now))
 }
 
 var (

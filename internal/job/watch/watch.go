@@ -167,10 +167,7 @@ func (w *watcher) follow(ctx context.Context) {
 		}
 	}
 	if !w.tree.IsEmpty() {
-		w.spool.poll(time.Now(), w.take)
-		if w.tree.Code() == 0 || ctx.Err() != nil {
-			w.interrupt()
-		}
+		w.interrupt()
 		w.tree.End(grace)
 	}
 	for id := range w.spool.tails { // where orphans are not known as descendants

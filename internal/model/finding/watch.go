@@ -13,6 +13,8 @@ type RankStack struct {
 	Call string
 	// Step is the counter of the training loop around the call, if it has one.
 	Step *int
+	// Handling describes the error that they are handling there, if any.
+	Handling string
 	// Ended is set if this is where they left the job.
 	Ended bool
 	// Stack holds the lines of the program, innermost first.
@@ -126,6 +128,7 @@ func doubtUnless(harmless bool) Kind {
 }
 
 // RanksLate is ranks that are busy elsewhere, while others have long waited for them.
+// If it names none, then every member has issued the call.
 type RanksLate struct {
 	Seconds int
 	Group   string

@@ -27,9 +27,6 @@ func (r *rank) stop(e End) {
 }
 
 func (job *job) stir() {
-	if !job.hasSettled() && job.stirred != 0 {
-		return
-	}
 	job.stirred = max(job.now, 1)
 }
 
@@ -40,7 +37,10 @@ func (job *job) hasSettled() bool { return job.now-job.stirred >= job.Delay }
 const noticedWithin = 300 * time.Millisecond
 
 func (job *job) judgeEnds(last bool) {
-	if job.stirred == 0 || job.explained || job.interrupted() || len(job.disputes) > 0 || !last && !job.hasSettled() {
+	if job.stirred == 0 || job.explained || job.incident != nil || job.interrupted() {
+		return
+	}
+	if len(job.disputes) > 0 || !last && !job.hasSettled() {
 		return
 	}
 	var failed, crashed []*rank
@@ -58,8 +58,8 @@ func (job *job) judgeEnds(last bool) {
 		job.crash(crashed)
 	case failed != nil:
 		job.failure(failed[0])
-	case last || job.allGone() || job.allLinger():
-		job.leftOver()
+	case len(job.queues) > 0:
+		job.leftOver(last || job.allLinger())
 	}
 }
 
@@ -95,7 +95,7 @@ func (job *job) crash(crashed []*rank) {
 }
 
 func (job *job) conclude(incident finding.Cause, isNews bool) {
-	job.incident, job.explained = incident, true
+	job.incident = incident
 	if isNews {
 		job.news.Cases = append(job.news.Cases, &Case{causes: []finding.Cause{incident}})
 	}
@@ -149,14 +149,19 @@ func (job *job) failure(r *rank) {
 
 // leftOver looks for a call that some member had not issued when it ended in good order. A receive may be
 // posted in case something comes, so a transfer counts only if it was waited for.
-func (job *job) leftOver() {
+func (job *job) leftOver(last bool) {
+	// A program that has exited may still make calls from its last handlers.
+	mayIssue := func(m *rank) bool { return m.ended == nil || !last && !m.left && !m.gone }
+	judged := map[position]bool{}
 	for _, r := range job.sorted() {
 		for i := range r.recent {
 			c := &r.recent[i]
-			if c.isMatched() || c.op.makes && c.over || c.op.isTransfer() && !c.waited && !c.queued {
+			unheeded := c.op.isTransfer() && !c.waited && !c.queued || c.listens()
+			if c.isMatched() || judged[c.position()] || c.op.makes && c.over || unheeded {
 				continue
 			}
-			if left := slices.DeleteFunc(c.lacking(), func(m *rank) bool { return m.ended == nil }); len(left) > 0 {
+			judged[c.position()] = true
+			if left := slices.DeleteFunc(c.lacking(), mayIssue); len(left) > 0 {
 				job.neverIssued(r, c, left)
 				return
 			}

@@ -1,6 +1,7 @@
 package live
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -33,12 +34,15 @@ func (g *group) label() string {
 
 func (job *job) group(spec GroupSpec) (*group, error) {
 	for _, g := range job.groups[spec.Name] {
-		if spec.Members == nil && g.slots == nil || slices.Equal(g.Members, spec.Members) {
+		if len(spec.Members) == 0 && g.slots == nil || slices.Equal(g.Members, spec.Members) {
 			return g, nil
 		}
 	}
+	if err := job.reserve(cmp.Or(len(spec.Members), job.size)); err != nil {
+		return nil, err
+	}
 	g := &group{job: job, GroupSpec: spec, transfers: map[channel]*queue{}}
-	if spec.Members == nil {
+	if len(spec.Members) == 0 {
 		g.Members = job.everyone()
 	} else {
 		g.slots = make(map[int]int, len(spec.Members))

@@ -2,6 +2,7 @@ package live
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -23,6 +24,7 @@ type job struct {
 	queues    map[*queue]bool     // those with unmatched calls
 	disputes  []*queue
 	unmatched int
+	reserved  int // its part of the judge's members
 	clashes   int // how many are remembered
 
 	causes    []finding.Cause // of the faults that traces do not show, with their notes
@@ -33,7 +35,7 @@ type job struct {
 	reported  map[any]bool
 	stirred   Time // when a rank was first heard to end or fail; or 0
 	faulty    bool
-	explained bool // a fault or an incident accounts for whatever else goes wrong
+	explained bool // a fault accounts for whatever else goes wrong
 	hopeless  bool // it can never move again
 	calmAt    Time // until when it is stopping, as it was asked to
 	startLost bool
@@ -63,16 +65,16 @@ type rank struct {
 
 // jobFor finds the job that a process joins. Ranks never say which start of a job they belong to, since
 // launchers on different machines count restarts differently. It is the oldest that still has a place for this one.
-func (j *Judge) jobFor(p *Process, w World) *job {
+func (j *Judge) jobFor(p *Process, w World) (*job, error) {
 	var earlier []*job
 	for _, job := range j.jobs {
-		if job.name != w.Job || job.restarted && job.ranks == nil {
+		if job.name != w.Job || job.ranks == nil {
 			continue
 		}
 		attempt, known := job.attempts[p.Watcher]
 		hasPlace := job.size == w.Size && job.ranks[w.Rank] == nil
 		if hasPlace && (!known || attempt == w.Attempt) && !job.brokeBefore(w.Time) {
-			return job
+			return job, nil
 		}
 		earlier = append(earlier, job)
 	}
@@ -81,14 +83,14 @@ func (j *Judge) jobFor(p *Process, w World) *job {
 		unwatched: map[int]bool{}, groups: map[string][]*group{}, queues: map[*queue]bool{}, reported: map[any]bool{},
 	}
 	for _, old := range earlier {
-		if twin := old.ranks[w.Rank]; old.size == w.Size && twin != nil && !twin.isOut() && !twin.blind {
+		if twin := old.ranks[w.Rank]; old.size == w.Size && w.Size > 1 && twin != nil && !twin.isOut() && !twin.blind {
 			old.abandoned = true
 			job.abandon(finding.JobsConfused{Rank: w.Rank, Hosts: [2]string{twin.Host, p.Host}})
 		}
 		old.restarted = old.restarted || old.brokeBefore(w.Time)
 	}
 	j.jobs = append(j.jobs, job)
-	return job
+	return job, job.reserve(w.Size)
 }
 
 // brokeBefore reports whether a rank had crashed well before some time. A launcher takes a while to start another.
@@ -176,26 +178,51 @@ func (job *job) everyone() []int {
 }
 
 func (job *job) check(last bool) {
-	if job.ranks == nil || job.abandoned {
+	if job.ranks == nil {
 		return
 	}
-	job.giveUpOnAbsent(last)
-	job.judgeDisputes(last)
-	job.judgeEnds(last)
-	if !last {
+	// A job is over once another has taken its place, so that a week of restarts takes no more memory than a day.
+	over := job != job.jobs[len(job.jobs)-1] && (job.seen == job.size || job.restarted) &&
+		job.stirred != 0 && job.hasSettled() && job.allGone()
+	if last = last || over; !job.abandoned {
+		job.giveUpOnAbsent(last)
+		job.judgeDisputes(last)
+		job.judgeEnds(last)
+	}
+	if !last && !job.abandoned {
 		job.judgeWaits()
 	}
-	if job.restarted && job.explained && !job.faulty && job.allGone() {
+	if over && !job.isFirstFaulty() {
 		job.doubted, job.incident = job.closing(), nil
-		job.ranks, job.groups, job.queues, job.lost = nil, nil, nil, nil
+		job.ranks, job.groups, job.queues, job.lost, job.causes = nil, nil, nil, nil, nil
+		job.members, job.reserved = job.members-job.reserved, 0
 	}
+}
+
+// isFirstFaulty reports whether this is the job of its run that [Judge.Whole] would show.
+func (job *job) isFirstFaulty() bool {
+	first := slices.IndexFunc(job.jobs, job.isFaultyInRun)
+	return first >= 0 && job.jobs[first] == job
+}
+
+func (job *job) isFaultyInRun(other *job) bool { return other.faulty && other.sharesWatcher(job) }
+
+// reserve counts the members of a job or a group, since a few bytes of a record may declare a million.
+func (job *job) reserve(members int) error {
+	const most = 1 << 24
+	job.members, job.reserved = job.members+members, job.reserved+members
+	if job.members > most {
+		job.abandoned = true
+		return fmt.Errorf("the jobs and groups have more than %d members in all", most)
+	}
+	return nil
 }
 
 func (job *job) interrupted() bool { return job.now < job.calmAt }
 
 func (job *job) allGone() bool {
 	for _, r := range job.ranks {
-		if !r.gone {
+		if !r.gone && r.rank == r { // or it has joined another job
 			return false
 		}
 	}
@@ -259,12 +286,12 @@ func (job *job) once(key any) bool {
 }
 
 // race reports a fault of one rank, unless it has been seen at the same place.
-func (job *job) race(cause finding.Cause, place uint64) {
+func (job *job) race(cause finding.Cause, place uint64, sides ...sighting) {
 	type key struct {
 		finding.Class
 		place uint64
 	}
 	if !job.abandoned && job.once(key{cause.Class(), place}) {
-		job.fault(&Case{}, cause)
+		job.fault(&Case{}, cause, finding.FaultStacks{Stacks: spell(sides)})
 	}
 }

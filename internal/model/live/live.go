@@ -52,11 +52,13 @@ const MaxUnmatched = 4 << 20
 // It is not safe for concurrent use.
 type Judge struct {
 	Options
-	now       Time // of the latest check
+	start     Time          // of the first check
+	now       time.Duration // from then until the latest
 	processes []*Process
 	jobs      []*job
 	news      News
 	calls     int
+	members   int // of all jobs and groups
 	unseen    []string
 	doubts    []finding.Cause
 }
@@ -81,7 +83,8 @@ func New(o Options) *Judge {
 // Check judges what the processes have told so far. Call it several times a second, each time after
 // all have been heard. The times of checks need not be by the clock of any process.
 func (j *Judge) Check(now Time) News {
-	j.now = now
+	j.start = cmp.Or(j.start, now)
+	j.now = now - j.start + 1
 	j.processes = slices.DeleteFunc(j.processes, func(p *Process) bool { return p.gone })
 	for _, p := range j.processes {
 		p.checked()
@@ -169,7 +172,7 @@ func (j *Judge) Whole() *Case {
 	last := j.jobs[len(j.jobs)-1]
 	run := slices.DeleteFunc(slices.Clone(j.jobs), func(job *job) bool { return !job.sharesWatcher(last) })
 	chosen := last
-	if i := slices.IndexFunc(run, func(job *job) bool { return job.faulty }); i >= 0 {
+	if i := slices.IndexFunc(run, func(job *job) bool { return job.faulty && job.ranks != nil }); i >= 0 {
 		chosen = run[i]
 	}
 	c := chosen.window(wholeHistory)

@@ -62,8 +62,8 @@ func lines(frames []Frame) []string {
 
 // A Stack is a place from which calls are made. Processes should share equal ones.
 type Stack struct {
-	frames, chosen []Frame // of the program
-	variable       string
+	frames, chosen     []Frame // of the program
+	variable, handling string
 	// These are hashes, and 0 for what is not known.
 	place, site, name uint64
 }
@@ -86,10 +86,11 @@ func hashFrames(frames []Frame) uint64 {
 }
 
 // NewStack takes frames, innermost first. So many of them are chosen to tell a call from others that look
-// like it: none, if ranks may rightly make it from anywhere. The variable is the program's word for its operand.
-func NewStack(frames []Frame, chosen int, variable string) *Stack {
+// like it: none, if ranks may rightly make it from anywhere. The variable is the program's word for its operand,
+// and handling describes the error that the program is handling there, if any.
+func NewStack(frames []Frame, chosen int, variable, handling string) *Stack {
 	chosen = max(0, min(chosen, len(frames)))
-	s := &Stack{frames: ofProgram(frames), chosen: ofProgram(frames[:chosen]), variable: variable}
+	s := &Stack{frames: ofProgram(frames), chosen: ofProgram(frames[:chosen]), variable: variable, handling: handling}
 	s.place, s.site, s.name = hashFrames(s.frames), hashFrames(s.chosen), hashOf(variable)
 	return s
 }

@@ -78,7 +78,11 @@ func (p *Process) Join(w World) error {
 	}
 	if p.rank == nil || p.rank.world != w {
 		p.Leave(End{Time: w.Time})
-		p.rank = p.judge.jobFor(p, w).add(p, w)
+		job, err := p.judge.jobFor(p, w)
+		if err != nil {
+			return err
+		}
+		p.rank = job.add(p, w)
 	}
 	return nil
 }
@@ -236,7 +240,7 @@ func (p *Process) Early(back uint32, use string, frames []Frame) {
 		cause := finding.UsedBeforeWait{
 			Group: c.seat.label(), Call: p.rank.node(c), Use: use, Place: sourceOf(ofProgram(frames)),
 		}
-		job.race(cause, c.origin.place)
+		job.race(cause, c.origin.place, p.rank.in(c), p.rank.at(ofProgram(frames)))
 	}
 }
 

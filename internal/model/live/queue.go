@@ -10,13 +10,14 @@ import (
 
 // A call is one that a rank has made.
 type call struct {
-	op     *Op
-	origin *Origin
-	seat   *seat // nil if it is paired with nothing
-	number int64 // among the calls of its process
-	seq    int64 // its position in its queue, from 1
-	step   int32
-	from   *Group // of a receive from any rank, until its sender is known
+	op       *Op
+	origin   *Origin
+	seat     *seat // nil if it is paired with nothing
+	number   int64 // among the calls of its process
+	queuedAt int64 // the number of the first call that came after its stream was made to wait for it
+	seq      int64 // its position in its queue, from 1
+	step     int32
+	from     *Group // of a receive from any rank, until its sender is known
 
 	batched, waited bool
 	queued          bool // the rank's stream waits for it
@@ -24,6 +25,9 @@ type call struct {
 	// These are set once it is evidence of a fault, or holds its rank up in one.
 	cited, blocking bool
 }
+
+// listens reports whether it is a receive on a thread of its own, which may well be left waiting as the job ends.
+func (c *call) listens() bool { return c.op.Kind == graph.Recv && c.origin.thread != "" }
 
 func (c *call) isMatched() bool { return c.seat == nil || c.seq <= c.seat.matched }
 
@@ -121,13 +125,16 @@ func (g *Group) issue(c call, unordered bool) {
 			job.race(finding.ThreadsUnordered{
 				Group: s.label(), Calls: [2]finding.Node{r.node(&earlier), r.node(&c)},
 				Threads: [2]string{earlier.origin.thread, c.origin.thread},
-			}, 0)
+			}, 0, r.in(&earlier), r.in(&c))
 		}
 	}
 	if len(r.recent) >= r.tidyAt {
 		r.tidy()
 	}
 	r.recent, r.exited = append(r.recent, c), false
+	if job.unmatched > MaxUnmatched {
+		job.giveUpOnAbsent(true)
+	}
 	if job.unmatched > MaxUnmatched {
 		job.abandon(finding.TooFarAhead{Limit: MaxUnmatched})
 	}
@@ -335,7 +342,7 @@ func (r *rank) find(number int64) *call {
 }
 
 func (r *rank) end(c *call, outcome Outcome, at Time) {
-	c.queued, c.over = outcome == Queued, outcome != Queued
+	c.queued, c.over, c.queuedAt = outcome == Queued, outcome != Queued, r.calls
 	if g := c.from; g != nil && c.over {
 		r.anyone--
 		if c.from, c.seat = nil, g.transfer(graph.Recv, int(outcome), c.op.tag); c.seat != nil {
@@ -345,7 +352,7 @@ func (r *rank) end(c *call, outcome Outcome, at Time) {
 	}
 	switch job := r.job; {
 	case c.seat == nil:
-	case outcome == Refused && c.op.makes:
+	case outcome == Refused && c.op.makes, outcome == Failed && c.listens():
 	case outcome == Failed || outcome == Refused:
 		c.seat.failed = cmp.Or(c.seat.failed, c.seq)
 		if r.failed == nil {

@@ -38,6 +38,7 @@ func (r *rank) at(frames []Frame) sighting {
 
 func (r *rank) in(c *call) sighting {
 	s := r.at(c.origin.frames)
+	s.Handling = c.origin.handling
 	if s.Call = callName(c.op, c.seq); c.step != NoStep {
 		s.Step = new(int(c.step))
 	}

@@ -83,7 +83,10 @@ func (r *rank) isUnfinished(c *call) bool {
 	if !c.isMatched() && c.op.needsAll() {
 		return !known || behind > 0
 	}
-	return c.seat.channel == nil && c.seq > c.seat.issued-int64(behind)
+	if c.seat.channel != nil { // of transfers, only the last is known to be among those counted
+		return behind > 0 && c.number == r.calls-1
+	}
+	return c.seq > c.seat.issued-int64(behind)
 }
 
 // holdsBack reports whether a call that the rank has issued cannot start before the rank moves.
@@ -93,10 +96,7 @@ func (w *waiter) holdsBack(s *seat, seq int64) bool {
 	}
 	c := s.at(seq)
 	return c != nil && slices.ContainsFunc(w.heads, func(head *call) bool {
-		launchedWith := c.batched && !slices.ContainsFunc(w.recent, func(b call) bool {
-			return b.number > head.number && b.number <= c.number && !b.batched
-		})
-		return head.number < c.number && head.origin.stream == c.origin.stream && !launchedWith
+		return head.queuedAt <= c.number && head.origin.stream == c.origin.stream
 	})
 }
 
@@ -201,10 +201,13 @@ func (job *job) judgeWaits() {
 		return
 	}
 	// A rank that has just ended may have crashed, and that would explain the wait.
-	if !job.explained && len(job.disputes) == 0 && !job.interrupted() && (job.stirred == 0 || job.hasSettled()) {
+	_, crashed := job.incident.(finding.RankCrashed)
+	crashed = crashed || job.incident != nil && slices.ContainsFunc(job.sorted(), (*rank).crashed)
+	settled := len(job.disputes) == 0 && !job.interrupted() && (job.stirred == 0 || job.hasSettled())
+	if settled && !job.explained && !crashed {
 		g.hang(stuck)
 	}
-	if job.explained {
+	if job.explained || crashed {
 		job.endIfStuck()
 	}
 }
@@ -292,19 +295,19 @@ func (job *job) judgeLateness() {
 	all := job.waitGraph(0)
 	for _, w := range g.waiters {
 		at := w.calls[0].position()
-		if at.named == at.seq {
+		if at.named >= at.seq || !w.blocked && w.calls[0].listens() {
 			continue
 		}
 		late, unseen := all.behind(at)
 		// A rank that holds the GIL takes a moment longer to show its stack.
 		inCall := slices.ContainsFunc(late, func(s sighting) bool { return s.Call != "" })
-		if late == nil && unseen == nil || inCall && w.stand.length < job.Stall+2*time.Second {
-			continue
+		if inCall && w.stand.length < job.Stall+2*time.Second {
+			return
 		}
 		var waiting []int
 		for _, other := range g.waiters { // one note stands for all who wait at this time
 			at := other.calls[0].position()
-			if at.named = at.seq; at == w.calls[0].position() {
+			if at.named = max(at.named, at.seq); at == w.calls[0].position() {
 				waiting = append(waiting, other.number)
 			}
 		}

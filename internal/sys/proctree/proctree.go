@@ -118,7 +118,12 @@ func (t *Tree) HasExited() bool { return closed(t.Exited) }
 func (t *Tree) IsEmpty() bool { return closed(t.Empty) }
 
 // Code returns the exit code of a command that has ended, as a shell would give it.
-func (t *Tree) Code() int { return t.code }
+func (t *Tree) Code() int {
+	if !t.HasExited() {
+		return 128 + int(syscall.SIGKILL)
+	}
+	return t.code
+}
 
 // Signal signals the command, unless it has ended.
 func (t *Tree) Signal(s syscall.Signal) {

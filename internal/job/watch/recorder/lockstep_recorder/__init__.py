@@ -44,7 +44,12 @@ def _attach(module: ModuleType) -> None:
     try:
         importlib.import_module("." + FRAMEWORKS[module.__name__], __name__).attach(module)
     except Exception as error:
-        print(f"serialize: this process is not watched, since the recorder failed: {error!r}", file=sys.stderr)
+        step_aside(error)
+
+
+def step_aside(error: Exception) -> None:
+    """Is for a failure that the records cannot tell."""
+    print(f"serialize: process {os.getpid()} is not watched, since the recorder failed: {error!r}", file=sys.stderr)
 
 
 class _Finder:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import functools
 import os
@@ -19,16 +18,10 @@ if TYPE_CHECKING:
 _asked: dict[str, Any] = {}  # the fields for the latest exit that the program asked for
 
 
-def watch_exit(holder: Holder) -> None:
-    """Is called early, so that the program's own handlers run before ours."""
-
-    def at_exit() -> None:
-        error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
-        if "pytest" in sys.modules:  # which leaves the error of a failed test there
-            error = None
-        _record(holder, describe(1, error) if error is not None else _asked or {"code": 0})
-
-    atexit.register(at_exit)
+def at_exit(holder: Holder) -> None:
+    # A prompt and pytest leave errors there that did not end the program.
+    error = None if hasattr(sys, "ps1") or "_pytest.main" in sys.modules else getattr(sys, "last_value", None)
+    _record(holder, describe(1, error) if error is not None else _asked or {"code": 0})
 
 
 def watch_exit_calls(holder: Holder) -> None:
@@ -57,6 +50,14 @@ def describe(code: Any, error: BaseException | None) -> dict[str, Any]:
     frames = [sites.describe(f.f_code, line) for f, line in traceback.walk_tb(error.__traceback__)]
     # The error's message is left out, since it may hold a tensor's values.
     return {"code": code, "error": type(error).__name__, "frames": sites.shown(frames[::-1])}
+
+
+def handling() -> str:
+    """Describes the error that this thread is handling. A rank that cleans up after one makes other calls."""
+    error = sys.exc_info()[1]
+    frames = describe(1, error)["frames"] if isinstance(error, Exception) else []
+    at = next((f for f in frames if f["role"] == sites.USER), None)
+    return f"{type(error).__name__} from {at['file']}:{at['line']}" if at else ""
 
 
 def _record(holder: Holder, fields: dict[str, Any]) -> None:

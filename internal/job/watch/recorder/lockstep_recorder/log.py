@@ -22,7 +22,6 @@ KEPT = 8  # segments that stay if no watcher takes them away
 _FIRST_SIZE = 64 << 10
 _RESERVE = 1024  # for the last words, once the disk is full
 
-_pack_used = struct.Struct("<Q").pack_into
 _pack_call = struct.Struct("<IIIIiQ").pack_into
 _pack_mark = struct.Struct("<IIiQ").pack_into
 _now = time.time_ns
@@ -39,9 +38,13 @@ class Log:
         self.stem = stem
         self.segment = 0
         self.room = SEGMENT  # of this one
-        self._fd, self._map = self._create(0)
+        self._fd, first = self._create(0)
         self.at = HEADER
-        self._limit = _FIRST_SIZE - _RESERVE
+        self._use(first)
+
+    def _use(self, mapped: mmap.mmap) -> None:
+        # One store sets the length in the header, so the watcher never reads half of it.
+        self._map, self._length, self._limit = mapped, memoryview(mapped)[8:HEADER].cast("Q"), len(mapped) - _RESERVE
 
     def _path(self, segment: int) -> str:
         return f"{self.stem}.{segment}.rec"
@@ -57,20 +60,20 @@ class Log:
 
     def _grow(self, more: int) -> None:
         size = len(self._map)
-        self._map = _extend(self._fd, size, size + more + min(size, SEGMENT // 16))
-        self._limit = len(self._map) - _RESERVE
+        self._use(_extend(self._fd, size, size + more + min(size, SEGMENT // 16)))
 
     def next_segment(self) -> None:
         fd, fresh = self._create(self.segment + 1)
         self.write(MORE, {}, last=True)
         os.close(self._fd)
-        self._fd, self._map, self.at, self._limit = fd, fresh, HEADER, _FIRST_SIZE - _RESERVE
+        self._fd, self.at = fd, HEADER
+        self._use(fresh)
         self.segment, self.room = self.segment + 1, SEGMENT
         with contextlib.suppress(FileNotFoundError):
             os.unlink(self._path(self.segment - KEPT))
 
     def write(self, kind: int, fields: dict[str, Any], *numbers: int, last: bool = False) -> None:
-        """A definition's numbers come before its JSON, which is then the same on all ranks, and is parsed once."""
+        """Any numbers come before the JSON, which is then the same on all ranks, and is parsed once."""
         body = struct.pack(f"<{len(numbers)}I", *numbers) + json.dumps(fields, separators=(",", ":")).encode()
         record = struct.pack("<I", len(body) << 8 | kind) + body
         size = len(record)
@@ -79,7 +82,7 @@ class Log:
         at = self.at
         self.at = at + size
         self._map[at : at + size] = record
-        _pack_used(self._map, 8, self.at)
+        self._length[0] = self.at
 
     def call(self, op: int, origin: int, flags: int, step: int) -> None:
         if self.at > self._limit:
@@ -88,7 +91,7 @@ class Log:
         at = self.at
         self.at = at + 28
         _pack_call(self._map, at, 24 << 8 | CALL, op, origin, flags, step, now)
-        _pack_used(self._map, 8, self.at)
+        self._length[0] = self.at
 
     def mark(self, kind: int, back: int, value: int) -> None:
         """Writes a WAIT or a DONE for the call that `back` others have followed."""
@@ -98,7 +101,7 @@ class Log:
         at = self.at
         self.at = at + 20
         _pack_mark(self._map, at, 16 << 8 | kind, back, value, now)
-        _pack_used(self._map, 8, self.at)
+        self._length[0] = self.at
 
 
 def _extend(fd: int, size: int, new_size: int) -> mmap.mmap:

@@ -99,7 +99,7 @@ class Pulse:
             if thread and waiting:
                 stand.update({} if thread.bounded else {"waits": [recorder.back(waiting)]})
             elif thread:
-                place, seconds = self._places[ident] = sites.place_of(top), _cpu_seconds(thread)
+                place, seconds = self._places[ident] = sites.place_of(top)[0], _cpu_seconds(thread)
                 if ident in places and places[ident][0] == place:
                     stand.update(recorder.framework.waits(thread, frames, seconds - places[ident][1] < TICK / 50))
             if len(stand) == 1 and _parked(frames, ident == main):

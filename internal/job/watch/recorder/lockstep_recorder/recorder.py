@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import fcntl
 import itertools
 import os
@@ -13,7 +14,7 @@ from collections.abc import Callable, Hashable
 from types import FrameType
 from typing import Any
 
-from . import ending, log, pulse, sites, source, threads
+from . import ending, log, pulse, sites, source, step_aside, threads
 from .threads import Thread, local
 
 # The flags of a call.
@@ -37,7 +38,6 @@ class Group:
         self.transfers: dict[tuple[str, int], list[int]] = {}
         self.thread: Thread | None = None  # that made its latest collective
         self.latest = 0  # that call's number
-        self.site: sites.Site | None = None
 
     def count_for(self, op: dict[str, Any]) -> list[int]:
         if op["kind"] in ("send", "recv") and not op.get("tag") and op["peer"] >= 0:
@@ -93,7 +93,7 @@ class Recorder:
         self.threads: dict[int, Thread] = {}
         self.groups: list[Group] = []
         self._world: dict[str, Any] | None = None
-        self._sites: dict[tuple[int, ...], sites.Site] = {}
+        self._sites: dict[tuple[int, ...], list[sites.Site]] = {}
         self._origins: dict[Hashable, int] = {}
         self._stacks: dict[Hashable, int] = {}
         self._noted: dict[tuple[str, str], None] = {}
@@ -131,8 +131,13 @@ class Recorder:
 
     def write(self, kind: int, /, **fields: Any) -> None:
         with self.lock:
-            if not self.stopped:
-                self.log.write(kind, {**fields, "time": time.time_ns()})
+            now = time.time_ns()
+            if self.stopped:
+                return
+            if kind == log.STAND:  # most ranks stand alike, but for the time
+                self.log.write(kind, fields, now & 0xFFFFFFFF, now >> 32)
+            else:
+                self.log.write(kind, {**fields, "time": now})
 
     def join(self, job: str, rank: int, size: int, **fields: Any) -> None:
         """Makes the process a rank of a job. All of the job's ranks must name it alike."""
@@ -183,8 +188,12 @@ class Recorder:
         The thread counts as blocked in it until it is done, or until the hooks clear `call.thread.waiting`.
         """
         thread = local.thread or self.thread()
-        place = sites.place_of(frame)
-        site = self._sites.get(place) or self._new_site(frame, what)
+        place, code = sites.place_of(frame)
+        for site in self._sites.get(place, ()):
+            if site.code == code:
+                break
+        else:
+            site = self._new_site(frame, what)
         step = -1
         if frame is not None:
             if site.operand is not None:
@@ -211,7 +220,7 @@ class Recorder:
             if count is group.calls:
                 if group.thread is not thread and self._unordered(group, thread, site):
                     flags |= UNORDERED
-                group.thread, group.site, group.latest = thread, site, self.calls
+                group.thread, group.latest = thread, self.calls
             call.number, call.count = self.calls, count
             self.calls += 1
             count[0] += 1
@@ -221,18 +230,19 @@ class Recorder:
         return call
 
     def _unordered(self, group: Group, thread: Thread, site: sites.Site) -> bool:
-        if group.thread is None or group.site is None or group.thread.native or thread.native:
+        if group.thread is None or group.thread.native or thread.native:
             return False
-        files = {f["file"] for f in site.frames + group.site.frames if f["role"] in (sites.USER, sites.LIBRARY)}
+        files = {f["file"] for f in site.frames if f["role"] in (sites.USER, sites.LIBRARY)}
         return local.synchronised <= group.latest and not any(map(source.orders_threads_by_hand, files))
 
     def _new_site(self, frame: FrameType | None, what: Any) -> sites.Site:
         if len(self._sites) >= _MOST_SITES:
             self._sites.clear()
         site = sites.Site(frame)
+        site.handling = ending.handling()
         if frame is not None:
             self.framework.inspect(site, frame, what)
-        self._sites[site.place] = site
+        self._sites.setdefault(site.place, []).append(site)
         return site
 
     def _new_op(self, group: Group, what: Hashable, fields: dict[str, Any]) -> tuple[int, list[int]]:
@@ -246,7 +256,7 @@ class Recorder:
         if site not in self._stacks:
             stack = next(self._stack_ids)
             frames, chosen = sites.shown(site.frames), len(sites.shown(site.frames[: site.chosen]))
-            self.log.write(log.STACK, {"frames": frames, "chosen": chosen, "variable": site.variable}, stack, 0)
+            self.log.write(log.STACK, {"frames": frames, "chosen": chosen, **site.words()}, stack, 0)
             self._stacks[site] = stack
         origin = next(self._origin_ids)
         named = "parts" if isinstance(operand, tuple) else "operand"
@@ -284,7 +294,11 @@ class Holder:
         self._failed = False
         self._hooked = False
         os.register_at_fork(after_in_child=self._forget)
-        ending.watch_exit(self)
+        atexit.register(self.at_exit)
+
+    def at_exit(self) -> None:
+        """Should run after the program's own handlers, which may yet make calls."""
+        ending.at_exit(self)
 
     def _forget(self) -> None:
         self.recorder, self._failed, local.thread = None, False, None
@@ -307,7 +321,7 @@ class Holder:
                 raise error
             trace = trace.tb_next
         recorder, self.recorder, failed, self._failed = self.recorder, None, self._failed, True
-        reason = f"{type(error).__name__}: {error}"[:120]
+        reason = f"{type(error).__name__}: {error}"[:140]
         if recorder is not None:
             with recorder.lock:
                 recorder.stopped = True
@@ -317,7 +331,7 @@ class Holder:
                 except (OSError, ValueError, IndexError):
                     pass
         if not failed:
-            print(f"serialize: process {os.getpid()} is not watched: {reason}", file=sys.stderr)
+            step_aside(error)
 
 
 def _handles_signals(code: Any) -> bool:

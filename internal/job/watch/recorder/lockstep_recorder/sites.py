@@ -44,14 +44,14 @@ def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def place_of(frame: FrameType | None) -> tuple[int, ...]:
-    """Returns what tells a stack from others, for as long as its code lives. Hashing the code itself is slow."""
-    place = []
+def place_of(frame: FrameType | None) -> tuple[tuple[int, ...], list[CodeType]]:
+    """Returns the instruction and the code of each frame. They are apart, since code is slow to hash."""
+    place, code = [], []
     while frame is not None:
-        place.append(id(frame.f_code))
         place.append(frame.f_lasti)
+        code.append(frame.f_code)
         frame = frame.f_back
-    return tuple(place)
+    return tuple(place), code
 
 
 def describe(code: CodeType, line: int | None) -> dict[str, Any]:
@@ -94,8 +94,8 @@ class Site:
 
     def __init__(self, frame: FrameType | None) -> None:
         frames = list(frames_from(frame))
-        self.place = place_of(frame)
-        self.code = [f.f_code for f in frames]
+        self.place, self.code = place_of(frame)
+        self.handling = ""
         self.frames = [describe(f.f_code, f.f_lineno) for f in frames]
         self.texts: dict[int, source.CallText] = {}  # by depth
         for depth, f in enumerate(self.frames):
@@ -111,6 +111,9 @@ class Site:
         self.operand: Callable[[FrameType], Operand] | None = None
         self.variable = ""
         self.own = False  # the program makes the call itself, and not the framework for it
+
+    def words(self) -> dict[str, str]:
+        return {name: text for name, text in (("variable", self.variable), ("handling", self.handling)) if text}
 
     def _step(self, frames: list[FrameType]) -> Callable[[FrameType], list[Any]] | None:
         for depth, text in self.texts.items():
@@ -132,10 +135,16 @@ class Site:
             if naming and arguments:
                 self.variable = f"{text.text(arguments[0][0])} in {self.code[depth].co_name}"
                 naming = any(not p.way.computed and not p.way.indexed for p in parameters)
-            keys = [s for s in found if isinstance(s, source.Key)]
+            keys = [s for s in found if isinstance(s, source.Key) and (not s.whole or _packs(frames, depth, s))]
             if keys:
                 self.operand = _key_probe(frames, depth, list(dict.fromkeys(keys)), in_place)
                 return
+
+
+def _packs(frames: list[FrameType], depth: int, key: source.Key) -> bool:
+    """The text alone does not say whether a tensor is made of a dict, or of a list."""
+    read = variables(frames, depth, key.variable)
+    return read is not None and isinstance(_attribute(read(frames[0])[0], key.container[1:]), dict)
 
 
 def _key_probe(

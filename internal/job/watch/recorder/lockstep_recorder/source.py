@@ -19,6 +19,7 @@ import ast
 import functools
 import linecache
 import re
+import warnings
 import zlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -71,7 +72,9 @@ class Loop(NamedTuple):
 @functools.lru_cache(maxsize=16)
 def _parse(filename: str) -> ast.Module | None:
     try:
-        return ast.parse("".join(linecache.getlines(filename)))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of the file's syntax, which the user has seen already
+            return ast.parse("".join(linecache.getlines(filename)))
     except (SyntaxError, ValueError, RecursionError):
         return None
 

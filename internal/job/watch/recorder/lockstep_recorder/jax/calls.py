@@ -215,7 +215,7 @@ class Jax(Framework, Listener):
         if recorder is None or not frames:
             return {}
         call = self._launching.get(thread)
-        there = call is not None and sites.place_of(_caller(frames[0])[0]) == call.site.place
+        there = call is not None and sites.place_of(_caller(frames[0])[0])[0] == call.site.place
         return self._progress.waits(frames[0], recorder.back(call) if call and there else None, idle)
 
     def behind(self) -> list[dict[str, int]]:

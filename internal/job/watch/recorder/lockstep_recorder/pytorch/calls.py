@@ -78,7 +78,7 @@ class Hooks:
                     holder.give_up(error)
             if call is None:
                 return redispatch(keys & below, *args)
-            blocks, from_python = name == "monitored_barrier_", _local.issued is not None
+            blocks, from_python = name == "monitored_barrier_", _local.arguments is not None
             arguments, _local.arguments = _local.arguments, None  # a backend may make calls of its own
             try:
                 result = redispatch(keys & below, *args)
@@ -193,7 +193,13 @@ class Hooks:
         def ending(pg: Any, *args: Any, **kwargs: Any) -> Any:
             calls = holder.recorder.thread().batched if holder.recorder is not None else []
             open_batch(0)
-            work = end(pg, *args, **kwargs)
+            if calls:  # only now does the backend launch them, and perhaps connect to their peers
+                calls[-1].thread.waiting = calls[-1]
+            try:
+                work = end(pg, *args, **kwargs)
+            finally:
+                if calls:
+                    calls[-1].thread.waiting = None
             if calls:
                 calls[-1].others = calls[:-1]
                 self._works.adopt(work, calls[-1], [], [], "")

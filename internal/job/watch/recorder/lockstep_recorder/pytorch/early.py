@@ -21,6 +21,8 @@ from ..recorder import Call, Holder, Recorder
 _MOST_GUARDED = 4096  # calls; a program that never waits leaves more
 _READS = {"item", "tolist", "numpy", "equal", "allclose", "is_nonzero", "backward", "__setitem__", "__repr__"}
 _READS |= {"__format__", "__bool__", "__int__", "__float__", "__index__", "__array__", "__reduce_ex__"}
+# If this is on, a compiled graph may do the waiting.
+_graphs_wait = getattr(torch._C._distributed_c10d, "_allow_inflight_collective_as_graph_input", bool)
 _no_hooks = torch._C.DisableTorchFunctionSubclass
 
 _guards: Guards | None = None
@@ -88,7 +90,7 @@ class Guards:
                 self.release(_owners[id(tensor)])
         if not call.site.own or kind == "barrier" or call.site in self._reported:
             return
-        if not all(map(_is_plain, results + operands)) or len(self.calls) >= _MOST_GUARDED:
+        if not all(map(_is_plain, results + operands)) or len(self.calls) >= _MOST_GUARDED or _graphs_wait():
             return
         inputs = [t for t in operands if not any(t is result for result in results)]
         # Where the input is a part of the output, the program may read that part.
@@ -147,7 +149,7 @@ class Guards:
             self._holder.give_up(error)
 
     def _before_step(self, optimizer: Any, *_: Any) -> None:
-        if not self.calls or torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() or not self.calls:
             return
         try:
             gradients = [p.grad for group in optimizer.param_groups for p in group["params"]]

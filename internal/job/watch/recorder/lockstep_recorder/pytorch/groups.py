@@ -33,20 +33,15 @@ class Groups:
         self._joined: Recorder | None = None
         self.lanes: dict[int, dict[str, Lane | None]] = {}  # by the id of a ProcessGroup, and by type of device
         os.register_at_fork(after_in_child=self._forget)
-        # PyTorch's own functions look these up as they run, so the hooks hold for names that were imported early.
-        self._wrap("_new_process_group_helper", self._make)
-        self._wrap("_unregister_all_process_groups", self._leave)
-
-    def _wrap(self, name: str, hook: Callable[..., Any]) -> None:
-        original = getattr(self._c10d, name)
-        setattr(self._c10d, name, functools.wraps(original)(lambda *args, **kwargs: hook(original, args, kwargs)))
+        unregister = c10d._unregister_all_process_groups  # which destroy_process_group looks up as it runs
+        c10d._unregister_all_process_groups = functools.wraps(unregister)(lambda: self._leave(unregister))
 
     def _forget(self) -> None:
         # A child must not destroy its parent's backends, whose threads it lacks.
         self._inherited, self._joined = dict(self.lanes), None
         self.lanes.clear()
 
-    def _make(self, make: Any, args: Any, kwargs: Any) -> Any:
+    def make(self, make: Any, args: Any, kwargs: Any) -> Any:
         call = None
         try:
             call = self._before_making(inspect.signature(make).bind(*args, **kwargs).arguments)
@@ -92,9 +87,9 @@ class Groups:
             rank, size = (int(_from_mpi(name)) for name in ("RANK", "SIZE"))
         recorder.join(_job(given["store"]), rank, size)
         if unhooked is not None:
-            raise RuntimeError(f"PyTorch {torch.__version__} cannot be hooked: {unhooked!r}")
+            raise NotImplementedError(f"PyTorch {torch.__version__} cannot be hooked: {unhooked!r}")
 
-    def _leave(self, unregister: Any, args: Any, kwargs: Any) -> Any:
+    def _leave(self, unregister: Any) -> Any:
         try:
             recorder, self._joined = self._joined, None
             if recorder is not None and recorder is self._holder.recorder:
@@ -103,7 +98,7 @@ class Groups:
             self.lanes.clear()
         except Exception as error:
             self._holder.give_up(error)
-        return unregister(*args, **kwargs)
+        return unregister()
 
     def lane(self, pg: Any, device: Any) -> Lane | None:
         """Returns None for a call that moves no data, or whose group's members are not known."""

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import functools
 import sys
-import threading
 import weakref
 from collections.abc import Callable
 from types import FrameType
@@ -46,6 +46,12 @@ def _within_torch(filename: str) -> str:
 
 
 def inspect(site: sites.Site, frame: FrameType, op: str) -> None:
+    _identify(site, frame, op)
+    if local.thread is not None and local.thread.native and not any(f["role"] == sites.USER for f in site.frames):
+        site.frames += sites.stack_of(_in_backward())  # a hook's own stack does not show who asked for the pass
+
+
+def _identify(site: sites.Site, frame: FrameType, op: str) -> None:
     frames = list(sites.frames_from(frame))
     files = [_within_torch(f["file"]) for f in site.frames]
     roles = [f["role"] for f in site.frames]
@@ -56,7 +62,8 @@ def inspect(site: sites.Site, frame: FrameType, op: str) -> None:
             site.operand = _module_probe(frames, depth, *_FSDP[function])
             return
         if file == "nn/parallel/distributed.py" and function == "__init__":
-            _note_model(sites.variables(frames, depth, "self"), frame)
+            site.operand = functools.partial(_note_model, sites.variables(frames, depth, "self"))
+            return
 
     # Under Join, a rank that has run out of data stands in for its calls from elsewhere.
     if op not in ops.OPS or "distributed/algorithms/join.py" in files:
@@ -96,6 +103,7 @@ def _module_probe(
 
 
 def _note_model(read: Callable[[FrameType], list[Any]] | None, frame: FrameType) -> None:
+    """Takes the place of a probe for the calls of DDP's constructor, which have no identity."""
     model = read(frame)[0] if read else None
     if model is not None and not any(known() is model for known in _models):
         _models.append(weakref.ref(model))
@@ -132,6 +140,9 @@ def caller(recorder: Recorder, frame: FrameType | None) -> FrameType | None:
     """
     if frame is not None or not (local.thread or recorder.thread()).native:
         return frame
-    tops = sys._current_frames()
-    asking = [top for top in tops.values() if top.f_code.co_name == "_engine_run_backward"]
-    return asking[0] if len(asking) == 1 else tops.get(threading.main_thread().ident or 0) if asking else None
+    return _in_backward()
+
+
+def _in_backward() -> FrameType | None:
+    tops = sys._current_frames().values()
+    return next((top for top in tops if top.f_code.co_name == "_engine_run_backward"), None)

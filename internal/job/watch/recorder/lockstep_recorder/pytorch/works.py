@@ -22,7 +22,7 @@ from . import early
 
 Work = torch._C._distributed_c10d.Work
 
-_MOST_HELD = 4096
+_MOST_HELD, _MOST_LAUNCHED = 4096, 16
 _FROM_ANY: Any = ()  # in place of a call's others, if it receives from any rank
 _is_completed, _wait = Work.is_completed, Work.wait
 
@@ -33,29 +33,35 @@ class Works:
         self._calls: dict[int, Call] = {}  # by the id of a Work that Python has, and has not waited for
         self._held: collections.deque[Call] = collections.deque(maxlen=_MOST_HELD)
         self._early = early.Guards(holder)
-        os.register_at_fork(after_in_child=self._calls.clear)
+        self._launched: collections.deque[Call] = collections.deque(maxlen=_MOST_LAUNCHED)  # by C++, on a device
+        os.register_at_fork(after_in_child=self._forget)
         get_future = Work.get_future
 
         def waiting(work: Any, *args: Any, **kwargs: Any) -> Any:
             call, recorder = self._calls.pop(id(work), None), holder.recorder
             if call is None or recorder is None:
                 return _wait(work, *args, **kwargs)
-            call.work = None
+            bounded = any(args) or any(kwargs.values()) if args or kwargs else False
             try:
                 if call.guards is not None or self._early.calls:
                     self._early.waited(recorder, call)
-                recorder.wait(call, any(args) or any(kwargs.values()) if args or kwargs else False)
+                recorder.wait(call, bounded)
             except Exception as error:
                 holder.give_up(error)
-            outcome = FAILED
             try:
                 result = _wait(work, *args, **kwargs)
-                outcome = QUEUED if call.group.streamed else FINISHED
-                if call.others is _FROM_ANY and outcome == FINISHED:
-                    outcome = work._source_rank()
-                return result
-            finally:
-                self.end(call, outcome)
+            except BaseException as error:
+                if isinstance(error, RuntimeError) and (not bounded or _is_completed(work)):
+                    self.end(call, FAILED)
+                else:  # the program only stopped waiting, and may wait again
+                    self._calls[id(work)], recorder.thread().waiting = call, None
+                raise
+            call.work = None
+            if call.group.streamed:
+                self.end(call, QUEUED)
+            else:
+                self.end(call, work._source_rank() if call.others is _FROM_ANY else FINISHED)
+            return result
 
         def taking_future(work: Any) -> Any:
             call = self._calls.pop(id(work), None)
@@ -77,13 +83,18 @@ class Works:
             hook._torchdynamo_disable = True  # type: ignore[attr-defined]
             setattr(Work, name, hook)
 
+    def _forget(self) -> None:
+        # A child must not touch its parent's Works, even to destroy them.
+        self._inherited, self._held = self._held, collections.deque(maxlen=_MOST_HELD)
+        self._calls.clear()
+        self._launched.clear()
+
     def end(self, call: Call, outcome: int) -> None:
         recorder = self._holder.recorder
         if recorder is not None:
             try:
-                if call.others:
-                    for other in call.others:
-                        recorder.done(other, outcome)
+                for other in call.others or ():
+                    recorder.done(other, outcome)
                 recorder.done(call, outcome)
             except Exception as error:
                 self._holder.give_up(error)
@@ -116,9 +127,10 @@ class Works:
             self._holder.give_up(error)
 
     def _hold(self, call: Call, work: Any) -> None:
-        if call.group.streamed or work is None:  # holding it would hold its tensors, and the device's memory
-            call.work = None
-        else:
+        call.work = None
+        if call.group.streamed:  # holding its Work would hold its tensors, and so the device's memory
+            self._launched.append(call)
+        elif work is not None:
             call.work = work
             self._held.append(call)
 
@@ -127,12 +139,15 @@ class Works:
         if not self._held:
             return
         with recorder.lock:
-            for call in list(self._held):
-                if _is_completed(call.work):
-                    recorder.done(call, FINISHED if _succeeded(call.work) else FAILED)
-                    self._held.remove(call)
-                elif not everything:
-                    break
+            while self._held and _is_completed(self._held[0].work):
+                self._finish(recorder, self._held.popleft())
+            for call in [c for c in self._held if _is_completed(c.work)] if everything else ():
+                self._held.remove(call)
+                self._finish(recorder, call)
+
+    def _finish(self, recorder: Recorder, call: Call) -> None:
+        work, call.work = call.work, None
+        recorder.done(call, FINISHED if _succeeded(work) else FAILED)
 
     def inferred(self, thread: Thread, frames: list[FrameType], idle: bool) -> dict[str, Any]:
         """Works out what a thread that stays at one instruction is waiting for."""
@@ -145,13 +160,15 @@ class Works:
             return {"device": True}
         if sites.role_of(top.f_code.co_filename) == sites.RUNTIME or "sleep(" in line:
             return {}
-        held, place = list(self._held), sites.place_of(top)
+        held, place = list(self._held), sites.place_of(top)[0]
         # A functional collective is waited for by an op, and others through a future.
         in_op = top.f_code.co_filename.endswith(("torch/_ops.py", "torch/futures/__init__.py"))
         if not in_op and ".wait()" not in line and "wait_tensor" not in line:
             held = [call for call in held if call.site.place[-len(place) :] == place]  # it has not returned since
         if held and idle:
             return {"waits": [recorder.back(call) for call in held]}
+        while self._launched:  # C++ has made its stream wait for these by now, or is about to
+            recorder.done(self._launched.popleft(), QUEUED)
         return {"device": True} if any(group.streamed for group in recorder.groups) else {}
 
 
