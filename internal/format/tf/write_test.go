@@ -88,3 +88,19 @@ func TestCycleThroughACallIsRefused(t *testing.T) {
 	expect(t, format.Options{}, []string{f + nodes("x Placeholder; b Neg c; c PartitionedCall x b f=&f")},
 		schedule.Deadlock, "cycle")
 }
+
+// A flat graph is written from its bytes alone, since the reader has dropped its tables.
+func TestFlatGraphGainsOnlyWhatItLacks(t *testing.T) {
+	for _, want := range []string{ // the new text is between bars
+		`node { op: "X" name: "a" } node { name: "b" op: "X" input: "^a"|| }`,
+		`node { name: "a" op: "X" } node { name: "aa" op: "X" } node { name: "b" op: "X" input: "^aa"| input: "^a"| }`,
+		`node { name: "old" op: "X" name: "a" } node { name: "b" op: "X"| input: "^a"| }`,
+	} {
+		parts := strings.Split(want, "|")
+		got, err := addEdge(t, parts[0]+parts[2], "a", "b")
+		check(t, err)
+		if got != strings.Join(parts, "") {
+			t.Errorf("got\n%s\nwant\n%s", got, want)
+		}
+	}
+}
