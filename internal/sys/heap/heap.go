@@ -30,9 +30,10 @@ func PrepareToRead(paths []string) {
 	}
 	size, largest := inputSize(paths)
 	if size >= 2<<20 {
-		// The advice outlives the buffer, whose untouched pages the heap then reuses.
+		// The advice outlives the buffer, whose untouched pages the heap then reuses. Go would
+		// clear all of an ordinary one, and so touch it, if it happened to start on a page once used.
 		debug.SetGCPercent(-1)
-		pages.UseHuge(make([]byte, min(3*size+32<<20, 1<<30)))
+		pages.UseHuge(pages.Uncleared(int(min(3*size+32<<20, 1<<30))))
 		runtime.GC()
 	}
 	floor.Store(max(leastFloor, min(8*largest, 2*leastFloor), largest*15/8))
