@@ -170,6 +170,11 @@ func TestWatchOnAFullDisk(t *testing.T) {
 	if w.expect(0, schedule.Unknown, "end early", "File too large"); contentOf(w.out) != "finished\n" {
 		t.Error("the job did not finish")
 	}
+	// Here not even the recorder can be unpacked.
+	out, err := exec.Command("sh", "-c", "ulimit -f 1; serialize watch -- echo finished").CombinedOutput()
+	if err != nil || !bytes.Contains(out, []byte("finished\n")) || !bytes.Contains(out, []byte("unknown: ")) {
+		t.Errorf("got %v:\n%s", err, out)
+	}
 }
 
 func TestWatchKeepsBoundedRecords(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -85,13 +86,18 @@ type watcher struct {
 func Run(ctx context.Context, o Options) (*Result, error) {
 	w := &watcher{Options: o, started: time.Now(), killAt: map[string]time.Time{}}
 	w.host, _ = os.Hostname()
+	var env []string
 	dir, err := os.MkdirTemp("", "lockstep-watch-")
-	if err != nil {
-		return nil, fmt.Errorf("%w; set TMPDIR to a directory that can be written", err)
+	if err == nil {
+		defer os.RemoveAll(dir)
+		env, err = w.prepare(dir)
+	} else {
+		err = fmt.Errorf("%w; set TMPDIR to a directory that can be written", err)
 	}
-	defer os.RemoveAll(dir)
-	env, err := w.prepare(dir)
-	if err != nil {
+	if isDiskFull(err) { // which is no reason to keep a job from its turn on the machines
+		env, w.spool, w.keeper, w.peers, w.court = o.Env, &spool{}, nil, nil, newCourt(w.Judge, w.Say)
+		w.court.fail(err.Error())
+	} else if err != nil {
 		return nil, err
 	}
 	if w.peers != nil {
@@ -103,6 +109,10 @@ func Run(ctx context.Context, o Options) (*Result, error) {
 	defer w.tree.Close()
 	w.follow(ctx)
 	return w.finish(ctx), nil
+}
+
+func isDiskFull(err error) bool {
+	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) || errors.Is(err, syscall.EFBIG)
 }
 
 func (w *watcher) prepare(dir string) (env []string, err error) {
@@ -186,6 +196,7 @@ func (w *watcher) pause(ctx context.Context, until <-chan struct{}) {
 	case <-until:
 	case <-ctx.Done():
 	case <-w.tree.Stopping:
+		w.interrupted = true
 		w.interrupt()
 	}
 }
@@ -193,7 +204,6 @@ func (w *watcher) pause(ctx context.Context, until <-chan struct{}) {
 // interrupt lets the judge know that the ranks may now end anywhere.
 func (w *watcher) interrupt() {
 	now := time.Now()
-	w.interrupted = true
 	w.spool.poll(now, w.take)
 	w.spool.tell(record.NoteFields{Kind: record.Interrupted, Time: timeOf(now)}, w.take)
 }
