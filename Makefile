@@ -31,13 +31,15 @@ interop: $(FRAMEWORKS:%=interop-%) interop-watch
 $(FRAMEWORKS:%=interop-%): interop-%: build
 	env=$$(scripts/conda-env $*) && SERIALIZE=$(CURDIR)/bin/serialize $$env/bin/python -m pytest -q interop/$*
 
-# Runs real jobs under `serialize watch`: a sample, or all of them on the newest PyTorch and on the oldest.
+# Runs real jobs under `serialize watch`: a sample, or all of them on the newest PyTorch, on the oldest, and on JAX.
 pytest = env=$$(scripts/conda-env $(1)) && SERIALIZE=$(CURDIR)/bin/serialize $$env/bin/python -m pytest -q
 interop-watch: build
 	$(call pytest,torch) interop/watch -m sample
+	$(call pytest,jax) interop/watch_jax -m sample
 watch-jobs: build
 	$(call pytest,trainers) interop/watch
 	$(call pytest,old-torch) interop/watch
+	$(call pytest,jax) interop/watch_jax
 
 # Holds the bindings to the real NCCL library and headers.
 header-check:
@@ -71,7 +73,7 @@ dist:
 
 # Each figure of docs/performance.md, beside its peer. Use an idle machine with Open MPI's mpicc.
 BENCHMARKS = graphdef hlo dumps growth scale overlap allreduce nccl store agree kvstore pipeline package torch-calls \
-	watch worker
+	watch watch-jax worker
 GO_BENCH = go test -run '^$$' -bench
 python = SERIALIZE=$(CURDIR)/bin/serialize TF_CPP_MIN_LOG_LEVEL=3 NO_GCE_CHECK=true $$(scripts/conda-env $(1))/bin/python
 .PHONY: $(BENCHMARKS:%=bench-%)
@@ -113,6 +115,8 @@ bench-torch-calls: build
 bench-watch: build
 	$(call python,torch) bench/watch.py
 	$(GO_BENCH) KeepUp -benchtime 20x ./internal/job/watch
+bench-watch-jax: build
+	$(call python,jax) bench/watch_jax.py
 bench-worker: build
 	$(call python,tensorflow) bench/worker.py
 

@@ -59,7 +59,7 @@ def gradient_without_jit(rank):
         assert jax.grad(lambda w: mean(w * shard(rank)))(1.0) == 0.5
 
 
-def callback_with_an_ordered_effect(rank):
+def callback_in_the_module(rank):
     seen = []
 
     @jax.jit
@@ -69,6 +69,32 @@ def callback_with_an_ordered_effect(rank):
 
     for _ in range(2):
         assert logged(shard(1), True) == 16
+
+
+def one_process_prints_from_the_module(rank):
+    """Only its module keeps the first argument, so the others have other numbers there."""
+
+    @jax.jit
+    def step(label, x, on):
+        y = jnp.sin(x)
+        if rank == 0:
+            jax.debug.print("step {}", label)
+        return jax.lax.cond(on, y.sum, lambda: 0.0)
+
+    for turn in range(2):
+        assert step(turn + 5, shard(1), True) > 0
+
+
+def permute_and_all_to_all(rank):
+    for _ in range(2):
+        assert jnp.roll(shard(rank), 2, 0).addressable_data(0)[0, 0] == 1 - rank
+        assert each_device(lambda v: jax.lax.all_to_all(v, "data", 1, 0, tiled=True))(shard(rank)).sum() == 8
+
+
+def shard_map_without_jit(rank):
+    total = jax.shard_map(lambda v: jax.lax.psum(v, "data"), mesh=mesh(), in_specs=jax.P("data"), out_specs=jax.P())
+    for _ in range(2):
+        assert np.asarray(total(shard(1)))[0, 0] == 4
 
 
 def collectives_within_one_process(rank):

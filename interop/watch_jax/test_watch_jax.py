@@ -64,6 +64,7 @@ def fault(scenario, code, says="", processes=2, marks=()):
         fault(wrong.pairs_in_a_ring, "hang-cycle", processes=3),
         fault(wrong.logged_on_one_process, "modules-differ", "look first at rank 2\n", processes=3),
         fault(wrong.other_reduction, "modules-differ", "all-reduce (max)"),
+        fault(wrong.other_reduction_after_shutdown, "modules-differ"),
         fault(wrong.other_static_argument, "modules-differ", "what feeds"),
         fault(wrong.other_constant, "modules-differ", "what feeds"),
         fault(wrong.other_number_of_turns, "modules-differ", "4 iterations"),
@@ -96,7 +97,7 @@ def test_a_crash_is_the_cause(tmp_path, scenario):
     assert any(line in watched.err for line in marked(scenario)), watched.err
 
 
-# Each of these changes JAX as a later version might, before or after the recorder has hooked it.
+# Each of these leaves one hook without effect, as a later version of JAX might.
 FAST_PATH_UNSEEN = "pxla.MeshExecutableFastpathData = type(pxla.MeshExecutableFastpathData(*[None] * 9))"
 SLOW_PATH_UNSEEN = "pxla.ExecuteReplicated.__call__ = pxla.ExecuteReplicated.__call__.__wrapped__"
 NO_TAPS = "from lockstep_recorder.jax import dispatch; del dispatch.Tap._to_xla_layout"
@@ -117,3 +118,8 @@ def test_hooks_that_do_not_fit(tmp_path, change):
 
 def test_the_slow_path_stands_in_for_taps(tmp_path):
     assert assert_safe(tmp_path, changed(NO_TAPS)).report["collectives"] == 2 * 8 * 3
+
+
+def test_each_segment_holds_its_modules(tmp_path):
+    assert_safe(tmp_path, changed("from lockstep_recorder import log; log.SEGMENT = 2048"))
+    assert not list((tmp_path / "records").glob("*.0.rec"))

@@ -55,6 +55,13 @@ def gather_before_shutdown(rank):
     jax.distributed.shutdown()
 
 
+def other_reduction_after_shutdown(rank):
+    x, peak = shard(1), jax.jit(jnp.max)
+    print(mean(x), peak(x))
+    jax.distributed.shutdown()
+    print(mean(x) if rank else peak(x))  # fault
+
+
 def pairs_in_a_ring(rank):
     devices = np.array(jax.devices())
     for pair in (rank, (rank + 1) % 3), ((rank - 1) % 3, rank):

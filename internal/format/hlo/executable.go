@@ -42,11 +42,13 @@ func (e *Executable) Difference(other *Executable, ranks [2][]int) (cause findin
 	if !slices.Equal(e.owners, other.owners) {
 		return finding.MeshesDiffer{Ranks: ranks, Owners: [2][]int{e.owners, other.owners}}, true
 	}
-	if cause = predicateChange(modules[0], modules[0].module.predicates(), modules[1]); cause != nil {
+	args := [2][]formula{e.module.argumentsBeside(other.module), other.module.argumentsBeside(e.module)}
+	cause = predicateChange(modules[0], modules[1], e.module.predicates(args[0]), other.module.predicates(args[1]))
+	if cause != nil {
 		_, certain = cause.(finding.PredicatesDiffer)
 		return cause, certain
 	}
-	ours, theirs := e.module.feedsBeside(other.module), other.module.feedsBeside(e.module)
+	ours, theirs := e.module.feedsFrom(args[0]), other.module.feedsFrom(args[1])
 	changed, repacked := compareFeeds(ours, theirs)
 	ops := func(i int) [2]finding.Node {
 		return [2]finding.Node{modules[0].describe(ours[i].in), modules[1].describe(theirs[i].in)}
@@ -65,16 +67,16 @@ func (e *Executable) Difference(other *Executable, ranks [2][]int) (cause findin
 	return nil, true
 }
 
-// feedsBeside knows an argument by its name only if both modules have that name. Two functions may
+// argumentsBeside knows an argument by its name only if both modules have that name. Two functions may
 // call one thing by different names.
-func (m *module) feedsBeside(other *module) []feed {
+func (m *module) argumentsBeside(other *module) []formula {
 	shared := map[string]bool{}
 	for i := range other.entry.body {
 		if in := &other.entry.body[i]; in.opcode == "parameter" {
 			shared[in.argumentName()] = true
 		}
 	}
-	return m.feedsFrom(func(in *instruction) string {
+	return m.arguments(func(in *instruction) string {
 		if shared[in.argumentName()] {
 			return in.argumentName()
 		}

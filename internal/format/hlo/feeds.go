@@ -21,13 +21,10 @@ type feed struct {
 
 // feeds lists the feeds of a module in the order of its launches. It returns nil
 // if the module is too intricate.
-func (m *module) feeds() []feed { return m.feedsFrom((*instruction).argumentName) }
+func (m *module) feeds() []feed { return m.feedsFrom(m.arguments((*instruction).argumentName)) }
 
-// feedsFrom is feeds with a choice of what tells the parameters of the entry apart.
-func (m *module) feedsFrom(name func(*instruction) string) []feed {
-	d := newDeriver(m)
-	d.feeding = true
-	var args []formula
+// arguments returns a formula for each parameter of the entry, given what tells them apart.
+func (m *module) arguments(name func(*instruction) string) (args []formula) {
 	for i := range m.entry.body {
 		in := &m.entry.body[i]
 		if n := int(in.parameter); in.opcode == "parameter" && n < len(m.entry.body) {
@@ -35,6 +32,12 @@ func (m *module) feedsFrom(name func(*instruction) string) []feed {
 			args[n] = derive(name(in))
 		}
 	}
+	return args
+}
+
+func (m *module) feedsFrom(args []formula) []feed {
+	d := newDeriver(m)
+	d.feeding = true
 	d.run(m.entry, args, 0)
 	if d.budget < 0 {
 		return nil

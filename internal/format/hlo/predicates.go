@@ -17,17 +17,16 @@ import (
 // steers those of the first. The modules' traces must agree.
 func (b *builder) notePredicateChanges(modules []*moduleTrace) {
 	lead := modules[0]
-	leads := lead.module.predicates()
+	leads := lead.module.predicates(nil)
 	for _, other := range modules[1:] {
 		if !bytes.Equal(lead.module.file.Data, other.module.file.Data) {
-			b.notes.Add(predicateChange(lead, leads, other))
+			b.notes.Add(predicateChange(lead, other, leads, other.module.predicates(nil)))
 		}
 	}
 }
 
-// predicateChange returns nil if another module is steered as the lead is, whose predicates are given.
-func predicateChange(lead *moduleTrace, leads map[*instruction]uint64, other *moduleTrace) finding.Cause {
-	others := other.module.predicates()
+// predicateChange returns nil if another module is steered as the lead is, given the predicates of each.
+func predicateChange(lead, other *moduleTrace, leads, others map[*instruction]uint64) finding.Cause {
 	if leads == nil || others == nil {
 		return finding.PredicatesUncompared{Files: [2]string{lead.File, other.File}}
 	}
@@ -94,13 +93,13 @@ func newDeriver(m *module) *deriver {
 }
 
 // predicates hashes the predicate of each loop and conditional that communicates.
-// It returns nil if the module is too intricate.
-func (m *module) predicates() map[*instruction]uint64 {
+// It returns nil if the module is too intricate. Without args, parameters are known by their numbers.
+func (m *module) predicates(args []formula) map[*instruction]uint64 {
 	d := newDeriver(m)
 	if !m.chooses() {
 		return d.predicates
 	}
-	d.run(m.entry, nil, 0)
+	d.run(m.entry, args, 0)
 	if d.budget < 0 {
 		return nil
 	}

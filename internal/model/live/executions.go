@@ -66,9 +66,20 @@ func (e *execution) steer() *Steering {
 	return e.steering
 }
 
+// value returns its digest for a steerer, which may be another module's. A compiler drops the arguments that are
+// not used, so modules that agree may number them differently.
+func (e *execution) value(s *Steerer) string {
+	for _, own := range e.steer().Steerers {
+		if own.Name == s.Name {
+			return e.values[own.Parameter]
+		}
+	}
+	return e.values[s.Parameter]
+}
+
 // contradicts reports whether two executions are known to pass different values where they must not.
 func (e *execution) contradicts(other *execution, s *Steerer) bool {
-	return !s.Sharded && differ(e.values[s.Parameter], other.values[s.Parameter], "")
+	return !s.Sharded && differ(e.value(s), other.value(s), "")
 }
 
 // compareExecutions takes a call that has come for a position, and the first that did, which may be the same.
@@ -103,7 +114,7 @@ func (q *queue) compareExecutions(e, lead entry, seq int64) {
 	}
 	for i := range steering.Steerers {
 		switch s := &steering.Steerers[i]; {
-		case ours.values[s.Parameter] == theirs.values[s.Parameter] && ours.values[s.Parameter] != "":
+		case ours.value(s) == theirs.value(s) && ours.value(s) != "":
 		case s.Sharded:
 			unsure(s.PredicateVaries)
 		case ours.contradicts(theirs, s):
@@ -151,7 +162,7 @@ func modulesDiffer(q *queue, calls []*call) finding.Cause {
 
 func valuesDiffer(q *queue, calls []*call) finding.Cause {
 	for _, s := range calls[0].op.execution.steer().Steerers {
-		unread := func(c *call) bool { return c.op.execution.values[s.Parameter] == "" }
+		unread := func(c *call) bool { return c.op.execution.value(&s) == "" }
 		read := slices.DeleteFunc(slices.Clone(calls), unread)
 		agree := func(a, b *call) bool { return !a.op.execution.contradicts(b.op.execution, &s) }
 		_, sides := sortIntoSides(read, agree)
@@ -188,7 +199,7 @@ func sortIntoSides(calls []*call, agree func(a, b *call) bool) (firsts []*execut
 
 // hasStalledWithin reports whether a call that all members have made will never finish, since they have parted inside
 // a module. That a module may let them part is no proof, and neither is a long wait, since it may be computing.
-// So each member must have ended, or have long been waiting with nothing to do.
+// So each member must have ended, or have long been waiting in this group with nothing to do.
 func (g *waitGraph) hasStalledWithin(at position) bool {
 	if at.unsure == 0 || at.seq < at.unsure {
 		return false
@@ -196,7 +207,8 @@ func (g *waitGraph) hasStalledWithin(at position) bool {
 	for _, number := range at.members {
 		r, w := g.watched(number), g.byRank[number]
 		idle := w != nil && w.blocked && w.stand.length >= g.Grace &&
-			slices.ContainsFunc(w.stand.threads, func(t Thread) bool { return t.Idle })
+			slices.ContainsFunc(w.stand.threads, func(t Thread) bool { return t.Idle }) &&
+			!slices.ContainsFunc(w.calls, func(c *call) bool { return c.seat.queue != at.queue })
 		if r == nil || !r.isOut() && !idle {
 			return false
 		}

@@ -14,6 +14,8 @@ type Job struct {
 	Now   live.Time
 	Ranks []*Process // of the latest attempt
 	All   []*Process
+	// Together is what the ranks of later attempts say as they join.
+	Together bool
 }
 
 // A Process is the records of one rank. Group 0 holds all ranks.
@@ -44,7 +46,7 @@ func (j *Job) Restart(size int, streamed bool) {
 	j.Now, j.Ranks = j.Now+5*time.Second, nil
 	for rank := range size {
 		p := &Process{ID: fmt.Sprint("p", len(j.All)), job: j, segment: -1}
-		p.world = live.World{Job: "29500", Rank: rank, Size: size, Time: j.Now}
+		p.world = live.World{Job: "29500", Rank: rank, Size: size, Time: j.Now, Together: j.Together}
 		p.groups = []live.GroupSpec{{Name: "0", Streamed: streamed}}
 		p.NextSegment()
 		j.Ranks, j.All = append(j.Ranks, p), append(j.All, p)

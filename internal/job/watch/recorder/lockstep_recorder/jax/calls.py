@@ -104,6 +104,11 @@ class Jax(Framework, Listener):
             if self._unfit:
                 self._step_aside(self._unfit)
 
+    def _join_without_coordinator(self, module: Module) -> None:
+        """TPUs find each other without jax.distributed, and any devices stay connected after its shutdown."""
+        if self._place is None:
+            self._join("", *module.place, together=False)
+
     def _step_aside(self, why: str) -> None:
         """Says so at once, since the job may hang before there is a verdict. A process in no job is silent."""
         self._unfit = why
@@ -116,10 +121,8 @@ class Jax(Framework, Listener):
             module = None if self._unfit and self._place else modules.module_of(executable)
             if module is None:
                 return None
-            rank, size = executable.backend.process_index(), jax.process_count(executable.backend)
-            if self._place is None:  # TPUs find each other without jax.distributed
-                self._join("", rank, size, together=False)
-            if self._place != (rank, size) and len(module.members) < size:
+            self._join_without_coordinator(module)
+            if self._place not in (None, module.place) and len(module.members) < module.place[1]:
                 raise RuntimeError("jax.process_index() is not the process_id that jax.distributed was given")
             if self.holder.recorder is not None and self._dispatch is not None and not self._tried:
                 self._tried = True
@@ -146,9 +149,10 @@ class Jax(Framework, Listener):
 
     def before(self, module: Module, chosen: dict[int, Any]) -> None:
         recorder = self.holder.recorder
-        if recorder is None or self._place is None:
+        if recorder is None:
             return
         try:
+            self._join_without_coordinator(module)
             if local.thread in self._launching:  # on the fast path, an error leaves no trace
                 recorder.done(self._launching.pop(local.thread), FAILED)
             frame, entry = _caller(sys._getframe(1))
@@ -158,8 +162,7 @@ class Jax(Framework, Listener):
                 if name == "sync_global_devices":
                     barrier = str(entry.f_locals.get("name"))[:_LONGEST_NAME]
             digests = self._digests(chosen) if chosen else ()
-            group = module.group(recorder, self._place[1])
-            call = recorder.issue(frame, group, (module, name, barrier, digests), self._describe)
+            call = recorder.issue(frame, module.group(recorder), (module, name, barrier, digests), self._describe)
             call.thread.waiting = None  # `waits` tells, since it can check that the thread is still there
             self._launching[call.thread] = call
         except Exception as error:
@@ -182,7 +185,7 @@ class Jax(Framework, Listener):
 
     def after(self, module: Module, results: Sequence[Any]) -> None:
         recorder = self.holder.recorder
-        if recorder is None or self._place is None:
+        if recorder is None:
             return
         try:
             call = self._launching.pop(local.thread, None)  # type: ignore[arg-type]

@@ -26,6 +26,7 @@ class Module:
     def __init__(self, executable: Any, text: str, owners: list[int], members: list[int]) -> None:
         self.name = str(executable.name)
         self.members = members
+        self.place = executable.backend.process_index(), jax.process_count(executable.backend)
         self.kind = _KINDS.get(peers.first_collective(text) or "", "alltoall")
         self.chooses = _CHOICE.search(text) is not None  # so an argument may decide what it runs
         self.calls_back = bool(executable.has_host_callbacks)
@@ -44,9 +45,9 @@ class Module:
         self._written: tuple[Recorder, int] | None = None
         self._group: tuple[list[Group], Group] | None = None
 
-    def group(self, recorder: Recorder, size: int) -> Group:
+    def group(self, recorder: Recorder) -> Group:
         if self._group is None or self._group[0] is not recorder.groups:
-            everyone = len(self.members) == size
+            everyone = len(self.members) == self.place[1]
             name = "world" if everyone else "processes " + ",".join(map(str, self.members))
             group = recorder.group(name, None if everyone else self.members, backend="XLA", streamed=True)
             self._group = recorder.groups, group

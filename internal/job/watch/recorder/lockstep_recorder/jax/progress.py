@@ -69,7 +69,8 @@ class Progress:
         fields: dict[str, Any] = {} if launching is None else {"waits": [launching]}
         if (fields or (still and _may_need_a_result(top))) and self.unfinished():
             fields["device"] = True
-        if fields and self._idle and self.can_tell_idle:
+        surely = launching is not None or any(_is_ready(result) is False for _, result in list(self._launched))
+        if fields and surely and self._idle and self.can_tell_idle:
             fields["idle"] = True
         return fields
 
