@@ -116,7 +116,7 @@ func (r *Report) String() string {
 		suspects = append(suspects, report.Suspect(r.Suspects[i]))
 	}
 	return report.Verdict{
-		Items: items(r.Findings), Suspects: suspects, Condition: r.Condition, Extent: r.Extent,
+		Items: items(r.Findings), Suspects: suspects, Recorded: r.Recorded, Condition: r.Condition, Extent: r.Extent,
 		Ranks: r.Ranks, Nodes: r.Nodes, Collectives: r.Collectives, Notes: r.Notes, Assumptions: r.Assumptions,
 	}.String()
 }

@@ -6,10 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
+	"github.com/lockstep-sched/lockstep/internal/format/hlo"
 	"github.com/lockstep-sched/lockstep/internal/model/finding"
+	"github.com/lockstep-sched/lockstep/internal/report"
 	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
@@ -81,11 +85,24 @@ func (s *Set) keep(inputs []*input) error {
 func (s *Set) noteSkipped(skipped []*input) {
 	var names []string
 	for _, in := range skipped {
-		names, s.skipped = append(names, in.rel), append(s.skipped, in.path)
+		// Every dump of XLA's has dozens of other files for each module.
+		if s.skipped = append(s.skipped, in.path); !in.inXLADump() || in.lacksText() {
+			names = append(names, in.rel)
+		}
 	}
 	if names != nil {
 		s.notes = append(s.notes, finding.FilesSkipped{Format: s.format.Name, Files: names})
 	}
+}
+
+// lacksText reports whether a file is a module that XLA dumped only as a protocol buffer.
+func (in *input) lacksText() bool {
+	module, isProto := strings.CutSuffix(in.path, ".hlo.pb")
+	if !isProto {
+		return false
+	}
+	_, err := os.Stat(module + ".txt")
+	return err != nil
 }
 
 // ignoreXLADrawings disowns the files that XLA dumps beside a module's text, and
@@ -101,7 +118,7 @@ func (s *Set) ignoreXLADrawings() {
 func (s *Set) nothingToRead() error {
 	var names []string
 	for _, in := range s.inputs {
-		if !in.Listed || len(s.inputs) == 1 && !in.dir {
+		if !in.Listed || len(s.inputs) == 1 && !in.dir || hlo.Relative(in.Data) != "" {
 			return in.fault()
 		}
 		names = append(names, text.Name(in.rel))
@@ -126,6 +143,9 @@ func (in *input) fault() error {
 		return fmt.Errorf("%s: %w", in.Name, in.Damage)
 	case len(bytes.TrimSpace(in.Data)) == 0:
 		return fmt.Errorf("%s: the file is empty", in.Name)
+	}
+	if form := hlo.Relative(in.Data); form != "" && !in.opaque() {
+		return report.Error{Cause: finding.FormUnread{File: in.Name, Form: form}}
 	}
 	if other := in.lookalike(); other != nil {
 		return fmt.Errorf("%s: it is %s. %s", in.Name, other.what, knownFormats())
@@ -171,5 +191,6 @@ func knownFormats() string {
 	for _, f := range formats {
 		names = append(names, f.Name)
 	}
+	names = append(names, "a job's logs", "its profiler traces")
 	return "The formats that can be read are " + text.List(names, len(names))
 }

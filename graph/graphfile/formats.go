@@ -8,6 +8,7 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/format/dot"
 	"github.com/lockstep-sched/lockstep/internal/format/flight"
 	"github.com/lockstep-sched/lockstep/internal/format/hlo"
+	"github.com/lockstep-sched/lockstep/internal/format/joblog"
 	"github.com/lockstep-sched/lockstep/internal/format/lockjson"
 	"github.com/lockstep-sched/lockstep/internal/format/record"
 	"github.com/lockstep-sched/lockstep/internal/format/tf"
@@ -51,7 +52,7 @@ func marked(f *format.Format, data []byte) bool { return marks[f] != nil && mark
 
 // detect returns the format of a file's content, or nil.
 func detect(data []byte) *format.Format {
-	if len(data) == 0 {
+	if len(data) == 0 || joblog.Sniff(data) {
 		return nil
 	}
 	for _, f := range formats {

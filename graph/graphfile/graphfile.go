@@ -6,6 +6,9 @@
 // it is text, in UTF-8 or in UTF-16 with a byte order mark. A file may hold at most
 // 2 GiB after gunzip.
 //
+// Where there is no graph, the inputs may be what a job left behind: its logs, of any size,
+// its profiler traces and its dumps, in any mix.
+//
 // When an input is refused, schedule.FindingOf gives the error's code and its advice.
 package graphfile
 
@@ -13,6 +16,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
@@ -112,6 +116,14 @@ func (o Options) Join(files ...File) (*Set, error) {
 }
 
 func (s *Set) parse(o Options) (*Set, error) {
+	defer closePipes(slices.Clone(s.inputs))
+	if exhibits := s.examine(); len(exhibits) > 0 {
+		return s.parseEvidence(o, exhibits)
+	}
+	return s.parseGraphs(o)
+}
+
+func (s *Set) parseGraphs(o Options) (*Set, error) {
 	if err := s.choose(); err != nil {
 		return nil, err
 	}

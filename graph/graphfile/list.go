@@ -3,6 +3,7 @@ package graphfile
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -27,6 +28,11 @@ type input struct {
 	err      error // why it has no content
 	encoding format.Encoding
 	gzipped  []byte // the file as it was, if it was compressed
+
+	// unread is set if Data is only its start, since it is large and no graph. A pipe then holds it whole.
+	unread bool
+	pipe   io.Reader
+	opened io.Closer // the pipe, unless it is the caller's
 }
 
 // maxListDepth bounds the search through directories that hold only directories.

@@ -65,14 +65,12 @@ func (l loader) load(in *input) {
 	var raw []byte
 	switch {
 	case in.err != nil:
-	case !in.stdin:
-		raw, in.err = readFile(in.path, l.buffer)
-	case l.stdin == nil:
-		raw, in.err = readAll(os.Stdin)
-	default:
-		raw, in.err = readAll(l.stdin)
+	case in.stdin:
+		raw, in.err = in.readStream(cmp.Or(l.stdin, io.Reader(os.Stdin)))
+	case !in.putOffFile():
+		raw, in.err = in.readFile(l.buffer)
 	}
-	if in.err == nil {
+	if in.err == nil && !in.unread {
 		in.decode(raw)
 	}
 	if in.stray() { // a stray may be large, and only its start is of use
@@ -104,17 +102,25 @@ func (l loader) buffer(size int) []byte {
 	return data
 }
 
-func readFile(path string, buffer func(size int) []byte) ([]byte, error) {
-	f, err := os.Open(path)
+func (in *input) readFile(buffer func(size int) []byte) ([]byte, error) {
+	f, err := os.Open(in.path)
 	if err != nil {
 		return nil, err
 	}
-	defer f.Close()
+	defer func() {
+		if in.pipe == nil {
+			f.Close()
+		} else {
+			in.opened = f
+		}
+	}()
 	info, err := f.Stat()
 	switch {
 	case err != nil:
 		return nil, err
-	case !info.Mode().IsRegular() || info.Size() == 0:
+	case !info.Mode().IsRegular():
+		return in.readStream(f)
+	case info.Size() == 0:
 		return readAll(f)
 	case info.Size() > maxSize:
 		return nil, errTooLarge

@@ -90,7 +90,7 @@ func load(c *cli.Context, want detail) (*graphfile.Set, schedule.Options, error)
 	if err != nil {
 		return nil, opts, err
 	}
-	heap.PrepareToRead(c.Args().Slice())
+	heap.PrepareToRead(c.Args().Slice(), graphfile.IsStreamed)
 	meter.start("reading")
 	read.SkipShapes, read.Progress = want >= opShapes && opts.Policy != schedule.Overlap, meter.update
 	read.SkipSettled = want == verdict && opts.Model == ""

@@ -49,6 +49,8 @@ var topics = []func(*writer, finding.Cause) bool{
 	(*writer).trace,
 	(*writer).rootCause,
 	(*writer).flight,
+	(*writer).logs,
+	(*writer).snapshots,
 	(*writer).chakra,
 	(*writer).hlo,
 	(*writer).watch,
@@ -61,6 +63,9 @@ func (a Audience) Word(c finding.Cause) Words {
 		return Words{Message: v.Text}
 	}
 	if words, ok := a.repeats(c); ok {
+		return words
+	}
+	if words, ok := a.alsoFound(c); ok {
 		return words
 	}
 	w := &writer{Audience: a}

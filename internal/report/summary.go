@@ -32,6 +32,7 @@ type Verdict struct {
 	Notes, Assumptions        []string
 	// Suspects open the report, if it is on a recorded run.
 	Suspects []Suspect
+	Recorded bool
 }
 
 // A Suspect is a rank to look at first, with the reason in words.
@@ -80,8 +81,12 @@ func (v Verdict) String() string {
 	for _, note := range v.Notes {
 		b.WriteString("note: " + note + "\n")
 	}
-	fmt.Fprintf(&b, "\nRead %s among %s, for %s.",
-		text.Count(v.Collectives, "communicating op"), text.Count(v.Nodes, "node"), text.Count(v.Ranks, "rank"))
+	if v.Nodes == 0 && v.Recorded { // a log may show much, and no call
+		b.WriteString("\nRead no call that can be lined up.")
+	} else {
+		fmt.Fprintf(&b, "\nRead %s among %s, for %s.",
+			text.Count(v.Collectives, "communicating op"), text.Count(v.Nodes, "node"), text.Count(v.Ranks, "rank"))
+	}
 	if len(v.Assumptions) > 0 {
 		b.WriteString(" Assumed:\n  - " + strings.Join(v.Assumptions, "\n  - "))
 	}
@@ -178,6 +183,11 @@ var reasons = map[finding.Reason]string{
 
 	finding.Racing:  "doing two things with no order between them",
 	finding.Crashed: "the first to crash",
+
+	finding.Failed:      "the first to fail, with an error of its own",
+	finding.Elsewhere:   "at another place in the program than the others",
+	finding.OtherCounts: "ahead of others in one kind of collective, and behind in another",
+	finding.Unreachable: "not answering",
 }
 
 // Reason says why a rank is a suspect.

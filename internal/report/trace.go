@@ -31,6 +31,10 @@ var sources = map[finding.Source]sourceWords{
 		hidesWaits: "A rank that waits in a send or a receive looks idle too, since gloo records none.",
 		hidesError: "gloo",
 	},
+	finding.Watchdog:    {file: "log"},
+	finding.DebugDetail: {file: "log"},
+	finding.NCCLDebug:   {file: "log", missing: "Pass the logs of all processes."},
+	finding.Profiler:    {file: "profile", missing: "Profile every rank.", record: "Profile a step that communicates."},
 }
 
 func fileOf(s finding.Source) phrase { return cmp.Or(sources[s].file, "trace") }

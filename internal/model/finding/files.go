@@ -19,3 +19,21 @@ func (FingerprintDropped) Class() Class { return Class{"fingerprint-dropped", No
 type FingerprintStale struct{ Err error }
 
 func (FingerprintStale) Class() Class { return Class{"fingerprint-stale", Note} }
+
+// A ProgramForm is a way to save a program of XLA's, other than as the text of HLO.
+type ProgramForm string
+
+// The forms.
+const (
+	StableHLO ProgramForm = "stablehlo"
+	Exported  ProgramForm = "jax-export"
+	HLOProto  ProgramForm = "hlo-proto"
+)
+
+// FormUnread is a file that holds a program in a form that is not read.
+type FormUnread struct {
+	File string
+	Form ProgramForm
+}
+
+func (FormUnread) Class() Class { return Class{"form-unread", Obstacle} }

@@ -93,6 +93,11 @@ const (
 
 	Racing  // its threads, or a call and a use of its tensor, have no order
 	Crashed // it ended first, and not as it should
+
+	Failed      // it raised an error of its own, or died, before others failed
+	Elsewhere   // its stack is not where the others' are
+	OtherCounts // it has launched other collectives than most
+	Unreachable // it does not answer
 )
 
 // An Accuser is a cause that points to some ranks.

@@ -135,6 +135,7 @@ func RanksIn(waits []Waiters) (ranks []int) {
 var hangs = []Cause{
 	CallNeverIssued{}, RankIdle{}, RankStopped{}, RankLags{}, CallNeverStarted{}, AwaitedTraceMissing{},
 	HangCycle{}, PossibleHangCycle{}, WorkUnfinished{},
+	RankFailed{}, TimeoutsUnexplained{}, CheckFailed{},
 }
 
 // IsHang reports whether a cause is the root cause of a hang. It goes by the code,
@@ -162,6 +163,8 @@ func WhoWaits(c Cause) (waits []Waiters) {
 			waits = append(waits, Waiters{Side: call})
 		}
 		waits = append(waits, c.Behind...)
+	case TimeoutsUnexplained:
+		waits = WhoWaits(WorkUnfinished{Calls: c.Calls})
 	case interface{ behind() []Waiters }:
 		waits = c.behind()
 	}

@@ -3,6 +3,7 @@ package heap
 
 import (
 	"os"
+	"path/filepath"
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
@@ -24,11 +25,12 @@ var floor atomic.Int64
 
 // PrepareToRead fits the heap to reading these inputs, unless GOGC is set. Left
 // alone, a large rewrite spends a third of its time on page faults.
-func PrepareToRead(paths []string) {
+// Files that are streamed do not count.
+func PrepareToRead(paths []string, isStreamed func(path string) bool) {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
-	size, largest := inputSize(paths)
+	size, largest := inputSize(paths, isStreamed)
 	if size >= 2<<20 {
 		// The advice outlives the buffer, whose untouched pages the heap then reuses. Go would
 		// clear all of an ordinary one, and so touch it, if it happened to start on a page once used.
@@ -68,19 +70,22 @@ func Ballast() (release func()) {
 }
 
 // inputSize adds up the files named, and those directly in the directories named.
-func inputSize(paths []string) (size, largest int64) {
-	add := func(info os.FileInfo, err error) {
-		if err == nil && !info.IsDir() { // reading it will say why not
+func inputSize(paths []string, isStreamed func(string) bool) (size, largest int64) {
+	const worthALook = 4 << 20
+	add := func(path string, info os.FileInfo, err error) {
+		// Reading a file will say why it has no size.
+		if err == nil && !info.IsDir() && (info.Size() < worthALook || !isStreamed(path)) {
 			size, largest = size+info.Size(), max(largest, info.Size())
 		}
 	}
 	for _, path := range paths {
 		info, err := os.Stat(path)
-		add(info, err)
+		add(path, info, err)
 		if err == nil && info.IsDir() {
 			entries, _ := os.ReadDir(path)
 			for _, entry := range entries {
-				add(entry.Info())
+				info, err := entry.Info()
+				add(filepath.Join(path, entry.Name()), info, err)
 			}
 		}
 	}

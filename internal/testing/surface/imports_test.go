@@ -34,9 +34,9 @@ var arrows = []struct{ from, to string }{
 	// Formats read and write, and leave the judging to the model.
 	{"internal/format/formattest", "tensor graph internal/format internal/model/finding internal/report schedule"},
 	{"internal/format/...", "tensor graph internal/text internal/sys/pages internal/format/... internal/report " +
-		"internal/model/finding internal/model/trace internal/model/live internal/model/dag"},
+		"internal/model/finding internal/model/evidence internal/model/trace internal/model/live internal/model/dag"},
 	{"graph/graphfile", "graph internal/text internal/sys/atomicfile internal/sys/pages internal/format/... " +
-		"internal/model/finding internal/report"},
+		"internal/model/finding internal/model/evidence internal/report"},
 
 	// Backends move data, and see no graph.
 	{"internal/backend/...", "tensor nccl internal/sys/... internal/backend/..."},

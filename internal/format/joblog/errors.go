@@ -1,0 +1,151 @@
+package joblog
+
+import (
+	"regexp"
+	"strings"
+)
+
+// An exception is an error that a process printed.
+type exception struct {
+	text, kind string
+	frames     *stack
+	// victim is set if it only follows from another process's failure, and waited if from a long wait.
+	victim, waited bool
+	fatal, device  bool
+}
+
+// A traceback is one that has not come to its exception yet.
+type traceback struct {
+	frames *stack
+	// margin is a logger's own prefix, which may stand before each line.
+	margin string
+	open   int // how many are, where processes without a prefix print at once
+	skip   bool
+}
+
+type errorState struct {
+	tracebacks map[source]*traceback
+	ignored    map[source]int // the line that says that Python ignores the next exception
+}
+
+var (
+	tracebackFrame = regexp.MustCompile(`File "([^"]+)", line (\d+),? in (\S+)`)
+	exceptionLine  = regexp.MustCompile(`^((?:[A-Za-z_]\w*\.)*[A-Z_]\w*)(?:\(\w+\))?(?:: |:?\s*$)`)
+	exceptionName  = regexp.MustCompile(`\.|(Error|Exception|Interrupt|Exit|Iteration|Warning|Timeout|Failure)$`)
+	// bareError is what counts without a traceback. Programs also print such words when they mean to retry.
+	bareError = regexp.MustCompile(`[\w.]*(?:OutOfMemory|DistBackend)Error: |` +
+		`(?:[\w.]*Error: |what\(\): +)(?:CUDA|HIP) (?:out of memory|error: )|` +
+		`Fatal Python error: (?:Segmentation fault|Bus error|Illegal instruction|Floating)`)
+	handled = regexp.MustCompile(`(?i)warn|retry|skipp|caught|ignor|recover|fall(ing)? ?back`)
+
+	deviceError = regexp.MustCompile(`(?i)out of memory|OutOfMemory|(CUDA|HIP) error: |\bECC\b|^MemoryError`)
+	// victimError is from communicating.
+	victimError = regexp.MustCompile(`Dist(Backend|Network|Store)Error|NCCL (communicator|[Ee]rror|operation)|` +
+		`nccl[A-Z]\w+Error|WorkNCCL|ProcessGroupNCCL|ProcessGroupWrapper|ncclUniqueId|gloo/|Gloo connect|` +
+		`monitoredBarrier|TCPStore|Detected mismatch between collectives|Broken pipe|Socket Timeout|` +
+		`Connection (closed|reset) by (remote )?peer|Rendezvous\w+Error|Horovod(InternalError| has been shut down)|` +
+		`Timed out waiting|Application timeout`)
+	// launcherError is a launcher's report on its processes, or the end that it gave one.
+	launcherError = regexp.MustCompile(`ChildFailedError|CalledProcessError|Process(Raised|Exited)Exception|` +
+		`SignalException|KeyboardInterrupt|SystemExit|killed by signal: (Terminated|Aborted|Interrupt)|` +
+		`ActorDiedError|RayActorError|TrainingFailedError|Horovod detected that one or more`)
+)
+
+func (s *scanner) errors(l *line) {
+	const header = "Traceback (most recent call last)"
+	body := l.body[:min(len(l.body), 2*keptBefore)]
+	t := s.tracebacks[l.source]
+	if at := strings.Index(body, header); at >= 0 {
+		s.openTraceback(l, body[:at])
+		return
+	}
+	if t != nil && s.continueTraceback(l, t, body) {
+		return
+	}
+	if topicsOf([]byte(body))&onErrors == 0 {
+		return
+	}
+	if strings.Contains(body, "Exception ignored") {
+		if s.ignored == nil || len(s.ignored) > maxRanks {
+			s.ignored = map[source]int{}
+		}
+		s.ignored[l.source] = s.line
+	} else if at := bareError.FindStringIndex(body); at != nil && !handled.MatchString(body[:at[0]]) {
+		text := body[at[0]:]
+		s.addError(l, text, "", nil, l.uncaught || strings.HasPrefix(text, "what") || strings.HasPrefix(text, "Fatal"))
+	}
+}
+
+func (s *scanner) openTraceback(l *line, margin string) {
+	if s.tracebacks == nil || len(s.tracebacks) > maxRanks {
+		s.tracebacks = map[source]*traceback{}
+	}
+	t := &traceback{frames: &stack{outermost: true}, margin: strings.Clone(margin), open: 1}
+	if old := s.tracebacks[l.source]; old != nil && l.source.outer() == l.source {
+		t.open += old.open
+	}
+	if at, ok := s.ignored[l.source]; ok {
+		t.skip = s.line-at < patience
+		delete(s.ignored, l.source)
+	}
+	s.tracebacks[l.source] = t
+	s.follow(onErrors)
+}
+
+// continueTraceback reports whether a line is a frame of a traceback, or its exception.
+func (s *scanner) continueTraceback(l *line, t *traceback, body string) bool {
+	if len(body) >= len(t.margin) && sameButForDigits(body[:len(t.margin)], t.margin) {
+		body = body[len(t.margin):]
+	}
+	if strings.Contains(body, `File "`) {
+		if m := tracebackFrame.FindStringSubmatch(body); m != nil {
+			t.frames.add(m[1], m[2], m[3])
+			s.follow(onErrors)
+			return true
+		}
+	}
+	m := exceptionLine.FindStringSubmatch(body)
+	if m == nil || !exceptionName.MatchString(m[1]) && (!l.uncaught || len(t.frames.frames) == 0) {
+		return false
+	}
+	if !t.skip {
+		s.addError(l, body, m[1], t.frames, l.uncaught)
+	}
+	if t.open--; t.open == 0 {
+		delete(s.tracebacks, l.source)
+	}
+	if len(s.tracebacks) == 0 {
+		s.rest(onErrors)
+	}
+	return true
+}
+
+func sameButForDigits(a, b string) bool {
+	for i := range len(a) {
+		if a[i] != b[i] && (a[i]-'0' > 9 || b[i]-'0' > 9) {
+			return false
+		}
+	}
+	return true
+}
+
+// addError records an exception. Its kind may be left to its text.
+func (s *scanner) addError(l *line, text, kind string, frames *stack, fatal bool) {
+	text = text[:min(len(text), 2*keptBefore)]
+	e := &exception{frames: frames, fatal: fatal, device: deviceError.MatchString(text)}
+	if !e.device && launcherError.MatchString(text) || frames.has("launch_agent") {
+		s.addSign(l)
+		return
+	}
+	text, _, _ = strings.Cut(text, " [repeated ")
+	e.victim = !e.device && victimError.MatchString(text)
+	e.waited = e.victim && strings.Contains(text, "Timed out waiting")
+	if e.victim && strings.Contains(text, "Detected mismatch") { // what it says of a peer may be garbage
+		text, _, _ = strings.Cut(text, ". ")
+	}
+	if kind == "" {
+		kind, _, _ = strings.Cut(text, ":")
+	}
+	e.text, e.kind = excerpt(text), excerpt(kind)
+	s.add(l, 0, e)
+}

@@ -1,0 +1,86 @@
+package joblog_test
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+const (
+	safe       = "safe - []"
+	unfinished = "unknown launches-unfinished []"
+)
+
+func TestLaunches(t *testing.T) {
+	const sum, other = "a AllReduce 8;", "b AllReduce 8;"
+	many := strings.Repeat(sum+"b AllGather 4;", 3000)
+	without := func(pattern, text string) string { return regexp.MustCompile(pattern).ReplaceAllString(text, "") }
+	healthy := launches(sum+sum+"end", sum+sum+"end")
+	checkAll(t, map[string]scene{
+		"healthy":        {log: healthy, want: safe},
+		"the same twice": {log: healthy, others: map[string]string{"copy.log": healthy}, want: safe},
+		"still running":  {log: launches(sum, sum), want: unfinished},
+		"aborted":        {log: strings.ReplaceAll(healthy, "Destroy", "Abort"), want: unfinished},
+		"a size":         {log: launches(sum, "a AllReduce 9", sum), want: differ + "[1]"},
+		"a root": {
+			log: launches("a Broadcast 8 0", "a Broadcast 8 0", "a Broadcast 8 2"), want: differ + "[2]",
+		},
+		"a skipped call, and all that follows": {
+			log:  launches(many+"a Reduce 1;"+many, many+many, many+"a Reduce 1;"+many),
+			want: differ + "[1]", mentions: words("#3001", "also agree on"),
+		},
+		"many that agree": {
+			log: launches(many+many+"end", many+many+"end"), want: safe, mentions: words("also agree on"),
+		},
+		"a rank is behind": {log: launches(sum+sum, sum, sum+sum), want: "unknown rank-idle [1]"},
+		"and the others gave up": {
+			log: launches(sum+sum, sum, sum+sum) + waiting(0, 2), want: "mismatch call-never-issued [1]",
+		},
+		"a rank left early":    {log: launches(sum+sum, sum+"end", sum+sum), want: "mismatch call-never-issued [1]"},
+		"each in another":      {log: launches(sum, other), want: "deadlock hang-cycle [0 1]"},
+		"crossed at the end":   {log: launches(many+sum+other, many+other+sum), want: "deadlock hang-cycle [0 1]"},
+		"crossed, and went on": {log: launches(sum+other+many[:3000], other+sum+many[:3000]), want: unfinished},
+		"crossed, and ended":   {log: launches(sum+other+"end", other+sum+"end"), want: safe},
+		"send before receive":  {log: launches("a Send 8 1;a Recv 8 1;end", "a Send 8 0;a Recv 8 0;end"), want: safe},
+		"to itself":            {log: launches("a Send 8 0;a Recv 8 0;"+sum+"end", sum+"end"), want: safe},
+		"both only send":       {log: launches("a Send 8 1", "a Send 8 0"), want: "deadlock hang-cycle [0 1]"},
+		"a transfer's size":    {log: launches("a Send 8 1", "a Recv 9 0"), want: differ + "[0 1]"},
+		"a rank's log is missing": {
+			log:  without(`.*:3302:.*\n`, launches(sum+"a Send 8 2;end", sum+"end", sum+"a Recv 8 0;end")),
+			want: "unknown traces-missing []",
+		},
+		"a damaged line": {
+			log: strings.Replace(launches(sum+"a Reduce 1;end", sum+"a Reduce 1;end"), "count 8", "count step 4\n8",
+				1),
+			want: "unknown launches-lost []",
+		},
+		"lines glued together": {log: strings.ReplaceAll(healthy, "6690\n", "6690"), want: safe},
+		"output before a host": {
+			log: regexp.MustCompile(`.*opCount`).ReplaceAllString(healthy, "step 5$0"), want: safe,
+		},
+		"folded by Ray": {
+			log: strings.Replace(launches(sum+"a Reduce 1", "a Reduce 1"), "6690\n",
+				"6690 [repeated 2x across cluster]\n", 1),
+			want: "unknown launches-lost []", mentions: words("RAY_DEDUP_LOGS"),
+		},
+		"no INIT, one communicator": {
+			log: without(`.*Init.*\n`, launches(sum, "a AllReduce 9", sum)), want: differ + "[1]",
+		},
+		"no INIT, two": {
+			log: without(`.*Init.*\n`, launches(sum+other, other+sum)), want: "unknown launches-unplaced []",
+		},
+		"no IDs": {log: without(` commId \w+`, launches(other, other, "b Reduce 8")), want: differ + "[2]"},
+	})
+}
+
+func TestSplitsAreToldApartByColour(t *testing.T) {
+	log := launches("", "", "", "")
+	for rank, count := range []int{8, 4, 8, 5} {
+		log += nccl(rank) + fmt.Sprintf("ncclCommSplit comm 0xc rank %d nranks 2 cudaDev %d nvmlDev 1 busId 2a000 "+
+			"parent 0xa "+
+			"childCount 1 color %d key %[2]d- Init START\n", rank/2, rank, rank%2) + callLine(rank, "0xc", 2,
+			"AllReduce", count, 0)
+	}
+	scene{log: log, want: differ + "[1 3]", mentions: words("color 1")}.check(t)
+}

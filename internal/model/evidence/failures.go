@@ -1,0 +1,179 @@
+package evidence
+
+import (
+	"slices"
+
+	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/model/finding"
+)
+
+// A Failure is an error of a rank's own: one that did not come from communicating.
+type Failure struct {
+	finding.Quote
+	When Moment
+	// Type is equal for errors of one kind, as in "ValueError".
+	Type string
+	// Fatal is set if nothing caught it. Device is set if it is the GPU's, or for want of
+	// memory, which no timeout brings about.
+	Fatal, Device bool
+}
+
+// A Moment is when a line was printed, as far as that is known.
+type Moment struct {
+	// Lines are in order only within a stream. `kubectl logs` prints one pod's after another's.
+	Stream, Line int
+	Seconds      int64 // 0 if the line has no time
+}
+
+// skew is how many seconds apart two hosts' clocks, or two lines of one failure, may be.
+const skew = 2
+
+// after reports whether a line is known to have been printed after another.
+func (m Moment) after(other Moment, trustOrder bool) bool {
+	if m.Seconds > 0 && other.Seconds > 0 && max(m.Seconds-other.Seconds, other.Seconds-m.Seconds) > skew {
+		return m.Seconds > other.Seconds
+	}
+	return trustOrder && m.Stream == other.Stream && m.Line > other.Line
+}
+
+// weighFailures returns the answer, given the best reading of the calls. A rank that
+// failed by itself before others gave up is the cause, whatever the calls look like.
+func (r *Run) weighFailures(lead *reading) *reading {
+	first, passedOver := r.firstFailures(lead.suspects())
+	var ranks []int
+	for _, f := range first {
+		if f.Rank != graph.NoRank {
+			ranks = append(ranks, f.Rank)
+		}
+	}
+	errors := finding.Errors{Ranks: sortedSet(ranks), Quotes: quotesOf(first)}
+	fatal := slices.ContainsFunc(first, func(f Failure) bool { return f.Fatal })
+	waiting, behind := r.leftWaiting(lead, errors.Ranks)
+	waited := waiting != nil || slices.ContainsFunc(r.Waits, func(w Wait) bool { return w.Rank == graph.NoRank })
+
+	answer := lead
+	switch {
+	case first == nil:
+	case ranks != nil && waited:
+		answer = lead.replaced(finding.RankFailed{
+			RootCause: finding.RootCause{Behind: behind}, Errors: errors, Waiting: waiting,
+		})
+	case lead.weight() >= pointed || !fatal && (lead.weight() == inconclusive || lead.weight() == clean):
+		passedOver = append([]finding.ErrorPassedOver{{Quote: first[0].Quote}}, passedOver...)
+	case r.SignOfJob || r.Ranks != nil || waited:
+		everywhere := len(errors.Ranks) > 1 && len(errors.Quotes) == 1 && r.silent(errors.Ranks) == nil
+		answer = readingOf(finding.ErrorRaised{Errors: errors, Everywhere: everywhere, MayBeHandled: !fatal && !waited})
+		if lead.weight() == troubled {
+			answer.note(finding.AlsoFound{Found: lead.faults[0]})
+		}
+	}
+	for _, note := range passedOver[:min(len(passedOver), maxPassedOver)] {
+		answer.note(note)
+	}
+	return answer
+}
+
+const maxPassedOver = 3
+
+// firstFailures splits the failures into those that may be the cause, and one of each type of the others.
+func (r *Run) firstFailures(suspects []int) (first []Failure, passedOver []finding.ErrorPassedOver) {
+	noted := map[string]bool{}
+	pass := func(f Failure, late, survived bool) {
+		if !noted[f.Type] {
+			noted[f.Type] = true
+			passedOver = append(passedOver, finding.ErrorPassedOver{Quote: f.Quote, Late: late, Survived: survived})
+		}
+	}
+	waiting, timeouts := r.waiting(), r.firstTimeouts()
+	for _, f := range r.Failures {
+		waited := contains(waiting, f.Rank)
+		switch {
+		case slices.ContainsFunc(timeouts, func(m Moment) bool { return f.When.after(m, !f.Device || waited) }):
+			pass(f, true, false)
+		// A process that is dying may linger until its own watchdog fires.
+		case waited && (!f.Fatal || !f.Device && !contains(suspects, f.Rank)):
+			pass(f, false, true)
+		default:
+			first = append(first, f)
+		}
+	}
+	// A failure that is certain, and of a known rank, explains more than one that may have been handled.
+	for _, better := range []func(Failure) bool{
+		func(f Failure) bool { return f.Rank != graph.NoRank },
+		func(f Failure) bool { return f.Fatal || f.Device },
+	} {
+		if slices.ContainsFunc(first, better) {
+			first = slices.DeleteFunc(first, func(f Failure) bool { return !better(f) })
+		}
+	}
+	if first == nil {
+		return nil, passedOver
+	}
+	earliest := first[0]
+	for _, f := range first {
+		if earliest.When.after(f.When, true) {
+			earliest = f
+		}
+	}
+	return slices.DeleteFunc(first, func(f Failure) bool {
+		late := f.Type != earliest.Type && f.When.after(earliest.When, !f.Device)
+		if late {
+			pass(f, true, false)
+		}
+		return late
+	}), passedOver
+}
+
+// firstTimeouts returns the first timeout of each stream.
+func (r *Run) firstTimeouts() (moments []Moment) {
+	seen := map[int]bool{}
+	for _, w := range r.Waits {
+		if w.Timeout && !seen[w.When.Stream] {
+			seen[w.When.Stream], moments = true, append(moments, w.When)
+		}
+	}
+	return moments
+}
+
+func quotesOf(failures []Failure) (quotes []finding.Quote) {
+	seen := map[string]bool{}
+	for _, f := range failures {
+		if !seen[f.Type] {
+			seen[f.Type], quotes = true, append(quotes, f.Quote)
+		}
+	}
+	return quotes
+}
+
+// leftWaiting returns the ranks, other than some that failed, that are seen to wait, and their calls.
+func (r *Run) leftWaiting(lead *reading, failed []int) (waiting []int, calls []finding.Waiters) {
+	hasFailed := func(rank int) bool { return contains(failed, rank) }
+	waiting = slices.DeleteFunc(r.waiting(), hasFailed)
+	for _, c := range lead.faults {
+		for _, w := range finding.WhoWaits(c) {
+			if w.Ranks = slices.DeleteFunc(slices.Clone(w.Ranks), hasFailed); len(w.Ranks) > 0 {
+				if w.For == nil {
+					w.For = failed
+				}
+				waiting, calls = append(waiting, w.Ranks...), append(calls, w)
+			}
+		}
+	}
+	return sortedSet(waiting), calls
+}
+
+// replaced returns a reading of the same calls, with one cause in place of its own.
+func (r *reading) replaced(cause finding.Cause) *reading {
+	answer := readingOf(cause)
+	if r.disagrees { // the calls would bring that back
+		answer.note(finding.AlsoFound{Found: r.faults[0]})
+		return answer
+	}
+	answer.calls = r.calls
+	for _, n := range r.notes {
+		if finding.FromNote(n).Class().Kind < finding.Doubt {
+			answer.notes = append(answer.notes, n)
+		}
+	}
+	return answer
+}
