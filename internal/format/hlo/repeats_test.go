@@ -28,9 +28,9 @@ ENTRY main {
 		t.Fatal(err)
 	}
 	for _, in := range modules[0].entry.body {
-		waits, calls := strings.Contains("cgh", in.name), strings.Contains("de", in.name)
+		waits, calls := strings.ContainsAny(in.name, "cgh"), strings.ContainsAny(in.name, "de")
 		tagged := in.attr("channel_id") == "12345"
-		if (in.after != nil) != waits || (in.callees != nil) != calls || tagged == strings.Contains("gh", in.name) {
+		if (in.after != nil) != waits || (in.callees != nil) != calls || tagged == strings.ContainsAny(in.name, "gh") {
 			t.Errorf("%s has the attributes %q, and the links %+v", in.name, in.attrs, in.links)
 		}
 	}
