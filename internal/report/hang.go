@@ -52,6 +52,10 @@ func (w *writer) rootCause(c finding.Cause) bool {
 		w.advise("Look at the log and the host of rank %d.", c.Ranks[0])
 	case finding.HangCycle:
 		w.hangCycle(c.RootCause, c.Waits, "waits on itself", "wait on each other")
+		if len(finding.RanksIn(c.Waits)) == 1 {
+			w.advise("Check the peer. A transfer to or from the rank itself must be in one batch with its other end.")
+			break
+		}
 		w.advise("Make every rank issue these in one order.")
 		if first := c.Waits[0]; len(c.Waits) > 1 && len(first.Ranks) < len(c.Waits[1].Ranks) {
 			w.advise("Start with %v, which most of the others differ from.", first.Ranks)
@@ -59,8 +63,8 @@ func (w *writer) rootCause(c finding.Cause) bool {
 	case finding.PossibleHangCycle:
 		w.hangCycle(c.RootCause, c.Waits, "may wait on itself", "may wait on each other")
 		if c.Overtaken != nil {
-			w.advise("Either rank %d issues its calls in another order than its peers, or they have finished its call, "+
-				"which their %vs do not show, and its GPU is in doubt. %v",
+			w.advise("Either rank %d issues its calls in another order than its peers, or they have finished its "+
+				"call, which their %vs do not show, and its GPU is in doubt. %v",
 				c.Overtaken[0], fileOf(c.Source), phrase(seeDevice))
 			break
 		}
@@ -121,9 +125,16 @@ func (w *writer) workUnfinished(c finding.WorkUnfinished) {
 	ranks := slices.Compact(slices.Sorted(slices.Values(ranksOf(c.Calls))))
 	w.say("work is unfinished on %v, though no member is seen to be missing", ranks)
 	list(w, c.Calls, func(s finding.Side) phrase {
+		if s.Values.Kind.PointToPoint() { // its ends may not have been compared
+			return sprintf("%v in %v, in group %v%v",
+				subject(s.Ranks, "waits", "wait"), opAndValues(s), s.Group, at(s.Op))
+		}
 		return sprintf("%v in %v of group %v%v", subject(s.Ranks, "waits", "wait"), s.Op, s.Group, at(s.Op))
 	})
 	w.behind(c.RootCause)
+	if slices.ContainsFunc(c.Calls, func(s finding.Side) bool { return s.Values.Kind.PointToPoint() }) {
+		w.advise("Check that each send has the size of its receive.")
+	}
 	if c.Unlisted != "" {
 		w.advise("Suspect a member that never used the group; list the members with %v.",
 			w.groupOption(c.Unlisted, "RANKS"))

@@ -65,7 +65,7 @@ func (d *decoder) joinBatches() {
 		switch {
 		case r.marker > 0:
 			state, dropped[r.marker], some = d.Calls[r.marker].State, true, true
-		case d.Limits.FinishedLeftOut && (r.members > 1 || batching[first.Group] && d.IsTransfer(first)):
+		case d.Limits.FinishedLeftOut && (r.members > 1 || batching[first.Group] && d.mayBeBatch(r)):
 			if next := r.last + 1; next == len(d.Calls) || d.numbers[next].record > d.numbers[r.last].record+1 {
 				state = trace.Finished // its marker has finished, and so was left out
 			}
@@ -83,6 +83,14 @@ func (d *decoder) joinBatches() {
 	if some {
 		d.Drop(func(i int, _ trace.Call) bool { return dropped[i] })
 	}
+}
+
+// mayBeBatch reports whether a lone entry may be all that is left of a finished batch of one. A group
+// may have other transfers too, and pg_status tells if its last one is unfinished.
+func (d *decoder) mayBeBatch(r launch) bool {
+	c, n := d.Calls[r.first], d.numbers[r.first]
+	status := d.status[d.uses[c.Group].id]
+	return d.IsTransfer(c) && (n.p2p == 0 || status.Issued != n.p2p || status.Finished == n.p2p)
 }
 
 // groupsThatBatch finds the groups whose transfers go in batches. In a dump without finished

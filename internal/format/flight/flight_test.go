@@ -129,12 +129,48 @@ func TestScriptedJobs(t *testing.T) {
 			schedule.Safe, ""},
 		"wrapped transfers": {"...; 0 8 recv/0<-1 4; 0 9 send/0->1 4?", "...; 0 3 send/1->0 4?", schedule.Unknown,
 			"may wait on each other"},
+		"wrapped transfers differ": {"...; 0 9 send/0->1 4?", "...; 0 3 recv/1<-0 5?", schedule.Unknown,
+			"recv#3 of bfloat16[5] from rank 0"},
+		"send to itself": {"0 1 send/0->0 4?", "", schedule.Deadlock, "Check the peer"},
 		"batched broadcasts": {"0 1 _broadcast_oop 4; 0 1 _broadcast_oop 5; 0 1 coalesced",
 			"0 1 _broadcast_oop 4; 0 1 _broadcast_oop 6; 0 1 coalesced", schedule.Mismatch, "#1.1"},
 		"peer out of range": {"0 1 send/0->7 4; 0 1 barrier", "0 1 barrier", schedule.Unknown, "peer"},
 	} {
 		t.Run(name, func(t *testing.T) { check(t, scripted(config, c.zero, c.one), c.verdict, c.mention) })
 	}
+}
+
+func TestCallsThatOneRingHasLostAreCompared(t *testing.T) {
+	config := map[string]string{"0": "[0, 1, 2, 3]"}
+	const good, lost = "0 1 all_reduce 4; 0 2 barrier", "...; 0 2 barrier"
+	check(t, scripted(config, good, good, good, lost), schedule.Safe)
+	check(t, scripted(config, good, "0 1 all_reduce 5; 0 2 barrier", good, lost), schedule.Mismatch,
+		"look first at rank 1", "all_reduce#1 in group 0 disagree on size")
+	check(t, scripted(config, "0 1 broadcast 4; 0 2 barrier", good, good, lost), schedule.Mismatch,
+		"look first at rank 0", "disagree on kind")
+}
+
+// Only-active dumps keep a finished batch's members, which look like transfers that are unfinished.
+func TestTransferAfterABatch(t *testing.T) {
+	dump := func(rank, finished int, names ...string) format.File {
+		var entries []object
+		for i, name := range names {
+			seq, record := 1+i/2, 1+i+i/2 // the first two are a batch, whose marker is left out
+			entries = append(entries, object{
+				"record_id": record, "pg_id": 0, "process_group": []string{"0", "default_pg"}, "op_id": 1 + i,
+				"collective_seq_id": 0, "p2p_seq_id": seq, "profiling_name": "nccl:" + name, "state": "scheduled",
+			})
+		}
+		status := object{"last_enqueued_collective": (len(names) + 1) / 2, "last_completed_collective": finished}
+		data, _ := json.Marshal(object{"pg_status": object{"0": status}, "entries": entries})
+		return format.File{Name: fmt.Sprint("rank_", rank), Rank: rank, Data: data}
+	}
+	job := func(finished int) []format.File {
+		zero := dump(0, finished, "send 0->1", "recv 0<-1", "recv 0<-1")
+		return []format.File{zero, dump(1, 1, "send 1->0", "recv 1<-0")}
+	}
+	check(t, job(1), schedule.Unknown, "rank 1 is idle, while recv#2")
+	check(t, job(2), schedule.Unknown, "no rank is seen to wait")
 }
 
 func TestAbsentAndDamagedDumps(t *testing.T) {

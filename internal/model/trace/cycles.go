@@ -62,7 +62,8 @@ type firstCallGraph struct {
 	links    []link
 }
 
-func (d *diagnosis) judgeFirstCalls() {
+// firstCalls links the ranks that wait, and that nothing accounts for yet.
+func (d *diagnosis) firstCalls() *firstCallGraph {
 	f := &firstCallGraph{diagnosis: d, ofRank: map[int]vertex{}, ofCall: map[callKey]vertex{}}
 	for _, r := range d.ranks {
 		if len(r.waits) > 0 && d.rootOf[r.Rank] == nil {
@@ -70,10 +71,37 @@ func (d *diagnosis) judgeFirstCalls() {
 			f.stuck, f.holdsAll = append(f.stuck, r), append(f.holdsAll, r.firstHoldsAll())
 		}
 	}
+	f.link()
+	return f
+}
+
+// findDeadlocks finds the cycles that hold whatever else their calls wait for. In a large job some
+// dump is often missing, and its rank would otherwise take the blame for them. A transfer that
+// cannot be paired may be a stale entry, so it is no part of one.
+func (d *diagnosis) findDeadlocks() {
+	if d.Glimpsed {
+		return
+	}
+	f := d.firstCalls()
+	f.links = slices.DeleteFunc(f.links, func(l link) bool {
+		if f.isRank(l.from) {
+			return false
+		}
+		w := f.calls[int(l.from)-len(f.stuck)]
+		return !l.firm || w.isTransfer() && !w.paired
+	})
+	component, _ := f.components(func(link) bool { return true })
+	f.links = slices.DeleteFunc(f.links, func(l link) bool { return component[l.from] != component[l.to] })
+	for _, cycle := range f.ends() {
+		f.addCycle(cycle)
+	}
+}
+
+func (d *diagnosis) judgeFirstCalls() {
+	f := d.firstCalls()
 	if f.stuck == nil {
 		return
 	}
-	f.link()
 	f.unlinkMetParts()
 	var full []*wait
 	for _, end := range f.ends() {
@@ -207,8 +235,7 @@ func (f *firstCallGraph) linksFrom(v vertex) []link {
 
 func (f *firstCallGraph) addCycle(vertices []vertex) {
 	var cycle blockedList
-	var evidence []*wait
-	var overtaken []int
+	var evidence, all []*wait
 	certain := true
 	for _, v := range vertices {
 		if !f.isRank(v) {
@@ -224,9 +251,7 @@ func (f *firstCallGraph) addCycle(vertices []vertex) {
 			}
 		}
 		cycle.add(w, awaited...)
-		if w.overtaken() {
-			overtaken = append(overtaken, w.Rank)
-		}
+		all = append(all, w)
 	}
 	waits := cycle.sorted()
 	slices.SortStableFunc(waits, func(a, b finding.Waiters) int { return len(a.Ranks) - len(b.Ranks) })
@@ -234,6 +259,7 @@ func (f *firstCallGraph) addCycle(vertices []vertex) {
 		if certain {
 			return finding.HangCycle{RootCause: h, Waits: waits}
 		}
+		overtaken := ranksOf(slices.DeleteFunc(all, func(w *wait) bool { return !w.overtaken() }))
 		return finding.PossibleHangCycle{RootCause: h, Waits: waits, Overtaken: overtaken}
 	})
 }

@@ -27,19 +27,31 @@ func (r *roster) settleEnded() {
 // dropEarlierGroups keeps only the last group of each name. A job that destroys a group
 // and makes another may use the name again, and the numbers then start again from 1.
 func (r *roster) dropEarlierGroups() {
-	restarted := map[*group][]*rank{}
+	restarted, awaited := map[*group][]*rank{}, map[*group]int{}
 	for _, rank := range r.ranks {
-		starts, restarts := make([]int, len(rank.joined)), false
-		for i, c := range rank.Calls {
-			if c.Seq == 1 && !c.Batched && !rank.IsTransfer(c) {
-				starts[c.Group] = i
+		starts, counts := rank.groupStarts()
+		for id, g := range rank.joined {
+			if counts[id] > 1 && rank.groups[id].World && rank.Calls[starts[id]].State.unfinished() {
+				awaited[g] = max(awaited[g], counts[id])
 			}
 		}
+	}
+	for _, rank := range r.ranks {
+		starts, counts := rank.groupStarts()
+		for id, g := range rank.joined {
+			// If others wait in the first call of a later world, this rank has finished that of an earlier one.
+			if 0 < counts[id] && counts[id] < awaited[g] && !rank.Calls[starts[id]].State.unfinished() &&
+				!rank.partial() && !r.Glimpsed {
+				starts[id] = len(rank.Calls)
+			}
+		}
+		restarts := false
 		earlier := func(i int, c Call) bool { return i < starts[c.Group] && c.Seq > 0 && !rank.IsTransfer(c) }
 		for i, c := range rank.Calls[:slices.Max(append(starts, 0))] {
 			g := rank.joined[c.Group]
-			if earlier(i, c) && !endsWith(restarted[g], rank) {
-				restarted[g], restarts = append(restarted[g], rank), true
+			restarts = restarts || earlier(i, c)
+			if earlier(i, c) && starts[c.Group] < len(rank.Calls) && !endsWith(restarted[g], rank) {
+				restarted[g] = append(restarted[g], rank)
 			}
 		}
 		if restarts {
@@ -57,12 +69,25 @@ func (r *roster) dropEarlierGroups() {
 	}
 }
 
+// groupStarts returns, by GroupID, the index of the last collective numbered 1, and how many there are.
+func (r *rank) groupStarts() (last, counts []int) {
+	last, counts = make([]int, len(r.joined)), make([]int, len(r.joined))
+	for i, c := range r.Calls {
+		if c.Seq == 1 && !c.Batched && !r.IsTransfer(c) {
+			last[c.Group] = i
+			counts[c.Group]++
+		}
+	}
+	return last, counts
+}
+
 func endsWith(ranks []*rank, last *rank) bool { return len(ranks) > 0 && ranks[len(ranks)-1] == last }
 
 // trim drops the finished calls that cannot be compared, and numbers the nodes that the others
 // will be. It returns each rank's first transfer whose peer is not known.
 func (r *roster) trim(next graph.NodeID) (unknownPeers []finding.Side) {
 	starts, held := r.commonStarts(), r.heldByAll()
+	r.compareEarly(starts)
 	var unknown firstCalls
 	uncompared := finding.Uncompared{}
 	for _, rank := range r.ranks {

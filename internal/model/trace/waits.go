@@ -12,8 +12,8 @@ import (
 // A diagnosis finds the root causes of a hang, and the ranks that only wait behind each.
 //
 // A trace does not say which of a rank's unfinished calls its program waits for. So a rank
-// counts as waiting behind a suspect if any of them leads there (stalls.go). Only the ranks
-// that are then left over are judged by their first call, and may be a deadlock (cycles.go).
+// counts as waiting behind a suspect if any of them leads there (stalls.go), unless it is surely
+// in a deadlock. The ranks that are then left over are judged by their first call (cycles.go).
 type diagnosis struct {
 	*roster
 	roots   []*root
@@ -38,6 +38,7 @@ func (r *roster) diagnose() (accused map[int]bool) {
 	d.findLaggards()
 	d.findIdle(false)
 	d.findStopped(false)
+	d.findDeadlocks()
 	d.spread()
 	d.findIdle(true)
 	d.findStopped(true)

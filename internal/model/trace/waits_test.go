@@ -98,6 +98,22 @@ func TestRootCauses(t *testing.T) {
 			ranks: []string{"01 1 barrier issued; 10 1 barrier issued", "10 1 barrier issued; 01 1 barrier issued"},
 			want:  "hang-cycle", suspects: "[0 1]",
 		},
+		"a deadlock whose call also lacks a trace": {
+			size: 3, ranks: []string{"01 1 barrier issued; " + sum1 + " issued", sum1 + " issued; 01 1 barrier issued"},
+			want: "awaited-trace-missing hang-cycle", suspects: "[0 1 2]",
+		},
+		"a deadlock whose call also lacks an idle rank": {
+			ranks: []string{"01 1 barrier issued", sum1 + " issued", ""},
+			want:  "call-never-issued hang-cycle", suspects: "[0 1 2]",
+		},
+		"a deadlock that waits for another": {
+			ranks: []string{"01 1 barrier issued", sum1 + " issued", "23 1 barrier issued", "32 1 barrier issued"},
+			want:  "hang-cycle hang-cycle", suspects: "[0 1 2 3]",
+		},
+		"a rank that never got to the job's second world": {
+			ranks: []string{sum1 + ";" + sum2 + ";" + sum1 + " issued", sum1 + ";" + sum2},
+			want:  "groups-restarted call-never-issued", suspects: "[1]",
+		},
 		"opposite orders, which gloo allows": {
 			ranks: []string{
 				"gloo01 1 barrier issued; gloo10 1 barrier issued", "gloo10 1 barrier issued; gloo01 1 barrier issued",
