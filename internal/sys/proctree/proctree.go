@@ -156,6 +156,12 @@ func (t *Tree) End(grace time.Duration) {
 	}
 }
 
+// Descendants lists those of this process, where the system can tell.
+func Descendants() []int { return descendants() }
+
+// AdoptOrphans keeps this process's descendants among them when their parents die, where the system can.
+func AdoptOrphans() { adoptOrphans() }
+
 // Close gives signals their usual effect again.
 func (t *Tree) Close() {
 	signal.Stop(t.signals)

@@ -1,0 +1,94 @@
+// Package memcap measures the memory of a set of processes that share much of it, as forked ones do.
+// It reads Linux's /proc. Where there is none, all its figures are 0, and no cap is ever passed.
+package memcap
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Free returns the bytes that can be taken before the machine, or this process's control group, runs short.
+func Free() int64 {
+	free := field("/proc/meminfo", "MemAvailable:") << 10
+	groups, _ := os.ReadFile("/proc/self/cgroup")
+	for line := range strings.Lines(string(groups)) {
+		_, line, _ = strings.Cut(strings.TrimSpace(line), ":")
+		controller, group, _ := strings.Cut(line, ":")
+		names, ok := groupFiles[controller]
+		for ; ok && path.IsAbs(group); group = path.Dir(group) {
+			dir := path.Join("/sys/fs/cgroup", controller, group) + "/"
+			if limit := field(dir+names.limit, ""); limit > 0 {
+				stat := dir + "memory.stat" // the group's usage would count cached files, which give way
+				free = min(free, max(1, limit-field(stat, names.private)-field(stat, names.shared)))
+			}
+			ok = group != "/"
+		}
+	}
+	return free
+}
+
+// groupFiles holds the names that each version of control groups uses.
+var groupFiles = map[string]struct{ limit, private, shared string }{
+	"":       {"memory.max", "anon ", "shmem "},
+	"memory": {"memory.limit_in_bytes", "total_rss ", "total_shmem "},
+}
+
+// field returns the number after the first line's start that is given, or 0.
+func field(file, start string) int64 {
+	text, _ := os.ReadFile(file)
+	for line := range bytes.Lines(text) {
+		if rest, ok := bytes.CutPrefix(line, []byte(start)); ok {
+			number, _, _ := strings.Cut(strings.TrimSpace(string(rest)), " ")
+			n, _ := strconv.ParseInt(number, 10, 64)
+			return n
+		}
+	}
+	return 0
+}
+
+// Of returns the bytes that some processes hold, with their page tables. A page that several share counts once,
+// and one that only caches a file does not count.
+func Of(pids []int) (total int64) {
+	for _, pid := range pids {
+		dir := fmt.Sprintf("/proc/%d/", pid)
+		total += (field(dir+"smaps_rollup", "Pss_Anon:") + field(dir+"status", "VmPTE:")) << 10
+	}
+	return total
+}
+
+// Reserve is what a Meter leaves free, whoever has taken the rest.
+const Reserve = 256 << 20
+
+// A Meter holds processes to a cap. Measuring a thousand takes seconds, while what is free can be read at once.
+// So it measures now and then, and whenever enough has been taken since for the cap to be passed.
+type Meter struct {
+	Cap int64
+	// Measure returns the bytes that the processes hold, and Free those that are left on the machine.
+	Measure, Free func() int64
+
+	// Peak is the most that was measured.
+	Peak       int64
+	used, free int64 // at the last measurement
+	due        time.Time
+}
+
+// Exceeded reports whether the processes hold more than the cap, or the machine is about to run out.
+// Call it many times a second.
+func (m *Meter) Exceeded(now time.Time) bool {
+	free := m.Free()
+	if free > 0 && free < Reserve {
+		return true
+	}
+	if now.Before(m.due) && m.used+m.free-free <= m.Cap {
+		return false
+	}
+	start := time.Now()
+	m.used, m.free = m.Measure(), free
+	m.Peak, m.due = max(m.Peak, m.used), now.Add(max(time.Second, 20*time.Since(start)))
+	return m.used > m.Cap
+}

@@ -1,0 +1,53 @@
+package memcap_test
+
+import (
+	"os"
+	"runtime"
+	"testing"
+	"time"
+
+	"github.com/lockstep-sched/lockstep/internal/sys/memcap"
+)
+
+func TestMeterMeasuresOnlyWhenTheCapMayBePassed(t *testing.T) {
+	const gb = 1 << 30
+	used, others, measured := int64(gb), int64(0), 0
+	m := memcap.Meter{
+		Cap: 4 * gb, Free: func() int64 { return 16*gb - used - others },
+		Measure: func() int64 { measured++; return used },
+	}
+	now := time.Now()
+	for _, step := range []struct {
+		what         string
+		used, others int64
+		measured     int
+		exceeded     bool
+	}{
+		{"at first", gb, 0, 1, false},
+		{"far from the cap", 3 * gb, 0, 1, false},
+		{"when others take memory", 3 * gb, 5 * gb, 2, false},
+		{"when the machine runs out", 3 * gb, 13*gb - memcap.Reserve/2, 2, true},
+		{"past the cap", 5 * gb, 5 * gb, 3, true},
+	} {
+		used, others = step.used, step.others
+		if got := m.Exceeded(now); got != step.exceeded || measured != step.measured {
+			t.Errorf("%s: exceeded is %v, after %d measurements", step.what, got, measured)
+		}
+	}
+}
+
+func TestOfCountsWhatIsTouched(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux has these figures")
+	}
+	const size = 64 << 20
+	self := []int{os.Getpid()}
+	before, block := memcap.Of(self), make([]byte, size)
+	for i := 0; i < size; i += 4096 {
+		block[i] = 1
+	}
+	if grown := memcap.Of(self) - before; grown < size*9/10 || memcap.Free() <= 0 {
+		t.Errorf("it grew by %d bytes, and %d are free", grown, memcap.Free())
+	}
+	runtime.KeepAlive(block)
+}
