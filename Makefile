@@ -41,6 +41,13 @@ watch-jobs: build
 	$(call pytest,old-torch) interop/watch
 	$(call pytest,jax) interop/watch_jax
 
+# Rehearses real scripts: the sample that CI runs, or all of them.
+.PHONY: rehearse-sample rehearse-jobs
+rehearse-sample: build
+	$(call pytest,torch) interop/rehearse -rs -m sample
+rehearse-jobs: build
+	$(call pytest,trainers) interop/rehearse -rs
+
 # Holds the bindings to the real NCCL library and headers.
 header-check:
 	env=$$(scripts/conda-env nccl) && LOCKSTEP_NCCL_PREFIX=$$env go test -count=1 ./nccl
@@ -73,7 +80,7 @@ dist:
 
 # Each figure of docs/performance.md, beside its peer. Use an idle machine with Open MPI's mpicc.
 BENCHMARKS = graphdef hlo dumps growth scale overlap allreduce nccl store agree kvstore pipeline package torch-calls \
-	watch watch-jax worker
+	watch watch-jax rehearse worker
 GO_BENCH = go test -run '^$$' -bench
 python = SERIALIZE=$(CURDIR)/bin/serialize TF_CPP_MIN_LOG_LEVEL=3 NO_GCE_CHECK=true $$(scripts/conda-env $(1))/bin/python
 .PHONY: $(BENCHMARKS:%=bench-%)
@@ -117,6 +124,8 @@ bench-watch: build
 	$(GO_BENCH) KeepUp -benchtime 20x ./internal/job/watch
 bench-watch-jax: build
 	$(call python,jax) bench/watch_jax.py
+bench-rehearse: build
+	GLOO_SOCKET_IFNAME=lo $(call python,torch) bench/rehearse.py
 bench-worker: build
 	$(call python,tensorflow) bench/worker.py
 

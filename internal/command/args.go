@@ -9,7 +9,7 @@ import (
 )
 
 // runsProgram holds the commands whose own flags end at the first word of the user's program.
-var runsProgram = map[string]bool{"watch": true}
+var runsProgram = map[string]bool{"watch": true, "rehearse": true}
 
 // flagsFirst moves a command's flags ahead of its inputs, since the flag parser
 // stops at the first word that is not a flag.

@@ -16,7 +16,7 @@ type situation struct {
 func situations() []situation {
 	return []situation{
 		{"New here", []*cli.Command{demoCommand()}},
-		{"A job is about to launch, or is running", []*cli.Command{watchCommand()}},
+		{"A job is about to launch, or is running", []*cli.Command{rehearseCommand(), watchCommand(), stageCommand()}},
 		{"A job has hung, and left logs or dumps", []*cli.Command{verifyCommand(), wavesCommand()}},
 		{"You have a graph to check and repair (start with verify)", []*cli.Command{
 			rewriteCommand(), simulateCommand(), runCommand(), agreeCommand(), fxCommand(),

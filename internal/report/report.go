@@ -55,6 +55,7 @@ var topics = []func(*writer, finding.Cause) bool{
 	(*writer).hlo,
 	(*writer).watch,
 	(*writer).executions,
+	(*writer).rehearse,
 }
 
 // Word puts a cause into words.

@@ -270,14 +270,18 @@ func Watched(items []Item, notes []string, calls, ranks int) string {
 	if len(items) == 0 {
 		return strings.TrimSpace("safe: " + tally + ", and like met like in all\n" + Alert(nil, notes))
 	}
-	var lines []string
+	return paragraph(append(recalled(items), Alert(nil, notes), "In all, it "+tally+".")...)
+}
+
+// recalled gives doubts whole, and of faults only their first lines.
+func recalled(items []Item) (lines []string) {
 	for _, lead := range leads(items) {
 		if headline, _, _ := strings.Cut(lead.Message, "\n"); !lead.Doubt {
 			lead.Words = Words{Message: headline + " (see above)"}
 		}
 		lines = append(lines, lead.String())
 	}
-	return paragraph(append(lines, Alert(nil, notes), "In all, it "+tally+".")...)
+	return lines
 }
 
 // JudgedOn is all that a watcher says if another prints the report.

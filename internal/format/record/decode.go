@@ -248,6 +248,8 @@ func (d *Decoder) note(f NoteFields) {
 		d.Process.Blind(f.Text)
 	case Interrupted:
 		d.Process.Interrupted()
+	case Halted:
+		d.Process.Halted()
 	}
 }
 

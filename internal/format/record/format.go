@@ -124,9 +124,11 @@ func streamsOf(segments []*segment) (streams []*stream) {
 	return streams
 }
 
+// Round is the span of time that a reader of records judges at once.
+const Round = 100 * time.Millisecond
+
 // replay tells the judge what the watcher told it, in rounds by the time of the records.
 func replay(judge *live.Judge, streams []*stream) (errs []error) {
-	const round = 100 * time.Millisecond
 	all := slices.Clone(streams)
 	for now := live.Time(1); ; {
 		earliest := Forever
@@ -142,11 +144,11 @@ func replay(judge *live.Judge, streams []*stream) (errs []error) {
 		if judge.Check(now); len(streams) == 0 {
 			break
 		}
-		if earliest-now > 2*round { // a quiet spell: what was due in it is judged, and then the clock moves on
-			judge.Check(now + min(time.Second, earliest-now-round))
-			judge.Check(earliest - round)
+		if earliest-now > 2*Round { // a quiet spell: what was due in it is judged, and then the clock moves on
+			judge.Check(now + min(time.Second, earliest-now-Round))
+			judge.Check(earliest - Round)
 		}
-		now = earliest + min(round, Forever-earliest)
+		now = earliest + min(Round, Forever-earliest)
 	}
 	for _, s := range all {
 		if s.Process != nil {

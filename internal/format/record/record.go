@@ -141,6 +141,7 @@ const (
 	Unseen      = "unseen"      // a way to communicate that is not recorded
 	Stopped     = "stopped"     // why the records end here
 	Interrupted = "interrupted" // the job was asked to stop
+	Halted      = "halted"      // what carries the job's calls knows that no rank can move
 )
 
 // GoneFields tell that the process no longer exists.

@@ -128,17 +128,23 @@ func verdict(found *live.Case) *schedule.Report {
 
 // close returns the report on the whole run, and the words with which to end it.
 func (c *court) close(doubts ...finding.Cause) (*schedule.Report, string) {
-	closing := c.closing(doubts)
+	r, notes := c.conclude(doubts, func(finding.Cause) bool { return false })
+	return r, report.Watched(items(r.Findings), notes, r.Collectives, r.Ranks)
+}
+
+// conclude returns the report without the closing causes that are omitted, and the notes that have yet to be said.
+func (c *court) conclude(doubts []finding.Cause, omit func(finding.Cause) bool) (*schedule.Report, []string) {
+	closing := c.closing(doubts, omit)
 	if closing == nil {
 		closing = verdict(live.CaseOf(append(doubts, c.failure)...))
 	}
 	r := merge(append(c.faults, closing))
 	r.Notes = append(r.Notes, report.Command.Lines(c.remarks)...)
 	r.Ranks, r.Nodes, r.Collectives = c.judge.Ranks(), c.judge.Calls(), c.judge.Calls()
-	return r, report.Watched(items(r.Findings), closing.Notes, r.Collectives, r.Ranks)
+	return r, closing.Notes
 }
 
-func (c *court) closing(doubts []finding.Cause) *schedule.Report {
+func (c *court) closing(doubts []finding.Cause, omit func(finding.Cause) bool) *schedule.Report {
 	defer c.guard()
 	if c.failure != nil {
 		return nil
@@ -150,7 +156,7 @@ func (c *court) closing(doubts []finding.Cause) *schedule.Report {
 	// The last words follow at once, so only a fault has more to show than they do.
 	news.Cases = slices.DeleteFunc(news.Cases, func(found *live.Case) bool { return !found.Fault })
 	c.announce(news)
-	return verdict(c.judge.Closing())
+	return verdict(c.judge.Closing().Without(omit))
 }
 
 // gravity orders the kinds of finding as a report does.

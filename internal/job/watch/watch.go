@@ -128,10 +128,9 @@ func (w *watcher) prepare(dir string) (env []string, err error) {
 		return nil, err
 	}
 	if w.Record != "" {
-		if err := writable(w.Record); err != nil {
-			return nil, fmt.Errorf("cannot keep records there: %w", err)
+		if err := w.keepIn(w.Record); err != nil {
+			return nil, err
 		}
-		w.keeper = &keeper{dir: w.Record, host: filepath.Base(w.host), running: map[string]*kept{}}
 	}
 	if w.Store != "" || w.Record != "" {
 		if w.peers, err = newPeers(w.Store, w.Record, w.spool.watcher, w.host); err != nil {
@@ -234,8 +233,8 @@ func (w *watcher) take(c chunk) {
 	w.held = append(w.held, c)
 }
 
-// step does all that is due.
-func (w *watcher) step() {
+// gather reads what this machine's recorders have written.
+func (w *watcher) gather() {
 	for more, start := true, time.Now(); more && time.Since(start) < time.Second; {
 		more = w.spool.poll(time.Now(), w.take)
 	}
@@ -243,6 +242,11 @@ func (w *watcher) step() {
 		w.warned = true
 		w.court.remark(finding.RecordsNotKept{Reason: w.keeper.failure.Error()})
 	}
+}
+
+// step does all that is due.
+func (w *watcher) step() {
+	w.gather()
 	var orders status
 	switch role := w.role(); {
 	case role == following:

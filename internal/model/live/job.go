@@ -37,6 +37,7 @@ type job struct {
 	faulty    bool
 	explained bool // a fault accounts for whatever else goes wrong
 	hopeless  bool // it can never move again
+	halted    bool // it is known that no rank can move, so nothing is left to wait for
 	calmAt    Time // until when it is stopping, as it was asked to
 	startLost bool
 	restarted bool
@@ -186,8 +187,9 @@ func (job *job) check(last bool) {
 		job.stirred != 0 && job.hasSettled() && job.allGone()
 	if last = last || over; !job.abandoned {
 		job.giveUpOnAbsent(last)
-		job.judgeDisputes(last)
-		job.judgeEnds(last)
+		job.judgeDisputes(last || job.halted)
+		job.judgeHalt()
+		job.judgeEnds(last || job.halted)
 	}
 	if !last && !job.abandoned {
 		job.judgeWaits()

@@ -313,6 +313,13 @@ func (p *Process) Interrupted() {
 	}
 }
 
+// Halted tells that no rank of the job can move, as is known where lockstep carries the calls. Its latest stand holds.
+func (p *Process) Halted() {
+	if p.rank != nil && p.stand != nil {
+		p.rank.job.halted, p.stand.heard = true, p.judge.now
+	}
+}
+
 // CutOff tells that no more will be heard of a process, though it may not have ended. What it did tell still counts.
 func (p *Process) CutOff() {
 	if r := p.rank; r != nil && !r.isOut() && !p.blind && !r.job.faulty {

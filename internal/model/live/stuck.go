@@ -212,6 +212,16 @@ func (job *job) judgeWaits() {
 	}
 }
 
+// judgeHalt needs no proof of a hang, and only explains it.
+func (job *job) judgeHalt() {
+	if !job.halted || job.explained {
+		return
+	}
+	if g := job.waitGraph(0); g.waiters != nil {
+		g.hang(g.waiters)
+	}
+}
+
 // endIfStuck spares a job in which any rank may still be doing something of use, such as saving its model.
 func (job *job) endIfStuck() {
 	stuck := job.waitGraph(job.Grace).stuck()

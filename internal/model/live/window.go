@@ -23,6 +23,12 @@ type Case struct {
 // CaseOf returns a case that has no calls.
 func CaseOf(causes ...finding.Cause) *Case { return &Case{causes: causes} }
 
+// Without takes some causes out of the case, and returns it.
+func (c *Case) Without(omit func(finding.Cause) bool) *Case {
+	c.causes = slices.DeleteFunc(c.causes, omit)
+	return c
+}
+
 // Align adds the case to a graph, and uses it up.
 func (c *Case) Align(b *graph.Builder, notes trace.Notes, skipShapes bool) {
 	b.SetTraits(graph.Traits{Prefix: true})

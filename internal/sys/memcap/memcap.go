@@ -65,7 +65,8 @@ func Of(pids []int) (total int64) {
 const Reserve = 256 << 20
 
 // A Meter holds processes to a cap. Measuring a thousand takes seconds, while what is free can be read at once.
-// So it measures now and then, and whenever enough has been taken since for the cap to be passed.
+// So it measures now and then, and whenever so much has been taken since that the cap may be passed,
+// or the last figure be far too low.
 type Meter struct {
 	Cap int64
 	// Measure returns the bytes that the processes hold, and Free those that are left on the machine.
@@ -84,7 +85,7 @@ func (m *Meter) Exceeded(now time.Time) bool {
 	if free > 0 && free < Reserve {
 		return true
 	}
-	if now.Before(m.due) && m.used+m.free-free <= m.Cap {
+	if guess := m.used + m.free - free; now.Before(m.due) && guess <= min(m.Cap, m.used+m.used/4+Reserve) {
 		return false
 	}
 	start := time.Now()

@@ -24,10 +24,10 @@ func TestMeterMeasuresOnlyWhenTheCapMayBePassed(t *testing.T) {
 		exceeded     bool
 	}{
 		{"at first", gb, 0, 1, false},
-		{"far from the cap", 3 * gb, 0, 1, false},
-		{"when others take memory", 3 * gb, 5 * gb, 2, false},
-		{"when the machine runs out", 3 * gb, 13*gb - memcap.Reserve/2, 2, true},
-		{"past the cap", 5 * gb, 5 * gb, 3, true},
+		{"after a little growth", gb + gb/4, 0, 1, false},
+		{"when others take memory", 4 * gb, 5 * gb, 2, false},
+		{"when the machine runs out", 4 * gb, 12*gb - memcap.Reserve/2, 2, true},
+		{"just past the cap", 4*gb + 1, 5 * gb, 3, true},
 	} {
 		used, others = step.used, step.others
 		if got := m.Exceeded(now); got != step.exceeded || measured != step.measured {

@@ -46,6 +46,9 @@ var arrows = []struct{ from, to string }{
 	{"internal/job/launch", "store/... internal/sys/mpi internal/model/finding internal/report internal/job/meet"},
 	{"internal/job/watch", "schedule store/... internal/sys/proctree internal/model/finding internal/model/live " +
 		"internal/report internal/format/record"},
+	{"internal/job/rehearse", "schedule store internal/sys/guard internal/sys/memcap internal/sys/proctree " +
+		"internal/model/finding internal/model/live internal/report internal/job/watch " +
+		"internal/backend/relay internal/backend/kernel"},
 	{"internal/job/...", "tensor graph/... schedule internal/text internal/model/... internal/report " +
 		"internal/format internal/backend/kernel internal/job/..."},
 	{"run", "tensor graph schedule store nccl internal/text internal/sys/poll internal/model/finding " +

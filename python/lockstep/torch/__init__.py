@@ -16,8 +16,9 @@ from torch import fx
 from lockstep._results import Error
 from lockstep.torch import _compile, _dynamo, _fallback, _nesting, _summary
 from lockstep.torch._compilers import Compiler
+from lockstep.torch._rehearse import rehearse
 
-__all__ = ["backend", "serialize", "tag"]
+__all__ = ["backend", "rehearse", "serialize", "tag"]
 
 
 def serialize(

@@ -74,6 +74,25 @@ class Pulse:
         line = f"{os.getpid()} {threading.get_native_id()} {self._signal} {threading.main_thread().ident}\n"
         os.write(self._recorder.alive, line.encode())
 
+    def stand_now(self, queued: list[Any]) -> list[dict[str, Any]]:
+        """Records where the threads are, in place of a pulse, and returns that. It returns none if they have moved.
+
+        `queued` holds the calls that a device has not finished. Any of them may be what holds up a thread that waits.
+        """
+        recorder = self._recorder
+        position = recorder.log.segment, recorder.log.at
+        self._threads()  # only at a second look is a thread seen to stay
+        threads = self._threads()
+        with recorder.lock:
+            if position != (recorder.log.segment, recorder.log.at):
+                return []
+            for stand in threads:
+                if "waits" in stand:
+                    stand["waits"] = list(dict.fromkeys([*stand["waits"], *map(recorder.back, queued)]))
+            recorder.make_room()
+            recorder.write(log.STAND, threads=threads, behind=[])
+        return threads
+
     def _stand(self, position: tuple[int, int]) -> tuple[int, int]:
         recorder = self._recorder
         fields = {"threads": self._threads(), "behind": recorder.framework.behind()}

@@ -66,6 +66,8 @@ class Framework:
     """What the recorder asks of a framework's hooks."""
 
     name = ""
+    # Set if lockstep carries the calls itself. It then knows when to ask where the threads are, so no pulse runs.
+    rehearsed = False
 
     def inspect(self, site: sites.Site, frame: FrameType, what: Any) -> None:
         """Fills in what tells the calls of a new site apart."""
@@ -310,7 +312,8 @@ class Holder:
                 self._hooked = True
                 threads.watch_synchronisation(lambda: self.recorder.calls if self.recorder else 0)
                 ending.watch_exit_calls(self)
-            self.recorder.pulse.start(self.give_up)
+            if not self.framework.rehearsed:
+                self.recorder.pulse.start(self.give_up)
         return self.recorder
 
     def give_up(self, error: Exception) -> None:

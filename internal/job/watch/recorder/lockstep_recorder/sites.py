@@ -18,18 +18,19 @@ USER, LIBRARY, FRAMEWORK, RUNTIME, RECORDER = "user", "library", "framework", "r
 MOST_FRAMES = 100
 _MOST_ITEMS = 1024  # of a container that is searched for a loop's variable
 _LONGEST_KEY = 200
-_RECORDER = os.path.dirname(__file__) + os.sep
 _RUNTIME = os.path.dirname(os.__file__) + os.sep
 
 # What a call moves: a name, or the names of the parts of one tensor.
 Operand = Optional[Union[str, Tuple[str, ...]]]
 
+# The directories of lockstep's own code, which no stack shows. A rehearsal adds its own.
+own_roots = [os.path.dirname(__file__) + os.sep]
 # The directories of the frameworks that are attached.
 framework_roots: list[str] = []
 
 
 def role_of(filename: str) -> str:
-    if filename.startswith(_RECORDER):
+    if filename.startswith(tuple(own_roots)):
         return RECORDER
     if filename.startswith(tuple(framework_roots)):
         return FRAMEWORK

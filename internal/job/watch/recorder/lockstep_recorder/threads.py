@@ -19,7 +19,7 @@ class Thread:
     """What the recorder knows of a thread that has made a call."""
 
     def __init__(self) -> None:
-        self.ident = threading.get_ident()
+        self.ident, self.native_id = threading.get_ident(), threading.get_native_id()
         python = threading._active.get(self.ident)  # type: ignore[attr-defined]
         # A thread that the framework started, as for a backward pass, works in the order of the one that it serves.
         self.native = python is None or isinstance(python, threading._DummyThread)

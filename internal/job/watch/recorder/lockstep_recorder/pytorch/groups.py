@@ -124,7 +124,7 @@ class Groups:
         if backend in (None, "fake"):
             return None
         group = _group(recorder, str(pg.group_name), members, pg.group_desc, backends, device.type)
-        own = type(pg) is self._c10d.ProcessGroup and backend in ("gloo", "nccl")
+        own = type(pg) is self._c10d.ProcessGroup and backend in ("gloo", "nccl") and not recorder.framework.rehearsed
         return Lane(group, pg._get_backend(device) if own else None)
 
     def behind(self) -> list[dict[str, int]]:

@@ -1,0 +1,231 @@
+"""`serialize rehearse`, as a user runs it. Each rehearsal imports PyTorch, so CI runs only the sample."""
+
+import contextlib
+import dataclasses
+import importlib.util
+import json
+import os
+import pathlib
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+import uuid
+
+import pytest
+
+HERE = pathlib.Path(__file__).resolve().parent
+SERIALIZE = os.environ.get("SERIALIZE", "serialize")
+FAULTS = HERE / "jobs/faults.py"
+sample = pytest.mark.sample
+
+
+@dataclasses.dataclass
+class Rehearsed:
+    code: int
+    out: str
+    err: str
+    report: dict
+
+    @property
+    def codes(self):
+        return [finding["code"] for finding in self.report["findings"]]
+
+
+def processes_with(mark):
+    found = []
+    for process in pathlib.Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            found += [int(process.name)] * (mark.encode() in (process / "environ").read_bytes())
+    return found
+
+
+def start(folder, *words, ranks=2, seeds=False):
+    """With one hash seed there is one parent, which imports PyTorch once."""
+    mark = uuid.uuid4().hex
+    command = [SERIALIZE, "rehearse", "--python", sys.executable, "--memory", "4G", "--report", "report.json"]
+    process = subprocess.Popen(
+        [str(word) for word in (*command, "--ranks", ranks, *words)], cwd=folder, text=True,
+        env={**os.environ, "PYTHONHASHSEED": "random" if seeds else "0", "REHEARSED_BY_TEST": mark},
+        stdout=subprocess.PIPE, stderr=subprocess.PIPE,
+    )  # fmt: skip
+    return process, mark
+
+
+def finish(folder, process, mark):
+    try:
+        out, err = process.communicate(timeout=400)
+    finally:
+        process.kill()
+    if "pass --no-guard" in err:
+        outcome = pytest.fail if os.environ.get("LOCKSTEP_REQUIRE_TOOLS") == "1" else pytest.skip
+        outcome("this system allows no guard for a rehearsal: " + err)
+    assert not processes_with(mark), err
+    assert (folder / "report.json").exists(), err
+    return Rehearsed(process.returncode, out, err, json.loads((folder / "report.json").read_text()))
+
+
+def rehearse(folder, *words, **options):
+    return finish(folder, *start(folder, *words, **options))
+
+
+def line_in(script, function, mark="# fault"):
+    lines = script.read_text().splitlines()
+    first = next(n for n, line in enumerate(lines) if line.startswith(f"def {function}("))
+    return next(f"{script.name}:{n + 1}" for n in range(first, len(lines)) if lines[n].endswith(mark))
+
+
+def passes(folder, name, *flags, **options):
+    script = HERE / "jobs" / name
+    job = rehearse(folder, *flags, script, **options)
+    assert (job.code, job.report["verdict"]) == (0, "safe"), job.err
+    assert re.findall(r"^ok (\w+)", job.out, re.M) == re.findall(r"^def (check_\w+)", script.read_text(), re.M)
+    assert os.listdir(folder) == ["report.json"]
+    return job
+
+
+def test_collectives(tmp_path):
+    passes(tmp_path, "collectives.py", "--ranks-per-node", 2, ranks=4, seeds=True)
+
+
+@sample
+def test_a_script_for_gpus(tmp_path):
+    assert "made-up" not in passes(tmp_path, "gpu_script.py", ranks=4).err
+
+
+@sample
+def test_large_models(tmp_path):
+    (reads,) = [note for note in passes(tmp_path, "large.py").report["notes"] if "made-up" in note]
+    script = HERE / "jobs/large.py"
+    assert re.findall(r"(large.py:\d+)  \((.*)\)", reads) == [
+        (line_in(script, "check_ddp", "# made up"), "ranks 0-1"),
+        (line_in(script, "check_made_up_values_travel", "# made up"), "rank 1"),
+    ]
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("lightning"), reason="needs transformers, accelerate and Lightning")
+def test_trainers(tmp_path):
+    passes(tmp_path, "trainers.py", "--ranks-per-node", 2, ranks=4)
+
+
+@pytest.mark.parametrize(
+    ("name", "ranks", "verdict"),
+    [
+        pytest.param("shards_do_not_divide", 16, "mismatch", marks=sample),
+        pytest.param("groups_in_opposite_orders", 2, "deadlock", marks=sample),
+        ("local_rank_for_global", 16, "mismatch"),
+        ("both_send_first", 2, "deadlock"),
+        ("order_of_a_set", 2, "mismatch"),
+        ("extra_call_on_nccl", 2, "mismatch"),
+        ("extra_call_on_gloo", 2, "mismatch"),
+        ("used_before_wait", 2, "racy"),
+        ("some_hang_while_others_run_on", 4, "deadlock"),
+    ],
+)
+def test_fault(tmp_path, name, ranks, verdict):
+    job = rehearse(tmp_path, "--record", "records", "--for", "15s", FAULTS, name, ranks=ranks, seeds="set" in name)
+    assert (job.code, job.report["verdict"]) == (1, verdict), job.err
+    assert line_in(FAULTS, name) in job.err and "stuck-for-good" not in job.codes
+    later = subprocess.run([SERIALIZE, "verify", "--json", tmp_path / "records"], capture_output=True, check=False)
+    assert json.loads(later.stdout)["verdict"] == verdict
+
+
+def test_a_rank_that_never_joins(tmp_path):
+    job = rehearse(tmp_path, FAULTS, "one_never_joins")
+    assert job.code == 1 and "ranks-never-joined" in job.codes and "rank 1 ends without" in job.err
+
+
+@sample
+def test_a_failure_is_reported_once(tmp_path):
+    job = rehearse(tmp_path, FAULTS, "fails_on_some", ranks=6)
+    assert (job.code, job.report["verdict"], job.codes) == (1, "unknown", ["script-failed"]), job.err
+    assert "failed on ranks 1, 3, 5" in job.err and line_in(FAULTS, "fails_on_some") in job.err
+    assert job.err.count("Traceback") == 1 and "| this is rank 1" in job.err and job.out == "this is rank 0\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "exit_code", "code", "says"),
+    [
+        ("exits_with_a_code", [], 7, "script-failed", "on ranks 0-1"),
+        ("is_killed", [], 137, "script-failed", "on rank 1: it was ended by a signal (killed)"),
+        ("global_rank_for_local", ["--ranks-per-node", 1], 1, "script-failed", "invalid device ordinal"),
+        ("needs_a_kernel", [], 3, "cannot-rehearse", "LOCKSTEP_REHEARSAL"),
+        ("takes_all_memory", ["--memory", "1G"], 3, "memory-cap-passed", "its cap is 1.0 GiB"),
+        ("waits_for_a_file", ["--for", "2s"], 3, "rehearsal-cut-short", "rank 1 was at"),
+    ],
+)
+def test_unknown(tmp_path, name, flags, exit_code, code, says):
+    job = rehearse(tmp_path, *flags, FAULTS, name)
+    assert (job.code, job.report["verdict"], job.codes) == (exit_code, "unknown", [code]), job.err
+    assert says in job.err and (name in ("is_killed", "takes_all_memory") or line_in(FAULTS, name) in job.err)
+
+
+def test_a_long_job_is_cut_short_and_can_be_drawn(tmp_path):
+    job = rehearse(tmp_path, "--for", "3s", "--record", "records", FAULTS, "never_ends")
+    assert (job.code, job.report["verdict"], job.report["extent"]) == (0, "safe", "the first 3s of this script")
+    assert "safe as far as it got" in job.err and re.search(r"made [\d to]+ calls in \d+ optimizer steps", job.err)
+    for command, shows in ("waves", "all_reduce"), ("simulate", "No order can beat"):
+        assert shows in subprocess.check_output([SERIALIZE, command, tmp_path / "records"], text=True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "changed", "connects"),
+    [
+        pytest.param([], [], False, marks=sample),
+        (["--allow-write", "logs", "--allow-network"], ["logs/out.txt"], True),
+        (["--no-guard"], ["logs/out.txt", "model.pt"], True),
+    ],
+)
+def test_guard(tmp_path, flags, changed, connects):
+    (tmp_path / "logs").mkdir()
+    files = [tmp_path / "logs/out.txt", tmp_path / "model.pt"]
+    for file in files:
+        file.write_text("real")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        job = rehearse(tmp_path, *flags, FAULTS, "does_harm", server.getsockname()[1])
+    assert (job.code, job.out) == (0, f"connected {connects}\n"), job.err
+    assert [file for file in files if file.read_bytes() != b"real"] == [tmp_path / name for name in changed]
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-guard"]])
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_no_process_outlives_it(tmp_path, flags, how):
+    process, mark = start(tmp_path, *flags, FAULTS, "never_ends")
+    while process.poll() is None and len(processes_with(mark)) < 5:  # itself, the stage, a parent and the ranks
+        time.sleep(0.1)
+    process.send_signal(how)
+    if how == signal.SIGINT:
+        job = finish(tmp_path, process, mark)
+        assert (job.code, job.codes) == (3, ["rehearsal-cut-short"]) and "was stopped" in job.err
+    process.communicate(timeout=60)  # the pipes close when the last has gone
+    time.sleep(0.2)
+    assert not processes_with(mark)
+
+
+def test_a_module_that_spawns_its_ranks(tmp_path):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/main.py").write_text(
+        "import sys, torch, torch.distributed as dist\n"
+        "def run(rank, size):\n"
+        "    dist.init_process_group('gloo', 'tcp://127.0.0.1:1', rank=rank, world_size=size)\n"
+        "    dist.barrier()\n"
+        "    print(rank, sys.argv[1:])\n"
+        "torch.multiprocessing.spawn(run, (2,), 2)\n"
+    )
+    job = rehearse(tmp_path, "-m", "app.main", "--ranks", "--help")
+    assert (job.code, job.out) == (0, "0 ['--ranks', '--help']\n"), job.err
+
+
+def test_from_python(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(HERE.parents[1] / "python")
+    monkeypatch.setenv("PATH", os.path.dirname(SERIALIZE), prepend=os.pathsep)
+    import lockstep
+
+    with pytest.raises(lockstep.Error, match="no such file"):
+        lockstep.torch.rehearse(tmp_path / "missing.py", ranks=2)
+    options = {"seconds": 60, "memory": "4G", "env": {"PYTHONHASHSEED": "0"}}
+    assert lockstep.torch.rehearse(FAULTS, ["shards_do_not_divide"], ranks=4, **options).check().ranks == 4
+    with pytest.raises(lockstep.UnsafeError, match=line_in(FAULTS, "shards_do_not_divide")):
+        lockstep.torch.rehearse(FAULTS, ["shards_do_not_divide"], ranks=3, **options).check()
