@@ -54,6 +54,10 @@ def check_fsdp() -> None:
     dcp.load(model.state_dict(), checkpoint_id="sharded")
 
 
+def check_an_expanded_tensor_is_large_too() -> None:
+    assert (torch.ones(1).expand(WIDTH, WIDTH) / 2).shape == (WIDTH, WIDTH)
+
+
 def check_small_values_stay_real() -> None:
     count = torch.tensor(rank + 1, device="cuda")
     dist.all_reduce(count)

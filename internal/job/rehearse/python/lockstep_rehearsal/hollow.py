@@ -149,7 +149,7 @@ def _compute(op: Op, args: Any, kwargs: Any) -> Any:
         except (NotImplementedError, RuntimeError):  # it is sparse
             continue
         unreal, gpu = unreal | storage.mark & UNREAL, gpu or storage.mark >> GPU_SHIFT
-        large = large or storage.nbytes() > LARGE
+        large = large or storage.nbytes() > LARGE or tensor.numel() > LARGE  # as a gradient that is expanded
     if gpu:
         uses_gpus = True
         if streams.capture is not None:
