@@ -113,7 +113,7 @@ def test_trainers(tmp_path):
 @pytest.mark.parametrize(
     ("name", "ranks", "verdict"),
     [
-        pytest.param("shards_do_not_divide", 16, "mismatch", marks=sample),
+        ("shards_do_not_divide", 16, "mismatch"),
         pytest.param("groups_in_opposite_orders", 2, "deadlock", marks=sample),
         ("local_rank_for_global", 16, "mismatch"),
         ("both_send_first", 2, "deadlock"),
