@@ -81,7 +81,7 @@ func (s *scanner) openTraceback(l *line, margin string) {
 		s.tracebacks = map[source]*traceback{}
 	}
 	t := &traceback{frames: &stack{outermost: true}, margin: strings.Clone(margin), open: 1}
-	if old := s.tracebacks[l.source]; old != nil && l.source.outer() == l.source {
+	if old := s.tracebacks[l.source]; old != nil && l.outer() == l.source {
 		t.open += old.open
 	}
 	if at, ok := s.ignored[l.source]; ok {

@@ -24,7 +24,7 @@ func samples() map[string]scene {
 		"timeouts": {log: waiting(0, 1) + timedOut(2, 5120, "BROADCAST"), want: differ + "[2]"},
 		"counters": {log: waiting(0, 1) + signalled(2, 5119, 5119), want: "mismatch call-never-issued [2]"},
 		"desync": {
-			log:  waiting(0) + desync(0, 5120, "ranks [1] are the lagging ranks that caused this timeout."),
+			log:  waiting(0) + desync(5120, "ranks [1] are the lagging ranks that caused this timeout."),
 			want: "mismatch call-never-issued [1]",
 		},
 		"error": {log: raised(2, "KeyError: 'x'") + waiting(0, 1), want: failed + "[2]"},

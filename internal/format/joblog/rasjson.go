@@ -3,6 +3,7 @@ package joblog
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"io"
 	"regexp"
 	"strconv"
@@ -39,11 +40,10 @@ func (s *scanner) readRASJSON(r *bufio.Reader) error {
 			}
 			key = text
 		}
-		switch err { //nolint:errorlint // ReadSlice returns these as they are
-		case nil, bufio.ErrBufferFull:
-		case io.EOF:
+		if errors.Is(err, io.EOF) {
 			return nil
-		default:
+		}
+		if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
 			return err
 		}
 	}

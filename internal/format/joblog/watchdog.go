@@ -243,7 +243,8 @@ func (s *scanner) timeouts(l *line, text string, fatal bool) {
 		t.fatal = fatal || strings.Contains(text, "terminatedwithexception")
 		own := *l
 		if i == 0 {
-			t.group = s.groupTag(l, text[:strings.Index(text, m[0])])
+			before, _, _ := strings.Cut(text, m[0])
+			t.group = s.groupTag(l, before)
 		} else {
 			own.rank = graph.NoRank
 		}

@@ -100,9 +100,8 @@ func TestTimeouts(t *testing.T) {
 	})
 }
 
-func desync(slot, seq int, body string) string {
-	return fmt.Sprintf("\n\t - [%d] Timeout at collective: ALLREDUCE, #%d\n\t - To our best knowledge, %s\n", slot, seq,
-		body)
+func desync(seq int, body string) string {
+	return fmt.Sprintf("\n\t - [0] Timeout at collective: ALLREDUCE, #%d\n\t - To our best knowledge, %s\n", seq, body)
 }
 
 func TestDesyncReports(t *testing.T) {
@@ -111,45 +110,45 @@ func TestDesyncReports(t *testing.T) {
 	behind := lagging + "[3] finished collective #5119, but didn't join collective #5120 (count from 1)"
 	checkAll(t, map[string]scene{
 		"a rank did not join": {
-			log: waiting(0) + desync(0, 5120, behind+snapshot+"#5119 finished ranks:\n\t     [3] finished BROADCAST\n"+
+			log: waiting(0) + desync(5120, behind+snapshot+"#5119 finished ranks:\n\t     [3] finished BROADCAST\n"+
 				"\t   #5120 started ranks:\n\t     [0, 1, 2] started ALLREDUCE"),
 			want: "mismatch call-never-issued [3]", mentions: words("ranks 0-2", "5119"),
 		},
-		"the report alone": {log: desync(0, 5120, behind), want: "mismatch call-never-issued [3]"},
+		"the report alone": {log: desync(5120, behind), want: "mismatch call-never-issued [3]"},
 		"never joined any": {
-			log: timedOut(0, 1, "ALLREDUCE") + desync(0, 1,
+			log: timedOut(0, 1, "ALLREDUCE") + desync(1,
 				"ranks [1, 2] are the lagging ranks that caused this timeout. They never joined any collectives"),
 			want: "mismatch call-never-issued [1 2]",
 		},
 		"another op": {
-			log: waiting(0) + desync(0, 5120, lagging+"- [0, 1, 2] joined but didn't finish collective #5120 (count "+
+			log: waiting(0) + desync(5120, lagging+"- [0, 1, 2] joined but didn't finish collective #5120 (count "+
 				"from 1)"+
 				snapshot+"#5120 started ranks:\n\t     [0, 2] started ALLREDUCE\n\t     [1] started _ALLGATHER_BASE"),
 			want: differ + "[1]",
 		},
 		"sizes differ, and one is not shown": {
-			log: sized(0, "ALLREDUCE", 8) + sized(1, "ALLREDUCE", 9) + sized(2, "ALLREDUCE", 8) + desync(0, 7,
+			log: sized(0, "ALLREDUCE", 8) + sized(1, "ALLREDUCE", 9) + sized(2, "ALLREDUCE", 8) + desync(7,
 				lagging+"- [0, 1, 2, 3] joined but didn't finish collective #7 (count from 1)"),
 			want: differ + "[1]",
 		},
 		"all joined": {
-			log: waiting(0) + desync(0, 5120, lagging+"- [0, 1] joined but didn't finish collective #5120 (count "+
+			log: waiting(0) + desync(5120, lagging+"- [0, 1] joined but didn't finish collective #5120 (count "+
 				"from 1)"+
 				snapshot+"#5120 started ranks:\n\t     [0, 1] started ALLREDUCE"),
 			want: unexplained, mentions: words("No rank is silent"),
 		},
 		"one did not finish": {
-			log: waiting(0) + desync(0, 5120, lagging+"- [2] joined but didn't finish collective #5119 (count from 1)"+
+			log: waiting(0) + desync(5120, lagging+"- [2] joined but didn't finish collective #5119 (count from 1)"+
 				snapshot+"#5119 started ranks:\n\t     [2] started ALLREDUCE\n"+
 				"\t   #5120 started ranks:\n\t     [0, 1] started ALLREDUCE"),
 			want: "unknown rank-lags [2]",
 		},
 		"in a subgroup": {
-			log:  inGroup("5(tp)", 4, 0, 5120, "ALLREDUCE") + desync(0, 5120, behind),
+			log:  inGroup("5(tp)", 4, 0, 5120, "ALLREDUCE") + desync(5120, behind),
 			want: unexplained, mentions: words("[3] finished collective #5119"),
 		},
 		"in a subgroup that the user lists": {
-			log:    inGroup("5(tp)", 4, 0, 5120, "ALLREDUCE") + desync(0, 5120, behind),
+			log:    inGroup("5(tp)", 4, 0, 5120, "ALLREDUCE") + desync(5120, behind),
 			groups: map[string][]int{"5": {4, 5, 6, 7}}, want: "mismatch call-never-issued [7]",
 		},
 	})

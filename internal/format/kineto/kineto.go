@@ -120,8 +120,8 @@ func (p *parser) text() string {
 
 // rankNumber returns -1 for anything but a rank, or a number of them.
 func (p *parser) rankNumber() int {
-	if n, ok := p.Int(); ok && 0 <= n && n < trace.MaxRanks {
-		return int(n)
+	if n, err := strconv.Atoi(p.text()); err == nil && 0 <= n && n < trace.MaxRanks {
+		return n
 	}
 	return -1
 }
