@@ -212,6 +212,9 @@ class Jax(Framework, Listener):
 
     def tick(self) -> None:
         self._progress.tick()
+        # This is also called as the program ends. If its thread has left a launch unfinished, that raised an error.
+        if self.holder.recorder is not None and local.thread in self._launching:
+            self.holder.recorder.done(self._launching.pop(local.thread), FAILED)
 
     def waits(self, thread: Thread, frames: list[FrameType], idle: bool) -> dict[str, Any]:
         recorder: Recorder | None = self.holder.recorder
