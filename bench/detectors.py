@@ -7,6 +7,7 @@ Run as `detectors.py --rank JOB FOLDER`, this file is one rank of the first two.
 
 import json
 import os
+import pickle
 import re
 import runpy
 import signal
@@ -32,8 +33,25 @@ def run_rank(job: str, folder: str) -> None:
         dist.distributed_c10d.default_pg_timeout = timedelta(seconds=HUNG_AFTER)
     snapshot = torch._C._distributed_c10d._dump_fr_trace
 
+    path, destroy = Path(folder, f"rank_{os.environ['RANK']}"), dist.destroy_process_group
+
     def dump() -> None:
-        Path(folder, f"rank_{os.environ['RANK']}").write_bytes(snapshot())
+        if path.exists():
+            return
+        time.sleep(0.5)  # gloo retires an entry just after its caller wakes
+        # PyTorch's analyser crashes unless the groups' members are listed, as NCCL lists them.
+        members = dist.distributed_c10d._world.pg_group_ranks
+        config = {
+            g.group_name: {"name": g.group_name, "desc": g.group_desc, "ranks": str(list(ranks))}
+            for g, ranks in members.items()
+        }
+        path.write_bytes(pickle.dumps({**pickle.loads(snapshot()), "pg_config": config}, protocol=2))
+
+    def dump_and_destroy(*args: object) -> None:
+        dump()
+        destroy(*args)
+
+    dist.destroy_process_group = dump_and_destroy
 
     def dump_if_hung() -> None:
         last, since = b"", time.monotonic()
@@ -50,7 +68,6 @@ def run_rank(job: str, folder: str) -> None:
     try:
         runpy.run_path(job, run_name="__main__")
     finally:
-        time.sleep(0.5)  # gloo retires an entry just after its caller wakes
         dump()
 
 
@@ -105,8 +122,9 @@ def watch(job: Path, folder: str) -> str:
 def main() -> None:
     row = "{:32}" + "{:16}" * 4
     print(row.format("job", "DETAIL", "fr_trace", "verify", "watch"), flush=True)
-    for job in sorted(JOBS.glob(f"bad_*{sys.argv[1] if sys.argv[1:] else ''}*.py")):
-        if "lightning" in job.name:  # it needs more than PyTorch
+    for job in sorted(JOBS.glob("bad_*.py")):
+        # Lightning's job needs more than PyTorch.
+        if "lightning" in job.name or not all(part in job.name for part in sys.argv[1:]):
             continue
         with tempfile.TemporaryDirectory() as a, tempfile.TemporaryDirectory() as b, tempfile.TemporaryDirectory() as c:
             print(row.format(job.stem, detail(job, a), *dumps(job, b), watch(job, c)), flush=True)
