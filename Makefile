@@ -79,7 +79,7 @@ dist:
 	scripts/dist
 
 # Each figure of docs/performance.md, beside its peer. Use an idle machine with Open MPI's mpicc.
-BENCHMARKS = graphdef hlo dumps growth scale overlap allreduce nccl store agree kvstore pipeline package torch-calls \
+BENCHMARKS = detectors graphdef hlo dumps growth scale overlap allreduce nccl store agree kvstore pipeline package torch-calls \
 	watch watch-jax rehearse worker
 GO_BENCH = go test -run '^$$' -bench
 python = SERIALIZE=$(CURDIR)/bin/serialize TF_CPP_MIN_LOG_LEVEL=3 NO_GCE_CHECK=true $$(scripts/conda-env $(1))/bin/python
@@ -122,6 +122,8 @@ bench-torch-calls: build
 bench-watch: build
 	$(call python,torch) bench/watch.py
 	$(GO_BENCH) KeepUp -benchtime 20x ./internal/job/watch
+bench-detectors: build
+	$(call python,torch) bench/detectors.py
 bench-watch-jax: build
 	$(call python,jax) bench/watch_jax.py
 bench-rehearse: build

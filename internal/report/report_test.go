@@ -2,9 +2,11 @@ package report
 
 import (
 	"encoding/json"
+	"fmt"
 	"go/ast"
 	"go/parser"
 	"go/token"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -26,6 +28,30 @@ func inspect(t *testing.T, dir string, visit func(file string, n ast.Node)) {
 			visit(filepath.Base(path), n)
 			return true
 		})
+	}
+}
+
+// The manual has a row for each code that bears on a verdict.
+func TestManualListsEveryFinding(t *testing.T) {
+	page, err := os.ReadFile("../../docs/findings.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	quiet, listed := []string{"Assumption", "Extent", "Note", "Warning", "Obstacle"}, 0
+	inspect(t, "../model/finding", func(_ string, n ast.Node) {
+		class, ok := n.(*ast.CompositeLit)
+		if !ok || fmt.Sprint(class.Type) != "Class" || slices.Contains(quiet, fmt.Sprint(class.Elts[1])) {
+			return
+		}
+		if code, ok := class.Elts[0].(*ast.BasicLit); ok && code.Value != `"note"` {
+			listed++
+			if !strings.Contains(string(page), strings.ReplaceAll(code.Value, `"`, "`")) {
+				t.Errorf("docs/findings.md lacks the code %s", code.Value)
+			}
+		}
+	})
+	if listed < 100 {
+		t.Errorf("found only %d codes", listed)
 	}
 }
 

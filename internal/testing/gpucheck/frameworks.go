@@ -44,8 +44,8 @@ func pytorch(ctx context.Context, s *session) error {
 	}
 	f.verify(ctx, healthy, "dumps", true)
 	f.verify(ctx, healthy, "logs", false)
-	f.watchHealthy(ctx, plain, true)
-	f.watchFaulty(ctx, true)
+	f.watchHealthy(ctx, plain)
+	f.watchFaulty(ctx)
 
 	// Without watch, the job hangs until its own timeout, as most do that people ask about.
 	data, err := f.testData(faulty)
@@ -72,9 +72,9 @@ func jax(ctx context.Context, s *session) error {
 		return err
 	}
 	f.verify(ctx, healthy, "dumps", false) // they show what was compiled, and so cannot prove it safe
-	f.watchHealthy(ctx, plain, false)
+	f.watchHealthy(ctx, plain)
 	// JAX dumps as it compiles, so the run under watch can leave them.
-	f.watchFaulty(ctx, false, filepath.Join(s.out, "testdata", s.current, faulty, "dumps", "rank_"))
+	f.watchFaulty(ctx, filepath.Join(s.out, "testdata", s.current, faulty, "dumps", "rank_"))
 	f.verify(ctx, faulty, "dumps", true)
 	return nil
 }
@@ -190,11 +190,11 @@ func (f framework) watch(ctx context.Context, health string, args ...string) (o 
 	return o, v, json.Unmarshal(text, &v)
 }
 
-func (f framework) watchHealthy(ctx context.Context, plain facts, mustKnow bool) {
+func (f framework) watchHealthy(ctx context.Context, plain facts) {
 	name := f.current + " healthy: watch"
 	o, v, err := f.watch(ctx, healthy)
 	var watched facts
-	st, says := v.judge(healthy, mustKnow)
+	st, says := v.judge(healthy, true)
 	switch {
 	case err != nil:
 		f.add(failed, name, "%v", err)
@@ -217,10 +217,10 @@ func (f framework) watchHealthy(ctx context.Context, plain facts, mustKnow bool)
 	}
 }
 
-func (f framework) watchFaulty(ctx context.Context, mustKnow bool, args ...string) {
+func (f framework) watchFaulty(ctx context.Context, args ...string) {
 	name := f.current + " faulty: watch"
 	o, v, err := f.watch(ctx, faulty, args...)
-	switch st, says := v.judge(faulty, mustKnow); {
+	switch st, says := v.judge(faulty, true); {
 	case err != nil:
 		f.add(failed, name, "%v", err)
 	case st == passed && (o.code != 1 || !strings.Contains(o.stderr, f.module+"_job.py:")):
