@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/internal/model/finding"
@@ -41,18 +42,26 @@ type Suspect struct {
 	Reason string
 }
 
-// opening names the suspects, and folds those with the same reason.
+// opening names the suspects, and folds those with the same reason. The rarest reason comes first.
+// If one rank is out of step with thousands, all are on the cycle, but the first line names only that one.
 func opening(verdict string, suspects []Suspect) string {
-	var all []int
+	const mostNamed = 64
 	var reasons []string
 	ranks := map[string][]int{}
 	for _, s := range suspects {
 		if ranks[s.Reason] == nil {
 			reasons = append(reasons, s.Reason)
 		}
-		all, ranks[s.Reason] = append(all, s.Rank), append(ranks[s.Reason], s.Rank)
+		ranks[s.Reason] = append(ranks[s.Reason], s.Rank)
 	}
-	lines := []string{verdict + ": look first at " + text.Ranks(all)}
+	slices.SortStableFunc(reasons, func(a, b string) int { return len(ranks[a]) - len(ranks[b]) })
+	var first []int
+	for _, reason := range reasons {
+		if first == nil || len(first)+len(ranks[reason]) <= mostNamed {
+			first = append(first, ranks[reason]...)
+		}
+	}
+	lines := []string{verdict + ": look first at " + text.Ranks(slices.Sorted(slices.Values(first)))}
 	for _, reason := range reasons {
 		lines = append(lines, "  "+text.Ranks(ranks[reason])+": "+reason)
 	}
@@ -178,6 +187,7 @@ var reasons = map[finding.Reason]string{
 	finding.Stopped:      "stopped with only transfers in flight, while others wait",
 	finding.Lagging:      "behind on calls that peers have finished, so the GPU is in doubt",
 	finding.NeverStarted: "yet to start a call that peers have started, so the GPU is in doubt",
+	finding.OutOfStep:    "on a cycle of waits, in another call than most ranks",
 	finding.Overtaken:    "still in a call, while peers have made a later one",
 	finding.Silent:       "left no record, while others wait",
 

@@ -18,6 +18,7 @@ type dump struct {
 	status       map[int64]trace.Counters // by pg_id
 	uses         []use                    // by GroupID
 	someFinished bool
+	metAll       bool // it finished a collective that needs every rank
 }
 
 // A use is what a dump's entries show of one group.

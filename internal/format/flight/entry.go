@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math"
 
+	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/model/trace"
 )
 
@@ -123,6 +124,9 @@ func (d *decoder) addCall(m *meaning, place, shift int32) error {
 	}
 	u.last = max(u.last, n.collective)
 	u.miscounts = u.miscounts || n.p2p > 0 || op.gloo || !op.nccl && n.op != int64(n.collective)
+	if !op.gloo && c.State == trace.Finished && d.Group(c.Group).World && d.Op(c).Kind == graph.AllReduce {
+		d.metAll = true
+	}
 	if op.gloo {
 		d.gloo, d.Group(c.Group).Independent = true, true
 	}

@@ -69,6 +69,7 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 	if !slices.Contains(errs, nil) {
 		return nil, firstErr
 	}
+	refuseBlank(dumps, errs)
 	job := trace.Job{
 		Source: finding.FlightRecorder, Given: opts.Groups, World: world,
 		SkipShapes: opts.SkipShapes, SkipSettled: opts.SkipSettled,

@@ -293,3 +293,9 @@ func FuzzRead(f *testing.F) {
 		}
 	})
 }
+
+func TestRecorderThatWasOff(t *testing.T) {
+	files := scripted(map[string]string{"0": "[0, 1]"}, "0 1 all_reduce 4", "")
+	files[0].Data = []byte(strings.ReplaceAll(string(files[0].Data), "undefined", "default_pg"))
+	check(t, files, schedule.Unknown, "rank 1 was left out", "TORCH_NCCL_TRACE_BUFFER_SIZE set")
+}

@@ -1,6 +1,7 @@
 package flight
 
 import (
+	"fmt"
 	"iter"
 	"maps"
 	"math"
@@ -119,6 +120,20 @@ func (d *dump) namesByID() iter.Seq2[int64, string] {
 			if ok && !yield(id, name) {
 				return
 			}
+		}
+	}
+}
+
+// refuseBlank turns a dump that holds nothing into an error, if another shows that its rank has made calls.
+func refuseBlank(dumps []*dump, errs []error) {
+	if !slices.ContainsFunc(dumps, func(d *dump) bool { return d != nil && d.metAll }) {
+		return
+	}
+	for i, d := range dumps {
+		if d != nil && len(d.uses) == 0 && !d.Limits.FinishedLeftOut {
+			const cause = "it has no entry, though its rank took part in collectives; " +
+				"was TORCH_NCCL_TRACE_BUFFER_SIZE set on its host?"
+			dumps[i], errs[i] = nil, fmt.Errorf("%s: %s", d.File, cause)
 		}
 	}
 }

@@ -88,6 +88,7 @@ const (
 	Stopped      // it stopped issuing calls, with only transfers in flight
 	Lagging      // it has not finished what its peers have
 	NeverStarted // its device has not started what its peers' have
+	OutOfStep    // it is on a cycle, in another call than most
 	Overtaken    // it lags, or else it issues calls in another order
 	Silent       // others wait for it, and it left no trace
 

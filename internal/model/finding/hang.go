@@ -98,8 +98,15 @@ type HangCycle struct {
 	Waits []Waiters // the fewest ranks first
 }
 
-func (HangCycle) Class() Class          { return Class{"hang-cycle", Deadlock} }
-func (c HangCycle) Suspects() []Suspect { return Accuse(OnCycle, RanksIn(c.Waits)...) }
+func (HangCycle) Class() Class { return Class{"hang-cycle", Deadlock} }
+
+// Suspects singles out the ranks that are fewer than those in any other call of the cycle.
+func (c HangCycle) Suspects() []Suspect {
+	if len(c.Waits) > 1 && len(c.Waits[0].Ranks) < len(c.Waits[1].Ranks) {
+		return append(Accuse(OutOfStep, c.Waits[0].Ranks...), Accuse(OnCycle, RanksIn(c.Waits[1:])...)...)
+	}
+	return Accuse(OnCycle, RanksIn(c.Waits)...)
+}
 
 // PossibleHangCycle is a cycle that holds only if calls wait for each other that need not.
 type PossibleHangCycle struct {

@@ -218,3 +218,22 @@ func TestADisagreementExplainsOnlyItsOwnHang(t *testing.T) {
 		t.Errorf("got %q in %v", got, report)
 	}
 }
+
+func TestOneRankOutOfStepLeadsTheReport(t *testing.T) {
+	job := Job{Size: 100}
+	for rank := range job.Size {
+		calls := "a 1 barrier issued; b 1 barrier issued"
+		if rank == 7 {
+			calls = "b 1 barrier issued; a 1 barrier issued"
+		}
+		job.Traces = append(job.Traces, script(rank, Limits{}, calls))
+	}
+	var b graph.Builder
+	job.Align(&b, annotator{&b})
+	g, _ := b.Build()
+	report, err := schedule.Verify(g, schedule.Options{})
+	if err != nil || len(report.Suspects) != 100 ||
+		!strings.HasPrefix(report.String(), "deadlock: look first at rank 7\n") {
+		t.Errorf("got %v, %v", report, err)
+	}
+}
