@@ -102,6 +102,11 @@ func (b Buffer) stage(p []byte, write bool) error {
 	if d.ctx == 0 {
 		return d.closed()
 	}
+	if d.pending {
+		if err := d.awaitCopy(); err != nil {
+			return fmt.Errorf("GPU %d: waiting for an earlier copy: %w", d.ordinal, err)
+		}
+	}
 	for address := b.address; len(p) > 0; address += stagingBytes {
 		pinned := d.staging[:min(len(p), stagingBytes)]
 		var err error
@@ -129,6 +134,7 @@ func (d *Device) awaitCopy() error {
 	start := time.Now()
 	return poll.Until(context.Background(), func() (bool, error) {
 		done, err := d.copies.Done()
+		d.pending = !done
 		if !done && err == nil && time.Since(start) > copyTimeout {
 			err = fmt.Errorf("a copy did not end within %v", copyTimeout)
 		}

@@ -16,10 +16,9 @@ func DeviceCount() (int, error) {
 	return cuda.deviceCount()
 }
 
-const (
-	stagingBytes = 4 << 20
-	copyTimeout  = time.Minute // for stagingBytes: only a wedged GPU gets near it
-)
+const stagingBytes = 4 << 20
+
+var copyTimeout = time.Minute // for stagingBytes: only a wedged GPU gets near it
 
 // A Device is a GPU's primary context, the one that the CUDA runtime shares.
 type Device struct {
@@ -32,6 +31,7 @@ type Device struct {
 	mu      sync.Mutex
 	staging []byte
 	copies  *Stream
+	pending bool // a copy that was given up on may still use staging
 }
 
 // OpenDevice opens the GPU with a CUDA ordinal.

@@ -122,3 +122,23 @@ func TestTwoRanksOnOneGPUAreRefused(t *testing.T) {
 	}
 	ranks.Wait()
 }
+
+func TestACopyThatTimedOutKeepsItsStagingMemory(t *testing.T) {
+	standin.Use(t, 1)
+	t.Setenv("LOCKSTEP_STANDIN_COPY_US", "500000")
+	d := must(nccl.OpenDevice(0))
+	first, second, got := must(d.Alloc(3)), must(d.Alloc(3)), make([]byte, 3)
+	check(d.Copies().Copy(second, first)) // holds up the copies behind it
+	was := *nccl.CopyTimeout
+	*nccl.CopyTimeout = time.Millisecond
+	err := first.Write([]byte("one"))
+	*nccl.CopyTimeout = was
+	check(second.Write([]byte("two")))
+	check(first.Read(got))
+	if err == nil || string(got) != "one" {
+		t.Errorf("got %v and %q, want a timeout and the first write's own bytes", err, got)
+	}
+	check(first.Free())
+	check(second.Free())
+	check(d.Close())
+}

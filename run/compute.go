@@ -116,6 +116,11 @@ func (l *loop) call(n *node) {
 }
 
 func (n *node) runOnHost(ctx context.Context) (err error) {
+	if n.after != nil {
+		if err := n.after.awaitFromKernel(); err != nil {
+			return err
+		}
+	}
 	for i, in := range n.inputs {
 		if n.call.Inputs[i], err = n.crossings[i].toHost(in); err != nil {
 			return err

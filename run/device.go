@@ -72,7 +72,8 @@ func (j *Job) Device(rank int) (*nccl.Device, *nccl.Stream) {
 // FeedDevice is [Job.Feed] for a tensor on the rank's GPU, which ops and device kernels
 // then read where it lies. The caller still owns the memory, and must keep it for as
 // long as it is fed. Work that writes to it must have ended before each step, or be on
-// the stream of [Job.Device]. A tensor that came from [Job.DeviceValue] is copied on the GPU.
+// the stream of [Job.Device]. A tensor that came from [Job.DeviceValue] is copied on the GPU,
+// and FeedDevice waits for that stream, so the copy has ended when it returns.
 func (j *Job) FeedDevice(rank int, node graph.NodeID, t *DeviceTensor) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -125,7 +126,10 @@ func (v *value) copyIn(g *gpuRank, steps int, t *DeviceTensor, data nccl.Buffer)
 	if err != nil || kept.Buffer.Pointer() == data.Pointer() {
 		return kept, err
 	}
-	return kept, g.stream.Copy(kept.Buffer, data)
+	if err := g.stream.Copy(kept.Buffer, data); err != nil {
+		return nil, err
+	}
+	return kept, g.drain(g.job.lifetime)
 }
 
 // DeviceValue returns a node's output on a local rank, or nil if it has none in a GPU's

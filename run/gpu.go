@@ -18,8 +18,8 @@ import (
 // A gpuRank is a rank whose values stay on its GPU.
 //
 // Its device kernels share a stream, and count as finished once they are enqueued. An op
-// waits on the GPU for all those enqueued before it. The other way round the loop does
-// the waiting, so a collective that hangs never holds up the kernels' stream.
+// waits on the GPU for all those enqueued before it, and a host kernel on the host. The other
+// way round the loop does the waiting, so a collective that hangs never holds up the kernels' stream.
 type gpuRank struct {
 	job    *Job
 	place  int
@@ -38,6 +38,7 @@ func (j *Job) openGPUs(choice auto.Choice) error {
 	if choice.Name != "nccl" {
 		return backend.Unavailable(fmt.Errorf("Options.OnDevice needs a GPU for each rank: %s", choice.NoGPU))
 	}
+	gpu.KeepFreed(j.engine)
 	for _, place := range j.plan.Local {
 		// The backend's own Device ends with it, and its lanes use our events until then.
 		device, err := nccl.OpenDevice(gpu.Ordinal(j.engine, place))
@@ -70,6 +71,15 @@ func (j *Job) drainGPUs(ctx context.Context) error {
 		g.enqueued = g.enqueued[:0]
 	}
 	return nil
+}
+
+// endOnGPUs ends a step. Only here is memory that tensors have outgrown given back, since
+// the driver would first wait for a kernel that hangs, with no timeout.
+func (j *Job) endOnGPUs(ctx context.Context) error {
+	if err := j.drainGPUs(ctx); err != nil || !j.opts.OnDevice {
+		return err
+	}
+	return gpu.Trim(j.engine)
 }
 
 // awaitKernels fails if a device kernel, or its work, is still running. Freeing its
@@ -117,6 +127,17 @@ func (g *gpuRank) drain(ctx context.Context) error {
 		}
 		return false, context.Cause(g.job.lifetime)
 	})
+}
+
+// awaitFromKernel is drain for a kernel's goroutine, which may outlive the job.
+func (g *gpuRank) awaitFromKernel() error {
+	j := g.job
+	j.usingGPUs.RLock()
+	defer j.usingGPUs.RUnlock()
+	if j.lifetime.Err() != nil {
+		return context.Cause(j.lifetime)
+	}
+	return g.drain(j.lifetime)
 }
 
 // written returns an event behind the kernels enqueued so far, or nil.
@@ -228,6 +249,25 @@ type deviceNode struct {
 	kernel DeviceKernel
 	call   DeviceCall
 	done   *nccl.Event // behind the kernel's work
+	// awaited has the node finish only when its work has, for followers on other ranks.
+	awaited bool
+}
+
+// awaitAcrossRanks marks the device kernels of each rank that has an edge to another,
+// since a node waits by itself only for its own rank's stream.
+func (s *step) awaitAcrossRanks() {
+	leads := map[int]bool{}
+	for i := range s.nodes {
+		n := &s.nodes[i]
+		if slices.ContainsFunc(n.Next, func(next int32) bool { return s.nodes[next].Rank != n.Rank }) {
+			leads[n.Rank] = true
+		}
+	}
+	for i := range s.nodes {
+		if n := &s.nodes[i]; n.device != nil {
+			n.device.awaited = leads[n.Rank]
+		}
+	}
 }
 
 func (j *Job) loadDeviceNode(n *node, kernel DeviceKernel) (*deviceNode, error) {
@@ -270,5 +310,8 @@ func (d *deviceNode) run(ctx context.Context, n *node) (err error) {
 			return fmt.Errorf("the kernel's output: %w", err)
 		}
 	}
-	return g.stream.Record(d.done)
+	if err := g.stream.Record(d.done); err != nil || !d.awaited {
+		return err
+	}
+	return g.drain(ctx)
 }

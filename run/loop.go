@@ -92,7 +92,7 @@ func (l *loop) run(ctx context.Context, s *step) error {
 		case l.err != nil:
 			return l.err
 		case l.left == 0:
-			if err := l.job.drainGPUs(ctx); err != nil {
+			if err := l.job.endOnGPUs(ctx); err != nil {
 				return err
 			}
 			l.step = nil

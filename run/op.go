@@ -71,6 +71,9 @@ func (o *op) appendTo(batch []backend.Op) []backend.Op {
 	if o.borrowed.Len() > 0 {
 		b.In = &o.borrowed
 	}
+	if o.gpu != nil {
+		b.After = o.gpu.written()
+	}
 	if !o.transfers() {
 		b.Kind = kinds[o.Kind]
 		if o.Kind == graph.Barrier && o.count > 0 {
@@ -124,7 +127,6 @@ func (o *op) stage(engine backend.Job, input content) error {
 	}
 	o.borrowed = gpu.Borrowed{}
 	if err == nil && o.contributes() && input.device != nil && input.on == o.gpu {
-		o.borrowed.Written = o.gpu.written()
 		o.borrowed.Buffer, err = o.gpu.check(input.device)
 	}
 	if err == nil {

@@ -33,7 +33,8 @@ type node struct {
 	stream *stream
 	kernel Kernel
 	call   Call
-	device *deviceNode // in place of those two, for a device kernel
+	after  *gpuRank    // whose device kernels that kernel waits for
+	device *deviceNode // in place of those three, for a device kernel
 	// inputs are the values that its kernel is given, by way of the crossings.
 	inputs    []content
 	crossings []crossing
@@ -96,6 +97,9 @@ func (j *Job) load(ctx context.Context, index int) (*step, error) {
 			s.needs[next]++
 		}
 	}
+	if j.opts.OnDevice {
+		s.awaitAcrossRanks()
+	}
 	sizes, tests := make([]int, len(s.lanes)), &testData{step: index, sums: map[sumID][]byte{}}
 	for i := range plan.Launches {
 		if ctx.Err() != nil {
@@ -131,6 +135,7 @@ func (j *Job) loadNode(n *node, plan *runplan.Node) (err error) {
 	}
 	if n.kernel = j.opts.Kernels[plan.Type]; n.kernel != nil {
 		n.call = Call{Node: plan.ID, Rank: id.rank, Inputs: make([]*tensor.Tensor, len(plan.Inputs))}
+		n.after = j.gpuOf(id.rank)
 	} else if kernel := j.opts.DeviceKernels[plan.Type]; kernel != nil {
 		if n.device, err = j.loadDeviceNode(n, kernel); err != nil {
 			return err

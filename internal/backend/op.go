@@ -54,6 +54,8 @@ type Op struct {
 	Count   int // elements, per rank as in NCCL; see Kind
 	Peer    int // the global rank of the root, or of the other end of a transfer
 	In, Out Buffer
+	// After, if set, is an event of the backend's own kind that the op waits for. Only GPUs have them.
+	After interface{ Done() (bool, error) }
 }
 
 // Sizes returns the bytes that the op reads and writes on a rank, in a group of n.

@@ -31,6 +31,7 @@ type job struct {
 	lanes      map[backend.LaneID]*lane
 	spin       bool // whether each lane's thread and its waiter can have a core
 	waiterSpin time.Duration
+	keepsFreed bool // until Trim
 
 	issuing     sync.RWMutex // held exclusively to keep the lanes idle
 	threads     sync.WaitGroup

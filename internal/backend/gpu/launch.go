@@ -25,8 +25,8 @@ func (l *lane) launchBefore(event *nccl.Event, batch []backend.Op) error {
 		if !slices.Contains(l.batchGroups, batch[i].Group) {
 			l.batchGroups = append(l.batchGroups, batch[i].Group)
 		}
-		if in, ok := batch[i].In.(*Borrowed); ok && in.Written != nil {
-			if err := l.stream.After(in.Written); err != nil {
+		if after, _ := batch[i].After.(*nccl.Event); after != nil {
+			if err := l.stream.After(after); err != nil {
 				return err
 			}
 		}

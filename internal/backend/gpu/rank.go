@@ -97,7 +97,10 @@ func (j *job) Alloc(rank, bytes int) (backend.Buffer, error) {
 		b.memory = r.freed[i]
 		r.freed = slices.Delete(r.freed, i, i+1)
 	} else {
-		err := r.trim()
+		var err error
+		if !j.keepsFreed {
+			err = r.trim()
+		}
 		if err == nil {
 			b.memory, err = r.device.Alloc(bytes)
 		}
