@@ -128,6 +128,7 @@ def test_fault(tmp_path, name, ranks, verdict):
     job = rehearse(tmp_path, "--record", "records", "--for", "15s", FAULTS, name, ranks=ranks, seeds="set" in name)
     assert (job.code, job.report["verdict"]) == (1, verdict), job.err
     assert line_in(FAULTS, name) in job.err and "stuck-for-good" not in job.codes
+    assert name != "shards_do_not_divide" or "ranks 0-7 (rank 0 on" in job.err
     later = subprocess.run([SERIALIZE, "verify", "--json", tmp_path / "records"], capture_output=True, check=False)
     assert json.loads(later.stdout)["verdict"] == verdict
 

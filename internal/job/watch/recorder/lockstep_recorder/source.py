@@ -190,7 +190,9 @@ class CallText:
         """Returns the variable that counts the steps of the training loop around the call."""
         for loop in self.loops:
             if isinstance(loop.over, ast.Call) and _name(loop.over) in ("range", "enumerate") and _trains(loop):
-                return next(iter(_names(loop.target)), None)
+                # Ranks that share out `range(rank, n, size)` count differently, and are in step all the same.
+                strided = len(loop.over.args) == 3 and not isinstance(loop.over.args[0], ast.Constant)
+                return None if strided else next(iter(_names(loop.target)), None)
         return None
 
     def arguments(self, parameters: list[Parameter]) -> list[tuple[ast.expr, Way]]:
