@@ -95,8 +95,8 @@ func Run(ctx context.Context, o Options) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The hub knows of a hang at once, so the judge can be slow to conclude anything from silence.
-	patient := live.Options{Delay: 2 * time.Second, Absence: time.Hour}
+	// The hub knows of a hang at once, so the judge can wait for all ranks to reach a call that some dispute.
+	patient := live.Options{Delay: 30 * time.Second, Absence: time.Hour}
 	var env []string
 	r.observer, env, err = watch.Observe(r.dir, watch.Options{
 		Env: r.environment(), Record: o.Record, Judge: patient, Say: r.say,

@@ -83,7 +83,11 @@ func hashSeeds(ranks int) (seeds []string) {
 	if fixed := os.Getenv("PYTHONHASHSEED"); fixed != "" && fixed != "random" { // and so for the real ranks too
 		return []string{fixed}
 	}
-	for i := range min(ranks, 4) {
+	parents := min(ranks, 4)
+	if ranks > 128 { // the cores are needed for the ranks
+		parents = min(parents, max(2, runtime.NumCPU()))
+	}
+	for i := range parents {
 		seeds = append(seeds, strconv.Itoa(i+1))
 	}
 	return seeds
