@@ -45,6 +45,7 @@ func appHelp() string {
 			}
 		}
 	}
-	b.WriteString("\n`serialize COMMAND --help` lists a command's flags, and `serialize --version` prints the version.\n")
+	b.WriteString("\n`serialize COMMAND --help` lists a command's flags, " +
+		"and `serialize --version` prints the version.\n")
 	return b.String()
 }

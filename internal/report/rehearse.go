@@ -151,9 +151,10 @@ type Progress struct {
 
 func (p Progress) String() string {
 	state := sprintf("%d of %v started", p.Started, count(p.Ranks, "rank"))
-	if p.Started == 0 {
+	switch p.Started {
+	case 0:
 		state = "importing the script's libraries"
-	} else if p.Started == p.Ranks {
+	case p.Ranks:
 		state = sprintf("%v running, %v, %v", count(p.Ranks-p.Ended, "rank"), count(p.Steps, "optimizer step"),
 			count(p.Calls, "call"))
 	}

@@ -20,7 +20,7 @@ type job struct {
 func newJob(t *testing.T) *job {
 	j := &job{T: t}
 	j.relay = relay.New(func(rank int, r relay.Result) {
-		text := fmt.Sprint(bytes.Join(r.Data, nil))
+		text := fmt.Sprintf("%d", bytes.Join(r.Data, nil))
 		if r.Hollow {
 			text = "hollow"
 		} else if r.MadeUp {

@@ -169,7 +169,7 @@ func (r *rehearsal) follow(ctx context.Context, ended <-chan struct{}) {
 		}
 		if s.Elapsed = now.Sub(r.started); s.Elapsed >= nextProgress {
 			nextProgress += min(nextProgress, 30*time.Second)
-			r.Say(s.Progress.String())
+			r.Say(s.String())
 			r.trimLogs()
 		}
 	}

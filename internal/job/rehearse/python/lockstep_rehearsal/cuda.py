@@ -92,6 +92,8 @@ def install(gpus: int) -> None:
     torch.backends.cuda.is_built = _answer(True)
     torch.backends.cuda.is_flash_attention_available = _answer(True)
     torch._C._set_sdp_use_math = _answer(None)  # a script may allow only kernels that the CPU lacks
+    # By default, optimizers then step one tensor at a time. DTensor takes seconds to plan an op on a list of hundreds.
+    sys.modules["torch.optim.optimizer"]._get_foreach_kernels_supported_devices = list  # type: ignore[attr-defined]
     _install_accelerator()
     _install_autocast()
     _install_compile()
