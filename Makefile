@@ -15,9 +15,16 @@ build:
 demo: build
 	bin/serialize demo
 
-# TESTFLAGS=-race adds the race detector.
+# RACE=1 adds the race detector. It leaves out the packages whose long property tests it would make ten times
+# slower. What those do in parallel is tested under it through graph/graphfile and cmd/serialize.
+UNRACED = /(schedule|internal/(model|report|testing)/.*|internal/format/(flight|tf))$$
 test: test-python
+ifdef RACE
+	go test $(TESTFLAGS) $$(go list ./... | grep -E '$(UNRACED)')
+	go test $(TESTFLAGS) -race $$(go list ./... | grep -Ev '$(UNRACED)')
+else
 	go test $(TESTFLAGS) ./...
+endif
 
 # The Python package's own tests need no framework, and nothing but Python 3.10.
 test-python: build

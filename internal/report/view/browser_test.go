@@ -145,11 +145,14 @@ func TestPageInBrowser(t *testing.T) {
 				data.groups.filter((_, other) => groupColour(other) === groupColour(group)).length)`,
 			[]string{"team20 of ranks 0-1: 1 1"}},
 		"a hang of 4,096 ranks": {hang(t, 4096), `
-			const cards = [...$("waits").querySelectorAll(".card")], text = card => card.querySelector("text").textContent;
+			const cards = [...$("waits").querySelectorAll(".card")];
+			const text = card => card.querySelector("text").textContent;
 			report($("suspects").querySelector("strong").textContent, $("graph").hidden, cards.length);
-			report(cards.filter(card => card.matches(".suspect")).map(text), $("waits").querySelectorAll("svg > path").length);
+			report(cards.filter(card => card.matches(".suspect")).map(text),
+				$("waits").querySelectorAll("svg > path").length);
 			$("written").click();
-			report(graph.layout.bands.length, "bands;", data.missing.map(node => data.name[node] + " on " + data.rank[node]));
+			report(graph.layout.bands.length, "bands;",
+				data.missing.map(node => data.name[node] + " on " + data.rank[node]));
 			report(red(), graph.painted.some(box => missing.has(box.nodes[0])));`,
 			[]string{"rank 9 true 3", "rank 9 2", "3 bands; allreduce#2 on 9", "true true"}},
 		"large": {job(t, 500, 99, false), `

@@ -108,7 +108,8 @@ func (p Page) gather() (*pageData, error) {
 		Title: p.Title, Verdict: string(report.Verdict), Rewritten: p.Rewritten, Assumptions: report.Assumptions,
 		Summary: text.Count(report.Nodes, "node") + ", " + text.Count(report.Collectives, "communicating op") + ", " +
 			text.Count(report.Ranks, "rank"),
-		Notes: report.Notes, suspects: report.Suspects, g: g, index: dag.Filled[int32](g.Len(), -1), interned: map[string]int{},
+		Notes: report.Notes, suspects: report.Suspects,
+		g: g, index: dag.Filled[int32](g.Len(), -1), interned: map[string]int{},
 	}
 	lowered, err := program.New(g, program.Device, program.Fetched(g))
 	if err != nil {

@@ -37,9 +37,10 @@ func manyGroups(t *testing.T) *graph.Graph {
 		group := b.AddGroup(graph.Group{Name: fmt.Sprint("team", i), Ranks: []int{0, 1}})
 		for rank := range 2 {
 			op := graph.Op{Kind: graph.ReduceScatter, Group: group, Key: "k", Shape: []int64{8}}
-			if i == 3 {
+			switch i {
+			case 3:
 				op.Kind = graph.AllToAll
-			} else if i == 20 {
+			case 20:
 				op.Shape[0] += int64(2 * rank)
 			}
 			id := b.AddOp(graph.Node{Name: fmt.Sprint("start.", i), Type: "async-start", Rank: rank}, op)
