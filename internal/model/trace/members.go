@@ -47,6 +47,7 @@ type group struct {
 	independent, misnumbered bool
 	progress                 map[int]*member // by rank
 	issuedByAll              int32           // later collectives are known to lack a member
+	finishedByOne            int32           // the last collective that some member has finished
 }
 
 // describe takes in what one more trace says of the group.

@@ -112,6 +112,11 @@ func (r *roster) findWaits() {
 	for _, rank := range r.ranks {
 		r.collectWaits(rank)
 	}
+	for _, g := range r.groups {
+		for _, m := range g.progress {
+			g.finishedByOne = max(g.finishedByOne, m.finished)
+		}
+	}
 	for _, rank := range r.ranks {
 		for _, w := range rank.waits {
 			if w.isTransfer() {

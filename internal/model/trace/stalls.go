@@ -53,7 +53,7 @@ func (d *diagnosis) findLaggards() {
 		if d.waiters[g] == nil || g.independent || d.Glimpsed { // an independent one finishes calls in any order
 			continue
 		}
-		furthest := g.furthest()
+		furthest := g.finishedByOne
 		for _, last := range d.waiters[g] {
 			waits := g.progress[last.Rank].waits
 			proves := func(w *wait) bool { return w.seq <= furthest && needsAll(w.op().Kind) }
@@ -64,16 +64,8 @@ func (d *diagnosis) findLaggards() {
 		}
 	}
 	byCall(evidence, func(w *wait, ranks []int) {
-		d.addLaggards(w, ranks, d.attendance(w).ranks[done], int(w.group.furthest()-w.seq))
+		d.addLaggards(w, ranks, d.attendance(w).ranks[done], int(w.group.finishedByOne-w.seq))
 	})
-}
-
-// furthest returns the last collective that some member has finished.
-func (g *group) furthest() (seq int32) {
-	for _, m := range g.progress {
-		seq = max(seq, m.finished)
-	}
-	return seq
 }
 
 func (d *diagnosis) addLaggards(w *wait, ranks, finishers []int, later int) {
@@ -156,7 +148,7 @@ func (d *diagnosis) findIdle(atLast bool) {
 		return attendances[w.key()]
 	}
 	d.absences(func(rank int, a absence) {
-		if r := d.byRank[rank]; r != nil && len(r.waits) > 0 || d.rootOf[rank] != nil ||
+		if r := d.byRank[rank]; r != nil && !r.idle() || d.rootOf[rank] != nil ||
 			a.standing == silent && !atLast && !a.isFirst() || d.Glimpsed && a.standing != never {
 			return
 		}
@@ -180,6 +172,14 @@ func (d *diagnosis) findIdle(atLast bool) {
 		}
 		byCall(evidence, func(w *wait, ranks []int) { d.addIdle(w, attendanceOf(w).makers(), ranks, s) })
 	}
+}
+
+// idle reports whether a rank has nothing left to finish. gloo marks a call as finished just after its
+// caller wakes, so one that needs all members, and that another has finished, does not count.
+func (r *rank) idle() bool {
+	return !slices.ContainsFunc(r.waits, func(w *wait) bool {
+		return !w.group.independent || !needsAll(w.op().Kind) || w.seq > w.group.finishedByOne || r.Limits.WaitsKnown
+	})
 }
 
 func (d *diagnosis) addIdle(w *wait, makers, ranks []int, s standing) {

@@ -58,6 +58,10 @@ func TestRootCauses(t *testing.T) {
 			ranks: []string{sum1 + " issued;" + sum2 + " issued", sum1 + ";" + sum2 + "; world 3 barrier issued"},
 			want:  "rank-lags", suspects: "[0]",
 		},
+		"gloo has yet to mark a call that has finished": {
+			ranks: []string{"gloo01 1 barrier; gloo01 2 barrier issued", "gloo01 1 barrier issued"},
+			want:  "call-never-issued", suspects: "[1]",
+		},
 		"gloo may finish a call by failing": {
 			ranks: []string{"gloo01 1 barrier issued; gloo01 2 barrier issued", "gloo01 1 barrier; gloo01 2 barrier"},
 			want:  "work-unfinished",
