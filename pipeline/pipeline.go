@@ -5,6 +5,10 @@
 // GPU or on the host. It fills one and queues a signal that names it; a replica of
 // the next stage reads the tensors in place and then releases the slot. Queues are
 // bounded, and a request costs no allocation.
+//
+// Latency starts when a request was due, so time behind a full queue counts; service time leaves out the waiting.
+// Requests keep their order if every earlier stage has one replica. Graphs on GPUs take turns, since two at once
+// could start their collectives in different orders.
 package pipeline
 
 import (

@@ -8,6 +8,17 @@
 // the graph any number of times. By default ops move test data, and every result
 // is checked. With [Options.Tensors] they move what the caller's kernels compute,
 // and with [Options.OnDevice] that stays on the GPUs.
+//
+// An op of no known size moves 1,024 elements. A gather runs as an all-gather, a scatter as an all-to-all, and a
+// permute as a send with a receive. Uneven splits are padded in test data, and refused of the caller's tensors.
+// Every backend takes int8, uint8, the 32-bit and 64-bit integers, float16, bfloat16, float32 and float64.
+//
+// No edge can cross processes. The timeout must exceed the longest compute node, and the time by which ranks may
+// start or finish apart. Errors wrap [ErrUnsafe], [ErrHang], [ErrWrong] or [ErrUnavailable].
+//
+// On GPUs, a host kernel first waits for its rank's stream, and on a rank with an edge to another, each device
+// kernel's work ends before the next node starts. If kernels outlast the timeout, [Job.Close] fails and frees
+// nothing.
 package run
 
 import (

@@ -2,6 +2,9 @@
 // each other. It interoperates with PyTorch's TCPStore and FileStore.
 //
 // Package redisstore adds Redis, and package storeurl opens a store by URL.
+//
+// A write that has returned is visible to every client. NumKeys counts the whole store beneath a prefix, as in
+// PyTorch. Waits poll a file every 10 ms, and Redis, which must allow EVAL, every 20.
 package store
 
 import (

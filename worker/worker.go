@@ -3,6 +3,52 @@
 //
 // Each device is a rank. Collectives run through package run, and variables live
 // in a kvstore. Only a small set of compute ops is served; docs/worker.md lists them.
+//
+// # What is guaranteed
+//
+// Each device has one queue in each context, and ops pair by position within a group. Before any data moves, the
+// worker compares the members' keys, kinds, reductions, types and shapes. A fault fails the call: with
+// FAILED_PRECONDITION for a refusal, a swap, a deadlock or crossed calls, INVALID_ARGUMENT for a mismatch, and
+// DEADLINE_EXCEEDED for a peer that does not come. An op that is not served is NOT_FOUND, and passing a limit is
+// RESOURCE_EXHAUSTED.
+//
+// A function that is called under the worker's device scope arrives whole, and is proved safe or refused. Otherwise
+// the client splits it, and each part is ordered by key. The parts agree if they have the same collectives, with
+// the same dependencies among them. Where keys are known only at run time, the worker logs a warning and runs the
+// function under the same checks.
+//
+// When a part fails, its groups are out of step, and fail for the rest of the context, so use a new group key. A
+// function that holds all its peers can just be called again.
+//
+// # What it cannot see
+//
+//   - Eager ops and parts carry no mark of their step, so a device's nth use of an instance key meets its peers'
+//     nth. A skipped step shows only as a later hang, unless each step has new keys.
+//   - If threads cross split calls whose group key is known only at run time, a variable may hold the mixed result
+//     before the error.
+//   - A client only logs a refusal at registration, and the next request may fail with an unrelated message.
+//     Calling the function again raises the report.
+//   - A client's stream is answered in order. The worker reads on past an op that waits, but a client needs an
+//     answer after each function that is called under a device scope. So put tf.device inside a function that holds
+//     one device's part, and call each part from a thread of its own.
+//   - An error ends its request and its stream. Ops that had gone past a waiting op keep their effects, though none
+//     passes one whose device's queue, variables or outputs it uses.
+//
+// # What it does not run
+//
+// It runs no conditionals, loops, datasets, XLA or TensorFlow 1 sessions, and no group that spans workers, contexts
+// or clients. A function cannot hold only some members of a group, unless their number divides its size, nor name
+// another process's device. Tensors lie in host memory, and the nccl backend copies each collective to GPU n and
+// back. Kernels use one core each, and one collective moves at a time.
+//
+// A client fuses ops in the functions that it splits, which its optimizer's option disable_meta_optimizer stops. It
+// calls itself localhost unless its cluster spec names it, so across machines name it, or send functions whole.
+//
+// # Contexts
+//
+// A context holds one client's handles, functions and variables. Clients do not close theirs, so it expires after
+// the keep-alive time that they asked for, usually ten minutes. An op that computes keeps it alive, and one that
+// waits for a peer does not. Expiry fails all that wait with ABORTED.
 package worker
 
 import (

@@ -1,5 +1,23 @@
 // Package format is the contract between graphfile and the readers of each file
 // format, and holds what those readers share.
+//
+// Readers keep the graph flat and acyclic. They copy a function that communicates into each call site, unroll a
+// loop until its last iteration stands for all later ones, and draw only the dependencies that the framework really
+// has.
+//
+// # Adding a format
+//
+//  1. Make a package here with a [Format], whose Sniff knows the files and whose Read fills a graph.Builder.
+//     Package lockjson is the plainest example. Report bad input with [File.ErrorAt], and nest no deeper than
+//     [MaxDepth].
+//  2. Use [AddSteps] for --target, [Members] for groups, and [Notes] for what the reader cannot be sure of. What it
+//     does not understand must be a doubt, and never be skipped.
+//  3. To let it be rewritten, keep the offsets of the nodes, and return Document.Edits.
+//  4. List it in graph/graphfile/formats.go, add a fuzz test, and describe it in docs/formats.md.
+//
+// A source of traces fills one trace.Trace for each rank, sets its Limits, and calls Job.Align, as package flight
+// does. It sets Format.Parse, so that its files are never all in memory, and adds a finding.Source with its advice
+// in report/trace.go.
 package format
 
 import (

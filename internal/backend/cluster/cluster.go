@@ -3,6 +3,8 @@
 // MPI buffers small messages, and its behaviour is undefined where ranks
 // disagree. So each op first exchanges its signature. That makes its members
 // meet, and makes a disagreement hang, as on the other backends.
+//
+// MPI cannot cancel a collective, so after a hang the process exits without MPI_Finalize.
 package cluster
 
 import (

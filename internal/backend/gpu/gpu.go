@@ -1,5 +1,33 @@
 // Package gpu is the nccl backend: a GPU for each local rank, a communicator for
 // each group, and a stream with a locked thread for each lane.
+//
+// Local rank i takes CUDA device i, unless CUDA_VISIBLE_DEVICES leaves the process just one. A barrier is an
+// all-reduce of one byte, and an all-to-all is a group of sends and receives. The rest follows from how NCCL
+// behaves:
+//
+//   - It makes a communicator collectively, and takes seconds over it. So they are made in sorted group order, with
+//     30 s and 10 s more for each further group of a rank, or the job's timeout if that is longer.
+//   - It connects two ranks at their first transfer, and holds back the whole batch until then. So a byte is sent
+//     down each channel at the start.
+//   - It runs a kernel for each communicator of a batch. So each gets a stream of its own or, under the exclusive
+//     model, its turn. A collective still may not progress apart from its batch's other ops on one communicator.
+//   - An abort waits for all the GPU's work, and from 2.28.3 for a batch that is connecting another communicator.
+//     So each is aborted from a thread of its own, and if NCCL blocks all the same, it is left behind after 20 s.
+//   - Members that disagree may get wrong data, and a small send may be buffered. So package run checks its
+//     results.
+//
+// # Launching and aborting
+//
+// NCCL's guide allows an abort only while no call is in progress, and so recommends non-blocking communicators. But
+// each launch on one starts a thread (ncclGroupEndInternal, in group.cc). So each group has a non-blocking parent,
+// made with splitShare, whose joining can be aborted, and a blocking child that takes every launch.
+//
+// A launch blocks only while NCCL connects to a peer, so most hangs are on the GPU, and the lane aborts both
+// itself. If its thread is still inside NCCL 100 ms after the job has failed, another thread aborts the parent. The
+// two share an abort flag, so the launch returns, and nothing that it uses is freed under it. That they share it
+// comes from NCCL's source (init.cc), and not from its guide; the GPU check tries it.
+//
+// Before NCCL 2.20, and with NCCL_COMM_BLOCKING=0 or NCCL_COMM_SPLIT_SHARE_RESOURCES=0, launches are non-blocking.
 package gpu
 
 import (

@@ -7,6 +7,8 @@
 // Lanes have no threads. A small instance is carried out by the rank that
 // arrives last. A large one is cut into a slice per member; each waiting rank
 // takes its own, and a goroutine takes those that nobody came for.
+//
+// Each element is computed once, in rank order, so all ranks get the same bits.
 package host
 
 import (

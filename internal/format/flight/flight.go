@@ -1,5 +1,19 @@
 // Package flight reads the dumps of PyTorch's Flight Recorder, pickled or in JSON.
 // Each becomes the trace of one rank, and package trace lines them up.
+//
+// Dumps that lack calls are read so:
+//
+//   - Once the ring buffer has wrapped, collectives are compared among the members that still hold them, and their
+//     order is judged from the first that every member holds.
+//   - In a dump of unfinished calls alone, pg_status tells a call that has finished from one that was never issued.
+//     It is not trusted in a group with transfers, whose numbers it mixes in, and PyTorch 2.4 has none.
+//   - In either, the two ends of a transfer share no number, so they are not paired. An unfinished one still shows
+//     which rank waits for which.
+//   - PyTorch 2.4 and 2.5 count a batch as a collective. A whole dump is renumbered; in any other, that group's
+//     collectives are not compared.
+//
+// A pickled entry that has the bytes of an earlier one, but for its numbers, is taken as a repeat of it
+// (repeats.go). Ranks share their ops, stacks and lists of calls (catalog.go).
 package flight
 
 import (

@@ -4,6 +4,11 @@
 // A module becomes an SPMD graph. Where there are several, each is a step. Those
 // that different processes compiled for one function also become traces, which
 // package trace compares, since the names in them need not agree.
+//
+// It models every collective with its start and done, async-start wrappers, whose collectives launch together, and
+// the while, conditional, call and fusion instructions that hold them. A send pairs with a recv of the same
+// computation that has its source-target pairs. Host transfers are not device traffic. A loop is followed for three
+// iterations to tell whether processes compute its predicate alike.
 package hlo
 
 import (

@@ -1,5 +1,9 @@
 // Package launch finds a process's place in a job from what its launcher left in
 // the environment, and connects it to the job's store.
+//
+// The store that rank 0 announces through MPI listens on loopback if all ranks are on one machine, and otherwise on
+// the address that shares a subnet with the most ranks. A rank may start MPI only once, so a rewrite with no {rank}
+// in its path, which may be a training script's child, never does.
 package launch
 
 import (

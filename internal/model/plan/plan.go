@@ -1,6 +1,26 @@
 // Package plan finds the control edges that make every rank launch its ops in one
 // order. For each step it takes an order, adds an edge at each gap, and proves the
 // result afresh before it keeps them.
+//
+//  1. Package order contracts each instance to one vertex, collapses any cycles, and sorts by the policy's
+//     priority.
+//  2. A sweep of the original graph in that order adds an edge at each gap, unless earlier ones imply it
+//     (bridge.go).
+//  3. The result is proved, with any node that the new edges bring into a step. If that fails and the job has
+//     batches or async ops, a search finds a run that completes, and pins it.
+//  4. If a step or an output has gained a feed or an update (fetches.go), the ops are ranked by what they bring
+//     along (tiers.go), and sorted again.
+//
+// Two mistakes are easy to make here, and the tests plant both:
+//
+//   - Ordered once contracted is not ordered. If only rank 1 has A → B, the contraction shows it, yet rank 0 may
+//     still issue B first.
+//   - A contracted cycle is not always a deadlock. A batch that sends and receives runs fine against a peer that
+//     does one and then the other.
+//
+// Each pass takes time for its whole graph. So where there are many steps, a small one is drafted in a graph of its
+// own, from [program.Cutter]. If the draft's edges reach another step or output, that one is cut in too. Only the
+// whole graph may refuse a step.
 package plan
 
 import (

@@ -4,6 +4,21 @@
 //
 // One rule underlies it: order is proved in the graph as written (sweep.go), and
 // deadlock is sought where the ranks meet (waits.go).
+//
+//  1. The sweep reads each lane off a topological order, and asks whether each op waits for the one before it. Any
+//     path between two nodes lies between them in that order, so a lane's searches together visit the graph once.
+//  2. In the wait graph each launch heads its lane and leaves it, and each instance meets. Its edges are head →
+//     meet → leave for each member, the graph's own, the forced part of each lane, and meet → meet between a
+//     batch's transfers on one channel. A cycle is a deadlock.
+//  3. With no gap and no cycle the job has one run, and it completes. It is safe too if no gap can lie on a ring of
+//     lanes that wait for each other (harmless.go).
+//  4. Otherwise the search runs the model (search.go). It takes one gap backwards, then all lanes at random, then a
+//     ring of lanes that all turn one way (rings.go), then every run depth first (explore.go). A lane that no edge
+//     ties to another is branched on alone, so independent gaps cost their sum and not their product. A run that
+//     ends stuck is the witness.
+//
+// A graph with weak edges is judged twice, with them and without. An SPMD graph is swept once, as one rank
+// (spmd.go).
 package prove
 
 import (

@@ -5,6 +5,10 @@
 // instance starts when all its members head their lanes. Time is in whole
 // nanoseconds and no tie falls to a node's ID, so results are the same on every
 // machine, however the nodes are listed.
+//
+// The transfers of a batch run side by side, lanes share no bandwidth, and a loop makes only the iterations that
+// the graph spells out. In an SPMD graph one rank stands for all, and its transfers wait for no peer. The lower
+// bound is the time of the busiest lane or stream, if it could interrupt its work and nothing else queued.
 package timing
 
 import (

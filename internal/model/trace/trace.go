@@ -5,6 +5,16 @@
 //   - [Job.Align] for the ranks of a run, whose calls meet by their position in each group;
 //   - [Compare] for copies of one program, which must hold the very same calls;
 //   - [Job.Members] for files that are graphs already, and leave only their groups open.
+//
+// Align takes these steps:
+//
+//  1. It settles each group's members (members.go), and how far each member got (progress.go, transfers.go).
+//  2. It finds the ranks that others wait for and that wait for nobody (stalls.go). A trace does not say which
+//     unfinished call holds a rank up, so a rank waits behind a suspect if any of them leads there (waits.go).
+//  3. Only the ranks left over are judged by their first unfinished call (cycles.go). A cycle is a deadlock only if
+//     nothing else could explain each of its links.
+//  4. It writes the calls that can be compared as a graph (trim.go, nodes.go), less those that are settled
+//     (settled.go). Package schedule compares their values and, if nothing hangs, judges their order.
 package trace
 
 import (

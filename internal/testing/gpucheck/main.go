@@ -4,6 +4,14 @@
 // that needs a GPU, each within its share of the time, and writes a report.
 //
 // It only starts the other programs of its folder, so no hang or crash of theirs stops it.
+//
+// With one GPU, two processes share it and talk through a socket, so the bandwidth says little. With none it takes
+// the stand-ins, which on a machine that has the driver counts as a failure. NCCL is LOCKSTEP_NCCL_LIBRARY, or else
+// the first that loads from a Python's wheels or prefix, the system's search, or the usual places for CUDA and
+// conda.
+//
+// A line of the report is "missed" for bandwidth under 99% of plain C's at the largest size, and "unsure" where
+// lockstep said that it could not tell. Neither is a failure.
 package main
 
 import (

@@ -11,6 +11,13 @@
 //	LOCKSTEP_STANDIN_COPY_US              the microseconds that a copy within a GPU takes
 //	LOCKSTEP_STANDIN_NO_HOST_COPIES=1     a copy between host and GPU is an error
 //	LOCKSTEP_STANDIN_NO_LAUNCH_THREADS=1  so is a launch on a non-blocking communicator
+//
+// Streams are threads, ranks meet in shared memory, and every device pointer is checked. A non-blocking launch
+// starts a thread, a first transfer waits for its peer, and an abort waits for the GPU. The version code selects
+// that version's rules for threads and aborts. The connecting that NCCL does at a first collective is not played.
+// To run any command on them:
+//
+//	env $(go run ./internal/testing/standin/build -gpus 4 "$PWD/bin/standin") serialize devices
 package standin
 
 import (

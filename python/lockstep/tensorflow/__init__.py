@@ -44,6 +44,11 @@ def serialize_allreduce_ops(
     This is `rank` of `ranks` (by default, as the launcher says), and waits `timeout`
     seconds for the others. With no store, or `store="none"`, it orders by key, and
     the plan's `condition` says what that rests on. On any error the graph is as it was.
+
+    Call it once the graph is complete, gradients included. It raises inside a `tf.function`, and if a session
+    has already run the graph, since neither would see the edges. A function, branch or loop body that needs
+    edges is copied under a new name; the callers of a legacy `Defun` cannot be pointed at a copy, so that
+    raises too.
     """
     targets = _live.operations(graph_targets)
     graph = targets[0].graph
@@ -94,6 +99,9 @@ def serialize(
 
     That includes those of the functions, branches and loops that it calls. The
     one given is not changed. The options are those of `serialize_allreduce_ops`.
+
+    The result shares the variables. A function that XLA compiles draws a warning, since XLA makes its own
+    order.
     """
     if not isinstance(concrete_function, tf.types.experimental.ConcreteFunction):
         raise TypeError(f"expected f.get_concrete_function(...), not {type(concrete_function).__name__}")

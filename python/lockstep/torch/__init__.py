@@ -33,6 +33,9 @@ def serialize(
 
     With no process group, the collectives are sorted by key. The condition that
     this rests on is in a warning, and in `meta["lockstep_assumptions"]`.
+
+    If the ranks' orders are already safe, nothing moves. Inputs are taken to share memory only if the example
+    values do, so where a move takes a write to one past a use of another, the graph gains a check.
     """
     if not isinstance(graph_module, fx.GraphModule):
         raise TypeError(f"expected a GraphModule, such as ExportedProgram.module(), not {type(graph_module).__name__}")
@@ -53,6 +56,22 @@ def backend(
 
     `options` may name that "backend" (Inductor by default), and give `serialize`
     its "group" and "timeout". The other options, and `mode`, are handed on.
+
+    A rank waits for its peers as long as the store's own timeout, and at most 300 s. An error is the
+    `inner_exception` of Dynamo's `BackendCompilerFailed`.
+
+    Dynamo decides on each rank which version of a function to run, and whether to compile at all:
+
+    - A version with the same collectives takes the agreed order, with no meeting. For new sizes it waits
+      until its peers have compiled for them, or for dynamic sizes. Its splits are not checked.
+    - For a version with other collectives, all ranks must recompile in that call. They must then call the
+      function equally often, and a rank that picks another version than its peers raises before it launches
+      anything.
+    - Past `recompile_limit`, new versions are still ordered, but run without the next backend.
+    - A turn to eager code is an error if collectives were moved on any rank, and otherwise a warning. So is
+      turning on Inductor's reordering, overlap or bucketing.
+    - A function that is inlined into one with another backend is still ordered. One that never reaches a
+      backend, as under `force_eager` or while it is exported, is not seen.
     """
     rest = dict(options or {})
     then, group, timeout = rest.pop("backend", "inductor"), rest.pop("group", None), rest.pop("timeout", None)
@@ -83,7 +102,11 @@ _unhooked = _hook()
 
 
 def tag(name: str) -> contextlib.AbstractContextManager[None]:
-    """Matches the collectives in a `with` block by `name`, and not by the inputs that they derive from."""
+    """Matches the collectives in a `with` block by `name`, and not by the inputs that they derive from.
+
+    Their ops, types and shapes must still agree. Inputs have no names to go by if a tracer has numbered them
+    by use, as AOTAutograd does, or if they lie in a set or under a key that is an object.
+    """
     annotation: contextlib.AbstractContextManager[None] = torch.fx.traceback.annotate({_summary.TAG: name})
     return annotation if torch.compiler.is_dynamo_compiling() else _preserved(annotation)
 
