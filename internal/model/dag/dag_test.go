@@ -53,12 +53,21 @@ func TestAgainstGonum(t *testing.T) {
 		if acyclic != (count == n) {
 			t.Fatalf("%v: acyclic is %v", edges, acyclic)
 		}
-		for _, order := range [][]int32{order, g.SortBy(func(v int32) bool { return v%2 == 0 }, cmp.Compare)} {
+		for _, order := range [][]int32{order, g.SortBy(func(v int32) Rank { return Rank(v % 3) }, cmp.Compare)} {
 			pos := Positions(order, n)
 			if acyclic && slices.ContainsFunc(edges, func(e [2]int32) bool { return pos[e[0]] >= pos[e[1]] }) {
 				t.Fatalf("%v: %v is no topological order", edges, order)
 			}
 		}
+	}
+}
+
+func TestSortByGoesByRankAndThenByComparison(t *testing.T) {
+	ranks := []Rank{2, 1, 2, Unranked, 1}
+	g := Build(len(ranks), func(add func(from, to int32)) { add(0, 4) })
+	got := g.SortBy(func(v int32) Rank { return ranks[v] }, func(a, b int32) int { return cmp.Compare(b, a) })
+	if want := []int32{3, 1, 2, 0, 4}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
 	}
 }
 

@@ -1,5 +1,7 @@
 package dag
 
+import "cmp"
+
 // Sort returns the vertices in topological order. It reports false, and leaves
 // out those on or after a cycle, if there is one.
 func (g *Graph[V]) Sort() ([]V, bool) {
@@ -36,14 +38,30 @@ func (g *Graph[V]) Depths(order []V) []int32 {
 	return depth
 }
 
-// SortBy is Sort with a priority: it takes a ready vertex that is not ranked if
-// there is one, and else the least.
-func (g *Graph[V]) SortBy(ranked func(v V) bool, compare func(a, b V) int) []V {
+// A Rank is a vertex's priority, or as much of it as fits in a number. Ranks spare most
+// comparisons their trips to memory.
+type Rank uint64
+
+// Unranked goes ahead of all else, in no particular order.
+const Unranked Rank = 0
+
+// SortBy is Sort with a priority: it takes the ready vertex of the least rank. If
+// ranks can be equal, compare breaks their ties.
+func (g *Graph[V]) SortBy(rank func(v V) Rank, compare func(a, b V) int) []V {
+	type entry struct {
+		rank Rank
+		v    V
+	}
 	in, order := g.Indegrees(), make([]V, 0, g.Len())
-	ready := Heap[V]{Compare: compare}
+	ready := Heap[entry]{Compare: func(a, b entry) int {
+		if a.rank != b.rank {
+			return cmp.Compare(a.rank, b.rank)
+		}
+		return compare(a.v, b.v)
+	}}
 	release := func(v V) {
-		if ranked(v) {
-			ready.Push(v)
+		if r := rank(v); r != Unranked {
+			ready.Push(entry{r, v})
 		} else {
 			order = append(order, v)
 		}
@@ -55,7 +73,7 @@ func (g *Graph[V]) SortBy(ranked func(v V) bool, compare func(a, b V) int) []V {
 	}
 	for i := 0; i < len(order) || ready.Len() > 0; i++ {
 		if i == len(order) {
-			order = append(order, ready.Pop())
+			order = append(order, ready.Pop().v)
 		}
 		for _, w := range g.Out(order[i]) {
 			in[w]--

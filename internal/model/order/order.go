@@ -46,7 +46,8 @@ func Of(p *program.Program, priority Priority) []program.NodeID {
 	if p.Scoped() {
 		return unfold(p, c, r.sortScopes(c, leads))
 	}
-	return unfold(p, c, c.SortBy(func(v dag.Vertex) bool { return leads[v] != program.None }, r.byLead(c, leads)))
+	wave := r.waves(c)
+	return unfold(p, c, c.SortBy(r.rankOfLead(wave, leads), r.byLead(wave, leads)))
 }
 
 type ranking struct {
@@ -98,12 +99,37 @@ func (r *ranking) offer(lead *program.InstanceID, i program.InstanceID) {
 	}
 }
 
-// byLead compares the vertices of c that have a lead.
-func (r *ranking) byLead(c *Contraction, leads []program.InstanceID) func(u, v dag.Vertex) int {
-	var wave []int32
-	if !r.Priority.ByKey && r.Place == nil {
-		wave = c.Depths(c.Sorted)
+// waves returns the wave of each vertex, or nil if the priority does not go by them.
+func (r *ranking) waves(c *Contraction) []int32 {
+	if r.Priority.ByKey || r.Place != nil {
+		return nil
 	}
+	return c.Depths(c.Sorted)
+}
+
+// rankOfLead gives ranks that never contradict byLead.
+func (r *ranking) rankOfLead(wave []int32, leads []program.InstanceID) func(dag.Vertex) dag.Rank {
+	numbered := !slices.Contains(r.numbers, 0)
+	return func(v dag.Vertex) dag.Rank {
+		switch {
+		case leads[v] == program.None:
+			return dag.Unranked
+		case r.Urgency != nil || r.Place != nil:
+			return 1
+		}
+		rank := dag.Rank(1)
+		if numbered {
+			rank = dag.Rank(r.numbers[leads[v]])
+		}
+		if wave != nil {
+			rank |= dag.Rank(wave[v]) << 32
+		}
+		return rank
+	}
+}
+
+// byLead compares the vertices that have a lead.
+func (r *ranking) byLead(wave []int32, leads []program.InstanceID) func(u, v dag.Vertex) int {
 	return func(u, v dag.Vertex) int {
 		if wave != nil && wave[u] != wave[v] && r.byUrgency(leads[u], leads[v]) == 0 {
 			return cmp.Compare(wave[u], wave[v])

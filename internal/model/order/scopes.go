@@ -41,8 +41,7 @@ func (r *ranking) sortScopes(c *Contraction, leads []program.InstanceID) []dag.V
 	if topological {
 		return nested
 	}
-	all := func(dag.Vertex) bool { return true }
-	return c.SortBy(all, func(u, v dag.Vertex) int { return cmp.Compare(pos[u], pos[v]) })
+	return c.SortBy(func(v dag.Vertex) dag.Rank { return 1 + dag.Rank(pos[v]) }, nil)
 }
 
 // findHomes fills home and returns. Ports go with the scope that they serve.
@@ -111,16 +110,18 @@ func (n *nesting) sortItems(leads []program.InstanceID) []item {
 			}
 		}
 	}
-	byLead, within := n.byLead(items, first), make([]graph.ScopeID, items.Len())
+	byLead, within := n.byLead(n.waves(items), first), make([]graph.ScopeID, items.Len())
 	for it, v := range items.VertexOf {
 		within[v] = n.home[it]
 	}
-	ranked := func(v dag.Vertex) bool { return first[v] != program.None || last[v] }
-	sorted := items.SortBy(ranked, func(u, v dag.Vertex) int {
-		switch {
-		case within[u] != within[v]: // only siblings need ranking
-			return int(within[u] - within[v])
-		case first[u] == program.None || first[v] == program.None:
+	rank := func(v dag.Vertex) dag.Rank {
+		if first[v] == program.None && !last[v] {
+			return dag.Unranked
+		}
+		return 1 + dag.Rank(within[v]) // only siblings need comparing
+	}
+	sorted := items.SortBy(rank, func(u, v dag.Vertex) int {
+		if first[u] == program.None || first[v] == program.None {
 			return cmp.Compare(first[v], first[u])
 		}
 		// The top level has no copies, so there each call is as urgent as its own ops.

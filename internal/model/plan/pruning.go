@@ -89,6 +89,9 @@ func findDropped(p *program.Program, patch graph.Patch) *finding.UpdateDropped {
 			left[s], follows[e.To] = true, true
 		}
 	}
+	if len(left) == 0 {
+		return nil
+	}
 	var calls, targets []graph.NodeID
 	for _, v := range p.Order {
 		if left[g.ScopeOf(v)] {

@@ -108,7 +108,12 @@ func (s *search) orderWith(pairs []Pair) []program.NodeID {
 			}
 		}
 	}).SortBy(
-		func(node program.NodeID) bool { return s.Starts(node) != program.None },
+		func(node program.NodeID) dag.Rank {
+			if s.Starts(node) == program.None {
+				return dag.Unranked
+			}
+			return 1
+		},
 		func(u, v program.NodeID) int { return s.byPlan(s.Starts(u), s.Starts(v)) })
 	if len(order) < s.Next.Len() {
 		return nil
