@@ -95,6 +95,7 @@ def test_a_crash_is_the_cause(tmp_path, scenario):
     watched = watch(tmp_path, job(scenario))
     assert (watched.code, watched.codes, watched.suspects) == (9, ["rank-crashed"], [1]), watched.err
     assert any(line in watched.err for line in marked(scenario)), watched.err
+    assert "ended" in watched.err  # or the survivor would wait for minutes in JAX's shutdown
 
 
 # Each of these leaves one hook without effect, as a later version of JAX might.

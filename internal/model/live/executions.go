@@ -228,3 +228,16 @@ func (job *job) allLinger() bool {
 	}
 	return true
 }
+
+// lingersInVain reports whether all ranks that are left have for a while been waiting at their end for one that has
+// gone without coming there. Once all have come, they part, and each may go on with work of its own.
+func (job *job) lingersInVain() bool {
+	if job.stirred == 0 || job.now-job.stirred < job.Grace || !job.allLinger() {
+		return false
+	}
+	var lingers, missing bool
+	for _, r := range job.ranks {
+		lingers, missing = lingers || r.lingers(), missing || r.gone && !r.left && !r.blind
+	}
+	return lingers && missing
+}

@@ -158,6 +158,32 @@ func TestRanksThatWaitAtTheirEndAreEndedWithThoseThatAreStuck(t *testing.T) {
 	r.expect("call-never-issued").expectRanks("ended", r.ended, 0, 1)
 }
 
+func TestRanksThatWaitAtTheirEndForOneThatWasKilledAreEnded(t *testing.T) {
+	for name, c := range map[string]struct {
+		left  []int
+		ended []int
+	}{
+		"the others wait for it":       {[]int{0, 1}, []int{0, 1}},
+		"one of them is still at work": {[]int{0}, nil},
+		"all had parted before":        {[]int{0, 1, 2}, nil},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRun(t, 0, true)
+			r.Together = true
+			r.Restart(3, true)
+			for _, rank := range c.left {
+				r.Ranks[rank].Add(record.Leave, live.End{Time: r.Now})
+			}
+			r.Ranks[2].Add(record.Exit, live.End{Code: 1, Time: r.Now})
+			r.Ranks[2].Vanish()
+			r.pass(3*time.Second, nil)
+			r.expectRanks("ended early", r.ended)
+			r.pass(3*time.Second, nil)
+			r.expectRanks("ended", r.ended, c.ended...)
+		})
+	}
+}
+
 func TestEachSegmentHoldsItsModules(t *testing.T) {
 	p := recordtest.NewJob(1, true).Ranks[0]
 	c := execution(p, packs, nil)

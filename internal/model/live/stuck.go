@@ -193,6 +193,9 @@ func (job *job) judgeWaits() {
 	}
 	g := job.waitGraph(job.Settle)
 	if g.waiters == nil {
+		if (job.explained || job.incident != nil) && job.lingersInVain() {
+			job.end(nil)
+		}
 		return
 	}
 	stuck := g.stuck()
@@ -231,9 +234,13 @@ func (job *job) endIfStuck() {
 			count++
 		}
 	}
-	if len(stuck) == 0 || count < job.seen {
-		return
+	if len(stuck) > 0 && count >= job.seen {
+		job.end(stuck)
 	}
+}
+
+// end gives up on the ranks that are stuck, and on those that cannot go before them.
+func (job *job) end(stuck []*waiter) {
 	job.hopeless = true
 	for _, w := range stuck {
 		job.news.Stuck = append(job.news.Stuck, w.Process)
