@@ -41,10 +41,23 @@ def install() -> None:
 def _attach(module: ModuleType) -> None:
     import importlib
 
+    if sys.version_info < (3, 12) and sys.exit is _sys_exit:  # now, since `sys.exit(main())` looks it up first
+        sys.exit = _exit
     try:
         importlib.import_module("." + FRAMEWORKS[module.__name__], __name__).attach(module)
     except Exception as error:
         step_aside(error)
+
+
+_sys_exit = sys.exit
+
+
+def _exit(code: Any = None) -> Any:
+    """Before Python 3.12, `sys.exit` only makes an exception, for module `ending` to see, if something catches it."""
+    try:
+        _sys_exit(code)
+    except SystemExit:
+        raise
 
 
 def step_aside(error: Exception) -> None:

@@ -7,7 +7,6 @@ import fcntl
 import itertools
 import os
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable, Hashable
@@ -149,10 +148,9 @@ class Recorder:
             self.log.write(log.JOIN, self._world)
 
     def leave(self) -> None:
-        error = sys.exc_info()[1]  # as in the "finally" of a rank that is crashing
         with self.lock:
             self.groups, self._world = [], None
-            self.write(log.LEAVE, **ending.describe(int(isinstance(error, Exception)), error))
+            self.write(log.LEAVE, **ending.leaving())
 
     def group(self, name: str, members: list[int] | None, **fields: Any) -> Group:
         with self.lock:
@@ -311,7 +309,7 @@ class Holder:
             if not self._hooked:
                 self._hooked = True
                 threads.watch_synchronisation(lambda: self.recorder.calls if self.recorder else 0)
-                ending.watch_exit_calls(self)
+                ending.watch_exits(self)
             if not self.framework.rehearsed:
                 self.recorder.pulse.start(self.give_up)
         return self.recorder
