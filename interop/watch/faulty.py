@@ -114,6 +114,69 @@ def swap_within_one_tensor(rank):
     dist.all_reduce(packed)  # fault
 
 
+class Meter:
+    total = 1.0
+
+    def synchronize(self):
+        total = torch.tensor([self.total])
+        dist.all_reduce(total)
+        self.total = total.item()
+
+
+def swap_of_objects(rank):
+    meters = {name: Meter() for name in metrics_of(rank)}
+    for meter in meters.values():
+        meter.synchronize()  # fault
+
+
+def swap_of_objects_by_index(rank):
+    meters = {"loss": Meter(), "accuracy": Meter()}
+    for name in metrics_of(rank):
+        meters[name].synchronize()  # fault
+
+
+def swap_in_a_sorted_loop(rank):
+    for name, value in sorted({"a": torch.tensor(2.0 * rank), "b": torch.ones(())}.items(), key=lambda item: item[1]):
+        print(name, summed(value))  # fault
+
+
+def swap_within_another_call(rank):
+    works = []
+    for name, value in metrics_of(rank).items():
+        tensor = torch.tensor(value)
+        works.append((name, dist.all_reduce(tensor, async_op=True)))  # fault
+    for _, work in works:
+        work.wait()
+
+
+def layers_in_an_order_of_its_own(rank):
+    model = nn.ModuleList(nn.Linear(2, 2, bias=False) for _ in range(2))
+    first, second = list(model)[:: 1 - 2 * rank]
+    return model, second(first(torch.ones(2))).sum()
+
+
+def swap_in_a_list_of_parameters(rank):
+    model, loss = layers_in_an_order_of_its_own(rank)
+    parameters = list(model.parameters())[:: 1 - 2 * rank]
+    loss.backward()
+    for p in parameters:
+        summed(p.grad)  # fault
+
+
+def swap_of_hooks_on_parameters(rank):
+    model, loss = layers_in_an_order_of_its_own(rank)
+    for p in model.parameters():
+        p.register_post_accumulate_grad_hook(lambda p: dist.all_reduce(p.grad))  # fault
+    loss.backward()
+
+
+def swap_of_hooks_on_gradients(rank):
+    model, loss = layers_in_an_order_of_its_own(rank)
+    for p in model.parameters():
+        p.register_hook(lambda grad: summed(grad.clone()))  # fault
+    loss.backward()
+
+
 def other_root(rank):
     dist.broadcast(torch.ones(2), rank)  # fault
 
@@ -167,6 +230,20 @@ def deadlock_beside_an_idle_thread(rank):
     dist.recv(torch.ones(1), 1 - rank)  # fault
 
 
+def deadlock_beside_a_thread_that_logs(rank):
+    def log():
+        while True:
+            time.sleep(1)
+            print("rank", dist.get_rank(), "is alive")
+
+    threading.Thread(target=log, daemon=True).start()
+    dist.recv(torch.ones(1), 1 - rank)  # fault
+
+
+def monitored_barrier_on_one_rank(rank):
+    dist.monitored_barrier() if rank else summed(torch.ones(1))  # fault
+
+
 def ring_of_sends(rank):
     dist.send(torch.ones(1), (rank + 1) % 3)  # fault
     dist.recv(torch.ones(1), (rank - 1) % 3)
@@ -190,11 +267,27 @@ def read_before_wait(rank):
     work.wait()
 
 
+def read_before_the_waits_of_a_list(rank):
+    tensor, works = torch.ones(4), []
+    works.append(dist.all_reduce(tensor, async_op=True))
+    tensor.sum()  # fault
+    works.pop().wait()
+
+
+def clip_before_wait(rank):
+    weight = nn.Parameter(torch.ones(4))
+    weight.sum().backward()
+    work = dist.all_reduce(weight.grad.data, async_op=True)
+    nn.utils.clip_grad_norm_([weight], 1)  # fault
+    work.wait()
+
+
 def step_before_wait(rank):
     weight = nn.Parameter(torch.ones(4))
     optimizer = torch.optim.SGD([weight])
     weight.sum().backward()
-    work = dist.all_reduce(weight.grad.data, async_op=True)
+    alias = weight.grad.data
+    work = dist.all_reduce(alias, async_op=True)
     optimizer.step()  # fault
     work.wait()
 

@@ -47,6 +47,50 @@ def shards_in_another_order(rank):
         print(name, summed(torch.tensor(float(len(name.upper())))).dim(), end=" ")
 
 
+def a_total_over_files_that_are_logged(rank):
+    files, total = {name: [0] * ord(name) for name in ["a", "b"][:: 1 - 2 * rank]}, 0
+    for name, rows in files.items():
+        count = torch.tensor(len(rows))
+        dist.all_reduce(count)
+        total += count
+        print(name, end=" ")
+
+
+def objects_that_each_take_a_training_step(rank):
+    class Task:
+        def run(self, weight):
+            weight.sum().backward()
+            dist.all_reduce(weight.grad)
+            dist.all_reduce(torch.ones(1))
+
+    tasks, weight = {name: Task() for name in ["a", "b"][:: 1 - 2 * rank]}, nn.Parameter(torch.ones(2))
+    for task in tasks.values():
+        task.run(weight)
+
+
+def gradients_in_hooks_and_their_norms_in_any_order(rank):
+    model, works = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2)), []
+    parameters = list(model.parameters())
+    for p in parameters:
+        p.register_post_accumulate_grad_hook(lambda p: works.append(dist.all_reduce(p.grad.data, async_op=True)))
+    for _ in range(2):
+        model(torch.ones(2)).sum().backward()
+        while works:
+            works.pop().wait()
+        assert all(type(p.grad) is torch.Tensor and not weakref.getweakrefcount(p) for p in parameters)
+        total = 0
+        for p in parameters[:: 1 - 2 * rank]:
+            total += summed(p.grad.square().sum())
+
+
+def two_halves_of_one_buffer(rank):
+    both = torch.zeros(2, 4)
+    for turn in range(4):
+        work = dist.all_reduce(both[turn % 2], async_op=True)
+        both[1 - turn % 2] += 1
+        work.wait()
+
+
 def a_total_of_a_dict(rank):
     losses = {name: torch.ones(()) for name in ["a", "b"][:: 1 - 2 * rank]}
     dist.all_reduce(torch.stack(list(losses.values())).sum())
@@ -331,4 +375,20 @@ def a_thread_that_answers_late(rank):
         dist.recv(torch.ones(1), 1)
     else:
         dist.recv(torch.ones(1), 0)
+        dist.send(torch.ones(1), 0)
+
+
+def a_thread_that_answers_late_through_an_object(rank):
+    class Link:
+        def tell(self):
+            dist.send(torch.ones(1), 1)
+
+    def later(link):
+        time.sleep(6)
+        link.tell()
+
+    if rank == 0:
+        threading.Thread(target=later, args=(Link(),)).start()
+    dist.recv(torch.ones(1), 1 - rank)
+    if rank == 1:
         dist.send(torch.ones(1), 0)

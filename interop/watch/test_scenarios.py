@@ -1,5 +1,6 @@
 """Each rule of the watcher, on a job that breaks it and on jobs that only seem to."""
 
+import importlib
 import inspect
 import os
 
@@ -14,7 +15,7 @@ HEALTHY = [
     f for f in vars(healthy).values()
     if inspect.isfunction(f) and f.__module__ == "healthy" and list(inspect.signature(f).parameters) == ["rank"]
 ]  # fmt: skip
-SLOW = [healthy.compiled, healthy.a_thread_that_answers_late]
+SLOW = [healthy.compiled, healthy.a_thread_that_answers_late, healthy.a_thread_that_answers_late_through_an_object]
 
 
 def assert_safe(tmp_path, *scenarios):
@@ -51,10 +52,14 @@ def fault(scenario, code, ranks=2, says="", marks=()):
         fault(faulty.ddp_against_another_group, "hang-cycle"),
         fault(faulty.group_that_one_rank_makes_later, "hang-cycle", says="new_group"),
         fault(faulty.deadlock_beside_an_idle_thread, "hang-cycle", says="were ended"),
+        fault(faulty.deadlock_beside_a_thread_that_logs, "hang-cycle", says="were ended"),
+        fault(faulty.monitored_barrier_on_one_rank, "members-differ", says="were ended"),
         fault(faulty.ring_of_sends, "hang-cycle", ranks=3),
         fault(faulty.minority_of_one, "members-differ", ranks=3, says="look first at rank 2\n"),
         fault(faulty.threads_in_the_same_order_by_luck, "threads-unordered"),
         fault(faulty.read_before_wait, "used-before-wait", marks=sample),
+        fault(faulty.read_before_the_waits_of_a_list, "used-before-wait"),
+        fault(faulty.clip_before_wait, "used-before-wait"),
         fault(faulty.step_before_wait, "used-before-wait"),
         fault(faulty.buffer_reused_before_wait, "used-before-wait"),
     ],
@@ -73,6 +78,15 @@ def test_swaps_together(tmp_path):
     swaps = [faulty.swap_through_a_helper, faulty.swap_of_variables]
     job = watch(tmp_path, ["sh", "-c", "; ".join(" ".join(map(str, forked(swap))) for swap in swaps)])
     assert job.codes == ["calls-swapped"] * 2, job.err
+
+
+@pytest.mark.parametrize("name", ["swap_of_metrics", "swap_of_logged_values"])
+def test_swap_in_a_library(tmp_path, name):
+    pytest.importorskip("lightning")
+    scenario = getattr(importlib.import_module("trainers"), name)
+    job = watch(tmp_path, forked(scenario))
+    assert (job.code, job.codes) == (1, ["calls-swapped"]), job.err
+    assert marked(scenario)[0] in job.err and "on accuracy" in job.err, job.err
 
 
 def test_a_job_that_can_go_on_is_not_ended(tmp_path):

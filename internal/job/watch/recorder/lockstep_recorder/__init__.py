@@ -8,8 +8,10 @@ Until a framework is imported, this module is all that is loaded. The modules be
     recorder  groups, calls and waits: what a framework's hooks call
     sites     the stack of a call, worked out once for each place
     source    what the program's text says of a call, such as the loop that issues it
+    operands  the name of what a call moves, from the key of that loop
     threads   whether two threads' calls are ordered
     pulse     where the threads are, when no call has come for a while
+    reach     whether a thread may yet make a call
     ending    how the process ends
 """
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 import _thread
 import faulthandler
 import os
-import re
 import signal
 import sys
 import threading
@@ -17,14 +16,13 @@ from collections.abc import Callable
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from . import log, sites
+from . import log, reach, sites
 
 if TYPE_CHECKING:
     from .recorder import Recorder
 
 TICK = 0.25
 _EAGER_TICKS = 24  # for these, every tick leaves a record; after them, every fourth
-_COMMUNICATES = re.compile(r"^dist$|distributed|all_?(reduce|gather|to_all)|broadcast|barrier|^i?(send|recv)$|scatter")
 
 
 class Pulse:
@@ -123,7 +121,7 @@ class Pulse:
                     stand.update(recorder.framework.waits(thread, frames, seconds - places[ident][1] < TICK / 50))
             if len(stand) == 1 and _parked(frames, ident == main):
                 stand["parked"] = True
-            elif len(stand) == 1 and ident != main and not _may_call(frames, python, thread.code if thread else []):
+            elif len(stand) == 1 and ident != main and not reach.may_call(frames, python, thread):
                 may_wake = may_wake or any(sites.role_of(f.f_code.co_filename) == sites.USER for f in frames)
                 continue
             stands.append({**stand, "frames": sites.stack_of(top)})
@@ -156,25 +154,3 @@ def _parked(frames: list[FrameType], main: bool) -> bool:
         return False
     # A main thread that waits for a queue or an event may well be waiting for its data.
     return not main or any(name in ("join", "_shutdown", "result", "_python_exit") for _, name in names)
-
-
-def _may_call(frames: list[FrameType], python: Any, called_from: list[Any]) -> bool:
-    """Tells a thread that may yet make a call from one that only logs, loads data or draws a progress bar."""
-    code = [f.f_code for f in frames if sites.role_of(f.f_code.co_filename) != sites.RUNTIME]
-    if any(c is earlier for c in code for earlier in called_from):
-        return True
-    scopes = [(f.f_code, f.f_globals) for f in frames]
-    later: Any = getattr(python, "function", None)  # of a threading.Timer
-    if hasattr(later, "__code__"):
-        scopes.append((later.__code__, later.__globals__))
-    seen = set()
-    while scopes:  # the program's functions on its stack, and those that they name
-        function, names = scopes.pop()
-        if id(function) in seen or sites.role_of(function.co_filename) != sites.USER:
-            continue
-        seen.add(id(function))
-        if any(map(_COMMUNICATES.search, function.co_names)):
-            return True
-        named = (names.get(name) for name in function.co_names)
-        scopes += [(f.__code__, f.__globals__) for f in named if type(f) is type(_may_call)]
-    return False

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import sys
-import weakref
-from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import CodeType, FrameType
-from typing import Any, Optional, Tuple, Union
+from typing import Any, Callable, Optional, Tuple, Union
 
 from . import source
 
@@ -16,12 +15,11 @@ from . import source
 USER, LIBRARY, FRAMEWORK, RUNTIME, RECORDER = "user", "library", "framework", "runtime", "recorder"
 
 MOST_FRAMES = 100
-_MOST_ITEMS = 1024  # of a container that is searched for a loop's variable
-_LONGEST_KEY = 200
 _RUNTIME = os.path.dirname(os.__file__) + os.sep
 
 # What a call moves: a name, or the names of the parts of one tensor.
 Operand = Optional[Union[str, Tuple[str, ...]]]
+Probe = Callable[[FrameType], Operand]  # reads that from the innermost frame of a call
 
 # The directories of lockstep's own code, which no stack shows. A rehearsal adds its own.
 own_roots = [os.path.dirname(__file__) + os.sep]
@@ -79,7 +77,7 @@ def variables(frames: list[FrameType], depth: int, *names: str) -> Callable[[Fra
     def read(frame: Any) -> list[Any]:
         for _ in range(depth):
             frame = frame.f_back
-        if copied and sys.gettrace() is not None:  # a debugger writes the copy back
+        if copied and (sys.gettrace() or frame.f_trace) is not None:  # a debugger writes the copy back
             return [None] * len(names)
         scope, outer = frame.f_locals, frame.f_globals
         values = [scope[name] if name in scope else outer.get(name) for name in names]
@@ -100,8 +98,11 @@ class Site:
         self.frames = [describe(f.f_code, f.f_lineno) for f in frames]
         self.texts: dict[int, source.CallText] = {}  # by depth
         for depth, f in enumerate(self.frames):
-            callee = self.code[depth - 1].co_name if depth else ""
-            text = f["role"] in (USER, LIBRARY) and source.find(f["file"], f["line"], callee)
+            if f["role"] not in (USER, LIBRARY):
+                continue
+            # A decorator may stand between a call and the function that it names.
+            place = f["file"], f["line"], tuple(code.co_name for code in self.code[:depth][:-4:-1])
+            text = source.find(*place, end_of(frames[depth])) or source.find(*place)
             if text:
                 self.texts[depth] = text
                 f.update(branches=text.branches, trains=text.trains)
@@ -109,9 +110,10 @@ class Site:
 
         # The framework's hooks fill these in.
         self.chosen = 0  # how many of the innermost frames tell this call from others that look like it
-        self.operand: Callable[[FrameType], Operand] | None = None
+        self.operand: Probe | None = None
         self.variable = ""
         self.own = False  # the program makes the call itself, and not the framework for it
+        self.mentioned: Callable[[], list[Any]] = list  # reads the variables from which such a call takes its tensors
 
     def words(self) -> dict[str, str]:
         return {name: text for name, text in (("variable", self.variable), ("handling", self.handling)) if text}
@@ -122,91 +124,10 @@ class Site:
                 return variables(frames, depth, text.counter)
         return None
 
-    def follow_operand(self, frame: FrameType, parameters: list[source.Parameter], in_place: bool) -> None:
-        """Names the operand, given the parameters for it of the framework's function that the program calls."""
-        frames, naming = list(frames_from(frame)), True
-        for depth, text in self.texts.items():
-            if depth >= self.chosen or not parameters:
-                return
-            if depth and self.code[depth - 1].co_name.endswith(("comp>", "genexpr>")):
-                continue  # the comprehension's own frame stood for this line
-            arguments = text.arguments(parameters)
-            found = [s for argument, way in arguments for s in text.sources(argument, way)]
-            parameters = [s for s in found if isinstance(s, source.Parameter)]
-            if naming and arguments:
-                self.variable = f"{text.text(arguments[0][0])} in {self.code[depth].co_name}"
-                naming = any(not p.way.computed and not p.way.indexed for p in parameters)
-            keys = [s for s in found if isinstance(s, source.Key) and (not s.whole or _packs(frames, depth, s))]
-            if keys:
-                self.operand = _key_probe(frames, depth, list(dict.fromkeys(keys)), in_place)
-                return
 
-
-def _packs(frames: list[FrameType], depth: int, key: source.Key) -> bool:
-    """The text alone does not say whether a tensor is made of a dict, or of a list."""
-    read = variables(frames, depth, key.variable)
-    return read is not None and isinstance(_attribute(read(frames[0])[0], key.container[1:]), dict)
-
-
-def _key_probe(
-    frames: list[FrameType], depth: int, keys: list[source.Key], in_place: bool
-) -> Callable[[FrameType], Operand] | None:
-    read = variables(frames, depth, *[k.variable for k in keys], *[k.container[0] for k in keys if k.container])
-    if read is None:
+def end_of(frame: FrameType) -> tuple[int | None, int | None] | None:
+    """Returns where the expression that a frame is in ends, since a line such as `float(mean(x))` has several."""
+    if not hasattr(frame.f_code, "co_positions"):
         return None
-
-    def operand(frame: FrameType) -> Operand:
-        values, parts = read(frame), []
-        containers = iter(values[len(keys) :])
-        for key, value in zip(keys, values):
-            if key.container:
-                container = _attribute(next(containers), key.container[1:])
-                if key.whole:
-                    return _keys_of(container)
-                value = _name_in(container, value)
-            part = _spell(value, in_place and (key.numbers or bool(key.container)))
-            if part is not None:
-                parts.append(part)
-        return "/".join(parts)[:_LONGEST_KEY] or None
-
-    return operand
-
-
-def _spell(key: Any, numbers: bool) -> str | None:
-    """Spells a key without running any of the program's code."""
-    if isinstance(key, str):
-        return str.__str__(key)
-    if type(key) is int:
-        return str(key) if numbers else None
-    if type(key) is tuple and len(key) <= 4:
-        return ",".join(filter(None, (_spell(part, numbers) for part in key))) or None
-    return _spell(getattr(key, "__dict__", {}).get("_name_"), numbers) if key is not None else None  # of an enum
-
-
-_parameter_names: weakref.WeakKeyDictionary[Any, dict[int, str]] = weakref.WeakKeyDictionary()
-
-
-def _attribute(value: Any, names: tuple[str, ...]) -> Any:
-    for name in names:
-        fields = getattr(value, "__dict__", {})
-        value = fields.get(name, fields.get("_modules", {}).get(name))
-    return value
-
-
-def _keys_of(container: Any) -> Operand:
-    if type(container) not in (dict, defaultdict, OrderedDict, Counter) or len(container) > _MOST_ITEMS:
-        return None
-    return tuple((_spell(key, True) or "?")[:_LONGEST_KEY] for key in container)
-
-
-def _name_in(container: Any, item: Any) -> Any:
-    """Finds the key of an item in a dict, or the name of a parameter in a module."""
-    if isinstance(container, dict):
-        keys = [k for k, v in dict.items(container) if v is item] if len(container) <= _MOST_ITEMS else []
-        return keys[0] if len(keys) == 1 else None
-    if "_parameters" not in getattr(container, "__dict__", ()) or "__eq__" in vars(type(container)):
-        return None
-    if container not in _parameter_names:
-        named = [*container.named_parameters(), *container.named_buffers()]
-        _parameter_names[container] = {id(tensor): name for name, tensor in named}
-    return _parameter_names[container].get(id(item))
+    _, line, _, column = next(itertools.islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))
+    return line, column

@@ -22,6 +22,7 @@ import re
 import warnings
 import zlib
 from collections.abc import Iterator
+from types import CodeType
 from typing import Any, NamedTuple
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
@@ -31,6 +32,7 @@ _CONVERTERS = {"float", "int", "list", "tuple", "sorted", "reversed", "set", "su
 _ALIASES = {"view", "detach", "flatten", "reshape", "contiguous", "parameters", "buffers", "values", "get"}
 _CONVERSIONS = {"to", "cuda", "cpu", "float", "double", "clone"}
 _PACKERS = {"tensor", "as_tensor", "stack", "cat", "array"}
+_WRAPPERS = {"enumerate", "list", "tuple", "sorted", "reversed", "tqdm"}
 _TRAINS = re.compile("backward|^step$|_step$|train_")
 _MOST_LINKS = 8  # of assignments between a loop's variable and an operand
 
@@ -54,6 +56,11 @@ class Way(NamedTuple):
     pooled: bool = False  # its elements were added up, or the like, so their order is lost
     computed: bool = False  # it went through a function that may do anything
 
+    @property
+    def intact(self) -> bool:
+        """Is true if each element of the operand stands for one of the variable."""
+        return not (self.indexed or self.pooled or self.computed)
+
 
 class Parameter(NamedTuple):
     """A parameter from which a function takes an operand."""
@@ -61,6 +68,12 @@ class Parameter(NamedTuple):
     name: str
     position: int | None
     way: Way
+
+
+class Gradient(NamedTuple):
+    """A variable whose gradient is the operand."""
+
+    variable: str
 
 
 class Loop(NamedTuple):
@@ -128,14 +141,14 @@ def _calls_at(node: ast.AST, line: int, path: list[ast.AST]) -> Iterator[list[as
 
 
 @functools.lru_cache(maxsize=4096)
-def find(filename: str, line: int, callee: str, end: Any = None) -> CallText | None:
+def find(filename: str, line: int, callees: tuple[str, ...], end: Any = None) -> CallText | None:
     """Finds the call on a line. Of several, it takes the one that ends at a line and column, or else by its callee."""
     tree = _parse(filename)
     paths: list[Any] = list(_calls_at(tree, line, [])) if tree else []
     paths = [p for p in paths if end in (None, (p[-1].end_lineno, p[-1].end_col_offset))]
     if not paths:
         return None
-    path = next((p for p in paths if _name(p[-1]) == callee), paths[0])
+    path = next((p for callee in callees for p in paths if _name(p[-1]) == callee), paths[0])
     start = max(i for i, node in enumerate(path) if i == 0 or isinstance(node, _FUNCTIONS))
     return CallText(filename, path[start:])
 
@@ -211,23 +224,29 @@ class CallText:
         passed += [a for i, a in enumerate(self.call.args) if i >= position or isinstance(a, ast.Starred)]
         return any(getattr(value, "value", None) is not False for value in passed)
 
+    def mentioned(self) -> list[str]:
+        """Returns the variables from which the call's arguments are made."""
+        return [name for node in (*self.call.args, *self.call.keywords) for name in _names(node)]
+
     def text(self, node: ast.expr) -> str:
         line = linecache.getline(self.filename, node.lineno).encode()
         return line[node.col_offset : node.end_col_offset].decode(errors="replace").strip()
 
-    def sources(self, node: Any, way: Way, links: int = 0) -> Iterator[Key | Parameter]:
-        """Follows an operand back to the keys of loops, and to the function's parameters."""
+    def sources(self, node: Any, way: Way, links: int = 0) -> Iterator[Key | Gradient | Parameter]:
+        """Follows an operand back to the keys of loops, to gradients, and to the function's parameters."""
         if isinstance(node, ast.Name):
             if links < _MOST_LINKS:
                 yield from self._binding(node, way, links + 1)
             return
-        packed = _packed(node) if not (way.pooled or way.computed or way.indexed) else ()
+        if way.intact and _dotted(node)[1:] == ("grad",):
+            yield Gradient(_dotted(node)[0])
+        packed = _packed(node) if way.intact else ()
         if packed:
             yield Key(packed[0], container=packed, whole=True)
         for part, how in _parts(node, way):
             yield from self.sources(part, how, links)
 
-    def _binding(self, name: ast.Name, way: Way, links: int) -> Iterator[Key | Parameter]:
+    def _binding(self, name: ast.Name, way: Way, links: int) -> Iterator[Key | Gradient | Parameter]:
         loop = next((loop for loop in self.loops if name.id in _names(loop.target)), None)
         assigned = [
             s
@@ -254,37 +273,79 @@ class CallText:
                 yield Parameter("*", None, way)
 
     def _key(self, loop: Loop, variable: str, way: Way) -> Key | None:
-        target, over = loop.target, loop.over
-        while isinstance(over, ast.Call) and over.args and _name(over) in ("enumerate", "list", "tuple", "tqdm"):
-            if _name(over) == "enumerate" and isinstance(target, ast.Tuple):
-                target = target.elts[-1]
-            over = over.args[0]
-        method = _name(over) if isinstance(over, ast.Call) else ""
+        target, over, method = _unwrapped(loop)
         if method == "range" or _trains(loop) or not _names(target):
             return None
         key = _names(target)[0]
         if method in ("values", "parameters", "buffers"):
-            container = _dotted(getattr(getattr(over, "func", None), "value", over))
+            container = _container(over)
             return Key(key, container=container) if container and way == Way() else None
         paired = (method == "items" or method.startswith("named_")) and isinstance(target, ast.Tuple)
         if not way.computed and (paired or (way.indexed and variable == key)):
             # The result lands under the key, or else the program must pair it with the key again.
             if not way.copied:
                 return Key(key, numbers=True)
-            if _names(loop.node).count(key) > 1 + way.indexed:
+            if _names(loop.node).count(key) > 1 + way.indexed and not self._only_totals(loop, key):
                 return Key(key)
         return Key(key) if self._stores_under(loop, key) else None
+
+    def items(self) -> Iterator[tuple[Key, tuple[str, ...]]]:
+        """Yields the key of each loop that picks from a dict, with the dotted name of the item or else of the dict."""
+        for loop in self.loops:
+            target, over, method = _unwrapped(loop)
+            names = _names(target)
+            if method == "range" or _trains(loop) or not names:
+                continue
+            if method == "values" and _container(over):
+                yield Key(names[0], container=_container(over)), (names[0],)
+            elif method == "items" and len(names) == 2:
+                yield Key(names[0]), (names[1],)
+            for node in ast.walk(self.call):
+                if isinstance(node, ast.Subscript) and _names(node.slice) == names[:1] and _dotted(node.value):
+                    yield Key(names[0]), _dotted(node.value)
+
+    def _statement(self) -> Any:
+        """Returns the statement that holds the call, or the lambda."""
+        return next((node for node in reversed(self.path) if isinstance(node, ast.stmt)), self.path[0])
+
+    def _only_totals(self, loop: Loop, key: str) -> bool:
+        """Reports whether the loop adds up its results, as with `total += count`, and pairs none with its key."""
+        statement = self._statement()
+        results = set(_names(statement)) - {key}
+        simple = (s for s in ast.walk(loop.node) if isinstance(s, (ast.Assign, ast.AugAssign, ast.Expr)))
+        uses = [s for s in simple if s.lineno >= statement.lineno and results & set(_names(s))]
+        totals = any(isinstance(s, ast.AugAssign) and isinstance(s.op, ast.Add) for s in uses)
+        return totals and not any(key in _names(s) for s in uses)
 
     def _stores_under(self, loop: Loop, key: str) -> bool:
         if isinstance(loop.node, ast.DictComp):
             return key in _names(loop.node.key)
-        statement = next(node for node in reversed(self.path) if isinstance(node, ast.stmt))
+        statement = self._statement()
         results = set(_names(statement)) - {key}
         for s in ast.walk(loop.node):
             if isinstance(s, ast.Assign) and s.lineno >= statement.lineno and results & set(_names(s.value)):  # noqa: SIM102
                 if any(isinstance(t, ast.Subscript) and key in _names(t.slice) for t in s.targets):
                     return True
         return False
+
+
+def _unwrapped(loop: Loop) -> tuple[ast.expr, ast.expr, str]:
+    """Returns a loop's target and source without the likes of `enumerate`, and the function that the source calls."""
+    target, over = loop.target, loop.over
+    while isinstance(over, ast.Call) and over.args and _name(over) in _WRAPPERS:
+        if _name(over) == "enumerate" and isinstance(target, ast.Tuple):
+            target = target.elts[-1]
+        over = over.args[0]
+    return target, over, _name(over) if isinstance(over, ast.Call) else ""
+
+
+def _container(over: ast.expr) -> tuple[str, ...]:
+    return _dotted(getattr(getattr(over, "func", None), "value", over))
+
+
+def may_train(code: CodeType) -> bool:
+    """Reports whether a function takes a training step. The name `step` alone may well be that of a counter."""
+    return any("backward" in name or name.startswith("train_") for name in code.co_names)
 
 
 def _trains(loop: Loop) -> bool:

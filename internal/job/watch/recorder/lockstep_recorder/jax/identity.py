@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import ast
-import itertools
 from types import FrameType
 from typing import Any
 
-from .. import sites, source
+from .. import operands, sites, source
 from ..source import Parameter, Way
 
 _POOLS = {"sum", "max", "min", "any", "all"}
@@ -50,7 +49,7 @@ class _Execution(source.CallText):
 
     def carries_state(self) -> bool:
         """Reports whether it is like `w = update(w, batch)`, to which each process may bring any batch."""
-        statement = next((node for node in reversed(self.path) if isinstance(node, ast.stmt)), None)
+        statement = self._statement()
         if not isinstance(statement, ast.Assign):
             return False
         targets = [e for t in statement.targets for e in getattr(t, "elts", [t])]
@@ -61,18 +60,12 @@ class _Execution(source.CallText):
 
 def inspect(site: sites.Site, frame: FrameType, rooted: bool) -> None:
     site.chosen = len(site.frames)
-    text = 0 in site.texts and source.find(frame.f_code.co_filename, frame.f_lineno, "", _end_of(frame))
+    text = 0 in site.texts and source.find(frame.f_code.co_filename, frame.f_lineno, (), sites.end_of(frame))
     if text:
         execution = site.texts[0] = _Execution(text.filename, text.path)
         if not execution.carries_state():
-            site.follow_operand(frame, [Parameter("*", None, _Through(copied=execution.pools()))], in_place=True)
+            frames = list(sites.frames_from(frame))
+            operands.follow(site, frames, [Parameter("*", None, _Through(copied=execution.pools()))], in_place=True)
+            operands.add_owner(site, frames)
     if rooted:  # the source and the others may call from different lines, and pass different things
         site.chosen, site.variable = 0, ""
-
-
-def _end_of(frame: FrameType) -> tuple[int | None, int | None] | None:
-    """Returns where the expression that a frame is in ends, since a line such as `float(mean(x))` has several."""
-    if not hasattr(frame.f_code, "co_positions"):
-        return None
-    _, line, _, column = next(itertools.islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))
-    return line, column

@@ -5,6 +5,7 @@
     calls     the hooks that see each call
     ops       what each c10d op does
     identity  what tells calls apart: FSDP's module, DDP's bucket, the program's own line
+    gradients the names of gradients that the program itself sums
     works     waits, and how far calls have got
     early     tensors that are used before their call is waited for
     unseen    ways to communicate that pass these hooks by

@@ -22,6 +22,7 @@ from .works import Works
 _C = torch._C
 ProcessGroup = _C._distributed_c10d.ProcessGroup
 _ReduceOp = _C._distributed_c10d.ReduceOp
+_DEFAULT_MILLISECONDS = _C._distributed_c10d._DEFAULT_PG_TIMEOUT.total_seconds() * 1000
 
 _METHODS = """
     allreduce allreduce_coalesced broadcast reduce gather scatter barrier send recv recv_anysource
@@ -110,7 +111,8 @@ class Hooks:
         bucket = identity.bucket(operands[0]) if name == "allreduce_" else None
         call = recorder.issue(identity.caller(recorder, frame), group, what, ops.describe, bucket, _stream(operands[0]))
         if name == "monitored_barrier_":
-            recorder.wait(call, bounded=True)
+            # A program that sets a limit of its own may well go on after it.
+            recorder.wait(call, bounded=given["timeout"] != _DEFAULT_MILLISECONDS)
         elif _local.arguments is not None:
             sends = op.results is None or (op.kind == "broadcast" and what.slot == pg.rank())
             kind = "recv_any" if name == "recv_any_source_" else op.kind

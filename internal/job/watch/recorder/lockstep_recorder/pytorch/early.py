@@ -2,7 +2,7 @@
 
 Only calls that the program itself starts are guarded, and only their own tensors pay for it. Until the wait:
 
-- a tensor that the call writes has the class Pending, which sees each op on it;
+- a tensor that the call writes, and any alias that the call names, has the class Pending, which sees each op on it;
 - an optimizer's step is checked against the memory that the call writes, whatever tensor stood for it;
 - a tensor that the call only reads must keep its version.
 """
@@ -99,7 +99,7 @@ class Guards:
         whole = [t for t in inputs if not t.is_inference() and _span(t)[1] - _span(t)[0] == _bytes_stored(t)]
         call.guards = Guard([], [_span(t) for t in results], [(weakref.ref(t), t._version) for t in whole])
         self.calls[call] = None
-        for tensor in results:
+        for tensor in results + _aliases(call.site.mentioned(), results):
             self._mark(tensor, call)
         if not self._watches_optimizers:
             self._watches_optimizers = True
@@ -172,6 +172,15 @@ class Guards:
         self._reported.add(call.site)
         with recorder.lock:
             recorder.write(log.EARLY, back=recorder.back(call), use=use, frames=sites.stack_of(sys._getframe()))
+
+
+def _aliases(values: list[Any], results: list[Any]) -> list[Any]:
+    """Finds the tensors for which the program passed another name, such as `t.view(-1)` or `p.grad.data`."""
+    with _no_hooks():
+        tensors = [v.grad if type(v) is torch.nn.Parameter else v for v in values]
+    others = [t for t in tensors if _is_plain(t) and not any(t is result for result in results)]
+    spans = {_span(result) for result in results} if others else set()
+    return [t for t in others if _span(t) in spans and _span(t)[0]]
 
 
 def _bytes_stored(tensor: Any) -> int:

@@ -11,11 +11,11 @@ from typing import Any
 
 import torch
 
-from .. import sites
+from .. import operands, sites
 from ..recorder import Recorder
 from ..source import Parameter, Way
 from ..threads import local
-from . import ops
+from . import gradients, ops
 
 # Through these parts of PyTorch, a line of the program still stands for one call of its choice.
 _THIN = (
@@ -80,18 +80,49 @@ def _identify(site: sites.Site, frame: FrameType, op: str) -> None:
     waits = text is not None and not text.may_pass("async_op", 2)
     starts = called is None or functions[-1:] in (["isend"], ["irecv"], ["batch_isend_irecv"])
     site.own = len(functions) <= 2 and all("c10d" in file for file in files[:first] if file) and (starts or not waits)
+    if site.own and text is not None:
+        site.mentioned = _mentioned_probe(frames[first:], text.mentioned())
 
     kind = ops.OPS[op].kind
     in_place = kind in ("allreduce", "broadcast", "reduce")
     if kind not in ("send", "recv", "barrier"):
         second = not in_place and "c10d" in "".join(files[first - 1 : first]) and kind not in ("gather", "scatter")
         by_name = [Parameter(name, None, Way()) for name in ("input", "input_tensor", "obj", "object_list")]
-        site.follow_operand(frame, [Parameter("tensor", int(second), Way()), *by_name], in_place)
+        sources = operands.follow(site, frames, [Parameter("tensor", int(second), Way()), *by_name], in_place)
+        named = _logged_probe(frames) or gradients.probe(site, frames, sources)
+        if named is None:
+            operands.add_owner(site, frames)
+        else:
+            site.operand = named
 
 
-def _module_probe(
-    frames: list[FrameType], depth: int, variable: str, name_of: Callable[[Any], Any]
-) -> Callable[[FrameType], str | None] | None:
+def _mentioned_probe(frames: list[FrameType], names: list[str]) -> Callable[[], list[Any]]:
+    """Takes the frames from that of the program's call outwards."""
+    code, read = frames[0].f_code, sites.variables(frames, 0, *names)
+
+    def mentioned() -> list[Any]:
+        frame = next((f for f in sites.frames_from(sys._getframe()) if f.f_code is code), None)
+        return read(frame) if read and frame else []
+
+    return mentioned
+
+
+def _logged_probe(frames: list[FrameType]) -> sites.Probe | None:
+    """Lightning's `log` keeps each value in an object, which later sums it."""
+    for depth, frame in enumerate(frames):
+        if frame.f_code.co_filename.endswith("logger_connector/result.py"):
+            read = sites.variables(frames, depth, "self")
+            if read is not None and _logged_name(read(frames[0])[0]):
+                return lambda frame: _logged_name(read(frame)[0])
+    return None
+
+
+def _logged_name(result: Any) -> str | None:
+    name = getattr(getattr(result, "__dict__", {}).get("meta"), "name", None)
+    return name if isinstance(name, str) else None
+
+
+def _module_probe(frames: list[FrameType], depth: int, variable: str, name_of: Callable[[Any], Any]) -> sites.Probe:
     read = sites.variables(frames, depth, variable)
 
     def module(frame: FrameType) -> str | None:
