@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/lockstep-sched/lockstep/internal/text"
@@ -83,7 +84,8 @@ func (d *pageData) addPlan(plan *schedule.Plan, opts schedule.Options, command s
 		}
 	}
 	if hidden := len(plan.Patch) - len(data.Added)/2; hidden > 0 {
-		data.Summary += fmt.Sprintf(". Not drawn: %s at the entry or return of a scope", text.Count(hidden, "edge"))
+		data.Summary = fmt.Sprintf("%s. Not drawn: %s at the entry or return of a scope",
+			strings.TrimSuffix(data.Summary, "."), text.Count(hidden, "edge"))
 	}
 	patched, err := d.g.Apply(plan.Patch)
 	if err != nil {
