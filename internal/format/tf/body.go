@@ -27,17 +27,18 @@ type body struct {
 	renames    atomic.Bool // some node has several names, of which the last counts
 	function
 
-	calls        map[int32]*call // the nodes that name functions
-	communicates bool
-	changesState bool
-	mayFail      bool
-	ranked       bool // something in it asks for the rank
-	feedsCut     bool // a placeholder in it has inputs
-	checked      checkState
-	flow         *flow
-	plans        [2]*plan
-	consumers    successors     // only if it has an NcclBroadcast
-	origins      []graph.NodeID // each node's first copy, plus one
+	numCollectives int
+	calls          map[int32]*call // the nodes that name functions
+	communicates   bool
+	changesState   bool
+	mayFail        bool
+	ranked         bool // something in it asks for the rank
+	feedsCut       bool // a placeholder in it has inputs
+	checked        checkState
+	flow           *flow
+	plans          [2]*plan
+	consumers      successors     // only if it has an NcclBroadcast
+	origins        []graph.NodeID // each node's first copy, plus one
 }
 
 // A node is a NodeDef or, at the start of a function's body, an argument.
@@ -224,7 +225,9 @@ func (n *node) setName(wire, name []byte) {
 }
 
 func (b *body) resolveInputs(lo, hi int) error {
+	names := finder{body: b}
 	for v := int32(lo); v < int32(hi); v++ {
+		names.expect(v)
 		in := b.inputs(v)
 		if len(in) == 0 {
 			continue
@@ -234,7 +237,7 @@ func (b *body) resolveInputs(lo, hi int) error {
 			if field.Num != pb.NodeInput {
 				continue
 			}
-			in[i] = b.resolve(field.Text(), v)
+			in[i] = b.resolve(field.Text(), names.find)
 			switch {
 			case in[i].node < 0:
 				return b.errorf(v, "has the input %q, but there is no such node", field.Text())
@@ -247,16 +250,16 @@ func (b *body) resolveInputs(lo, hi int) error {
 	return nil
 }
 
-// resolve finds "n", "n:1", "^n" or a function's "n:output:0", as an input of
-// node v. The node of the result is -1 if there is none.
-func (b *body) resolve(input string, v int32) ref {
+// resolve finds "n", "n:1", "^n" or a function's "n:output:0". The node of the
+// result is -1 if there is none.
+func (b *body) resolve(input string, find func(name string) int32) ref {
 	name, output, port := input, "", int32(0)
 	if strings.HasPrefix(input, "^") {
 		name, port = input[1:], controlPort
 	} else if i := strings.IndexByte(input, ':'); i >= 0 {
 		name, output = input[:i], input[i+1:]
 	}
-	from := b.findNear(name, v)
+	from := find(name)
 	if output == "" || from < 0 {
 		return ref{from, port}
 	}

@@ -100,7 +100,7 @@ func (b *body) resolveFunction() error {
 	}
 	b.hashes = nil
 	for _, output := range b.outputNames {
-		result := b.resolve(b.rets[output], 0)
+		result := b.resolve(b.rets[output], b.find)
 		if result.node < 0 || result.isControl() {
 			return b.errorInFunction("returns %q as %q, but there is no such tensor", b.rets[output], output)
 		}
@@ -169,6 +169,9 @@ func (b *body) link(depth int) error {
 			}
 		}
 		b.communicates = b.communicates || b.mayCommunicate(v)
+		if t.role == collectiveRole {
+			b.numCollectives++
+		}
 		b.ranked = b.ranked || t.role == rankRole
 		b.changesState = b.changesState || t.effect
 		b.mayFail = b.mayFail || t.hazard == graph.MayFail

@@ -34,24 +34,39 @@ func (b *body) indexNames() int32 {
 }
 
 // find returns the node with that name, or -1.
-func (b *body) find(name string) int32 { return b.findNear(name, 0) }
+func (b *body) find(name string) int32 { return b.findHashed(name, hashName(name)) }
 
-// findNear is find for an input of node v. Most lie just before it, where looking
-// misses no cache.
-func (b *body) findNear(name string, v int32) int32 {
-	const near = 16
-	hash, mask := hashName(name), uint32(len(b.names)-1)
-	for u := v - 1; u >= max(v-near, 0); u-- {
-		if b.hashes[u] == hash && b.name(u) == name {
-			return u
-		}
-	}
+func (b *body) findHashed(name string, hash uint32) int32 {
+	mask := uint32(len(b.names) - 1)
 	for i := hash & mask; b.names[i] != 0; i = (i + 1) & mask {
 		if slot := b.names[i]; (slot^hash)&^mask == 0 && b.name(int32(slot&mask)-1) == name {
 			return int32(slot&mask) - 1
 		}
 	}
 	return -1
+}
+
+// A finder finds the inputs of one node after another. A large table misses the processor's
+// cache at every look-up, so it keeps a small one of the likely nodes: those just passed, and
+// the neighbours of those just found, since a backward pass walks back along the forward one.
+type finder struct {
+	*body
+	likely [1 << 10]int32
+}
+
+func (f *finder) expect(v int32) { f.likely[f.hashes[v]%uint32(len(f.likely))] = v }
+
+func (f *finder) find(name string) int32 {
+	const neighbours = 32
+	hash := hashName(name)
+	if v := f.likely[hash%uint32(len(f.likely))]; f.hashes[v] == hash && f.name(v) == name {
+		return v
+	}
+	found := f.findHashed(name, hash)
+	for v := max(found-neighbours, 0); v < min(found+neighbours, f.len()); v++ {
+		f.expect(v)
+	}
+	return found
 }
 
 // symbols numbers the op types and the device strings of a file.

@@ -46,6 +46,10 @@ func (b *body) plan(afterCollective bool) *plan {
 	if b.calls != nil && (afterCollective || b.communicates) {
 		b.chooseCalls(p, afterCollective)
 	}
+	if b == b.top && b.isFlat() { // each node is added once
+		p.size = size{nodes: float64(b.len()), ops: float64(b.numCollectives), edges: float64(len(b.refs))}
+		return p
+	}
 	for v := range b.len() {
 		s := size{nodes: 1, edges: float64(max(len(b.inputs(v)), min(len(b.funcName), 1)))}
 		if b.op(v).role == collectiveRole {

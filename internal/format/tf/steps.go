@@ -97,7 +97,7 @@ func (c *copier) defaultSteps(all wholeGraph) error {
 	var fetched []int32
 	for _, step := range slices.SortedFunc(maps.Keys(fetches), text.Compare) {
 		for _, name := range fetches[step] {
-			v := c.resolve(name, 0).node
+			v := c.resolve(name, c.find).node
 			if v < 0 {
 				return fmt.Errorf("%s: %s fetches %q, but there is no such node", c.file.Name, text.Name(step), name)
 			}
@@ -127,7 +127,7 @@ func (c *copier) defaultSteps(all wholeGraph) error {
 
 // fetch returns the nodes that fetching a node or a tensor runs, or nil.
 func (c *copier) fetch(name string) []graph.NodeID {
-	if in := c.resolve(name, 0); in.node >= 0 {
+	if in := c.resolve(name, c.find); in.node >= 0 {
 		return c.nodesOf(in.node)
 	}
 	return nil
