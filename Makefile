@@ -86,7 +86,7 @@ dist:
 	scripts/dist
 
 # Each figure of docs/performance.md, beside its peer. Use an idle machine with Open MPI's mpicc.
-BENCHMARKS = detectors graphdef hlo dumps growth scale overlap allreduce nccl store agree kvstore pipeline package torch-calls \
+BENCHMARKS = detectors graphdef hlo dumps logs growth scale overlap allreduce nccl store agree kvstore pipeline package torch-calls \
 	watch watch-jax rehearse worker
 GO_BENCH = go test -run '^$$' -bench
 python = SERIALIZE=$(CURDIR)/bin/serialize TF_CPP_MIN_LOG_LEVEL=3 NO_GCE_CHECK=true $$(scripts/conda-env $(1))/bin/python
@@ -101,6 +101,8 @@ bench-hlo: build
 	$(call python,jax) bench/hlo.py
 bench-dumps: build
 	$(call python,torch) bench/dumps.py 64 2000 $(MOST_RANKS)
+bench-logs:
+	$(GO_BENCH) Verify -benchtime 3x ./internal/format/joblog -log.size 2000000000
 bench-growth: build
 	SERIALIZE=bin/serialize python3 bench/growth.py
 bench-scale:

@@ -49,6 +49,13 @@ func (w *writer) logErrors(c finding.Cause) bool {
 		}
 		w.say("an error of %v %v: %v", speaker(c.Quote), why, quote(c.Quote))
 	case finding.CommunicationFailed:
+		if c.Misfit {
+			w.say("a message was not of the size that its receiver expected, so the ranks' calls probably differ")
+			w.quotes([]finding.Quote{c.First})
+			w.advise("Next time, set TORCH_DISTRIBUTED_DEBUG=DETAIL, or NCCL_DEBUG=INFO and " +
+				"NCCL_DEBUG_SUBSYS=INIT,COLL: either shows the calls.")
+			break
+		}
 		w.say("communication failed, and the log does not show why")
 		w.quotes([]finding.Quote{c.First})
 		if len(c.Ranks) > 1 {
@@ -110,12 +117,16 @@ func (w *writer) logTimeouts(c finding.Cause) bool {
 }
 
 func (w *writer) timeoutsUnexplained(c finding.TimeoutsUnexplained) {
-	if len(c.Calls) == 1 && len(c.Calls[0].Ranks) > 1 {
+	switch {
+	case c.Calls == nil:
+		w.say("a call timed out, but the log lacks the line that says which")
+	case len(c.Calls) == 1 && len(c.Calls[0].Ranks) > 1:
 		w.say("the ranks that timed out agree, as far as the log shows")
-	} else {
+	default:
 		w.say("the log shows where %v timed out, but not why", ranksOf(c.Calls))
 	}
 	list(w, c.Calls, func(s finding.Side) phrase { return timedOut(s, "waits", "wait") })
+	w.quotes(c.Counted)
 	switch {
 	case c.Folded:
 		w.say("  Ray folded the lines of other ranks, which may differ from these in any number")
@@ -161,8 +172,14 @@ func (w *writer) logLimits(c finding.Cause) bool {
 		w.say("%v does not say which group each call is in, since only NCCL records that", c.File)
 		w.advise("Flight Recorder dumps do, for gloo too.")
 	case finding.TransfersUnprofiled:
-		w.say("sends agree with their receives, which profiles do not pair")
+		w.say("sends agree with their receives, where the profiles do not pair them")
 	case finding.NothingLogged:
+		if c.NCCL {
+			w.say("the log shows that NCCL started, but no timeout, no error and no call")
+			w.advise("NCCL_DEBUG=INFO alone logs no calls: next time, also set NCCL_DEBUG_SUBSYS=INIT,COLL. " +
+				"If the job hangs now, pass what `ncclras` prints, or `py-spy dump --pid PID` for each rank.")
+			break
+		}
 		if c.SignOfJob {
 			w.say("the log shows a distributed job, but no timeout, no error and no call")
 		} else {

@@ -42,6 +42,9 @@ func (w *writer) snapshots(c finding.Cause) bool {
 	case finding.CountsAgree:
 		w.say("ncclras shows no difference in the ranks' counts, but it does not compare sizes or count transfers (%v)",
 			c.Place)
+		if c.Trouble != "" {
+			w.say("  it also says: %v", c.Trouble)
+		}
 		w.advise("Next time, set NCCL_DEBUG=INFO and NCCL_DEBUG_SUBSYS=INIT,COLL, which log every call.")
 	case finding.RanksUnreachable:
 		w.unreachable(c)
@@ -91,6 +94,9 @@ func (w *writer) tallies(t finding.Tallies, have phrase) {
 		counts := make([]string, len(p.Counts))
 		for i, c := range p.Counts {
 			counts[i] = fmt.Sprint(c.Count, " of ", c.Op)
+			if c.Op == "collective" { // before NCCL 2.26, there is one count for all kinds
+				counts[i] = text.Count(int(c.Count), c.Op)
+			}
 		}
 		who := party(p)
 		if p.Slots == nil {

@@ -41,8 +41,11 @@ func (s *scanner) ncclCall(p *process, text string) (n int, isCall bool) {
 		return 0, false
 	}
 	kind, known := ncclKinds[text[:colon]]
-	if !known { // a one-sided call, or a proxy's own message
-		return 0, false
+	if !known {
+		if n = strings.Index(text, " stream "); n >= 0 && strings.HasSuffix(text[:colon], "Signal") { // it is one-sided
+			return n, true
+		}
+		return 0, false // a proxy's own message, or damage
 	}
 	rest := text[colon+len(opCount):]
 	counted, rest, _ := cutByte(rest, ' ')
@@ -99,7 +102,7 @@ func (s *scanner) addCall(p *process, address, size, counted string, op int) {
 		}
 		p.add(h)
 	}
-	p.last = h
+	p.last, h.counts = h, h.counts || counted != "0"
 	if kind := (*s.ops)[op].Kind; p.cut || kind.PointToPoint() && (*s.ops)[op].Tensors[0].Shape[0] == 0 {
 		return
 	}
@@ -149,6 +152,8 @@ func (s *scanner) opOf(kind graph.Kind, name, values string) int {
 	reduces := kind == graph.AllReduce || kind == graph.Reduce || kind == graph.ReduceScatter
 	if reduces && 0 <= reduction && reduction < len(ncclReductions) {
 		op.Reduce = ncclReductions[reduction]
+	} else if reduces {
+		op.Reduce = "user-made"
 	}
 	if kind.Rooted() {
 		op.Root = trace.Slot(slot)

@@ -2,6 +2,7 @@ package joblog
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/lockstep-sched/lockstep/internal/model/finding"
@@ -16,14 +17,40 @@ func (f *fingerprint) asOp() trace.Op {
 	return op
 }
 
+// A claim is a call that an event ascribes to a rank.
+type claim struct {
+	*event
+	*fingerprint
+	rank   int
+	frames *stack
+}
+
+// lastAnnounced returns each rank's last call, if those have one number and differ, so that their check must fail.
+// No line names its group, so it returns none if there is a sign of a second.
+func (b *builder) lastAnnounced() (claims []claim) {
+	last, differ := map[int]claim{}, false
+	for e, a := range records[*announcement](b.events) {
+		if old, ok := last[e.rank]; a.slot != e.rank || a.seq < 0 || ok && a.seq <= old.seq {
+			return nil
+		}
+		last[e.rank] = claim{e, &a.fingerprint, e.rank, nil}
+	}
+	for _, rank := range slices.Sorted(maps.Keys(last)) {
+		c := last[rank]
+		if claims = append(claims, c); c.seq != claims[0].seq {
+			return nil
+		}
+		differ = differ || c.op != claims[0].op || c.shape != nil && claims[0].shape != nil &&
+			(c.dtype != claims[0].dtype || !slices.Equal(c.shape, claims[0].shape))
+	}
+	if !differ {
+		return nil
+	}
+	return claims
+}
+
 // addChecks makes traces of the calls that DETAIL found to differ. They met in its check, whatever their numbers.
 func (b *builder) addChecks() {
-	type claim struct {
-		*event
-		*fingerprint
-		rank   int
-		frames *stack
-	}
 	var claims []claim
 	g, spoke, inWorld := b.newGlimpse(), map[int]bool{}, true
 	group := g.group(unnamed)
@@ -39,6 +66,9 @@ func (b *builder) addChecks() {
 		if m.peer != nil && inWorld && !spoke[m.peer.slot] {
 			spoke[m.peer.slot], claims = true, append(claims, claim{e, m.peer, m.peer.slot, nil})
 		}
+	}
+	if claims == nil {
+		claims = b.lastAnnounced()
 	}
 	differ := func(same func(a, b *fingerprint) bool) bool {
 		return slices.ContainsFunc(claims, func(c claim) bool { return !same(c.fingerprint, claims[0].fingerprint) })
@@ -60,6 +90,11 @@ func (b *builder) addChecks() {
 		g.addCall(c.rank, group, c.event, claims[0].seq, op, c.frames)
 	}
 	b.Checks = g.finish(finding.DebugDetail)
+	for range records[garbledCheck](b.events) {
+		if claims == nil {
+			b.Checks.Notes = []finding.Cause{finding.CheckFailed{}}
+		}
+	}
 }
 
 // addBarriers makes traces of a call that DETAIL found some ranks not to reach.
@@ -101,6 +136,7 @@ func (b *builder) addBarriers() {
 		} else if calls[rank].record.(*barrier).absent == nil { // it came too late
 			delete(g.traces, rank)
 			delete(g.uses, use{rank, group})
+			delete(g.groupOf, rank)
 			g.count(rank, group, e, seq-1, seq-1)
 		}
 	}

@@ -27,6 +27,14 @@ type mismatch struct {
 	text   string
 }
 
+// A garbledCheck is such an error, of which no call can be read.
+type garbledCheck struct{}
+
+const checkFailed = "Detected mismatch between collectives on ranks"
+
+// An announcement is a call that DETAIL is about to check. It prints those at the level INFO.
+type announcement struct{ fingerprint }
+
 // A barrier is a rank's error from the barrier with which DETAIL starts each call.
 type barrier struct {
 	slot   int
@@ -37,11 +45,12 @@ type barrier struct {
 }
 
 const fingerprintPattern = `CollectiveFingerPrint\((?:SequenceNumber=(\d+)(?:, )?)?OpType=(\w+)` +
-	`(?:, TensorShape=\[([\d, ]*)\], TensorDtypes=(\w+)[, ])?`
+	`(?:, TensorShape=\[([\d, ]*)\], TensorDtypes=(\w+)(?: [A-Z]\w*)*[,)]|\))`
 
 var (
 	running = regexp.MustCompile(
 		`(but )?Rank (\d+) is running (?:inconsistent )?collective: ` + fingerprintPattern)
+	announced     = regexp.MustCompile(`\[Rank (\d+)\] Running collective: ` + fingerprintPattern)
 	barrierCall   = regexp.MustCompile(`running collective: ` + fingerprintPattern)
 	barrierAbsent = regexp.MustCompile(`Ranks? ([\d, ]+) failed to pass monitoredBarrier in \d+ ms`)
 	barrierPassed = regexp.MustCompile(`Rank (\d+) successfully reached monitoredBarrier`)
@@ -53,22 +62,36 @@ func (s *scanner) fingerprintOf(slot int, m []string) *fingerprint {
 		return nil
 	}
 	if m[3] != "" {
-		f.shape, f.dtype = tensor.Shape{}, format.TorchDType(s.intern(m[3]))
-		for dim := range strings.FieldsFuncSeq(m[2], func(r rune) bool { return r == ',' || r == ' ' }) {
-			n, err := strconv.ParseInt(dim, 10, 64)
-			if err != nil {
-				return nil
-			}
-			f.shape = append(f.shape, n)
+		if f.shape, f.dtype = shapeOf(m[2]), format.TorchDType(s.intern(m[3])); f.shape == nil {
+			return nil
 		}
 	}
 	return f
 }
 
+// shapeOf reads a list such as "3, 4". It returns nil if that is damaged.
+func shapeOf(list string) tensor.Shape {
+	shape := tensor.Shape{}
+	for dim := range strings.FieldsFuncSeq(list, func(r rune) bool { return r == ',' || r == ' ' }) {
+		n, err := strconv.ParseInt(dim, 10, 64)
+		if err != nil {
+			return nil
+		}
+		shape = append(shape, n)
+	}
+	return shape
+}
+
 func (s *scanner) detail(l *line) {
 	var frames *stack
-	if t := s.tracebacks[l.source]; t != nil {
+	if t := s.tracebacks[l.speaker()]; t != nil {
 		frames = t.frames
+	}
+	if m := announced.FindStringSubmatch(l.body); m != nil {
+		if f := s.fingerprintOf(rankOf(m[1]), m[2:]); f != nil {
+			s.add(l, f.slot, &announcement{*f})
+		}
+		return
 	}
 	var last *mismatch
 	for i, m := range running.FindAllStringSubmatch(l.body, -1) {
@@ -80,20 +103,37 @@ func (s *scanner) detail(l *line) {
 			if i > 0 { // another rank's, glued to the first
 				own.rank, frames = graph.NoRank, nil
 			}
-			last = &mismatch{own: *f, frames: frames, text: "Detected mismatch between collectives on ranks"}
+			last = &mismatch{own: *f, frames: frames, text: checkFailed}
 			s.add(&own, f.slot, last)
 		// Ranks first exchange the lengths of their fingerprints. One that differs is decoded as an op.
 		case last != nil && (f.shape != nil || f.seq > 0):
 			last.peer = f
 		}
 	}
-	var call *fingerprint
+	if last == nil && strings.Contains(l.body, checkFailed) {
+		s.add(l, 0, garbledCheck{})
+	}
+	s.monitoredBarrier(l, frames)
+}
+
+// monitoredBarrier reads an error whose first line has the call, and whose second may have the rest.
+func (s *scanner) monitoredBarrier(l *line, frames *stack) {
+	b := &barrier{frames: frames}
 	if m := barrierCall.FindStringSubmatch(l.body); m != nil && strings.Contains(l.body, "Monitored Barrier") {
-		call = s.fingerprintOf(0, m[1:])
+		if b.call = s.fingerprintOf(0, m[1:]); s.barriers == nil || len(s.barriers) > maxRanks {
+			s.barriers = map[source]*barrier{}
+		}
+		s.barriers[l.speaker()] = b
+	} else if begun := s.barriers[l.speaker()]; begun != nil {
+		b = begun
 	}
 	if m := barrierAbsent.FindStringSubmatch(l.body); m != nil {
-		s.add(l, 0, &barrier{absent: ranksIn(m[1]), call: call, frames: frames, text: excerpt(m[0])})
+		b.absent, b.text = ranksIn(m[1]), excerpt(m[0])
 	} else if m := barrierPassed.FindStringSubmatch(l.body); m != nil && rankOf(m[1]) != graph.NoRank {
-		s.add(l, rankOf(m[1]), &barrier{slot: rankOf(m[1]), call: call, frames: frames, text: excerpt(m[0])})
+		b.slot, b.text = rankOf(m[1]), excerpt(m[0])
+	} else {
+		return
 	}
+	delete(s.barriers, l.speaker())
+	s.add(l, b.slot, b)
 }

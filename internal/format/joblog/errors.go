@@ -3,6 +3,8 @@ package joblog
 import (
 	"regexp"
 	"strings"
+
+	"github.com/lockstep-sched/lockstep/graph"
 )
 
 // An exception is an error that a process printed.
@@ -30,21 +32,27 @@ type errorState struct {
 
 var (
 	tracebackFrame = regexp.MustCompile(`File "([^"]+)", line (\d+),? in (\S+)`)
-	exceptionLine  = regexp.MustCompile(`^((?:[A-Za-z_]\w*\.)*[A-Z_]\w*)(?:\(\w+\))?(?:: |:?\s*$)`)
-	exceptionName  = regexp.MustCompile(`\.|(Error|Exception|Interrupt|Exit|Iteration|Warning|Timeout|Failure)$`)
+	exceptionLine  = regexp.MustCompile(
+		`^((?:[A-Za-z_<][\w>]*\.)*[A-Z_]\w*|(?:\w+\.)+(?:\w*error|timeout))(?:\(\w+\))?(?:: |:?\s*$)`)
+	exceptionName = regexp.MustCompile(`\.|(Error|Exception|Interrupt|Exit|Iteration|Warning|Timeout|Failure|Group)$`)
 	// bareError is what counts without a traceback. Programs also print such words when they mean to retry.
 	bareError = regexp.MustCompile(`[\w.]*(?:OutOfMemory|DistBackend)Error: |` +
 		`(?:[\w.]*Error: |what\(\): +)(?:CUDA|HIP) (?:out of memory|error: )|` +
+		`what\(\): +\[enforce fail at .*op\.preamble\.length|` +
 		`Fatal Python error: (?:Segmentation fault|Bus error|Illegal instruction|Floating)`)
 	handled = regexp.MustCompile(`(?i)warn|retry|skipp|caught|ignor|recover|fall(ing)? ?back`)
+	// warning matches a logger's prefix for a traceback that the program means to live through.
+	warning = regexp.MustCompile(`\bWARN(ING)?\b|\b[WIV]\d{4} \d\d:`)
 
 	deviceError = regexp.MustCompile(`(?i)out of memory|OutOfMemory|(CUDA|HIP) error: |\bECC\b|^MemoryError`)
-	// victimError is from communicating.
+	// victimError is from communicating. So is socketError, unless its frames show that it is about something else.
+	socketError = regexp.MustCompile(
+		`Broken pipe|Socket Timeout|Connection (closed|reset) by (remote )?peer|Timed out waiting|Application timeout`)
+	misfitError = regexp.MustCompile(`op\.preamble\.length|message truncated|ollective mismatch|Mismatched collective`)
 	victimError = regexp.MustCompile(`Dist(Backend|Network|Store)Error|NCCL (communicator|[Ee]rror|operation)|` +
 		`nccl[A-Z]\w+Error|WorkNCCL|ProcessGroupNCCL|ProcessGroupWrapper|ncclUniqueId|gloo/|Gloo connect|` +
-		`monitoredBarrier|TCPStore|Detected mismatch between collectives|Broken pipe|Socket Timeout|` +
-		`Connection (closed|reset) by (remote )?peer|Rendezvous\w+Error|Horovod(InternalError| has been shut down)|` +
-		`Timed out waiting|Application timeout`)
+		`monitoredBarrier|TCPStore|Detected mismatch between collectives|` +
+		`Rendezvous\w+Error|Horovod(InternalError| has been shut down)`)
 	// launcherError is a launcher's report on its processes, or the end that it gave one.
 	launcherError = regexp.MustCompile(`ChildFailedError|CalledProcessError|Process(Raised|Exited)Exception|` +
 		`SignalException|KeyboardInterrupt|SystemExit|killed by signal: (Terminated|Aborted|Interrupt)|` +
@@ -54,7 +62,7 @@ var (
 func (s *scanner) errors(l *line) {
 	const header = "Traceback (most recent call last)"
 	body := l.body[:min(len(l.body), 2*keptBefore)]
-	t := s.tracebacks[l.source]
+	t := s.tracebacks[l.speaker()]
 	if at := strings.Index(body, header); at >= 0 {
 		s.openTraceback(l, body[:at])
 		return
@@ -62,17 +70,19 @@ func (s *scanner) errors(l *line) {
 	if t != nil && s.continueTraceback(l, t, body) {
 		return
 	}
-	if topicsOf([]byte(body))&onErrors == 0 {
+	if topicsOf([]byte(l.all[:len(l.text)+len(body)]))&onErrors == 0 {
 		return
 	}
-	if strings.Contains(body, "Exception ignored") {
+	if strings.Contains(body, "Exception ignored") || strings.Contains(body, "--- Logging error ---") {
 		if s.ignored == nil || len(s.ignored) > maxRanks {
 			s.ignored = map[source]int{}
 		}
-		s.ignored[l.source] = s.line
-	} else if at := bareError.FindStringIndex(body); at != nil && !handled.MatchString(body[:at[0]]) {
+		s.ignored[l.speaker()] = s.line
+	} else if at := bareError.FindStringIndex(body); at != nil && !handled.MatchString(body) {
 		text := body[at[0]:]
 		s.addError(l, text, "", nil, l.uncaught || strings.HasPrefix(text, "what") || strings.HasPrefix(text, "Fatal"))
+	} else if m := exceptionLine.FindStringSubmatch(body); m != nil && l.uncaught && !handled.MatchString(body) {
+		s.addError(l, body, m[1], nil, false) // its traceback is cut off, or the program printed it
 	}
 }
 
@@ -81,14 +91,15 @@ func (s *scanner) openTraceback(l *line, margin string) {
 		s.tracebacks = map[source]*traceback{}
 	}
 	t := &traceback{frames: &stack{outermost: true}, margin: strings.Clone(margin), open: 1}
-	if old := s.tracebacks[l.source]; old != nil && l.outer() == l.source {
+	if old := s.tracebacks[l.speaker()]; old != nil && l.rank == graph.NoRank {
 		t.open += old.open
 	}
-	if at, ok := s.ignored[l.source]; ok {
-		t.skip = s.line-at < patience
-		delete(s.ignored, l.source)
+	t.skip = warning.MatchString(margin)
+	if at, ok := s.ignored[l.speaker()]; ok {
+		t.skip = t.skip || s.line-at < patience
+		delete(s.ignored, l.speaker())
 	}
-	s.tracebacks[l.source] = t
+	s.tracebacks[l.speaker()] = t
 	s.follow(onErrors)
 }
 
@@ -96,6 +107,8 @@ func (s *scanner) openTraceback(l *line, margin string) {
 func (s *scanner) continueTraceback(l *line, t *traceback, body string) bool {
 	if len(body) >= len(t.margin) && sameButForDigits(body[:len(t.margin)], t.margin) {
 		body = body[len(t.margin):]
+	} else if strings.HasSuffix(t.margin, "+ Exception Group ") {
+		body = strings.TrimPrefix(body, "  | ")
 	}
 	if strings.Contains(body, `File "`) {
 		if m := tracebackFrame.FindStringSubmatch(body); m != nil {
@@ -112,7 +125,7 @@ func (s *scanner) continueTraceback(l *line, t *traceback, body string) bool {
 		s.addError(l, body, m[1], t.frames, l.uncaught)
 	}
 	if t.open--; t.open == 0 {
-		delete(s.tracebacks, l.source)
+		delete(s.tracebacks, l.speaker())
 	}
 	if len(s.tracebacks) == 0 {
 		s.rest(onErrors)
@@ -133,12 +146,16 @@ func sameButForDigits(a, b string) bool {
 func (s *scanner) addError(l *line, text, kind string, frames *stack, fatal bool) {
 	text = text[:min(len(text), 2*keptBefore)]
 	e := &exception{frames: frames, fatal: fatal, device: deviceError.MatchString(text)}
-	if !e.device && launcherError.MatchString(text) || frames.has("launch_agent") {
+	ownChild := l.uncaught && strings.Contains(kind, "CalledProcessError")
+	if !e.device && !ownChild && launcherError.MatchString(text) || frames.has("launch_agent") {
 		s.addSign(l)
 		return
 	}
 	text, _, _ = strings.Cut(text, " [repeated ")
-	e.victim = !e.device && victimError.MatchString(text)
+	// PyTorch raises none of Python's own errors for sockets.
+	elsewhere := frames != nil && len(frames.frames) > 0 && !strings.Contains(kind, "RuntimeError") &&
+		!frames.isIn("torch/distributed/", "multiprocessing/")
+	e.victim = !e.device && (victimError.MatchString(text) || socketError.MatchString(text) && !elsewhere)
 	e.waited = e.victim && strings.Contains(text, "Timed out waiting")
 	if e.victim && strings.Contains(text, "Detected mismatch") { // what it says of a peer may be garbage
 		text, _, _ = strings.Cut(text, ". ")

@@ -56,6 +56,56 @@ func TestFirstError(t *testing.T) {
 			log:  "[rank2]: Exception ignored in: <function __del__>\n" + raised(2, bad) + waiting(0, 1),
 			want: unexplained,
 		},
+		"a socket of its own": {
+			log: strings.ReplaceAll(raised(2, "ConnectionResetError: [Errno 104] Connection reset by peer"),
+				"torch/_tensor", "ssl") + waiting(0, 1),
+			want: failed + "[2]",
+		},
+		"a socket to a loader that was ended": {
+			log: strings.ReplaceAll(raised(2, "BrokenPipeError: [Errno 32] Broken pipe"),
+				"torch/_tensor", "multiprocessing/connection") + waiting(0, 1),
+			want: unexplained,
+		},
+		"a child of its own": {
+			log: raised(2, "subprocess.CalledProcessError: x") + waiting(0, 1), want: failed + "[2]",
+		},
+		"a name in small letters": {log: raised(2, "zlib.error: Error -3") + waiting(0, 1), want: failed + "[2]"},
+		"a local class":           {log: raised(2, "main.<locals>.Bad: x") + waiting(0, 1), want: failed + "[2]"},
+		"a group of exceptions": {
+			log: prefixed("[rank2]:   ", "+ Exception Group Traceback (most recent call last):\n"+
+				"|   File \"t.py\", line 3, in f\n| ExceptionGroup: x (1 sub-exception)\n") + waiting(0, 1),
+			want: failed + "[2]",
+		},
+		"only its last line": {log: "[rank2]: " + bad + "\n" + waiting(0, 1), want: failed + "[2]"},
+		"glued to another rank's line": {
+			log: "[rank0]: step 5[rank2]: " + outOfMemory + "\n" + waiting(1, 3), want: failed + "[2]",
+		},
+		"glued to a wide progress bar": {
+			log: "Epoch 0: " + strings.Repeat("█", 120) + raised(2, "Exception: x") + waiting(0, 1), want: failed +
+				"[2]",
+		},
+		"it retries": {log: "[rank2]: " + outOfMemory + "; retrying\n" + waiting(0, 1, 2), want: unexplained},
+		"within a warning": {
+			log:  prefixed("[rank2]:W0311 14:00:01.1 77 convert_frame.py:1125] ", traceback(bad)) + waiting(0, 1),
+			want: unexplained,
+		},
+		"of Python's logging": {
+			log:  prefixed("[1,2]<stderr>:", "--- Logging error ---\n"+traceback(bad)) + waiting(0, 1),
+			want: unexplained,
+		},
+		"hours before the last call": {
+			log:  prefixed("2025-03-11T09:00:00Z [1,2]<stderr>:", traceback(bad)) + waiting(0, 1),
+			want: unexplained, mentions: words(bad),
+		},
+		"maybe handled, beside another rank's mismatch": {
+			log:  prefixed("[1,3]<stderr>:", traceback(bad)) + waiting(0, 1) + timedOut(2, 5120, "BROADCAST"),
+			want: differ + "[2]", mentions: words(bad),
+		},
+		"a message of another size": {
+			log: raised(0, closed) + "  what():  [enforce fail at gloo/transport/tcp/pair.cc:446] " +
+				"op.preamble.length <= op.nbytes. 8 vs 4\n",
+			want: "unknown communication-failed []", mentions: words("8 vs 4", "probably differ"),
+		},
 		"of no known rank": {
 			log: traceback(outOfMemory) + waiting(0, 1), want: "unknown error-raised []",
 			mentions: words("2.00 GiB", "5120"),
@@ -136,6 +186,20 @@ func TestRestarts(t *testing.T) {
 		},
 		"each agrees": {
 			log: waiting(0, 1) + timedOutAt("15:40:00", 5120, "BROADCAST", 2, 3), want: unexplained, mentions: two,
+		},
+		"each agrees, on another size": {
+			log:  waiting(0, 1) + strings.ReplaceAll(timedOutAt("15:40:00", 5120, "ALLREDUCE", 2, 3), "=8,", "=9,"),
+			want: unexplained, mentions: two,
+		},
+		"only the launcher has times": {
+			log: old(0, 9, "ALLREDUCE") + agentFailed("14:23:00", -6, 0) +
+				old(1, 9, "BROADCAST") + agentFailed("17:23:00", -6, 1),
+			want: unexplained, mentions: two,
+		},
+		"timeouts, then no memory": {
+			log: waiting(0, 1) + agentFailed("14:23:00", -6, 0) + raised(2, outOfMemory) + agentFailed("14:40:00",
+				1, 2),
+			want: unexplained, mentions: two,
 		},
 		"an error, then a mismatch": {
 			log:  raised(1, outOfMemory) + agentFailed("14:11:00", 1, 1) + first,

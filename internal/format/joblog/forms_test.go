@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -100,6 +101,32 @@ func TestCutLogsRaiseNoAlarm(t *testing.T) {
 	}
 }
 
+// Other output may land anywhere in a line. That may hide evidence, but must not make any up.
+func TestDamageAccusesNobody(t *testing.T) {
+	const calls = "a AllReduce 1024;a ReduceScatter 77;end"
+	own := "SequenceNumber=7, OpType=REDUCE_SCATTER, TensorShape=[40], TensorDtypes=Float, TensorDeviceTypes=x"
+	odd := strings.Replace(own, "Float", "Half", 1)
+	for _, c := range []struct {
+		log     string
+		step    int
+		allowed []string // beside "unknown" with no suspect
+	}{
+		{launches(calls, calls), 3, words(safe)},
+		{sized(0, "REDUCE_SCATTER", 58720256) + sized(1, "REDUCE_SCATTER", 58720256), 5, nil},
+		{detail(0, 0, own, 2, odd) + detail(1, 1, own, 2, odd) + detail(2, 2, odd, 0, own) + detail(3, 3, own, 2, odd),
+			7, words(differ + "[2]")},
+	} {
+		for i, other := range words("\n", "step 5: loss 0.25\n", "\r 31%|#| 15/50 [1<4]") {
+			for at := i; at < len(c.log); at += c.step {
+				r := scene{log: c.log[:at] + other + c.log[at:]}.report(t)
+				if (r.Verdict != schedule.Unknown || len(r.Suspects) > 0) && !slices.Contains(c.allowed, answer(r)) {
+					t.Fatalf("with %q after %q: %v", other, c.log[max(0, at-40):at], r)
+				}
+			}
+		}
+	}
+}
+
 // The files in testdata are the output of real jobs of three ranks under torchrun, with PyTorch 2.13 on gloo.
 // Only the paths in them were shortened.
 func TestRealOutput(t *testing.T) {
@@ -124,6 +151,7 @@ func FuzzLog(f *testing.F) {
 	for _, s := range samples() {
 		f.Add([]byte(s.log))
 	}
+	f.Add([]byte(spyJSON(7, "barrier", "distributed_c10d.py")))
 	f.Add([]byte(rasJSON("1", `{"rank": 2}`, [2]int{1, 9}, [2]int{2, 8})))
 	for _, name := range []string{"absent.log", "sub.log", "kill.log", "faulthandler/rank0.txt"} {
 		data, err := os.ReadFile(filepath.Join("testdata", name))
@@ -134,7 +162,7 @@ func FuzzLog(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		log, err := joblog.Scan("job.log", bytes.NewReader(data))
-		if err != nil {
+		if err != nil && !strings.Contains(err.Error(), "JSON") {
 			t.Fatal(err)
 		}
 		runs, _ := joblog.Runs([]*joblog.Log{log}, nil)

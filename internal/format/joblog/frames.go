@@ -47,6 +47,12 @@ func (s *stack) has(functions ...string) bool {
 	})
 }
 
+// isIn reports whether the innermost frame of a stack is under one of some directories.
+func (s *stack) isIn(directories ...string) bool {
+	file := s.innermostFirst()[0].file
+	return slices.ContainsFunc(directories, func(d string) bool { return strings.Contains(file, d) })
+}
+
 // inTorch matches PyTorch's own files. py-spy may leave only the name of one.
 var inTorch = regexp.MustCompile(`(^|/)torch/|^(distributed_c10d|c10d_logger|_functional_collectives)\.py$`)
 

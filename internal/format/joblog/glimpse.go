@@ -2,6 +2,7 @@ package joblog
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"math"
 	"reflect"
@@ -18,10 +19,12 @@ import (
 // A glimpse is what a log shows of the ranks' calls, on its way to traces.
 type glimpse struct {
 	*builder
-	traces map[int]*trace.Trace
-	groups map[string]*seenGroup
-	uses   map[use]trace.GroupID
-	notes  []finding.Cause
+	traces  map[int]*trace.Trace
+	groups  map[string]*seenGroup
+	uses    map[use]trace.GroupID
+	groupOf map[int][]*seenGroup // by rank, and then by its number in that rank's trace
+	first   map[int]finding.Node // each rank's first call
+	notes   []finding.Cause
 }
 
 type use struct {
@@ -42,6 +45,7 @@ const unnamed = "(unnamed)"
 func (b *builder) newGlimpse() *glimpse {
 	return &glimpse{
 		builder: b, traces: map[int]*trace.Trace{}, groups: map[string]*seenGroup{}, uses: map[use]trace.GroupID{},
+		groupOf: map[int][]*seenGroup{}, first: map[int]finding.Node{},
 	}
 }
 
@@ -69,7 +73,7 @@ func (g *glimpse) join(rank int, group *seenGroup, e *event) (*trace.Trace, trac
 		g.traces[rank] = t
 	}
 	if _, ok := g.uses[use{rank, group}]; !ok {
-		g.uses[use{rank, group}] = t.AddGroup(trace.Group{})
+		g.uses[use{rank, group}], g.groupOf[rank] = t.AddGroup(trace.Group{}), append(g.groupOf[rank], group)
 	}
 	if e.guessed && g.notes == nil {
 		g.notes = []finding.Cause{finding.RanksNumbered{By: finding.ByGroupRank}}
@@ -84,8 +88,16 @@ func (g *glimpse) addCall(rank int, group *seenGroup, e *event, seq int, op trac
 	if t.File == e.log.name {
 		c.Place = int32(min(e.line, math.MaxInt32))
 	}
-	if o := frames.origin(); o.Source != "" { // one call from each of two lines is no swap
-		c.Origin = t.AddOrigin(trace.Origin{Source: o.Source})
+	source := frames.origin().Source
+	if source != "" { // one call from each of two lines is no swap
+		c.Origin = t.AddOrigin(trace.Origin{Source: source})
+	}
+	if t.Calls == nil {
+		name := op.Name
+		if seq >= 0 {
+			name += fmt.Sprint("#", seq)
+		}
+		g.first[rank] = finding.Node{ID: graph.None, Rank: rank, Name: name, Place: e.place(), Source: source}
 	}
 	t.Calls = append(t.Calls, c)
 	return &t.Calls[len(t.Calls)-1]
@@ -106,13 +118,14 @@ func (g *glimpse) finish(source finding.Source) evidence.Traces {
 	for u, id := range g.uses {
 		used := g.traces[u.rank].Group(id)
 		counters := used.Counters
-		if *used = u.group.Group; !u.group.transfers {
+		if *used = u.group.Group; !u.group.transfers && !u.group.Misnumbered {
 			used.Counters = counters
 		}
 		calls += len(g.traces[u.rank].Calls)
 	}
 	found := evidence.Traces{
 		Job: trace.Job{Source: source, Size: g.Size, Given: g.given, Glimpsed: true}, Notes: g.notes,
+		Uncompared: g.uncompared(),
 	}
 	if calls == 0 {
 		return evidence.Traces{}
@@ -121,6 +134,21 @@ func (g *glimpse) finish(source finding.Source) evidence.Traces {
 		found.Traces = append(found.Traces, g.traces[rank])
 	}
 	return found
+}
+
+// uncompared returns each rank's first call, where that is a collective in a group that cannot be compared.
+func (g *glimpse) uncompared() map[int]finding.Side {
+	calls := map[int]finding.Side{}
+	for rank, first := range g.first {
+		if t := g.traces[rank]; t != nil && len(t.Calls) > 0 && g.groupOf[rank][t.Calls[0].Group].Misnumbered {
+			op := t.Op(t.Calls[0])
+			values := finding.Values{Kind: op.Kind, Attrs: op.Attrs}
+			if values.DType, values.Shape = op.Total(); !op.Kind.PointToPoint() {
+				calls[rank] = finding.Side{Op: first, Values: values}
+			}
+		}
+	}
+	return calls
 }
 
 // evenOutSizes keeps a call whose size is not shown from passing for the odd one out among those whose
@@ -135,16 +163,13 @@ func (g *glimpse) evenOutSizes() {
 		unknown, differ, kindsVary bool
 		kind                       graph.Kind
 	}
-	all, groupOf := map[meeting]*sizes{}, map[int]map[trace.GroupID]*seenGroup{}
-	for u, id := range g.uses {
-		if groupOf[u.rank] == nil {
-			groupOf[u.rank] = map[trace.GroupID]*seenGroup{}
-		}
-		groupOf[u.rank][id] = u.group
-	}
+	all := map[meeting]*sizes{}
 	for rank, t := range g.traces {
 		for _, c := range t.Calls {
-			op, at := t.Op(c), meeting{groupOf[rank][c.Group], c.Seq}
+			op, at := t.Op(c), meeting{g.groupOf[rank][c.Group], c.Seq}
+			if t.IsTransfer(c) { // its number may be that of a collective
+				continue
+			}
 			if all[at] == nil {
 				all[at] = &sizes{kind: op.Kind}
 			}
@@ -158,7 +183,11 @@ func (g *glimpse) evenOutSizes() {
 	}
 	for rank, t := range g.traces {
 		t.Drop(func(_ int, c trace.Call) bool {
-			s := all[meeting{groupOf[rank][c.Group], c.Seq}]
+			group := g.groupOf[rank][c.Group]
+			if group.Misnumbered || t.IsTransfer(c) {
+				return false
+			}
+			s := all[meeting{group, c.Seq}]
 			if s.unknown && s.kindsVary {
 				t.Op(c).Tensors = nil
 			}

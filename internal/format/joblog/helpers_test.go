@@ -52,11 +52,10 @@ func timedOut(rank, seq int, op string) string { return timedOutAt("14:22:07", s
 func waiting(ranks ...int) string { return timedOutAt("14:22:07", 5120, "ALLREDUCE", ranks...) }
 
 func signalled(rank, enqueued, completed int) string {
-	return head(rank, "14:22:08") + fmt.Sprintf("[PG ID 0 PG GUID 0(default_pg) Rank %d] Received a dump signal due "+
-		"to "+
-		"a collective timeout from  rank 1 and we will try our best to dump the debug info. Last enqueued NCCL work: "+
-		"%d, "+
-		"last completed NCCL work: %d.This is most likely caused by incorrect usages\n", rank, enqueued, completed)
+	return head(rank, "14:22:08") + fmt.Sprintf("[PG ID 0 PG GUID 0(default_pg) Rank %d] Received a dump signal "+
+		"due to a collective timeout from  rank 1 and we will try our best to dump the debug info. "+
+		"Last enqueued NCCL work: %d, last completed NCCL work: %d.This is most likely caused by incorrect usages\n",
+		rank, enqueued, completed)
 }
 
 // old is a timeout as PyTorch 2.0 prints it.
@@ -79,9 +78,8 @@ func raised(rank int, exception string) string {
 }
 
 func agentFailed(clock string, code, local int) string {
-	return fmt.Sprintf("E0311 %s.974000 21 torch/distributed/elastic/multiprocessing/api.py:874] failed (exitcode: "+
-		"%d) "+
-		"local_rank: %d (pid: 40%[3]d) of binary: python\n", clock, code, local)
+	return fmt.Sprintf("E0311 %s.974000 21 torch/distributed/elastic/multiprocessing/api.py:874] "+
+		"failed (exitcode: %d) local_rank: %d (pid: 40%[3]d) of binary: python\n", clock, code, local)
 }
 
 func prefixed(prefix, text string) string {
@@ -102,9 +100,8 @@ func initLine(rank int, address string, slot, size int, id string) string {
 }
 
 func callLine(rank int, address string, size int, name string, count, root int) string {
-	return nccl(rank) + fmt.Sprintf("%s: opCount 0 sendbuff 0x7fdefe1dfe00 recvbuff 0x7fdefe1dfe00 count %d datatype "+
-		"7 "+
-		"op 0 root %d comm %s [nranks=%d] stream 0x5603ab2d6690\n", name, count, root, address, size)
+	return nccl(rank) + fmt.Sprintf("%s: opCount 0 sendbuff 0x7fdefe1dfe00 recvbuff 0x7fdefe1dfe00 count %d "+
+		"datatype 7 op 0 root %d comm %s [nranks=%d] stream 0x5603ab2d6690\n", name, count, root, address, size)
 }
 
 // launches writes the log of ranks that are all in the communicators a and b. Each makes calls such

@@ -19,7 +19,7 @@ type stall struct {
 }
 
 var (
-	stalledRank   = regexp.MustCompile(`(\d+)!?: \[([^\[\]]+)\]\s*$`)
+	stalledRank   = regexp.MustCompile(`(\d+)!?: \[((?:[^\[\]]|\[\w*\])+)\]\s*$`)
 	stalledTensor = regexp.MustCompile(`([^\s,:\]]+) \[(missing|ready) ranks: ([\d, ]+)\]`)
 )
 

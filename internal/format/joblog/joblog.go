@@ -25,6 +25,7 @@ func Runs(logs []*Log, given map[string][]int) (runs []*evidence.Run, groups []s
 	names := map[string]bool{world: true}
 	for _, r := range splitRuns(logs) {
 		b := &builder{Run: &evidence.Run{Size: len(given[world])}, events: r.events, given: given, names: names}
+		b.Stalled = r.began
 		b.build()
 		runs = append(runs, b.Run)
 	}
@@ -61,7 +62,7 @@ func (b *builder) build() {
 	b.addQueries()
 	ranks := map[int]bool{}
 	for _, e := range b.events {
-		b.Folded = b.Folded || e.log.folded
+		b.Folded = b.Folded || e.log.foldedAt > 0
 		if e.rank != graph.NoRank {
 			ranks[e.rank] = true
 		}
@@ -76,6 +77,11 @@ func (b *builder) build() {
 	b.addChecks()
 	b.addBarriers()
 	b.addErrors()
+	for e, r := range records[remark](b.events) {
+		if b.Waits == nil && b.Failures == nil {
+			b.addWait(e, string(r), nil, false)
+		}
+	}
 	b.addStacks()
 	for e, last := range records[*stall](b.events) {
 		if missing := last.unsubmitted(max(b.Size, slices.Max(append(slices.Clip(b.Ranks), 0))+1)); missing != nil {
@@ -85,7 +91,7 @@ func (b *builder) build() {
 }
 
 func (b *builder) addWait(e *event, text string, frames *stack, timeout bool) {
-	w := evidence.Wait{Quote: e.quote(text), When: e.when, Timeout: timeout}
+	w := evidence.Wait{Quote: e.quote(text), When: e.when, Timeout: timeout, Misfit: misfitError.MatchString(text)}
 	w.Source = frames.origin().Source
 	b.Waits = append(b.Waits, w)
 }
@@ -96,7 +102,8 @@ func (b *builder) addErrors() {
 	for e, x := range records[*exception](b.events) {
 		if x.victim {
 			victims[e.rank] = true
-			if e.rank != graph.NoRank || b.Waits == nil { // otherwise it may be one of those again
+			// One without a rank may be one of the others again.
+			if e.rank != graph.NoRank || b.Waits == nil || misfitError.MatchString(x.text) {
 				b.addWait(e, x.text, x.frames, x.waited)
 			}
 			continue
@@ -149,8 +156,9 @@ var lastNumber = regexp.MustCompile(`(\d+)\D*$`)
 // addStacks takes each process's last dump, or else the traceback of the call that failed on it.
 func (b *builder) addStacks() {
 	type identity struct {
-		log             *Log
-		rank, pid, line int
+		log              *Log
+		stream           string
+		rank, pid, place int // the last is a task, or without a pid a line
 	}
 	index := map[identity]int{}
 	add := func(e *event, thread *stack) {
@@ -158,9 +166,12 @@ func (b *builder) addStacks() {
 		switch {
 		case e.rank != graph.NoRank:
 		case e.pid >= 0:
-			who, name = identity{e.log, e.rank, e.pid, 0}, "process "+strconv.Itoa(e.pid)
+			who, name = identity{e.log, e.stream, e.rank, e.pid, e.label}, "process "+strconv.Itoa(e.pid)
+			if e.stream != "" {
+				name += " of " + excerpt(e.stream)
+			}
 		default:
-			who, name = identity{e.log, e.rank, 0, e.line}, "the process at "+e.place().String()
+			who, name = identity{e.log, e.stream, e.rank, -1, e.line}, "the process at "+e.place().String()
 		}
 		s := evidence.Stack{Rank: e.rank, Name: name, Call: thread.call(), Syncing: thread.syncing(), Place: e.place()}
 		if o := thread.origin(); o.Stack != nil {
@@ -191,26 +202,35 @@ func sourceKey(source string) string {
 	return path.Base(own)
 }
 
-// numberDumps returns the dumps of ranks. If none has a rank, and each has a file of its own
-// with a number from 0 up, those are taken for ranks.
+// numberDumps returns the dumps of ranks. If none has a rank, and their files, their tasks or
+// their local ranks number them from 0 up, each with a number of its own, those are taken for ranks.
 func (b *builder) numberDumps() (dumps []*event) {
-	numbers := map[int]*event{}
 	for e, d := range records[*dump](b.events) {
-		if d.telling() == nil {
-			continue
-		}
-		dumps = append(dumps, e)
-		if m := lastNumber.FindStringSubmatch(filepath.Base(e.log.name)); m != nil && e.rank == graph.NoRank {
-			numbers[number(m[1])] = e
+		if d.telling() != nil {
+			dumps = append(dumps, e)
 		}
 	}
-	for rank := range len(dumps) {
-		if numbers[rank] == nil {
-			return dumps
+	for _, numberOf := range []func(*event) int{
+		func(e *event) int { return e.label },
+		func(e *event) int { return e.local },
+		func(e *event) int {
+			if m := lastNumber.FindStringSubmatch(filepath.Base(e.log.name)); m != nil {
+				return number(m[1])
+			}
+			return -1
+		},
+	} {
+		byNumber := make([]*event, len(dumps))
+		for _, e := range dumps {
+			if n := numberOf(e); 0 <= n && n < len(dumps) && e.rank == graph.NoRank {
+				byNumber[n] = e
+			}
 		}
-	}
-	for rank, e := range numbers {
-		e.rank = rank
+		if !slices.Contains(byNumber, nil) {
+			for rank, e := range byNumber {
+				e.rank = rank
+			}
+		}
 	}
 	return dumps
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"slices"
+	"strconv"
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/model/evidence"
@@ -28,6 +29,7 @@ type communicator struct {
 	members map[int]*gpu // by slot
 	// ambiguous is set if two GPUs have one slot, so that it is several, which the log cannot tell apart.
 	ambiguous bool
+	nameless  bool // only its size tells it from others
 	group     *evidence.Group
 }
 
@@ -40,7 +42,15 @@ type fleet struct {
 
 // addLaunches works out the ranks of NCCL's processes and communicators, and hands over their calls.
 func (b *builder) addLaunches() {
-	f := newFleet(b.processes())
+	processes := b.processes()
+	guessSlots(processes)
+	f := newFleet(processes, false)
+	if f.ambiguous() {
+		if other := newFleet(processes, true); !other.ambiguous() {
+			f = other
+		}
+	}
+	f.doubtIncomplete(processes)
 	l := &b.Launches
 	l.Job = trace.Job{Source: finding.NCCLDebug, Glimpsed: true}
 	by, size := f.number()
@@ -66,6 +76,7 @@ func (b *builder) addLaunches() {
 	slices.SortFunc(l.Ranks, func(a, b *evidence.Launcher) int { return a.Rank - b.Rank })
 
 	placed := false
+	b.LogsNoCalls = processes != nil && !slices.ContainsFunc(processes, func(p *process) bool { return p.tape != nil })
 	for h, c := range f.commOf {
 		placed = placed || h.calls > 0 && c.group != nil
 	}
@@ -110,7 +121,9 @@ func (b *builder) processes() (all []*process) {
 			continue
 		}
 		i, again := index[identity{p.host, p.pid}]
-		if !again {
+		// Containers may share both a host's name and a pid.
+		if own := p.handles[0]; !again ||
+			!own.guessed && !all[i].handles[0].guessed && own.slot != all[i].handles[0].slot {
 			index[identity{p.host, p.pid}], all = len(all), append(all, p)
 			continue
 		}
@@ -123,12 +136,13 @@ func (b *builder) processes() (all []*process) {
 	return all
 }
 
-func newFleet(processes []*process) *fleet {
+// newFleet finds the handles that belong together. NCCL 2.23 and 2.24 do not number a communicator's splits, and
+// log none that leaves a rank out. So they are counted by their colour or, if inOrder is set, all together.
+func newFleet(processes []*process, inOrder bool) *fleet {
 	f := &fleet{commOf: map[*handle]*communicator{}}
-	guessSlots(processes)
 	named := map[string]*communicator{}
 	for _, p := range processes {
-		gpus, seen := map[int]*gpu{}, map[string]int{}
+		gpus, seen, splits := map[int]*gpu{}, map[string]int{}, map[*handle]int{}
 		for _, h := range p.handles {
 			if h.slot < 0 {
 				continue
@@ -137,7 +151,11 @@ func newFleet(processes []*process) *fleet {
 				gpus[h.gpu] = &gpu{process: p, number: h.gpu, rank: graph.NoRank}
 				f.gpus = append(f.gpus, gpus[h.gpu])
 			}
-			g, name := gpus[h.gpu], f.nameOf(h)
+			split := h.split
+			if splits[h.parent]++; inOrder && split == "" {
+				split = strconv.Itoa(splits[h.parent])
+			}
+			g, name := gpus[h.gpu], f.nameOf(h, split)
 			// Without an ID, the third of a size on one rank goes with the third on the others.
 			if seen[fmt.Sprint(h.gpu, name)]++; seen[fmt.Sprint(h.gpu, name)] > 1 {
 				name = fmt.Sprint(name, " #", seen[fmt.Sprint(h.gpu, name)])
@@ -145,6 +163,7 @@ func newFleet(processes []*process) *fleet {
 			c := named[name]
 			if c == nil {
 				c = &communicator{name: name, size: h.size, members: map[int]*gpu{}}
+				c.nameless = h.id == "" && h.parent == nil
 				named[name], f.comms = c, append(f.comms, c)
 			}
 			c.ambiguous = c.ambiguous || c.members[h.slot] != nil || c.size != h.size
@@ -154,11 +173,32 @@ func newFleet(processes []*process) *fleet {
 	return f
 }
 
+func (f *fleet) ambiguous() bool {
+	return slices.ContainsFunc(f.comms, func(c *communicator) bool { return c.ambiguous })
+}
+
+// doubtIncomplete gives up on communicators whose members the log may not show rightly. If some rank's log is
+// missing, a narrow one without an ID may be parts of several. If a process's line on the start of one is lost,
+// it may be the member that another lacks.
+func (f *fleet) doubtIncomplete(processes []*process) {
+	widest := 0
+	for _, c := range f.comms {
+		widest = max(widest, c.size)
+	}
+	startLost := slices.ContainsFunc(processes, func(p *process) bool {
+		return slices.ContainsFunc(p.handles, func(h *handle) bool { return h.slot < 0 })
+	})
+	for _, c := range f.comms {
+		c.ambiguous = c.ambiguous || c.nameless && c.size < widest && len(f.gpus) < widest ||
+			startLost && len(c.members) < c.size
+	}
+}
+
 // nameOf returns what all members call a communicator. Its address differs between them.
-func (f *fleet) nameOf(h *handle) string {
+func (f *fleet) nameOf(h *handle, split string) string {
 	switch parent := f.commOf[h.parent]; {
-	case parent != nil && h.split != "":
-		return fmt.Sprintf("%.200s/split %s/color %s", parent.name, h.split, h.colour)
+	case parent != nil && split != "":
+		return fmt.Sprintf("%.200s/split %s/color %s", parent.name, split, h.colour)
 	case parent != nil:
 		return fmt.Sprintf("%.200s/color %s", parent.name, h.colour)
 	case h.id != "" && h.colour == "":
@@ -171,6 +211,7 @@ func (f *fleet) nameOf(h *handle) string {
 
 // guessSlots places the calls of a log without INIT lines, if each process has just one communicator of them all.
 // The order of its members matters only to the names of roots and peers, which must then be the launcher's.
+// A count that stays at 0 does not show that the log has the first call.
 func guessSlots(processes []*process) {
 	slots := map[int]*handle{}
 	for _, p := range processes {
@@ -179,7 +220,8 @@ func guessSlots(processes []*process) {
 		if slot == graph.NoRank && p.host == processes[0].host {
 			slot = p.firstGPU
 		}
-		if len(whole) != 1 || !whole[0].guessed || slot < 0 || slot >= len(processes) || slots[slot] != nil {
+		if len(whole) != 1 || !whole[0].guessed || !whole[0].counts ||
+			slot < 0 || slot >= len(processes) || slots[slot] != nil {
 			return
 		}
 		slots[slot] = whole[0]
@@ -208,14 +250,14 @@ func (f *fleet) number() (by finding.Numbering, size int) {
 	switch {
 	case !given[graph.NoRank] && len(given) == len(f.gpus) && (size == 0 || size == len(f.gpus)):
 		return "", size
-	case size > 0:
+	case size > 0 && !f.gpus[0].own[0].guessed:
 		for slot, g := range widest.members {
 			g.rank = slot
 		}
 		return finding.ByWidestCommunicator, size
 	}
 	slices.SortStableFunc(f.gpus, func(a, b *gpu) int {
-		return cmp.Or(text.Compare(a.host, b.host), a.number-b.number)
+		return cmp.Or(text.Compare(a.host, b.host), a.number-b.number, a.firstGPU-b.firstGPU)
 	})
 	for rank, g := range f.gpus {
 		g.rank = rank
@@ -254,7 +296,9 @@ func (f *fleet) launcher(g *gpu) *evidence.Launcher {
 	for _, h := range g.own {
 		if c := f.commOf[h]; c.group != nil {
 			groups[h.index] = len(l.Groups)
-			l.Groups = append(l.Groups, evidence.Membership{Group: c.group, Slot: h.slot, Destroyed: h.destroyed})
+			l.Groups = append(l.Groups, evidence.Membership{
+				Group: c.group, Slot: h.slot, Destroyed: h.destroyed, Aborted: h.aborted,
+			})
 		}
 	}
 	l.Calls = func(yield func(evidence.Launch) bool) {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"io"
+	"iter"
 	"regexp"
 
 	"github.com/lockstep-sched/lockstep/internal/format"
@@ -71,9 +72,8 @@ func (s *scanner) parseLine(raw []byte, t topic) {
 		s.nccl(text)
 		return
 	}
-	// A progress bar returns to the start of its line, and leaves the launcher's prefix behind.
-	var first *source
-	for piece := range bytes.SplitSeq(raw[:len(text)], []byte{'\r'}) {
+	var first *source // the later pieces lack the launcher's prefix
+	for piece := range pieces(raw[:len(text)]) {
 		own := t
 		if len(piece) < len(text) {
 			own = topicsOf(piece)
@@ -96,6 +96,35 @@ func (s *scanner) parseLine(raw []byte, t topic) {
 			l.stream, l.label, l.local = first.stream, first.label, first.local
 		}
 		s.parse(l, own|s.following)
+	}
+}
+
+// hookPrefix is what PyTorch puts before each line of an exception that nothing caught.
+var hookPrefix = regexp.MustCompile(`^\[rank\d+\]: `)
+
+// pieces splits a line where a progress bar returns to its start, and where another line was glued to it.
+func pieces(line []byte) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		for piece := range bytes.SplitSeq(line, []byte{'\r'}) {
+			for at, ranked := 0, false; ; at++ {
+				n := bytes.Index(piece[at:], []byte("[rank"))
+				if n < 0 {
+					break
+				}
+				at += n
+				// The first may follow the prefixes of its own line.
+				if (ranked || at > keptStart/2) && hookPrefix.Match(piece[at:min(len(piece), at+16)]) {
+					if !yield(piece[:at]) {
+						return
+					}
+					piece, at = piece[at:], 0
+				}
+				ranked = true
+			}
+			if !yield(piece) {
+				return
+			}
+		}
 	}
 }
 

@@ -28,21 +28,24 @@ type process struct {
 
 // A handle is a process's part in a communicator.
 type handle struct {
-	index           int
-	address         string
-	slot, size, gpu int
-	bus             string
-	id              string // empty before NCCL 2.17, and for a split from 2.23 on
-	parent          *handle
-	colour, split   string
-	calls           int
-	destroyed       bool
+	index              int
+	address            string
+	slot, size, gpu    int
+	bus                string
+	id                 string // empty before NCCL 2.17, and for a split from 2.23 on
+	parent             *handle
+	colour, split      string
+	calls              int
+	destroyed, aborted bool
 	// guessed is set if its start was not logged, so that only its size is known.
 	guessed bool
+	// counts is set if NCCL's own count of its calls ever left 0. On one node, that of 2.27 does not.
+	counts bool
 }
 
 type ncclState struct {
 	processes map[string]*process // by "host:pid"
+	byPID     map[int][]*process
 	ops       *[]*trace.Op
 	opIndex   map[string]int // by the text that gives its values
 	opKey     []byte
@@ -52,8 +55,8 @@ type ncclState struct {
 var (
 	ncclInit = regexp.MustCompile(`comm (\w+) rank (\d+) nranks (\d+) cudaDev (\d+)(?: nvmlDev \d+)?(?: busId (\w+))?` +
 		`(?: parent (\w+)(?: (?:split|child)Count (\d+))? color (-?\d+) key -?\d+)?` +
-		`(?: commId (\w+))? ?- (Init|Destroy)`)
-	ncclWarning = regexp.MustCompile(`(?i)mismatch|message truncated|out of memory`)
+		`(?: commId (\w+))? ?- (Init|Destroy|Abort)`)
+	ncclProcess = regexp.MustCompile(`:(\d+):\d+ \[\d+\]`)
 )
 
 const ncclInfo, ncclWarn, opCount = " NCCL INFO ", " NCCL WARN ", ": opCount "
@@ -68,7 +71,10 @@ func (s *scanner) nccl(text string) {
 		at := strings.Index(text[start:], ncclInfo[1:])
 		if at < 0 {
 			if first {
-				s.ncclOther(text)
+				s.ncclWarning(text)
+			}
+			if isRestOfCall(text[start:]) {
+				s.lose(nil, false)
 			}
 			return
 		}
@@ -77,6 +83,9 @@ func (s *scanner) nccl(text string) {
 		n, isCall := s.ncclCall(p, rest)
 		if !isCall && p != nil {
 			s.ncclMessage(p, rest)
+		}
+		if isRestOfCall(head) {
+			s.lose(nil, false)
 		}
 		if start = len(text) - len(rest) + n; start == len(text) {
 			return
@@ -87,27 +96,29 @@ func (s *scanner) nccl(text string) {
 	}
 }
 
-// ncclOther takes a line without a message at level INFO.
-func (s *scanner) ncclOther(text string) {
-	if head, message, ok := strings.Cut(text, ncclWarn); ok {
-		l := s.newLine(text)
-		if !ncclWarning.MatchString(message[:min(len(message), keptBefore)]) {
-			s.addSign(l)
-			return
-		}
-		if m := ncclProcess.FindStringSubmatch(head[max(0, len(head)-keptStart):]); m != nil {
-			l.pid = number(m[1])
-		}
-		device := deviceError.MatchString(message)
-		s.add(l, 0, &exception{
-			text: excerpt("NCCL WARN " + message), kind: "NCCL WARN", device: device, victim: !device,
-		})
-	} else if strings.Contains(text, opCount) && strings.Contains(text, " sendbuff ") {
-		s.lose(nil, false)
-	}
+// isRestOfCall reports whether text that was not read as a call holds one, whose start other output has damaged.
+func isRestOfCall(text string) bool {
+	const shortest = len(" recvbuff 0 count 0 datatype ")
+	return len(text) >= shortest && strings.Contains(text, " recvbuff ") && strings.Contains(text, " datatype ")
 }
 
-var ncclProcess = regexp.MustCompile(`:(\d+):\d+ \[\d+\]`)
+// ncclWarning takes a line without a message at level INFO.
+func (s *scanner) ncclWarning(text string) {
+	head, message, ok := strings.Cut(text, ncclWarn)
+	if !ok {
+		return
+	}
+	l, start := s.newLine(text), message[:min(len(message), keptBefore)]
+	device := strings.Contains(start, "out of memory")
+	if !device && !misfitError.MatchString(start) {
+		s.addSign(l)
+		return
+	}
+	if m := ncclProcess.FindStringSubmatch(head[max(0, len(head)-keptStart):]); m != nil {
+		l.pid = number(m[1])
+	}
+	s.add(l, 0, &exception{text: excerpt("NCCL WARN " + message), kind: "NCCL WARN", device: device, victim: !device})
+}
 
 // processOf reads the end of a head such as "host:1200:1207 [3] ". It returns nil if that is damaged.
 func (s *scanner) processOf(head, message string, startsLine bool) *process {
@@ -130,11 +141,8 @@ func (s *scanner) processOf(head, message string, startsLine bool) *process {
 	if pid < 0 || start == middle || !strings.HasSuffix(head, "] ") {
 		return nil
 	}
-	// Other output may be glued to the host's name, as in "step 5node7".
-	for i := start + 1; i < middle && !strings.Contains(message[:min(len(message), keptStart)], "- Init"); i++ {
-		if p := s.processes[head[i:end]]; p != nil && p.holdsOneOf(message) {
-			return p
-		}
+	if p, damaged := s.processByAddress(head[start:middle], pid, message); damaged {
+		return p
 	}
 	l := &line{prefix: prefix{source: nobody}}
 	if startsLine {
@@ -145,11 +153,28 @@ func (s *scanner) processOf(head, message string, startsLine bool) *process {
 	return p
 }
 
-// holdsOneOf reports whether a message is on a communicator of the process.
-func (p *process) holdsOneOf(message string) bool {
-	_, rest, _ := strings.Cut(message[:min(len(message), keptStart)], "comm ")
+// processByAddress reports whether a message is on a communicator of a known process, though the name of its host
+// is another. Other output may be glued to that, as in "step 5node7", or cut it in two. It returns nil if several fit.
+func (s *scanner) processByAddress(host string, pid int, message string) (found *process, damaged bool) {
+	message = message[:min(len(message), keptStart)]
+	_, rest, _ := strings.Cut(message, "comm ")
 	address, _, _ := cutByte(rest, ' ')
-	return p.live[address] != nil && !p.live[address].guessed
+	if address == "" || strings.Contains(message, "- Init") {
+		return nil, false
+	}
+	holders := 0
+	for _, p := range s.byPID[pid] {
+		if h := p.live[address]; h != nil && !h.guessed {
+			if strings.HasSuffix(host, p.host) {
+				return p, true
+			}
+			found, holders = p, holders+1
+		}
+	}
+	if holders > 1 {
+		return nil, true
+	}
+	return found, holders == 1
 }
 
 var inHostName = func() (table [256]bool) {
@@ -162,9 +187,10 @@ var inHostName = func() (table [256]bool) {
 func (s *scanner) newProcess(l *line, host string, pid int) *process {
 	if s.processes == nil {
 		s.processes, s.ops, s.opIndex = map[string]*process{}, new([]*trace.Op), map[string]int{}
+		s.byPID = map[int][]*process{}
 	}
 	p := &process{host: host, pid: pid, live: map[string]*handle{}, ops: s.ops}
-	l.pid = pid
+	l.pid, s.byPID[pid] = pid, append(s.byPID[pid], p)
 	s.processes[host+":"+strconv.Itoa(pid)], p.event = p, s.add(l, s.count, p)
 	return p
 }
@@ -172,8 +198,7 @@ func (s *scanner) newProcess(l *line, host string, pid int) *process {
 // ncclMessage reads the start or the end of a communicator.
 func (s *scanner) ncclMessage(p *process, text string) {
 	text = text[:min(len(text), keptBefore)]
-	if !strings.Contains(text, " nranks ") || !strings.Contains(text, "- Init") &&
-		!strings.Contains(text, "- Destroy") {
+	if !strings.Contains(text, " nranks ") || !strings.Contains(text, " cudaDev ") {
 		return
 	}
 	text, _, _ = strings.Cut(text, ncclInfo)
@@ -182,12 +207,12 @@ func (s *scanner) ncclMessage(p *process, text string) {
 		return
 	}
 	if strings.Contains(text, foldMark) {
-		s.folded = true
+		s.fold()
 	}
 	old := p.live[m[1]]
-	if m[10] == "Destroy" {
+	if m[10] != "Init" {
 		if old != nil {
-			old.destroyed = true
+			old.destroyed, old.aborted = m[10] == "Destroy", m[10] == "Abort"
 		}
 		return
 	}
@@ -200,7 +225,8 @@ func (s *scanner) ncclMessage(p *process, text string) {
 		return
 	case old != nil && old.calls == 0 && !old.destroyed && old.id == h.id && old.split == h.split:
 		return // START, then COMPLETE
-	case old != nil && old.index == 0 && !old.destroyed && old.id != h.id: // a new container has the same pids
+	case old != nil && old.index == 0 && !old.destroyed && !old.aborted &&
+		old.id != h.id: // a new container has the same pids
 		p = s.newProcess(&line{prefix: prefix{source: p.event.source}}, p.host, p.pid)
 	}
 	p.add(h)

@@ -25,6 +25,14 @@ func (s source) outer() source {
 	return s
 }
 
+// speaker is equal for all the lines of one process, even those that are glued to another's.
+func (s source) speaker() source {
+	if s.rank != graph.NoRank {
+		s.label, s.local, s.pid = -1, -1, -1
+	}
+	return s
+}
+
 // A prefix is all that launchers and PyTorch put before a line.
 type prefix struct {
 	source

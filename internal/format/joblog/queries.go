@@ -26,7 +26,7 @@ func (b *builder) addQueries() {
 	for _, e := range last[max(0, len(last)-2):] {
 		q := e.record.(*query)
 		ranks := b.ranksOfQuery(q)
-		found := evidence.Query{Place: e.place(), Unreachable: q.unreachable(e, ranks)}
+		found := evidence.Query{Place: e.place(), Trouble: q.trouble, Unreachable: q.unreachable(e, ranks)}
 		for _, c := range q.comms {
 			found.Communicators = append(found.Communicators,
 				c.counts(graph.Pos{File: e.log.name, Line: c.line}, ranks))

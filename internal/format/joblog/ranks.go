@@ -14,6 +14,7 @@ import (
 // settleRanks uses what one log shows.
 func (l *Log) settleRanks() {
 	l.rankByName()
+	l.rankByTask()
 	l.rankBySlot()
 	l.rankByLauncher()
 }
@@ -30,6 +31,8 @@ func slotOf(record any) (slot int, inWorld, ok bool) {
 		return r.group.slot, r.group.isWorld(), true
 	case *mismatch:
 		return r.own.slot, false, true
+	case *announcement:
+		return r.slot, false, true
 	case *barrier:
 		return r.slot, false, true
 	}
@@ -80,6 +83,25 @@ func (l *Log) rankByName() {
 	for _, e := range l.events {
 		if !e.isHearsay() {
 			e.rank = rank
+		}
+	}
+}
+
+// rankByTask takes srun's tasks for the ranks of records that count within a subgroup. They must do so
+// if one's number is below that of its task, since no task has a rank below its own number.
+func (l *Log) rankByTask() {
+	slots, inSubgroup := map[int]int{}, false
+	for _, e := range l.events {
+		if slot, _, ok := slotOf(e.record); ok && e.label >= 0 {
+			if old, again := slots[e.label]; again && old != slot || e.rank != graph.NoRank || e.local >= 0 {
+				return // a task is a node, or the ranks are known
+			}
+			slots[e.label], inSubgroup = slot, inSubgroup || slot < e.label
+		}
+	}
+	for _, e := range l.events {
+		if _, _, ok := slotOf(e.record); ok && inSubgroup && e.label >= 0 {
+			e.rank = e.label
 		}
 	}
 }

@@ -9,12 +9,13 @@ import (
 
 // A query is one answer of ncclras.
 type query struct {
-	gpus  int    // in the job, or 0
-	time  string // only its JSON has one
-	sizes map[int]int
-	comms []*rasComm
-	dead  []rasProcess
-	lost  int // how many processes it has given up on, listed or not
+	gpus    int    // in the job, or 0
+	time    string // only its JSON has one
+	trouble string // see [finding.CountsAgree]
+	sizes   map[int]int
+	comms   []*rasComm
+	dead    []rasProcess
+	lost    int // how many processes it has given up on, listed or not
 }
 
 type rasComm struct {
@@ -62,7 +63,9 @@ var (
 	rasOp      = regexp.MustCompile(`have different (?:(\w+) operation counts|status)`)
 	rasCount   = regexp.MustCompile(
 		`(?:(\d+) ranks have|Rank (\d+) has) (?:launched up to operation (\d+)|not launched any)`)
-	rasMember = regexp.MustCompile(`Rank (\d+) (?:has .*)?-- (?:GPU (\d+).* managed by process (\d+) on node (\S+))?`)
+	rasMember  = regexp.MustCompile(`Rank (\d+) (?:has .*)?-- (?:GPU (\d+).* managed by process (\d+) on node (\S+))?`)
+	rasTrouble = regexp.MustCompile(
+		`(?:Rank \d+ has|\d+ ranks have) status (?:ABORT|INIT|FINALIZE).*|Encountered \d+ communication timeout.*`)
 	rasAbsent = regexp.MustCompile(`Missing communicator data from (\d+) rank`)
 	rasLost   = regexp.MustCompile(`(\d+) job process(?:es are| is) considered dead`)
 	rasDead   = regexp.MustCompile(`Process (\d+) on node (\S+) managing GPU`)
@@ -123,6 +126,9 @@ func (q *query) repeats(hash, block string) bool {
 // rasLine reads a line of a table or a block, and reports whether it is one.
 func (s *scanner) rasLine(body string) bool {
 	q := s.query
+	if m := rasTrouble.FindString(body); m != "" && q.trouble == "" {
+		q.trouble = excerpt(m)
+	}
 	if s.block == "" {
 		if m := rasGroup.FindStringSubmatch(body); m != nil && len(q.sizes) < maxStates {
 			q.sizes[number(m[1])] = rankOf(m[2])

@@ -27,9 +27,12 @@ type run struct {
 }
 
 type callOf struct {
-	seq int
-	op  string
+	seq   int
+	op    string
+	count int64
 }
+
+func (t *timeout) call() callOf { return callOf{t.seq, t.op, t.count} }
 
 type device struct {
 	host, bus string
@@ -74,7 +77,7 @@ func (r *run) add(e *event) {
 	r.events = append(r.events, e)
 	switch record := e.record.(type) {
 	case *timeout:
-		r.timeouts[e.rank], r.calls[callOf{record.seq, record.op}] = append(r.timeouts[e.rank], e), true
+		r.timeouts[e.rank], r.calls[record.call()] = append(r.timeouts[e.rank], e), true
 		r.timedOut = earlier(r.timedOut, e.when.Seconds)
 		if !record.fatal { // that line may come minutes after the timeout
 			r.began = earlier(r.began, e.began())
@@ -125,7 +128,7 @@ func (r *run) excludes(e *event, afterExit bool) bool {
 func (r *run) excludesTimeout(e *event, t *timeout, afterExit bool) bool {
 	began, own := e.began(), r.timeouts[e.rank]
 	for _, old := range own {
-		if o := old.record.(*timeout); o.seq == t.seq && (o.ran == t.ran || o.ran < 0 || t.ran < 0) {
+		if o := old.record.(*timeout); o.seq == t.seq && o.op == t.op && (o.ran == t.ran || o.ran < 0 || t.ran < 0) {
 			// It is the same line again, unless it was made anew.
 			return !t.fatal && !o.fatal && apart(e, old)
 		}
@@ -137,7 +140,7 @@ func (r *run) excludesTimeout(e *event, t *timeout, afterExit bool) bool {
 		switch {
 		case len(own) > 0:
 			return apart(e, own[0])
-		case r.calls[callOf{t.seq, t.op}]:
+		case r.calls[t.call()]:
 			return false
 		}
 		return r.timedOut > 0 && began > r.timedOut+afterTimeout || r.gaveUp > 0 && began > r.gaveUp+afterFailure
@@ -152,6 +155,10 @@ func (r *run) conflicts(part *run) bool {
 	if part.timedOut > 0 && r.began > part.timedOut+afterTimeout && !r.sharesCall(part) ||
 		part.gaveUp > 0 && r.began > part.gaveUp+afterFailure {
 		return true // it is from before
+	}
+	if end := max(r.timedOut, r.gaveUp); len(r.calls) > 0 && end > 0 && part.timedOut == 0 &&
+		part.gaveUp > end+afterFailure && (len(part.died) > 0 || len(part.calls) > 0) && !r.sharesCall(part) {
+		return true // only its launcher's line has a time, which shows it to be from after
 	}
 	return slices.ContainsFunc(part.events, func(e *event) bool { return r.excludes(e, true) })
 }

@@ -20,8 +20,8 @@ type Log struct {
 	name   string
 	events []*event // in the order of their lines
 	// lost is the first line after which NCCL's calls cannot be counted.
-	lost   *finding.LaunchesLost
-	folded bool // by Ray
+	lost     *finding.LaunchesLost
+	foldedAt int // the first line into which Ray folded others, or 0
 }
 
 // An event is one record of a log.
@@ -64,9 +64,10 @@ type scanner struct {
 	errorState
 	stackState
 	rasState
-	report *desync
-	stall  *stall
-	cause  *exit
+	report   *desync
+	stall    *stall
+	cause    *exit
+	barriers map[source]*barrier // those that have had only their first line
 }
 
 // A series is the records of one kind that one process printed. Of a long one, the first and the last are kept.
@@ -87,12 +88,16 @@ func Scan(name string, r io.Reader) (*Log, error) {
 	s := &scanner{Log: &Log{name: name}, line: 1, strings: map[string]string{}, series: map[seriesKey][]*event{}}
 	buffered := bufio.NewReader(r)
 	var err error
-	if head, _ := buffered.Peek(4 << 10); isRASJSON(head) {
-		err = s.readRASJSON(buffered)
+	if head, _ := buffered.Peek(4 << 10); isJSON(head) {
+		err = s.readJSON(buffered)
 	} else {
 		err = s.read(buffered)
 	}
 	s.abandon()
+	if s.foldedAt > 0 && len(s.opIndex) > 0 { // then it holds back calls too
+		s.line = s.foldedAt
+		s.lose(nil, true)
+	}
 	for _, series := range s.series {
 		s.events = append(s.events, series...)
 	}
@@ -107,7 +112,7 @@ var hostLine = regexp.MustCompile(`^\s*(node|library|versions): *[\w/]`)
 // Sniff reports whether a file is one for [Scan], though another format would claim it.
 func Sniff(data []byte) bool {
 	head := data[:min(len(data), 4<<10)]
-	return isRASJSON(head) || hostLine.Match(head)
+	return isJSON(head) || hostLine.Match(head)
 }
 
 // Empty reports whether a log has no record at all.
@@ -165,9 +170,11 @@ func excerpt(text string) string {
 
 const foldMark = "x across cluster]"
 
+func (s *scanner) fold() { s.foldedAt = cmp.Or(s.foldedAt, s.line) }
+
 func (s *scanner) parse(l *line, t topic) {
 	if t&^onNCCL != 0 && strings.Contains(l.body, foldMark) {
-		s.folded = true
+		s.fold()
 	}
 	for _, p := range [...]struct {
 		topic

@@ -3,6 +3,7 @@ package joblog
 import (
 	"bytes"
 	"encoding/binary"
+	"math"
 )
 
 // Nearly all of a log is other output. So lines are not looked at one by one: the text is
@@ -27,16 +28,18 @@ const (
 const cueSize = 10
 
 var cues = map[topic][]string{
-	onNCCL: {" NCCL INFO ", " NCCL WARN ", ": opCount "},
+	onNCCL: {" NCCL INFO ", " NCCL WARN ", " recvbuff "},
 	onWatchdog: {
 		"GroupNCCL.cpp", "Watchdog caught", "WorkNCCL(S", "WorkNCCL(O", "enqueued NCCL", "enqueued work",
 		"watchdog thread terminated",
 	},
 	onDesync: {"Timeout at collective", "best knowledge", "collective #", "latest states:"},
-	onDetail: {"Detected mismatch", "monitoredBarrier"},
+	onDetail: {"Detected mismatch", "monitoredBarrier", "CollectiveFingerPrint"},
 	onErrors: {
 		"(most recent call last)", "OutOfMemoryError", "CUDA out of memory", "CUDA error: ", "HIP out of memory",
-		"HIP error: ", "Exception ignored", "Fatal Python error", "DistBackendError",
+		"HIP error: ", "Exception ignored", "Fatal Python error", "DistBackendError", "--- Logging error",
+		"preamble.length", ": RuntimeError", ": ValueError", ": AssertionError", ": KeyError", ": IndexError",
+		": TypeError", "NotFoundError",
 	},
 	onLauncher: {
 		"(exitcode: ", "first observed failure", "restart worker group", "JOB REQUEUE", "srun: error: ",
@@ -48,16 +51,16 @@ var cues = map[topic][]string{
 }
 
 // Any cueSize bytes hold a whole gram that starts at a multiple of the stride. So it is
-// enough to look up those, which takes less time than reading the file does.
+// enough to look up those, which takes less time than reading the file does. Shorter grams would
+// allow a longer stride, but common words such as "rank" would match them.
 const (
-	gramSize = 4
+	gramSize = 6
 	stride   = cueSize - gramSize + 1
 	hashBits = 15
 )
 
 // A candidate is a cue that has some gram at an offset.
 type candidate struct {
-	gram   uint32
 	offset int
 	cue    []byte
 	topic  topic
@@ -65,15 +68,29 @@ type candidate struct {
 
 var bucketOf, buckets = indexCues()
 
-func hash(gram uint32) uint32 { return gram * 0x9e3779b1 >> (32 - hashBits) }
+// hash takes a gram at the start of 8 bytes. The multiplication drops the others.
+func hash(eight []byte) uint64 {
+	const factor = 0x9e3779b97f4a7c15 << (64 - 8*gramSize) & math.MaxUint64
+	return binary.LittleEndian.Uint64(eight) * factor >> (64 - hashBits)
+}
+
+// hashAt allows for a gram that is near the end of the text.
+func hashAt(text []byte, at int) uint64 {
+	if at+8 <= len(text) {
+		return hash(text[at:])
+	}
+	var padded [8]byte
+	copy(padded[:], text[at:])
+	return hash(padded[:])
+}
 
 func indexCues() (bucketOf *[1 << hashBits]uint16, buckets [][]candidate) {
 	bucketOf, buckets = new([1 << hashBits]uint16), make([][]candidate, 1)
 	for t, list := range cues {
 		for _, cue := range list {
 			for offset := range stride {
-				c := candidate{binary.LittleEndian.Uint32([]byte(cue[offset:])), offset, []byte(cue), t}
-				bucket := &bucketOf[hash(c.gram)]
+				c := candidate{offset, []byte(cue), t}
+				bucket := &bucketOf[hashAt(c.cue, offset)]
 				if *bucket == 0 {
 					*bucket, buckets = uint16(len(buckets)), append(buckets, nil)
 				}
@@ -91,9 +108,8 @@ func nextCue(text []byte, from int) (t topic, at int) {
 		if at = nextCandidate(text, at); at < 0 {
 			return 0, len(text)
 		}
-		gram := binary.LittleEndian.Uint32(text[at:])
-		for _, c := range buckets[bucketOf[hash(gram)]] {
-			if c.gram == gram && at >= c.offset && bytes.HasPrefix(text[at-c.offset:], c.cue) {
+		for _, c := range buckets[bucketOf[hashAt(text, at)]] {
+			if at >= c.offset && bytes.HasPrefix(text[at-c.offset:], c.cue) {
 				t |= c.topic
 			}
 		}
@@ -105,17 +121,16 @@ func nextCue(text []byte, from int) (t topic, at int) {
 
 func nextCandidate(text []byte, at int) int {
 	table := bucketOf
-	for ; at+4*stride <= len(text); at += 4 * stride {
-		four := (*[4 * stride]byte)(text[at:])
-		if table[hash(binary.LittleEndian.Uint32(four[0:]))]|
-			table[hash(binary.LittleEndian.Uint32(four[stride:]))]|
-			table[hash(binary.LittleEndian.Uint32(four[2*stride:]))]|
-			table[hash(binary.LittleEndian.Uint32(four[3*stride:]))] != 0 {
+	const span = 3*stride + 8
+	for ; at+span <= len(text); at += 4 * stride {
+		four := (*[span]byte)(text[at:])
+		if table[hash(four[0:])]|table[hash(four[stride:])]|
+			table[hash(four[2*stride:])]|table[hash(four[3*stride:])] != 0 {
 			break
 		}
 	}
 	for ; at+gramSize <= len(text); at += stride {
-		if table[hash(binary.LittleEndian.Uint32(text[at:]))] != 0 {
+		if table[hashAt(text, at)] != 0 {
 			return at
 		}
 	}

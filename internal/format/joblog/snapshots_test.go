@@ -55,6 +55,22 @@ func TestRAS(t *testing.T) {
 			log: small + small, want: "mismatch counts-stuck []", mentions: words("its rank 1"),
 		},
 		"OK": {log: ras(""), want: "unknown counts-agree []"},
+		"a rank has aborted": {
+			log: ras(world + "  Communicator ranks have different status\n  7 ranks have status RUNNING\n" +
+				"  Rank 5 has status ABORT -- GPU 1 managed by process 41877 on node 192.0.2.22\n"),
+			want: "unknown counts-agree []", mentions: words("Rank 5 has status ABORT"),
+		},
+		"JSON, with its keys sorted": {
+			log: `{"communicators": [{"hash": "0x51", "ranks": [
+				{"collective_counts": {"AllReduce": 9, "Broadcast": 1}, "rank": 0},
+				{"collective_counts": {"AllReduce": 8, "Broadcast": 2}, "rank": 1},
+				{"collective_counts": {"AllReduce": 9, "Broadcast": 1}, "rank": 2}], "size": 3}]}`,
+			want: "mismatch counts-cross [1]",
+		},
+		"JSON, between dates": {
+			log:  "Tue 14:22\n" + rasJSON("1", "", lag...) + "Tue 14:23\n" + rasJSON("2", "", lag...),
+			want: "mismatch counts-stuck [1]",
+		},
 		"no answer": {
 			log: ras("#0-0 (7c41e9b05d2a83f6) INCOMPLETE\n  Missing communicator data from 1 rank\n" +
 				"  Rank 6 -- GPU 2 managed by process 3487984 on node 192.0.2.13\n"),
@@ -88,6 +104,12 @@ func spy(pid int, frames ...string) string {
 		"Thread 9 (idle): \"Thread-1\"\n    wait (threading.py:359)\n", pid, strings.Join(frames, "\n    "))
 }
 
+func spyJSON(pid int, function, file string) string {
+	return fmt.Sprintf(`[{"pid": %d, "thread_name": "MainThread", "active": false, "owns_gil": false, "frames": [
+		{"name": %q, "filename": %q, "line": 3, "locals": null}, {"name": "f", "filename": "train.py", "line": 5}]}]`,
+		pid, function, file)
+}
+
 func TestStacks(t *testing.T) {
 	const c10d = " (torch/distributed/distributed_c10d.py:2900)"
 	sum, cast := spy(1, "all_reduce"+c10d, "step (train.py:50)"), spy(2, "broadcast"+c10d, "share (train.py:60)")
@@ -110,6 +132,19 @@ func TestStacks(t *testing.T) {
 		"all agree":         {others: ranks(sum, sum), want: "unknown stacks-agree []"},
 		"a root's own line": {others: ranks(cast, cast, strings.Replace(cast, ":60", ":58", 1)), want: apart + "[]"},
 		"no ranks":          {log: sum + busy, want: apart + "[]", mentions: words("process 3: in no call")},
+		"most wait for their GPU": {
+			others: ranks(busy, spy(4, "log (train.py:9)"), spy(5, "log (train.py:9)")), want: apart + "[0]",
+		},
+		"titles": {log: "== rank 0 ==\n" + sum + "== rank 1 ==\n" + busy, want: apart + "[1]"},
+		"tasks":  {log: prefixed("1: ", busy) + prefixed("0: ", sum), want: apart + "[1]"},
+		"pods with one pid": {
+			log:  prefixed("[pod/a/m] ", sum) + prefixed("[pod/b/m] ", spy(1, "read (data.py:4)")),
+			want: apart + "[]", mentions: words("process 1 of pod/b/m: in no call"),
+		},
+		"JSON": {
+			others: ranks(spyJSON(7, "barrier", "distributed_c10d.py"), spyJSON(8, "read", "data.py")),
+			want:   apart + "[1]", mentions: words("data.py:3 in read"),
+		},
 		"a loader's worker": {
 			log: sum + spy(4, "_worker_loop (torch/utils/data/_utils/worker.py:3)"), want: "unknown stacks-agree []",
 		},
@@ -132,10 +167,11 @@ func TestHorovod(t *testing.T) {
 		"one rank": {
 			log: warning("3!: [a.bias, a.weight ...]\n"), want: stalled + "[3]", mentions: words("a.bias and a.weight"),
 		},
-		"no prefix":    {log: "Missing ranks:\n3: [a.bias]\n", want: stalled + "[3]"},
-		"the odd one":  {log: warning("0: [a]\n1: [b]\n2: [a]\n"), want: stalled + "[1]"},
-		"the last":     {log: warning("1: [a]\n") + warning("2: [b]\n"), want: stalled + "[2]"},
-		"other output": {log: warning("1: [a]\n") + "5: [0.25, 1e-3]\n", want: stalled + "[1]"},
+		"no prefix":          {log: "Missing ranks:\n3: [a.bias]\n", want: stalled + "[3]"},
+		"the odd one":        {log: warning("0: [a]\n1: [b]\n2: [a]\n"), want: stalled + "[1]"},
+		"an index in a name": {log: warning("3: [layers[0].bias]\n"), want: stalled + "[3]"},
+		"the last":           {log: warning("1: [a]\n") + warning("2: [b]\n"), want: stalled + "[2]"},
+		"other output":       {log: warning("1: [a]\n") + "5: [0.25, 1e-3]\n", want: stalled + "[1]"},
 	})
 }
 
@@ -151,6 +187,10 @@ func TestDetail(t *testing.T) {
 		return fmt.Sprintf("SequenceNumber=%d, OpType=ALLREDUCE, TensorShape=[4], TensorDtypes=%s, "+
 			"TensorDeviceTypes=TensorOptions(dtype=float (default), device=cpu)", seq, dtype)
 	}
+	announce := func(rank int, call string) string {
+		return fmt.Sprintf("[rank%d]:[I311 14:22:07.1 ProcessGroupWrapper.cpp:587] [Rank %[1]d] Running collective: "+
+			"CollectiveFingerPrint(%s)\n", rank, call)
+	}
 	float, long := sum(7, "Float"), sum(7, "Long")
 	checkAll(t, map[string]scene{
 		"a type": {
@@ -164,6 +204,27 @@ func TestDetail(t *testing.T) {
 			log: detail(0, 0, barrier, 1, garbage), want: "mismatch check-failed []", avoids: words("GATHER", "gather"),
 		},
 		"a peer in a subgroup": {log: detail(5, 0, float, 1, long), want: "mismatch check-failed []"},
+		"two subgroups": {
+			log: detail(0, 0, float, 1, long) + detail(1, 1, long, 0, float) +
+				detail(2, 0, float, 1, long) + detail(3, 1, long, 0, float),
+			want: "mismatch check-failed []", mentions: words("ranks 1, 3: all_reduce#7 of int64"),
+		},
+		"a line that is cut short": {log: raised(0, "RuntimeError: "+
+			"Detected mismatch between collectives on ranks. Rank 0 is"), want: "mismatch check-failed []"},
+		"a barrier's error in two lines": {
+			log: raised(0,
+				"RuntimeError: ProcessGroupWrapper: Monitored Barrier encountered error running collective: "+
+					"CollectiveFingerPrint("+float+
+					"). Error: \n[Rank 0]: Ranks 2 failed to pass monitoredBarrier in 600 ms"),
+			want: "mismatch call-never-issued [2]", mentions: words("all_reduce#7", "train.py:88"),
+		},
+		"announced calls differ": {
+			log: announce(0, float) + announce(1, long) + announce(2, float), want: differ + "[1]",
+		},
+		"announced calls of two groups": {
+			log:  announce(0, float) + announce(1, float) + announce(1, long),
+			want: "unknown nothing-logged []", avoids: words("no sign"),
+		},
 		"numbers": {
 			log: detail(0, 0, float, 1, sum(8, "Float")), want: differ + "[0 1]", mentions: words("number 8"),
 		},

@@ -3,6 +3,8 @@ package joblog
 import (
 	"regexp"
 	"strings"
+
+	"github.com/lockstep-sched/lockstep/graph"
 )
 
 // A dump is the stacks of one process, from py-spy or faulthandler.
@@ -19,7 +21,8 @@ type stackState struct {
 }
 
 var (
-	spyProcess  = regexp.MustCompile(`Process (\d+): `)
+	// A script that dumps each rank may put a title such as "=== rank 3 ===" before it.
+	spyProcess  = regexp.MustCompile(`(?:(?im:^[^\w\n]*rank[ =:_]*(\d+)\b).*\s+)?Process (\d+): `)
 	spyVersion  = regexp.MustCompile(`^\s*Python v[23]\.\d+`)
 	spyThread   = regexp.MustCompile(`^\s*Thread (\w+) \([\w+]+\)(?:: "(.*)")?\s*$`)
 	spyFrame    = regexp.MustCompile(`^\s+(\S+) \((.+\.py|<[^<>]+>):(\d+)\)\s*$`)
@@ -39,7 +42,10 @@ func (s *scanner) stacks(l *line) {
 	case spyVersion.MatchString(body):
 		own := *l
 		if all := spyProcess.FindAllSubmatch(s.recent, -1); all != nil {
-			own.pid = number(string(all[len(all)-1][1]))
+			m := all[len(all)-1]
+			if own.pid = number(string(m[2])); own.rank == graph.NoRank {
+				own.rank = rankOf(string(m[1]))
+			}
 		}
 		s.openDump(l.source, &own).spy = true
 	case faultThread.MatchString(body):
@@ -50,9 +56,7 @@ func (s *scanner) stacks(l *line) {
 	case d == nil:
 		return
 	case d.spy && spyThread.MatchString(body):
-		if thread := d.addThread(); d.main == nil || strings.Contains(body, `"MainThread"`) {
-			d.main = thread
-		}
+		d.addSpied(strings.Contains(body, `"MainThread"`))
 	case d.threads == nil:
 		return
 	case d.addFrame(body):
@@ -78,6 +82,15 @@ func (s *scanner) openDump(key source, l *line) *dump {
 func (d *dump) addThread() *stack {
 	d.threads = append(d.threads[:min(len(d.threads), maxThreads)], new(stack))
 	return d.threads[len(d.threads)-1]
+}
+
+// addSpied adds a thread of py-spy's. Unless one is named so, the first is taken for the main one.
+func (d *dump) addSpied(isMain bool) *stack {
+	thread := d.addThread()
+	if d.main == nil || isMain {
+		d.main = thread
+	}
+	return thread
 }
 
 func (d *dump) addFrame(body string) bool {

@@ -2,6 +2,7 @@ package joblog
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strconv"
 
@@ -27,6 +28,10 @@ func (b *builder) addTimeouts() {
 			b.addWait(e, "the watchdog detected a failure at work "+strconv.Itoa(st.seq), nil, false)
 		} else if finished = st.completed; finished > st.enqueued { // before any call completes, it may be garbage
 			finished = 0
+		}
+		if st.seq < 0 {
+			b.Counted = append(b.Counted, e.quote(fmt.Sprintf(
+				"last enqueued work %d of the default group, and last completed %d", st.enqueued, finished)))
 		}
 		group.transfers = group.transfers || st.enqueued < st.seq
 		g.count(e.rank, group, e, st.enqueued, finished)

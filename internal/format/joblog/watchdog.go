@@ -41,6 +41,9 @@ type status struct {
 	enqueued, completed int
 }
 
+// A remark is a sign of trouble that counts only if there is no other.
+type remark string
+
 type watchdogState struct {
 	wrapped      *line // a record that its line cut short
 	wrappedStart int
@@ -53,12 +56,13 @@ type calledFrom struct{ *stack }
 // A terminal may wrap a line anywhere, so these match text without its spaces. A number counts
 // only if something follows it.
 var (
-	glogHead = regexp.MustCompile(`(?:\[rank\d+\]:)?\[?[EWIF][\d :.]* ProcessGroupNCCL\.cpp:\d+\]`)
+	glogHead = regexp.MustCompile(`(?:\[?rank(\d+)\]:)?\[?[EWIF][\d :.]* ProcessGroupNCCL\.cpp:\d+\]`)
 	mpiTag   = regexp.MustCompile(`\[(?:\d+,)?\d+\]<std(?:out|err)>:`)
 
 	tagPattern     = regexp.MustCompile(`\[PG(?:ID\d+PGGUID)?([^\[\]()]{1,100}?)(?:\(([^\[\]]{1,200})\))?Rank(\d+)\]`)
 	timeoutPattern = regexp.MustCompile(`\[Rank(\d+)\](?:Watchdogcaughtcollectiveoperationtimeout:|Work)WorkNCCL\(` +
-		`(?:SeqNum=(\d+),)?OpType=(\w+),(?:NumelIn=(\d+),)?(?:[^()]*\(ms\)=\d+\)(?:ranfor(\d+)m|(timedout))?)?`)
+		`(?:SeqNum=(\d+),)?OpType=(\w+),(?:NumelIn=(\d+),|TensorShape=\[([\d,]*)\],)?` +
+		`(?:[^()]*\(ms\)=\d+\)(?:ranfor(\d+)m|(timedout))?)?`)
 	statusPattern = regexp.MustCompile(`:(\d+)(?:,|PGstatus:)lastenqueued(?:NCCL)?work:(-?\d+),`)
 	signalPattern = regexp.MustCompile(`LastenqueuedNCCLwork:(-?\d+),lastcompletedNCCLwork:(-?\d+)\.`)
 	endPattern    = regexp.MustCompile(`completed(?:NCCL)?work:-?\d+(?:\.|$)`)
@@ -96,18 +100,18 @@ func (s *scanner) restIfDone() {
 // watchdogRecords splits a line into the messages that were glued together in it.
 func (s *scanner) watchdogRecords(l *line) {
 	heads := headsIn(l.body)
-	if len(heads) == 0 || heads[0][0] > 0 {
-		heads = append([][]int{{0, 0}}, heads...)
+	if len(heads) == 0 || heads[0].start > 0 {
+		heads = append([]head{{rank: graph.NoRank}}, heads...)
 	}
 	for i, head := range heads {
 		part := *l
-		part.body = l.body[head[0]:]
+		part.body = l.body[head.start:]
 		if i+1 < len(heads) {
-			part.body = l.body[head[0]:heads[i+1][0]]
+			part.body = l.body[head.start:heads[i+1].start]
 		}
-		if m := innerRank.FindStringSubmatch(l.body[head[0]:min(head[1], head[0]+len("[rank123456]:"))]); m != nil {
-			part.rank = rankOf(m[1])
-		} else if i > 0 && heads[i-1][1] > 0 { // another process's, so the prefixes are not its own
+		if head.rank != graph.NoRank {
+			part.rank = head.rank
+		} else if i > 0 && heads[i-1].end > 0 { // another process's, so the prefixes are not its own
 			part.rank, part.local = graph.NoRank, -1
 		}
 		if text := squeeze(part.body); i+1 == len(heads) && mayGoOn(text) {
@@ -120,8 +124,11 @@ func (s *scanner) watchdogRecords(l *line) {
 	}
 }
 
-// headsIn returns where the heads of messages start and end. A pattern is slow, so it sees only what may be one.
-func headsIn(text string) (heads [][]int) {
+// A head is what glog puts before a message.
+type head struct{ start, end, rank int }
+
+// headsIn finds the heads in a line. A pattern is slow, so it sees only what may be one.
+func headsIn(text string) (heads []head) {
 	const file, before, after = "ProcessGroupNCCL.cpp:", 48, 8
 	for from := 0; ; {
 		at := strings.Index(text[from:], file)
@@ -129,8 +136,10 @@ func headsIn(text string) (heads [][]int) {
 			return heads
 		}
 		start, end := max(from, from+at-before), from+at+len(file)
-		if m := glogHead.FindStringIndex(text[start:min(end+after, len(text))]); m != nil {
-			heads, end = append(heads, []int{start + m[0], start + m[1]}), start+m[1]
+		near := text[start:min(end+after, len(text))]
+		if m := glogHead.FindStringSubmatchIndex(near); m != nil {
+			rank := rankOf(near[max(m[2], 0):max(m[3], 0)])
+			heads, end = append(heads, head{start + m[0], start + m[1], rank}), start+m[1]
 		}
 		from = end
 	}
@@ -207,6 +216,8 @@ func (s *scanner) watchdogRecord(l *line, text string) {
 		s.calledFrom[l.outer()] = frames
 		s.add(l, 0, calledFrom{frames})
 		s.follow(onWatchdog)
+	case strings.Contains(text, "watchdoggotstuck"):
+		s.add(l, 0, remark("the watchdog got stuck, which says nothing of the order of calls"))
 	case strings.Contains(text, "ProcessGroupNCCL.cpp"):
 		s.addSign(l)
 	}
@@ -230,14 +241,16 @@ func (s *scanner) timeouts(l *line, text string, fatal bool) {
 		return
 	}
 	for i, m := range timeoutPattern.FindAllStringSubmatch(text, -1) {
-		if rankOf(m[1]) == graph.NoRank || !strings.Contains(m[0], "Watchdog") && m[6] == "" {
+		if rankOf(m[1]) == graph.NoRank || !strings.Contains(m[0], "Watchdog") && m[7] == "" {
 			continue
 		}
 		t := &timeout{slot: rankOf(m[1]), seq: number(m[2]), op: s.intern(m[3]), count: -1, ran: -1}
 		if n, err := strconv.ParseInt(m[4], 10, 64); err == nil {
 			t.count = n
+		} else if n, ok := shapeOf(m[5]).Count(); ok && m[5] != "" { // the output's, which must agree as well
+			t.count = n
 		}
-		if n, err := strconv.ParseInt(m[5], 10, 64); err == nil {
+		if n, err := strconv.ParseInt(m[6], 10, 64); err == nil {
 			t.ran = n
 		}
 		t.fatal = fatal || strings.Contains(text, "terminatedwithexception")

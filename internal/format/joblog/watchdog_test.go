@@ -80,6 +80,35 @@ func TestTimeouts(t *testing.T) {
 			want: unexplained,
 		},
 		"2.0, numbers differ": {log: old(0, 9, "ALLREDUCE") + old(1, 12, "ALLGATHER"), want: unexplained},
+		"2.0, a shape differs": {
+			log: strings.ReplaceAll(old(0, 9, "ALLREDUCE,@2]")+old(1, 9, "ALLREDUCE,@3]")+old(2, 9, "ALLREDUCE,@2]"),
+				"@", " TensorShape=[4, "),
+			want: differ + "[1]",
+		},
+		"2.0, srun's tasks in a subgroup": {
+			log:  "4: " + old(0, 9, "ALLREDUCE") + "5: " + old(1, 9, "BROADCAST"),
+			want: "unknown timeouts-unexplained []", mentions: words("rank 4 waits in all_reduce",
+				"rank 5 waits in broadcast"),
+		},
+		"calls that cannot be compared are not said to agree": {
+			log:  strings.ReplaceAll(old(0, 9, "ALLREDUCE")+old(1, 9, "BROADCAST"), "SeqNum=9, ", ""),
+			want: unexplained, mentions: words("rank 1 waits in broadcast of"), avoids: words("agree"),
+		},
+		"a paste has lost its first bracket": {
+			log: waiting(0, 1) + timedOut(2, 5120, "BROADCAST")[1:], want: differ + "[2]",
+		},
+		"a rank that prints its counters is not silent": {
+			log: waiting(0, 1) + signalled(2, 5120, 5120), want: unexplained,
+			mentions: words("rank 2: last enqueued work 5120"), avoids: words("rank 2 is silent"),
+		},
+		"counters alone": {
+			log: signalled(0, 5123, 5119) + signalled(1, 5119, 5119), want: unexplained, mentions: words("5123"),
+		},
+		"the watchdog is stuck": {
+			log: head(1, "14:22:07") +
+				"ProcessGroupNCCL's watchdog got stuck for 480 seconds without making progress.\n",
+			want: "unknown communication-failed []", mentions: words("got stuck"),
+		},
 		"blocking wait": {
 			log: waiting(0, 1) + head(2, "14:22:07") +
 				"[Rank 2] Work WorkNCCL(SeqNum=5120, OpType=BROADCAST, NumelIn=8, " +

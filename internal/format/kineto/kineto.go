@@ -17,13 +17,13 @@ import (
 
 // A Profile is the collectives of one trace. It holds no pointer into the file's data.
 type Profile struct {
-	name       string
-	rank, size int // -1 and 0 if it is not of a distributed job
-	groups     []group
-	calls      []call
-	steps      []step
-	transfers  bool
-	ungrouped  bool // its calls name no group, as gloo's do not
+	name             string
+	rank, size       int // -1 and 0 if it is not of a distributed job
+	groups           []group
+	calls, transfers []call
+	start            float64 // the time of its first call
+	steps            []step
+	ungrouped        bool // its calls name no group, as gloo's do not
 }
 
 type group struct {
@@ -38,8 +38,11 @@ type call struct {
 	time     float64
 	id       int64
 	line     int
+	peer     int // of a transfer, as a rank in the job; or -1
 	finished bool
 }
+
+func byTime(a, b call) int { return cmp.Compare(a.time, b.time) }
 
 // A step is the start of one that the program marked.
 type step struct {
@@ -101,7 +104,13 @@ func Parse(f *format.File) (*Profile, error) {
 	for i, c := range p.calls {
 		p.calls[i].finished = p.ungrouped || p.kernels[c.id] || c.op.Kind == graph.Barrier
 	}
-	slices.SortStableFunc(p.calls, func(a, b call) int { return cmp.Compare(a.time, b.time) })
+	slices.SortStableFunc(p.calls, byTime)
+	if len(p.calls) > 0 {
+		p.start = p.calls[0].time
+	}
+	isTransfer := func(c call) bool { return c.op.Kind.PointToPoint() }
+	p.transfers = slices.DeleteFunc(slices.Clone(p.calls), func(c call) bool { return !isTransfer(c) })
+	p.calls = slices.DeleteFunc(p.calls, isTransfer)
 	slices.SortStableFunc(p.steps, func(a, b step) int { return cmp.Compare(a.time, b.time) })
 	return p.Profile, nil
 }
@@ -202,17 +211,15 @@ func (p *parser) readEvent(offset int) {
 		a := argumentsOf(args)
 		p.add(&p.calls, a.op(), call{
 			group: strings.Clone(a["Process Group Name"]), seq: a.number("Seq"), id: a.number("External id"),
-			time: at(),
+			time: at(), peer: a.peer(),
 		}, offset)
 	case strings.HasPrefix(name, "c10d::"):
-		p.add(&p.generic, argumentsOf(args).genericOp(strings.Clone(name)), call{time: at()}, offset)
+		p.add(&p.generic, argumentsOf(args).genericOp(strings.Clone(name)), call{time: at(), peer: -1}, offset)
 	}
 }
 
 func (p *parser) add(to *[]call, op trace.Op, c call, offset int) {
-	if op.Kind.PointToPoint() {
-		p.transfers = true
-	} else if op.Kind != graph.Compute { // as "wait" and "init" are
+	if op.Kind != graph.Compute { // as "wait" and "init" are
 		c.op, c.line = op, p.lines.At(offset)
 		*to = append(*to, c)
 	}
@@ -246,6 +253,14 @@ func (a arguments) number(key string) int64 {
 	return int64(n)
 }
 
+// peer returns -1 where the profiler records none, as that of PyTorch 2.4 does not.
+func (a arguments) peer() int {
+	if n, err := strconv.Atoi(cmp.Or(a["Dst Rank"], a["Src Rank"])); err == nil {
+		return n
+	}
+	return -1
+}
+
 func newOp(name string) trace.Op {
 	op := trace.Op{Type: name, Root: trace.NoSlot}
 	op.Kind, op.Name = format.TorchOp(name)
@@ -260,7 +275,9 @@ func (a arguments) op() trace.Op {
 	switch {
 	case op.Kind == graph.Barrier:
 		return op
-	case a["In msg nelems"] == "", op.Kind == graph.Gather, op.Kind == graph.Scatter:
+	// The two that take a list of tensors allow each rank another size.
+	case a["In msg nelems"] == "", op.Kind == graph.Gather, op.Kind == graph.Scatter,
+		op.Type == "all_gather", op.Type == "reduce_scatter":
 		operand.Shape = nil
 	case op.Kind == graph.AllToAll:
 		members := a.number("Group size")

@@ -40,6 +40,8 @@ func TestWindows(t *testing.T) {
 	const sum, cast, gather = "allreduce 8", "broadcast 4", "_allgather_base 2"
 	all := func(events ...string) string { return strings.Join(events, ";") }
 	numbered := func(event string, seq int) string { return fmt.Sprintf(`%s ,"Seq":%d`, event, seq) }
+	const send = `send 4 ,"Dst\u0020Rank":1`
+	recv := func(count int) string { return fmt.Sprintf(`recv %d ,"Src\u0020Rank":0`, count) }
 	splits := func(in, out string) string {
 		return fmt.Sprintf(`all_to_allv 8 ,"In\u0020split\u0020size":%q,"Out\u0020split\u0020size":%q`, in, out)
 	}
@@ -48,11 +50,22 @@ func TestWindows(t *testing.T) {
 		want    schedule.Verdict
 		mention string
 	}{
-		"alike":            {all(sum, "wait 0", cast), all(sum, cast), schedule.Safe, ""},
-		"a size":           {all(sum, cast), all(sum, "broadcast 5"), schedule.Mismatch, "size"},
-		"a swap":           {all(sum, cast), all(cast, sum), schedule.Mismatch, "kind"},
-		"a longer window":  {all(sum, cast), all(gather, sum, cast), schedule.Unknown, "same calls"},
-		"a shifted window": {all(sum, cast, gather, sum), all(cast, gather, sum, cast), schedule.Unknown, "same calls"},
+		"alike":  {all(sum, "wait 0", cast), all(sum, cast), schedule.Safe, ""},
+		"a size": {all(sum, cast), all(sum, "broadcast 5"), schedule.Mismatch, "size"},
+		"a swap": {
+			all(gather, sum, cast, gather), all(gather, cast, sum, gather), schedule.Mismatch, "kind",
+		},
+		"little in common":     {all(sum, cast), all(cast, gather), schedule.Unknown, "same calls"},
+		"no step in common":    {all("step 1", sum), all("step 5", sum), schedule.Unknown, "same calls"},
+		"an uneven all-gather": {all(sum, "all_gather 4"), all(sum, "all_gather 8"), schedule.Safe, ""},
+		"a transfer":           {all(sum, send), all(sum, recv(4)), schedule.Safe, ""},
+		"a transfer's size":    {all("step 1", sum, send), all("step 1", sum, recv(8)), schedule.Mismatch, "size"},
+		"a receive too few":    {all(sum, send, send), all(sum, recv(4)), schedule.Unknown, "same calls"},
+		"transfers alone":      {send, recv(8), schedule.Unknown, "same calls"},
+		"a longer window":      {all(sum, cast), all(gather, sum, cast), schedule.Unknown, "same calls"},
+		"a shifted window": {
+			all(sum, cast, gather, sum), all(cast, gather, sum, cast), schedule.Unknown, "same calls",
+		},
 		"other steps": {
 			all("step 1", cast, "step 2", sum), all("step 2", sum, "step 3", gather), schedule.Safe, "",
 		},
@@ -72,6 +85,19 @@ func TestWindows(t *testing.T) {
 			formattest.Verdict(t, set.Graph(), c.want, c.mention)
 		})
 	}
+}
+
+func TestEachRoundIsJudged(t *testing.T) {
+	file := func(name string, rank int, events string) graphfile.File {
+		return graphfile.File{Name: name, Data: profile(rank, events)}
+	}
+	set, err := graphfile.Options{}.Join(
+		file("a.json", 0, "step 1;allreduce 8"), file("b.json", 1, "step 1;allreduce 8"),
+		file("c.json", 0, "wait 0;step 7;allreduce 8"), file("d.json", 1, "wait 0;step 7;allreduce 9"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	formattest.Verdict(t, set.Graph(), schedule.Mismatch, "d.json")
 }
 
 func TestATraceThatIsCutShortIsNamed(t *testing.T) {

@@ -19,21 +19,33 @@ import (
 // world is the name of the group of all ranks.
 const world = "0"
 
-// Traces turns profiles into traces, and returns the names of their groups.
-func Traces(profiles []*Profile, given map[string][]int) (found evidence.Traces, groups []string) {
-	found.Job = trace.Job{Source: finding.Profiler, Given: given}
-	ranks := byRank(profiles)
+// Traces turns profiles into the traces of each round of profiling, and returns the names of their groups.
+func Traces(profiles []*Profile, given map[string][]int) (found []evidence.Traces, groups []string) {
 	names := map[string]bool{}
-	for _, p := range ranks {
-		found.Size = max(found.Size, p.size)
+	for _, p := range profiles {
 		for _, g := range p.groups {
 			names[g.name] = true
 		}
+	}
+	for _, ranks := range rounds(profiles) {
+		found = append(found, lineUp(ranks, given))
+	}
+	return found, slices.Collect(maps.Keys(names))
+}
+
+// lineUp takes one profile of each rank.
+func lineUp(ranks []*Profile, given map[string][]int) (found evidence.Traces) {
+	found.Job = trace.Job{Source: finding.Profiler, Given: given}
+	for _, p := range ranks {
+		found.Size = max(found.Size, p.size)
 		if p.ungrouped && len(p.groups) > 1 {
-			return evidence.Traces{Notes: []finding.Cause{finding.GroupsUnrecorded{File: p.name}}}, nil
+			return evidence.Traces{Notes: []finding.Cause{finding.GroupsUnrecorded{File: p.name}}}
 		}
 	}
-	marked := keepCommonSteps(ranks)
+	marked := !slices.ContainsFunc(ranks, func(p *Profile) bool { return p.steps == nil })
+	if marked && !keepCommonSteps(ranks) {
+		return evidence.Traces{Notes: []finding.Cause{finding.WindowsDiffer{Group: world}}}
+	}
 	windows, order := map[string][][]*call{}, []string(nil)
 	for _, p := range ranks {
 		own := map[string][]*call{}
@@ -52,29 +64,30 @@ func Traces(profiles []*Profile, given map[string][]int) (found evidence.Traces,
 			found.Notes = append(found.Notes, finding.WindowsDiffer{Group: cmp.Or(windows[key][0][0].group, world)})
 		}
 	}
+	found.Notes = append(found.Notes, pairTransfers(ranks, marked)...)
 	for _, p := range ranks {
 		found.Traces = append(found.Traces, p.trace(marked))
 	}
-	if slices.ContainsFunc(ranks, func(p *Profile) bool { return p.transfers }) {
-		found.Notes = append(found.Notes, finding.TransfersUnprofiled{})
-	}
-	return found, slices.Collect(maps.Keys(names))
+	return found
 }
 
-// byRank joins the windows of each rank.
-func byRank(profiles []*Profile) []*Profile {
-	start := func(p *Profile) float64 {
-		if p.calls == nil {
-			return 0
+// rounds puts each rank's first profile together, then each one's second, and so on. A schedule that repeats
+// writes several.
+func rounds(profiles []*Profile) (all [][]*Profile) {
+	order := func(a, b *Profile) int { return cmp.Or(a.rank-b.rank, cmp.Compare(a.start, b.start)) }
+	profiles = slices.SortedStableFunc(slices.Values(profiles), order)
+	profiles = slices.CompactFunc(profiles, func(a, b *Profile) bool { return order(a, b) == 0 }) // copies
+	round := 0
+	for i, p := range profiles {
+		if round++; i == 0 || p.rank != profiles[i-1].rank {
+			round = 0
 		}
-		return p.calls[0].time
+		if round == len(all) {
+			all = append(all, nil)
+		}
+		all[round] = append(all[round], p)
 	}
-	profiles = slices.Clone(profiles)
-	slices.SortStableFunc(profiles, func(a, b *Profile) int {
-		return cmp.Or(a.rank-b.rank, cmp.Compare(start(a), start(b)))
-	})
-	// A rank's calls have one file, so only its first window is taken.
-	return slices.CompactFunc(profiles, func(a, b *Profile) bool { return a.rank == b.rank })
+	return all
 }
 
 // Distributed reports whether a profile is of a rank of some job.
@@ -98,16 +111,13 @@ func (p *Profile) identity(name string) string {
 func keepCommonSteps(ranks []*Profile) bool {
 	first, last := 0, math.MaxInt
 	for _, p := range ranks {
-		if p.steps == nil {
-			return false
-		}
 		first, last = max(first, p.steps[0].number), min(last, p.steps[len(p.steps)-1].number)
 	}
 	if first > last {
 		return false
 	}
 	for _, p := range ranks {
-		p.calls = slices.DeleteFunc(p.calls, func(c call) bool {
+		outside := func(c call) bool {
 			i, exact := slices.BinarySearchFunc(p.steps, c.time, func(s step, t float64) int {
 				return cmp.Compare(s.time, t)
 			})
@@ -115,7 +125,8 @@ func keepCommonSteps(ranks []*Profile) bool {
 				i--
 			}
 			return i < 0 || p.steps[i].number < first || p.steps[i].number > last
-		})
+		}
+		p.calls, p.transfers = slices.DeleteFunc(p.calls, outside), slices.DeleteFunc(p.transfers, outside)
 	}
 	return true
 }
@@ -148,24 +159,32 @@ func number(windows [][]*call, marked bool) bool {
 	return aligned
 }
 
-// sameWindows reports whether all windows are as long, and none looks like the first one shifted.
+// sameWindows reports whether all windows are as long, agree in at least half of their
+// calls, and do not look like the first one shifted.
 func sameWindows(windows [][]*call) bool {
 	const maxShift = 64
-	same := func(a, b []*call) bool {
-		return slices.EqualFunc(a, b, func(a, b *call) bool {
-			return a.op.Kind == b.op.Kind && (a.op.Kind == graph.AllToAll ||
-				slices.EqualFunc(a.op.Tensors, b.op.Tensors, func(a, b trace.Tensor) bool {
-					return slices.Equal(a.Shape, b.Shape)
-				}))
-		})
+	alike := func(a, b *call) bool {
+		return (a.op.Kind == b.op.Kind || a.op.Kind.PointToPoint()) && (a.op.Kind == graph.AllToAll ||
+			slices.EqualFunc(a.op.Tensors, b.op.Tensors, func(a, b trace.Tensor) bool {
+				return slices.Equal(a.Shape, b.Shape)
+			}))
 	}
 	a := windows[0]
 	for _, b := range windows[1:] {
 		if len(a) != len(b) {
 			return false
 		}
-		for n, shift := len(a), 1; shift <= min(n/2, n-2, maxShift) && !same(a, b); shift++ {
-			if same(a[shift:], b[:n-shift]) || same(b[shift:], a[:n-shift]) {
+		n, differing := len(a), 0
+		for i := range a {
+			if !alike(a[i], b[i]) {
+				differing++
+			}
+		}
+		if 2*differing > n {
+			return false
+		}
+		for shift := 1; shift <= min(n/2, n-2, maxShift) && differing > 0; shift++ {
+			if slices.EqualFunc(a[shift:], b[:n-shift], alike) || slices.EqualFunc(b[shift:], a[:n-shift], alike) {
 				return false
 			}
 		}

@@ -22,23 +22,32 @@ type Run struct {
 	SignOfJob bool
 	// Folded is set if the launcher left out the lines of some ranks as repeats.
 	Folded bool
+	// LogsNoCalls is set if NCCL's log is on, but not for calls.
+	LogsNoCalls bool
+	// Stalled is when the first call that timed out was made, in the seconds of a [Moment], or 0.
+	Stalled int64
 
 	Dumps *graph.Graph
 	// Checks holds the calls that PyTorch found to differ, and Barriers those that it found to lack a rank.
-	Checks, Barriers, Timeouts, Profiles Traces
-	Launches                             Launches
+	Checks, Barriers, Timeouts Traces
+	Profiles                   []Traces // one for each round of profiling
+	Launches                   Launches
 
 	Failures []Failure
 	Waits    []Wait
-	Stacks   []Stack
-	Queries  []Query // the oldest first
-	Stall    *finding.TensorsStalled
+	// Counted holds the counters that ranks printed when they were told that one had timed out.
+	Counted []finding.Quote
+	Stacks  []Stack
+	Queries []Query // the oldest first
+	Stall   *finding.TensorsStalled
 }
 
 // A Traces is one kind of trace, with what its reader found.
 type Traces struct {
 	trace.Job
 	Notes []finding.Cause
+	// Uncompared holds, by rank, the calls that the ranks wait in and that cannot be lined up.
+	Uncompared map[int]finding.Side
 }
 
 // Judge returns a graph whose nodes and notes give the verdict on the first run that failed.
@@ -110,8 +119,22 @@ func (r *Run) read() (readings []*reading, err error) {
 		keep(readingOf(*r.Stall), nil)
 	}
 	keep(r.readStacks(), nil)
-	keep(r.Profiles.read(nil))
+	keep(r.readProfiles())
 	keep(r.readWaits(), nil)
-	keep(readingOf(finding.NothingLogged{SignOfJob: r.SignOfJob || r.Ranks != nil}), nil)
+	keep(readingOf(finding.NothingLogged{SignOfJob: r.SignOfJob || r.Ranks != nil, NCCL: r.LogsNoCalls}), nil)
 	return readings, err
+}
+
+// readProfiles returns the first round of those that show the most. One that is clean vouches for no other.
+func (r *Run) readProfiles() (worst *reading, _ error) {
+	for _, round := range r.Profiles {
+		found, err := round.read(nil)
+		if err != nil {
+			return nil, err
+		}
+		if worst == nil || found.faults != nil && (worst.faults == nil || found.weight() > worst.weight()) {
+			worst = found
+		}
+	}
+	return worst, nil
 }

@@ -28,6 +28,10 @@ type Moment struct {
 // skew is how many seconds apart two hosts' clocks, or two lines of one failure, may be.
 const skew = 2
 
+// lull is the most seconds that a job is taken to go without a collective. If it ran for
+// longer after an error that may have been handled, that one was.
+const lull = 600
+
 // after reports whether a line is known to have been printed after another.
 func (m Moment) after(other Moment, trustOrder bool) bool {
 	if m.Seconds > 0 && other.Seconds > 0 && max(m.Seconds-other.Seconds, other.Seconds-m.Seconds) > skew {
@@ -52,9 +56,13 @@ func (r *Run) weighFailures(lead *reading) *reading {
 	waited := waiting != nil || slices.ContainsFunc(r.Waits, func(w Wait) bool { return w.Rank == graph.NoRank })
 
 	answer := lead
+	// Calls that are seen to differ are better evidence than another rank's error that may have been handled.
+	doubtful := lead.disagrees && !slices.ContainsFunc(first, func(f Failure) bool {
+		return f.Fatal || f.Device || contains(lead.suspects(), f.Rank)
+	})
 	switch {
 	case first == nil:
-	case ranks != nil && waited:
+	case ranks != nil && waited && !doubtful:
 		answer = lead.replaced(finding.RankFailed{
 			RootCause: finding.RootCause{Behind: behind}, Errors: errors, Waiting: waiting,
 		})
@@ -90,6 +98,8 @@ func (r *Run) firstFailures(suspects []int) (first []Failure, passedOver []findi
 		switch {
 		case slices.ContainsFunc(timeouts, func(m Moment) bool { return f.When.after(m, !f.Device || waited) }):
 			pass(f, true, false)
+		case !f.Fatal && f.When.Seconds > 0 && r.Stalled > f.When.Seconds+lull:
+			pass(f, false, true)
 		// A process that is dying may linger until its own watchdog fires.
 		case waited && (!f.Fatal || !f.Device && !contains(suspects, f.Rank)):
 			pass(f, false, true)

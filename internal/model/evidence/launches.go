@@ -33,8 +33,8 @@ type Launcher struct {
 // A Membership is one rank's part in a communicator.
 type Membership struct {
 	*Group
-	Slot      int
-	Destroyed bool
+	Slot               int
+	Destroyed, Aborted bool
 }
 
 // A Group is a communicator. Its members share it.
@@ -181,8 +181,9 @@ type position struct {
 	n int
 }
 
-// keep makes a rank's trace, and counts the calls that it leaves out for agreeing.
-func (l *Launcher) keep(evenOut bool) (p *player, agreed int) {
+// keep makes a rank's trace, and counts the calls that it leaves out for agreeing. It also leaves out those
+// that another member lacks: in any group if evenAll is set, and in those that it destroyed if evenEnded is.
+func (l *Launcher) keep(evenAll, evenEnded bool) (p *player, agreed int) {
 	t := &trace.Trace{Rank: l.Rank, File: l.File, Text: true, Listed: map[string][]int{}}
 	p = &player{Launcher: l, trace: t}
 	for _, m := range l.Groups {
@@ -200,6 +201,7 @@ func (l *Launcher) keep(evenOut bool) (p *player, agreed int) {
 		if e.calls <= e.start {
 			agreed++
 		}
+		evenOut := evenAll || evenEnded && l.Groups[call.Group].Destroyed
 		if e.calls <= e.start || e.calls > e.end || evenOut && e.calls > e.shortest {
 			continue
 		}
@@ -226,12 +228,15 @@ func (r *Run) readLaunches() (*reading, error) {
 	}
 	parted := l.compare()
 	cut := slices.ContainsFunc(l.Ranks, func(l *Launcher) bool { return l.Cut })
+	// The calls of a rank that has ended have finished. If another lacks some, it is its log that ends early.
+	unended := slices.ContainsFunc(l.Ranks, func(l *Launcher) bool { return !l.destroyedAny() })
 	var players []*player
 	var running []int
-	agreed := 0
+	agreed, aborted := 0, false
 	for _, rank := range l.Ranks {
-		p, n := rank.keep(cut)
+		p, n := rank.keep(cut, unended)
 		players, l.Job.Traces, agreed = append(players, p), append(l.Job.Traces, p.trace), agreed+n
+		aborted = aborted || slices.ContainsFunc(p.Groups, func(m Membership) bool { return m.Aborted })
 		if !p.ended() {
 			running = append(running, rank.Rank)
 		}
@@ -243,9 +248,13 @@ func (r *Run) readLaunches() (*reading, error) {
 	found, err := l.read(func(c finding.Cause) finding.Cause {
 		switch c := c.(type) {
 		case finding.CallNeverIssued:
-			if r.Waits == nil && contains(running, c.Ranks[0]) { // it may yet issue the call
+			if c.Call.Values.Kind.PointToPoint() {
+				c.Issued = nil
+			}
+			if r.Waits == nil && !aborted && contains(running, c.Ranks[0]) { // it may yet issue the call
 				return finding.RankIdle(c)
 			}
+			return c
 		case finding.NotSwapped, finding.MembersGuessed:
 			return nil
 		}
@@ -259,6 +268,10 @@ func (r *Run) readLaunches() (*reading, error) {
 
 // ended reports whether a rank destroyed each communicator that it used, which waits for its calls.
 func (p *player) ended() bool {
-	return slices.ContainsFunc(p.Groups, func(m Membership) bool { return m.Destroyed }) &&
+	return p.destroyedAny() &&
 		!slices.ContainsFunc(p.trace.Calls, func(c trace.Call) bool { return !p.Groups[c.Group].Destroyed })
+}
+
+func (l *Launcher) destroyedAny() bool {
+	return slices.ContainsFunc(l.Groups, func(m Membership) bool { return m.Destroyed })
 }

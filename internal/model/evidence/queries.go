@@ -15,6 +15,7 @@ import (
 type Query struct {
 	Place         graph.Pos
 	Communicators []*Communicator
+	Trouble       string // see [finding.CountsAgree]
 	// Unreachable, if not nil, is the processes that did not answer.
 	Unreachable *finding.RanksUnreachable
 }
@@ -68,7 +69,7 @@ func (r *Run) readQueries() *reading {
 			return readingOf(found[:min(len(found), maxCommunicators)]...)
 		}
 	}
-	return readingOf(finding.CountsAgree{Place: last.Place})
+	return readingOf(finding.CountsAgree{Place: last.Place, Trouble: last.Trouble})
 }
 
 const maxCommunicators = 8

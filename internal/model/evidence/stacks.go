@@ -72,6 +72,9 @@ func oddOnesOut(stands []*stand, total int) (odd []int) {
 	}
 	most := stands[0]
 	switch {
+	case !most.waits && 2*most.size() > total:
+		// NCCL's calls return at once, so most ranks may wait in whatever next needs their GPU.
+		return sortedSet(odd[len(most.Ranks):])
 	case 2*busy > total:
 		return nil
 	case busy > 0:

@@ -1,6 +1,7 @@
 package evidence
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/lockstep-sched/lockstep/graph"
@@ -13,6 +14,8 @@ type Wait struct {
 	When Moment
 	// Timeout is set if it waited long, or found a mismatch. Any earlier cause has had the time to show.
 	Timeout bool
+	// Misfit is set if it was sent a message of another size than it expected.
+	Misfit bool
 }
 
 // waiting returns the ranks that reported a wait.
@@ -44,10 +47,13 @@ func (r *Run) silent(spoke []int) (ranks []int) {
 }
 
 func (r *Run) readWaits() *reading {
-	if r.Waits == nil {
+	if r.Waits == nil && r.Counted != nil {
+		return readingOf(finding.TimeoutsUnexplained{Counted: r.Counted, Sized: r.Size > 0})
+	} else if r.Waits == nil {
 		return nil
 	}
-	failed := finding.CommunicationFailed{Ranks: r.waiting(), First: r.Waits[0].Quote}
+	first := r.Waits[max(0, slices.IndexFunc(r.Waits, func(w Wait) bool { return w.Misfit }))]
+	failed := finding.CommunicationFailed{Ranks: r.waiting(), First: first.Quote, Misfit: first.Misfit}
 	if !r.Folded && !slices.ContainsFunc(r.Waits, func(w Wait) bool { return w.Rank == graph.NoRank }) {
 		failed.Silent = r.silent(failed.Ranks)
 	}
@@ -65,9 +71,22 @@ func glimpsed(c finding.Cause) finding.Cause {
 	return c
 }
 
-func callsIn(c finding.Cause) (calls []finding.Side) {
-	for _, w := range finding.WhoWaits(c) {
-		calls = append(calls, w.Side)
+// callsIn returns the calls that a finding shows ranks to wait in. The aligner shows all those of a
+// group that cannot be lined up as one, so they are split again.
+func (t *Traces) callsIn(c finding.Cause) (calls []finding.Side) {
+	index := map[string]int{}
+	for n, w := range finding.WhoWaits(c) {
+		for _, rank := range w.Ranks {
+			side, key := w.Side, fmt.Sprint(n)
+			if own, ok := t.Uncompared[rank]; ok && !w.Values.Kind.PointToPoint() {
+				side.Op, side.Values, key = own.Op, own.Values, fmt.Sprint(w.Group, own.Op.Name, own.Values)
+			}
+			if _, ok := index[key]; !ok {
+				side.Ranks = nil
+				index[key], calls = len(calls), append(calls, side)
+			}
+			calls[index[key]].Ranks = append(calls[index[key]].Ranks, rank)
+		}
 	}
 	return calls
 }
@@ -78,10 +97,16 @@ func (r *Run) explainTimeouts(c finding.Cause) finding.Cause {
 	default:
 		return glimpsed(c)
 	}
-	found := finding.TimeoutsUnexplained{Calls: callsIn(c), Sized: r.Size > 0, Folded: r.Folded}
+	found := finding.TimeoutsUnexplained{Calls: r.Timeouts.callsIn(c), Sized: r.Size > 0, Folded: r.Folded}
 	spoke := r.waiting()
 	for _, call := range found.Calls {
 		spoke = append(spoke, call.Ranks...)
+	}
+	timedOut := sortedSet(spoke)
+	for _, q := range r.Counted {
+		if !contains(timedOut, q.Rank) {
+			found.Counted, spoke = append(found.Counted, q), append(spoke, q.Rank)
+		}
 	}
 	if !r.Folded {
 		found.Silent = r.silent(sortedSet(spoke))
@@ -102,7 +127,7 @@ func (r *Run) explainBarriers(c finding.Cause) finding.Cause {
 func (r *Run) readChecks() (*reading, error) {
 	found, err := r.Checks.read(func(c finding.Cause) finding.Cause {
 		if finding.IsHang(c) {
-			return finding.CheckFailed{Calls: callsIn(c)}
+			return finding.CheckFailed{Calls: r.Checks.callsIn(c)}
 		}
 		return glimpsed(c)
 	})

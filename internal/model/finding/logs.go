@@ -66,6 +66,8 @@ type TimeoutsUnexplained struct {
 	RootCause
 	Calls  []Side
 	Silent []int // the ranks that are known to exist, and printed no timeout
+	// Counted is how far the ranks got that printed only their counters.
+	Counted []Quote
 	// Sized is set if the size of the job is known, and Folded if Ray left some ranks' lines out.
 	Sized, Folded bool
 }
@@ -84,6 +86,8 @@ func (CheckFailed) Class() Class { return Class{"check-failed", Mismatch} }
 type CommunicationFailed struct {
 	Ranks, Silent []int
 	First         Quote
+	// Misfit is set if the first says that a message was not of the size that its receiver expected.
+	Misfit bool
 }
 
 func (CommunicationFailed) Class() Class { return Class{"communication-failed", Doubt} }
@@ -129,6 +133,7 @@ func (TransfersUnprofiled) Class() Class { return Class{"transfers-unprofiled", 
 // NothingLogged is a log that shows no failure and no call.
 type NothingLogged struct {
 	SignOfJob bool
+	NCCL      bool `evidence:"nccl"` // its log is on, but not for calls
 }
 
 func (NothingLogged) Class() Class { return Class{"nothing-logged", Doubt} }

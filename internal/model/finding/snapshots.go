@@ -77,7 +77,11 @@ type CountsDiffer struct {
 func (CountsDiffer) Class() Class { return Class{"counts-differ", Doubt} }
 
 // CountsAgree is a query that shows no difference in counts.
-type CountsAgree struct{ Place graph.Pos }
+type CountsAgree struct {
+	Place graph.Pos
+	// Trouble is the first line on anything else that is wrong, such as a rank's status.
+	Trouble string
+}
 
 func (CountsAgree) Class() Class { return Class{"counts-agree", Doubt} }
 

@@ -81,7 +81,7 @@ func (r *roster) pair(w *wait, on channel, n int) {
 	switch {
 	case on.peer == graph.NoRank:
 		w.theirs = joined
-	case peer == nil, r.Glimpsed && !found:
+	case peer == nil, r.Glimpsed && peer.Limits.FinishedLeftOut && !found:
 		w.theirs = silent
 	case found:
 		w.theirs = pending
