@@ -56,7 +56,7 @@ func (s *Set) examine() []exhibit {
 	some := slices.ContainsFunc(all, exhibit.shows)
 	return slices.DeleteFunc(all, func(e exhibit) bool {
 		switch {
-		case e.shows():
+		case e.shows(), e.err != nil && joblog.Sniff(e.Data):
 			return false
 		case e.profile != nil || kineto.Sniff(e.Data):
 			return e.err == nil && (some || hasDumps) && e.Listed

@@ -62,6 +62,11 @@ func (w *writer) logErrors(c finding.Cause) bool {
 			w.say("  %v report such errors", c.Ranks)
 		}
 		w.silent(c.Silent)
+		if c.Barrier {
+			w.advise("Only the first rank of the group says which ranks are absent, and counts them within it. " +
+				"If that rank printed no error, it is absent itself.")
+			break
+		}
 		w.advise("Such an error comes from a rank that waited, and not from the one at fault. Pass the logs of " +
 			"all ranks. Next time, set TORCH_DISTRIBUTED_DEBUG=DETAIL, which checks each collective.")
 	default:
@@ -152,6 +157,14 @@ func (w *writer) logLimits(c finding.Cause) bool {
 		w.say("the calls that NCCL logged agree, but the log does not show that those of %v finished", c.Ranks)
 		w.advise("If the job hangs, suspect a GPU, the network, or sends and receives that were not batched. " +
 			"Run `ncclras` while it hangs.")
+	case finding.InitUnfinished:
+		w.say("%v began to make a communicator of %v, and none is seen to finish (%v)",
+			c.Waiting, count(c.Size, "rank"), c.Place)
+		if c.Absent != nil {
+			w.say("  %v not begun", subject(c.Absent, "has", "have"))
+		}
+		w.advise("PyTorch makes one at a group's first call, which every member must reach. " +
+			"If all have, suspect the network.")
 	case finding.LaunchesUnplaced:
 		w.say("NCCL logged calls, but not who is in their communicators (%v)", c.Place)
 		w.advise("Set NCCL_DEBUG_SUBSYS=INIT,COLL, and pass the log from its start.")
@@ -202,6 +215,7 @@ func (w *writer) logLimits(c finding.Cause) bool {
 var numberings = map[finding.Numbering]phrase{
 	finding.ByGroupRank:          "a rank's number in its group is its number in the job, where the log gives no other",
 	finding.ByWidestCommunicator: "a process's rank is the one that it has in NCCL's widest communicator",
+	finding.BySilence:            "the error, whose line gives no rank, is that of the only rank that did not time out",
 	finding.ByHostAndDevice:      "ranks are numbered by host and then by GPU, since the log does not number them",
 }
 

@@ -19,11 +19,11 @@ import (
 func (s *scanner) lose(p *process, folded bool) {
 	if p != nil {
 		p.cut = true
-	} else if !s.allCut {
-		s.allCut = true
-		for _, p := range s.processes {
+	} else {
+		for _, p := range s.uncut {
 			p.cut = true
 		}
+		s.uncut = nil
 	}
 	if s.lost == nil || folded && !s.lost.Folded {
 		s.lost = &finding.LaunchesLost{Place: graph.Pos{File: s.name, Line: s.line}, Folded: folded}

@@ -96,7 +96,7 @@ func (g *glimpse) addDesync(calls []*stuck) {
 			continue
 		case group != nil:
 		case calls == nil:
-			group = g.group(unnamed)
+			group = g.namelessGroup(unnamed)
 		case slices.ContainsFunc(calls, func(c *stuck) bool { return c.in != calls[0].in }):
 			continue
 		default:
@@ -120,7 +120,10 @@ func (g *glimpse) addReport(e *event, group *seenGroup, timedOut map[use]bool) {
 		return
 	}
 	// A report's ranks are those of the job if all that are known are.
-	same := g.given[group.Name] == nil && (group.World || strings.HasPrefix(group.Name, unnamed[:len(unnamed)-1]))
+	same := g.given[group.Name] == nil && (group.World || group.nameless)
+	if !same && g.given[group.Name] == nil && group.looksLikeWorld() {
+		same, g.notes = true, append(g.notes, finding.RanksNumbered{By: finding.ByGroupRank})
+	}
 	states, ops, members := slices.Clone(r.states), map[int]string{r.seq: r.op}, map[int]bool{}
 	for _, state := range states {
 		for _, slot := range state.slots {

@@ -110,6 +110,9 @@ func TestFirstError(t *testing.T) {
 			log: traceback(outOfMemory) + waiting(0, 1), want: "unknown error-raised []",
 			mentions: words("2.00 GiB", "5120"),
 		},
+		"of the only rank that is silent": {
+			log: traceback(outOfMemory) + waiting(0, 1, 3), want: failed + "[2]", mentions: words("gives no rank"),
+		},
 		"of no known rank, beside a mismatch": {
 			log: traceback(bad) + waiting(0, 1) + timedOut(2, 5120, "BROADCAST"), want: differ + "[2]",
 		},
@@ -229,6 +232,11 @@ func TestRestarts(t *testing.T) {
 				"x/attempt_0/1/stderr.log": raised(1, outOfMemory), "x/attempt_1/0/stderr.log": waiting(0),
 			},
 			want: "unknown error-raised [1]", mentions: two,
+		},
+		"a clean run, then one that shows no call": {
+			log: launches("a AllReduce 8;end", "a AllReduce 8;end") +
+				strings.NewReplacer(":330", ":770", "0xaaaa", "0xcccc").Replace(launches("", "")),
+			want: "unknown nothing-logged []", mentions: words("on run 2"),
 		},
 		"a clean run, then one that fails": {
 			log: launches("a AllReduce 8;end", "a AllReduce 8;end") +

@@ -32,11 +32,18 @@ type use struct {
 	group *seenGroup
 }
 
+// A meeting is the calls that have one number in a group.
+type meeting struct {
+	group *seenGroup
+	seq   int32
+}
+
 // A seenGroup is what all lines say of one group.
 type seenGroup struct {
 	trace.Group
 	ranks     map[int]int // by slot
-	transfers bool        // its counters mix them with its collectives
+	nameless  bool
+	transfers bool // its counters mix them with its collectives
 }
 
 // unnamed stands for the group of lines that name none.
@@ -47,6 +54,13 @@ func (b *builder) newGlimpse() *glimpse {
 		builder: b, traces: map[int]*trace.Trace{}, groups: map[string]*seenGroup{}, uses: map[use]trace.GroupID{},
 		groupOf: map[int][]*seenGroup{}, first: map[int]finding.Node{},
 	}
+}
+
+// namelessGroup returns one that stands for the group of some lines that name none.
+func (g *glimpse) namelessGroup(label string) *seenGroup {
+	group := g.group(label)
+	group.nameless = true
+	return group
 }
 
 func (g *glimpse) group(name string) *seenGroup {
@@ -63,6 +77,16 @@ func (sg *seenGroup) seat(slot, rank int) {
 		sg.Misnumbered = true
 	}
 	sg.ranks[slot] = rank
+}
+
+// looksLikeWorld reports whether several members are known, and each has its rank as its slot.
+func (sg *seenGroup) looksLikeWorld() bool {
+	for slot, rank := range sg.ranks {
+		if slot != rank {
+			return false
+		}
+	}
+	return len(sg.ranks) > 1
 }
 
 // join returns a rank's trace, and the group's number in it.
@@ -154,10 +178,6 @@ func (g *glimpse) uncompared() map[int]finding.Side {
 // evenOutSizes keeps a call whose size is not shown from passing for the odd one out among those whose
 // sizes are. Where the kinds differ, all sizes are left out. Where only sizes do, that call is.
 func (g *glimpse) evenOutSizes() {
-	type meeting struct {
-		group *seenGroup
-		seq   int32
-	}
 	type sizes struct {
 		first                      []trace.Tensor
 		unknown, differ, kindsVary bool

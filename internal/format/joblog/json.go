@@ -17,7 +17,7 @@ import (
 
 var (
 	rasStart = regexp.MustCompile(`^(?:[^{]{0,200}\n)?\s*\{[^{]*"communicators"\s*:\s*\[`)
-	spyStart = regexp.MustCompile(`^(?:[^{]{0,200}\n)?\s*\[\s*\{[^{]*"owns_gil"\s*:`)
+	spyStart = regexp.MustCompile(`^(?:[^{]{0,200}\n)?\s*\[\s*\{\s*"`)
 	// NCCL 2.28 leaves out a comma wherever a rank is missing.
 	lostComma  = regexp.MustCompile(`(\d)(\s+"status")`)
 	valueStart = regexp.MustCompile(`(?m)^[ \t]*(?:\[\s*)?\{`)
@@ -25,7 +25,8 @@ var (
 
 func isJSON(head []byte) bool {
 	return bytes.Contains(head, []byte(`"communicators"`)) && rasStart.Match(head) ||
-		bytes.Contains(head, []byte(`"owns_gil"`)) && spyStart.Match(head)
+		(bytes.Contains(head, []byte(`"owns_gil"`)) || bytes.Contains(head, []byte(`"short_filename"`))) &&
+			spyStart.Match(head)
 }
 
 // maxJSON bounds a file of either kind, which is read whole.

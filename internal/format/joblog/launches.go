@@ -87,6 +87,38 @@ func (b *builder) addLaunches() {
 		l.Notes = append(l.Notes, finding.RanksNumbered{By: by})
 	}
 	b.doubtLaunches(f)
+	if !slices.ContainsFunc(b.events, func(e *event) bool { return e.log.foldedAt > 0 }) {
+		b.Starting = f.unfinished(size)
+	}
+}
+
+// unfinished returns the first communicator that ranks began to make, and that none made or used.
+func (f *fleet) unfinished(size int) *finding.InitUnfinished {
+	made, began := map[*communicator]bool{}, map[*communicator]*finding.InitUnfinished{}
+	for _, g := range f.gpus {
+		for _, h := range g.own {
+			c := f.commOf[h]
+			made[c] = made[c] || h.startedAt == 0 || h.calls > 0 || h.destroyed || g.cut
+			if began[c] == nil {
+				began[c] = &finding.InitUnfinished{Place: graph.Pos{File: g.event.log.name, Line: h.startedAt},
+					Size: c.size}
+			}
+			began[c].Waiting = append(began[c].Waiting, g.rank)
+		}
+	}
+	i := slices.IndexFunc(f.comms, func(c *communicator) bool { return !made[c] && !c.ambiguous })
+	if i < 0 {
+		return nil
+	}
+	found := began[f.comms[i]]
+	slices.Sort(found.Waiting)
+	for _, g := range f.gpus {
+		if _, ok := slices.BinarySearch(found.Waiting, g.rank); !ok && found.Size == size {
+			found.Absent = append(found.Absent, g.rank)
+		}
+	}
+	slices.Sort(found.Absent)
+	return found
 }
 
 // doubtLaunches notes the first calls that could not be counted or placed.

@@ -23,6 +23,9 @@ func TestLaunches(t *testing.T) {
 		}
 		return text
 	}
+	starting := func(rank int) string {
+		return strings.Replace(initLine(rank, "0xc", rank, 3, "0xcccc"), "COMPLETE", "START", 1)
+	}
 	healthy := launches(sum+sum+"end", sum+sum+"end")
 	checkAll(t, map[string]scene{
 		"healthy":        {log: healthy, want: safe},
@@ -62,6 +65,11 @@ func TestLaunches(t *testing.T) {
 				1),
 			want: "unknown launches-lost []",
 		},
+		"one before the job, and one within it": {
+			log:  "0 recvbuff 0x7f count 8 datatype 7\n" + strings.Replace(healthy, "INFO AllRe", "INFO AllRe\n", 1),
+			want: "unknown launches-lost []",
+		},
+		"one line in colour":   {log: "\x1b[1;32m" + strings.Replace(healthy, "\n", "\x1b[0m\n", 1), want: safe},
 		"lines glued together": {log: strings.ReplaceAll(healthy, "6690\n", "6690"), want: safe},
 		"output before a host": {
 			log: regexp.MustCompile(`.*opCount`).ReplaceAllString(healthy, "step 5$0"), want: safe,
@@ -77,6 +85,16 @@ func TestLaunches(t *testing.T) {
 		},
 		"no INIT, and no sign of the start": {
 			log: without(`.*Init.*\n`, launches(sum+"a Reduce 1", "a Reduce 1")), want: "unknown launches-unplaced []",
+		},
+		"a communicator is never made": {
+			log:  launches(sum, sum, sum) + starting(0) + starting(1),
+			want: "unknown init-unfinished [2]", mentions: words("ranks 0-1 began"),
+		},
+		"and the absent rank waits elsewhere": {
+			log: launches(sum, sum, sum) + starting(0) + starting(1) + waiting(2), want: unexplained,
+		},
+		"nor is it, after the others ended": {
+			log: launches(sum+"end", sum+"end", sum+"end") + starting(0), want: "unknown init-unfinished [1 2]",
 		},
 		"no calls": {log: launches("", ""), want: "unknown nothing-logged []", mentions: words("INIT,COLL")},
 		"no IDs, and logs are missing": {

@@ -6,6 +6,7 @@ import (
 	"io"
 	"iter"
 	"regexp"
+	"strings"
 
 	"github.com/lockstep-sched/lockstep/internal/format"
 )
@@ -65,11 +66,27 @@ func (s *scanner) follows() bool {
 // colours matches a terminal's escape sequences, and those that a paste has left without their ESC.
 var colours = regexp.MustCompile(`\x1b\[[0-9;?]*[ -/]*[@-~]|\x{fffd}?\[\d{1,2}(?:;\d{1,3})*m`)
 
+// withoutEscapes removes the sequences that set a colour. It is far faster than the pattern.
+func withoutEscapes(text string) string {
+	before, after, found := strings.Cut(text, "\x1b[")
+	if !found {
+		return text
+	}
+	kept := []byte(before)
+	for found {
+		before, after, found = strings.Cut(after, "\x1b[")
+		if before = strings.TrimLeft(before, "0123456789;"); before != "" {
+			kept = append(kept, before[1:]...)
+		}
+	}
+	return format.String(kept)
+}
+
 // parseLine hands a line to its parsers. Nothing may keep a part of it without a copy.
 func (s *scanner) parseLine(raw []byte, t topic) {
 	text := format.String(bytes.TrimRight(raw, "\r"))
 	if !s.follows() && t == onNCCL { // there may be millions
-		s.nccl(text)
+		s.nccl(withoutEscapes(text))
 		return
 	}
 	var first *source // the later pieces lack the launcher's prefix
@@ -89,7 +106,7 @@ func (s *scanner) parseLine(raw []byte, t topic) {
 		if bytes.IndexByte(piece, 0x1b) >= 0 || bytes.Contains(piece[:min(len(piece), keptStart)], []byte("[0m")) {
 			piece = colours.ReplaceAll(piece, nil)
 		}
-		l := s.newLine(format.String(piece))
+		l := s.newLine(strings.ReplaceAll(format.String(piece), "\u00a0", " ")) // as a browser copies spaces
 		if first == nil {
 			first = &l.source
 		} else if l.stream == "" && l.label < 0 && l.local < 0 {

@@ -37,6 +37,7 @@ type handle struct {
 	colour, split      string
 	calls              int
 	destroyed, aborted bool
+	startedAt          int // the line that says that it is being made, until one says that it is
 	// guessed is set if its start was not logged, so that only its size is known.
 	guessed bool
 	// counts is set if NCCL's own count of its calls ever left 0. On one node, that of 2.27 does not.
@@ -49,13 +50,13 @@ type ncclState struct {
 	ops       *[]*trace.Op
 	opIndex   map[string]int // by the text that gives its values
 	opKey     []byte
-	allCut    bool
+	uncut     []*process // those that have started since a line of an unknown one was last lost
 }
 
 var (
 	ncclInit = regexp.MustCompile(`comm (\w+) rank (\d+) nranks (\d+) cudaDev (\d+)(?: nvmlDev \d+)?(?: busId (\w+))?` +
 		`(?: parent (\w+)(?: (?:split|child)Count (\d+))? color (-?\d+) key -?\d+)?` +
-		`(?: commId (\w+))? ?- (Init|Destroy|Abort)`)
+		`(?: commId (\w+))? ?- (Init|Destroy|Abort)( START)?`)
 	ncclProcess = regexp.MustCompile(`:(\d+):\d+ \[\d+\]`)
 )
 
@@ -190,7 +191,7 @@ func (s *scanner) newProcess(l *line, host string, pid int) *process {
 		s.byPID = map[int][]*process{}
 	}
 	p := &process{host: host, pid: pid, live: map[string]*handle{}, ops: s.ops}
-	l.pid, s.byPID[pid] = pid, append(s.byPID[pid], p)
+	l.pid, s.byPID[pid], s.uncut = pid, append(s.byPID[pid], p), append(s.uncut, p)
 	s.processes[host+":"+strconv.Itoa(pid)], p.event = p, s.add(l, s.count, p)
 	return p
 }
@@ -211,7 +212,7 @@ func (s *scanner) ncclMessage(p *process, text string) {
 	}
 	old := p.live[m[1]]
 	if m[10] != "Init" {
-		if old != nil {
+		if old != nil && m[11] == "" {
 			old.destroyed, old.aborted = m[10] == "Destroy", m[10] == "Abort"
 		}
 		return
@@ -224,10 +225,16 @@ func (s *scanner) ncclMessage(p *process, text string) {
 	case h.slot < 0 || h.slot >= h.size:
 		return
 	case old != nil && old.calls == 0 && !old.destroyed && old.id == h.id && old.split == h.split:
-		return // START, then COMPLETE
+		if m[11] == "" {
+			old.startedAt = 0
+		}
+		return
 	case old != nil && old.index == 0 && !old.destroyed && !old.aborted &&
 		old.id != h.id: // a new container has the same pids
 		p = s.newProcess(&line{prefix: prefix{source: p.event.source}}, p.host, p.pid)
+	}
+	if m[11] != "" {
+		h.startedAt = s.line
 	}
 	p.add(h)
 }

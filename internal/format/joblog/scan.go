@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -73,7 +74,7 @@ type scanner struct {
 // A series is the records of one kind that one process printed. Of a long one, the first and the last are kept.
 type seriesKey struct {
 	source
-	kind string
+	kind reflect.Type
 	slot int
 }
 
@@ -122,7 +123,7 @@ func (l *Log) Empty() bool { return len(l.events) == 0 }
 func (s *scanner) add(l *line, slot int, record any) *event {
 	e := &event{source: l.source, log: s.Log, line: s.line, ordinal: s.count, record: record}
 	e.when = evidence.Moment{Line: s.line, Seconds: l.time()}
-	key := seriesKey{l.source, fmt.Sprintf("%T", record), slot}
+	key := seriesKey{l.source, reflect.TypeOf(record), slot}
 	series := s.series[key]
 	if len(series) == 3*keptOfSeries {
 		series, s.held = slices.Delete(series, keptOfSeries, 2*keptOfSeries), s.held-keptOfSeries
@@ -136,7 +137,7 @@ func (s *scanner) add(l *line, slot int, record any) *event {
 
 // addSign notes that a process exists.
 func (s *scanner) addSign(l *line) {
-	if s.series[seriesKey{l.source, "joblog.sign", 0}] == nil {
+	if s.series[seriesKey{l.source, reflect.TypeFor[sign](), 0}] == nil {
 		s.add(l, 0, sign{})
 	}
 }

@@ -38,8 +38,8 @@ var cues = map[topic][]string{
 	onErrors: {
 		"(most recent call last)", "OutOfMemoryError", "CUDA out of memory", "CUDA error: ", "HIP out of memory",
 		"HIP error: ", "Exception ignored", "Fatal Python error", "DistBackendError", "--- Logging error",
-		"preamble.length", ": RuntimeError", ": ValueError", ": AssertionError", ": KeyError", ": IndexError",
-		": TypeError", "NotFoundError",
+		"preamble.length", "]: RuntimeError", "]: ValueError", "]: AssertionError", "]: KeyError", "]: IndexError",
+		"]: TypeError", "]: FileNotFoundError",
 	},
 	onLauncher: {
 		"(exitcode: ", "first observed failure", "restart worker group", "JOB REQUEUE", "srun: error: ",

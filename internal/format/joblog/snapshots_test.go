@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/lockstep-sched/lockstep/graph/graphfile"
 )
 
 func ras(blocks string) string {
@@ -218,6 +220,10 @@ func TestDetail(t *testing.T) {
 					"). Error: \n[Rank 0]: Ranks 2 failed to pass monitoredBarrier in 600 ms"),
 			want: "mismatch call-never-issued [2]", mentions: words("all_reduce#7", "train.py:88"),
 		},
+		"the first rank is absent": {
+			log:  raised(1, "RuntimeError: Rank 1 successfully reached monitoredBarrier, but received errors"),
+			want: "unknown communication-failed []", mentions: words("absent itself"), avoids: words("=DETAIL"),
+		},
 		"announced calls differ": {
 			log: announce(0, float) + announce(1, long) + announce(2, float), want: differ + "[1]",
 		},
@@ -229,4 +235,12 @@ func TestDetail(t *testing.T) {
 			log: detail(0, 0, float, 1, sum(8, "Float")), want: differ + "[0 1]", mentions: words("number 8"),
 		},
 	})
+}
+
+func TestDamagedJSONIsNamed(t *testing.T) {
+	whole := rasJSON("1", "", [2]int{1, 9})
+	_, err := graphfile.Options{}.Join(graphfile.File{Name: "ras.json", Data: []byte(whole[:len(whole)-9])})
+	if err == nil || !strings.Contains(err.Error(), "ras.json: line 1: the JSON that starts here is damaged") {
+		t.Errorf("got %v", err)
+	}
 }

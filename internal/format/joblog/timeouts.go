@@ -37,12 +37,24 @@ func (b *builder) addTimeouts() {
 		g.count(e.rank, group, e, st.enqueued, finished)
 	}
 	g.placeCalls(calls)
+	g.addStuck(calls)
+	g.addDesync(calls)
+	b.Timeouts = g.finish(finding.Watchdog)
+}
+
+// addStuck adds the calls that timed out, and marks the groups in which they cannot be compared.
+func (g *glimpse) addStuck(calls []*stuck) {
 	type position struct {
 		use
 		seq      int
 		transfer bool
 	}
-	taken := map[position]bool{}
+	taken, ops, varied := map[position]bool{}, map[meeting]string{}, map[meeting]bool{}
+	for _, c := range calls {
+		at := meeting{c.in, int32(c.seq)}
+		ops[at] = cmp.Or(ops[at], c.op)
+		varied[at] = varied[at] || c.op != ops[at]
+	}
 	for _, c := range calls {
 		op, known := torchOp(c.op)
 		at := position{use{c.rank, c.in}, c.seq, op.Kind.PointToPoint()}
@@ -52,15 +64,14 @@ func (b *builder) addTimeouts() {
 			op.Tensors = []trace.Tensor{{Shape: tensor.Shape{c.count}}}
 		}
 		c.in.transfers = c.in.transfers || !known || op.Kind.PointToPoint()
-		c.in.Misnumbered = c.in.Misnumbered || !known || c.seq < 0
+		// A call of a kind that is not known may be the same as any other.
+		c.in.Misnumbered = c.in.Misnumbered || c.seq < 0 || !known && varied[meeting{c.in, int32(c.seq)}]
 		if op.Kind.PointToPoint() {
 			op.Self, op.Peer = g.pairIn(c.in, c.rank)
 		}
 		g.addCall(c.rank, c.in, c.event, c.seq, op, c.frames)
-		b.addWait(c.event, "Watchdog caught collective operation timeout", c.frames, true)
+		g.addWait(c.event, "Watchdog caught collective operation timeout", c.frames, true)
 	}
-	g.addDesync(calls)
-	b.Timeouts = g.finish(finding.Watchdog)
 }
 
 // stuckCalls folds the lines that are on one call of one rank. Each rank's come in the order of their numbers.
@@ -133,9 +144,9 @@ func (g *glimpse) placeCalls(calls []*stuck) {
 		case own[c.rank] != nil: // old releases print each call that is pending
 			c.in = own[c.rank]
 		case byFirst[c.seq] == nil && len(byFirst) > 0:
-			byFirst[c.seq] = g.group("(unnamed, at " + strconv.Itoa(c.seq) + ")")
+			byFirst[c.seq] = g.namelessGroup("(unnamed, at " + strconv.Itoa(c.seq) + ")")
 		case byFirst[c.seq] == nil:
-			byFirst[c.seq] = g.group(unnamed)
+			byFirst[c.seq] = g.namelessGroup(unnamed)
 		}
 		c.in = cmp.Or(c.in, byFirst[c.seq])
 		if c.slot == c.rank {

@@ -83,15 +83,9 @@ func squeeze(text string) string {
 const maxWrapped = 6
 
 func (s *scanner) watchdog(l *line) {
-	if s.unwrap(l) || s.watchdogFrame(l) || topicsOf([]byte(l.body))&onWatchdog == 0 {
-		s.restIfDone()
-		return
+	if !s.unwrap(l) && !s.watchdogFrame(l) && topicsOf([]byte(l.body))&onWatchdog != 0 {
+		s.watchdogRecords(l)
 	}
-	s.watchdogRecords(l)
-	s.restIfDone()
-}
-
-func (s *scanner) restIfDone() {
 	if s.wrapped == nil && len(s.calledFrom) == 0 {
 		s.rest(onWatchdog)
 	}

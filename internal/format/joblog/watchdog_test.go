@@ -29,6 +29,9 @@ func TestTimeouts(t *testing.T) {
 		"sizes that may differ": {log: sized(0, "ALLTOALL_BASE", 8) + sized(1, "ALLTOALL_BASE", 9), want: unexplained},
 		"a batch":               {log: sized(0, "COALESCED", 8) + sized(1, "ALLREDUCE", 9), want: unexplained},
 		"all agree":             {log: pair + waiting(0, 1), want: unexplained, mentions: words("No rank is silent")},
+		"a batch at another number": {
+			log: waiting(0, 1) + timedOut(2, 5120, "BROADCAST") + timedOut(3, 77, "COALESCED"), want: differ + "[2]",
+		},
 		"a silent rank": {
 			log: waiting(0, 1, 3), want: unexplained, mentions: words("rank 2 is silent", "DUMP_ON"),
 		},
@@ -171,6 +174,10 @@ func TestDesyncReports(t *testing.T) {
 				snapshot+"#5119 started ranks:\n\t     [2] started ALLREDUCE\n"+
 				"\t   #5120 started ranks:\n\t     [0, 1] started ALLREDUCE"),
 			want: "unknown rank-lags [2]",
+		},
+		"in a copy of the world": {
+			log:  inGroup("1", 0, 0, 5120, "ALLREDUCE") + desync(5120, behind) + inGroup("1", 1, 1, 5120, "ALLREDUCE"),
+			want: "mismatch call-never-issued [3]", mentions: words("its number in the job"),
 		},
 		"in a subgroup": {
 			log:  inGroup("5(tp)", 4, 0, 5120, "ALLREDUCE") + desync(5120, behind),

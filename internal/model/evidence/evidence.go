@@ -36,10 +36,11 @@ type Run struct {
 	Failures []Failure
 	Waits    []Wait
 	// Counted holds the counters that ranks printed when they were told that one had timed out.
-	Counted []finding.Quote
-	Stacks  []Stack
-	Queries []Query // the oldest first
-	Stall   *finding.TensorsStalled
+	Counted  []finding.Quote
+	Stacks   []Stack
+	Queries  []Query // the oldest first
+	Starting *finding.InitUnfinished
+	Stall    *finding.TensorsStalled
 }
 
 // A Traces is one kind of trace, with what its reader found.
@@ -62,7 +63,7 @@ func Judge(runs []*Run, unread finding.FilesLeftOut) (*graph.Graph, error) {
 	}
 	first := slices.IndexFunc(answers, func(a *reading) bool { return a.weight() >= troubled })
 	if first < 0 { // a run that may have failed keeps the others from passing for safe
-		first = max(0, slices.IndexFunc(answers, func(a *reading) bool { return a.weight() == inconclusive }))
+		first = max(0, slices.IndexFunc(answers, func(a *reading) bool { return a.weight() != clean }))
 	}
 	lead := answers[first]
 	if len(runs) > 1 {
@@ -114,6 +115,7 @@ func (r *Run) read() (readings []*reading, err error) {
 	keep(r.Barriers.read(r.explainBarriers))
 	keep(r.Timeouts.read(r.explainTimeouts))
 	keep(r.readLaunches())
+	keep(r.readStarting(), nil)
 	keep(r.readQueries(), nil)
 	if r.Stall != nil {
 		keep(readingOf(*r.Stall), nil)

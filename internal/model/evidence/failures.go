@@ -44,6 +44,7 @@ func (m Moment) after(other Moment, trustOrder bool) bool {
 // failed by itself before others gave up is the cause, whatever the calls look like.
 func (r *Run) weighFailures(lead *reading) *reading {
 	first, passedOver := r.firstFailures(lead.suspects())
+	inferred := r.nameBySilence(first)
 	var ranks []int
 	for _, f := range first {
 		if f.Rank != graph.NoRank {
@@ -75,10 +76,26 @@ func (r *Run) weighFailures(lead *reading) *reading {
 			answer.note(finding.AlsoFound{Found: lead.faults[0]})
 		}
 	}
+	if inferred && answer != lead {
+		answer.note(finding.RanksNumbered{By: finding.BySilence})
+	}
 	for _, note := range passedOver[:min(len(passedOver), maxPassedOver)] {
 		answer.note(note)
 	}
 	return answer
+}
+
+// nameBySilence gives a device's error that has no rank to the only rank that is silent, if there is just
+// one of each. Before 2.3, PyTorch puts no rank before a traceback.
+func (r *Run) nameBySilence(first []Failure) bool {
+	if len(first) != 1 || first[0].Rank != graph.NoRank || !first[0].Device || r.Folded || len(r.Timeouts.Traces) == 0 {
+		return false
+	}
+	silent := r.silent(r.waiting())
+	if len(silent) == 1 {
+		first[0].Rank = silent[0]
+	}
+	return len(silent) == 1
 }
 
 const maxPassedOver = 3

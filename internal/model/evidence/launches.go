@@ -275,3 +275,16 @@ func (p *player) ended() bool {
 func (l *Launcher) destroyedAny() bool {
 	return slices.ContainsFunc(l.Groups, func(m Membership) bool { return m.Destroyed })
 }
+
+// readStarting does not accuse a rank that is seen to wait elsewhere.
+func (r *Run) readStarting() *reading {
+	if r.Starting == nil {
+		return nil
+	}
+	found, waiting := *r.Starting, r.waiting()
+	found.Absent = slices.DeleteFunc(found.Absent, func(rank int) bool { return contains(waiting, rank) })
+	if len(found.Absent) == 0 {
+		found.Absent = nil
+	}
+	return readingOf(found)
+}

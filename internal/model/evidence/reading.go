@@ -128,7 +128,7 @@ func isTrouble(c finding.Cause) bool {
 	switch c := c.(type) {
 	case finding.ErrorRaised:
 		return !c.MayBeHandled
-	case finding.CommunicationFailed, finding.StacksDiffer, finding.RanksUnreachable:
+	case finding.CommunicationFailed, finding.StacksDiffer, finding.RanksUnreachable, finding.InitUnfinished:
 		return true
 	}
 	return finding.IsHang(c)

@@ -3,6 +3,7 @@ package evidence
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/model/finding"
@@ -54,6 +55,7 @@ func (r *Run) readWaits() *reading {
 	}
 	first := r.Waits[max(0, slices.IndexFunc(r.Waits, func(w Wait) bool { return w.Misfit }))]
 	failed := finding.CommunicationFailed{Ranks: r.waiting(), First: first.Quote, Misfit: first.Misfit}
+	failed.Barrier = strings.Contains(first.Text, "monitoredBarrier")
 	if !r.Folded && !slices.ContainsFunc(r.Waits, func(w Wait) bool { return w.Rank == graph.NoRank }) {
 		failed.Silent = r.silent(failed.Ranks)
 	}

@@ -88,6 +88,8 @@ type CommunicationFailed struct {
 	First         Quote
 	// Misfit is set if the first says that a message was not of the size that its receiver expected.
 	Misfit bool
+	// Barrier is set if it is from a monitored barrier, whose first rank alone knows who is absent.
+	Barrier bool
 }
 
 func (CommunicationFailed) Class() Class { return Class{"communication-failed", Doubt} }
@@ -96,6 +98,17 @@ func (CommunicationFailed) Class() Class { return Class{"communication-failed", 
 type LaunchesUnfinished struct{ Ranks []int }
 
 func (LaunchesUnfinished) Class() Class { return Class{"launches-unfinished", Doubt} }
+
+// InitUnfinished is a communicator that some ranks began to make, and that none has finished.
+type InitUnfinished struct {
+	Place   graph.Pos
+	Size    int
+	Waiting []int
+	Absent  []int // those that must be members, and whose logs do not show that they began
+}
+
+func (InitUnfinished) Class() Class          { return Class{"init-unfinished", Doubt} }
+func (c InitUnfinished) Suspects() []Suspect { return Accuse(Absent, c.Absent...) }
 
 // LaunchesUnplaced is logged calls whose communicator is not known.
 type LaunchesUnplaced struct{ Place graph.Pos }
@@ -146,6 +159,7 @@ const (
 	ByGroupRank          Numbering = "group-rank"
 	ByWidestCommunicator Numbering = "widest-communicator"
 	ByHostAndDevice      Numbering = "host-and-device"
+	BySilence            Numbering = "silence"
 )
 
 // RanksNumbered is what is taken for granted of a log without global ranks.
