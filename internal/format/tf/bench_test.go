@@ -31,11 +31,12 @@ func trainingStep(layers, perFunction int) []byte {
 		return name + port
 	}
 	x := node("input", "Placeholder", "")
+	var calls, updates []string
 	for i, outer := 0, ""; i < layers; i++ {
 		if perFunction > 0 && i%perFunction == 0 {
 			outer = node(fmt.Sprint("call", i), "StatefulPartitionedCall", fmt.Sprint("f=&f", i), x)
-			fmt.Fprintf(&functions,
-				"function { signature { name: 'f%d' input_arg { name: 'x' } output_arg { name: 'y' } }\n", i)
+			calls = append(calls, "^"+outer)
+			functions.WriteString("function {\n")
 			out, field, port, x = &functions, "node_def", ":output:0", "x"
 		}
 		for k, part := range []string{"kernel", "bias"} {
@@ -46,12 +47,21 @@ func trainingStep(layers, perFunction int) []byte {
 			sum := node(at+"allreduce", "CollectiveReduce",
 				fmt.Sprint("group_size=8 group_key=1 merge_op=Add final_op=Id instance_key=", 2*i+k), grad)
 			node(at+"update", "ApplyGradientDescent", "", w, rate, sum)
+			if perFunction > 0 { // or else TensorFlow would prune it
+				fmt.Fprintf(out, "control_ret { key: %q value: %[1]q }\n", at+"update")
+				updates = append(updates, fmt.Sprintf("control_output: %q", at+"update"))
+			}
 			x = node(at+"out", "AddV2", "", x, h)
 		}
 		if perFunction > 0 && (i+1)%perFunction == 0 {
+			fmt.Fprintf(out, "signature { name: 'f%d' input_arg { name: 'x' } output_arg { name: 'y' } %s }\n",
+				i+1-perFunction, strings.Join(updates, " "))
 			fmt.Fprintf(out, "ret { key: 'y' value: %q } }\n", x)
-			out, field, port, x = &top, "node", "", outer
+			out, field, port, x, updates = &top, "node", "", outer, nil
 		}
+	}
+	if calls != nil {
+		node("train", "NoOp", "", calls...)
 	}
 	return []byte(top.String() + "library {\n" + functions.String() + "}\n")
 }
