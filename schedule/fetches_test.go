@@ -46,12 +46,17 @@ func TestOutputsAgainstEveryOrder(t *testing.T) {
 		some := func(ids []graph.NodeID, oneIn int) []graph.NodeID {
 			return slices.DeleteFunc(slices.Clone(ids), func(graph.NodeID) bool { return random.IntN(oneIn) > 0 })
 		}
-		var sources, ops []graph.NodeID
+		var common, sources, ops []graph.NodeID
+		if random.IntN(4) == 0 { // so many that the plan is checked from the side of the fetches
+			for i := range 200 {
+				common = append(common, s.Add(graph.Node{Name: fmt.Sprint("update", i), Effect: true}))
+			}
+		}
 		for i := range 3 {
 			sources = append(sources, s.Add(graph.Node{Name: fmt.Sprint("source", i), Feed: i > 0, Effect: i == 0}))
 		}
 		for _, key := range random.Perm(4) {
-			producer := s.compute(0, fmt.Sprint("producer", key), some(sources, 3)...)
+			producer := s.compute(0, fmt.Sprint("producer", key), append(some(sources, 3), common...)...)
 			ops = append(ops, s.sum(0, fmt.Sprint(key), producer))
 			if random.IntN(6) == 0 {
 				s.AddOutput("local", producer)

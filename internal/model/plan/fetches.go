@@ -171,6 +171,41 @@ func (f partOfFetch) bears(carried []uint64) (set uint64) {
 	return set
 }
 
+// wordsAtRisk returns the words that may hold a burden that a fetch has gained since the old
+// edges. Each word costs a pass over the graph. So where fetches are fewer than burdens, as with one
+// train op over thousands of updates, it asks from their side which nodes any of them has gained.
+func (l *ledger) wordsAtRisk(old *dag.Graph[dag.Vertex]) [][]burden {
+	if len(l.fetches)/64+2 >= len(l.words) {
+		return l.words
+	}
+	gained := make([]bool, l.Len())
+	for fetches := range slices.Chunk(l.fetches, 64) {
+		was, is := l.neededBy(old, fetches), l.neededBy(l.Graph, fetches)
+		for u := range gained {
+			gained[u] = gained[u] || is[u] != was[u]
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(l.words), func(word []burden) bool {
+		return !slices.ContainsFunc(word, func(b burden) bool { return gained[l.at(b.node)] })
+	})
+}
+
+// neededBy returns, by vertex, which of up to 64 fetches depend on it.
+func (v view) neededBy(edges *dag.Graph[dag.Vertex], fetches []partOfFetch) []uint64 {
+	needed := make([]uint64, v.Len())
+	for i, fetch := range fetches {
+		for _, u := range fetch.targets {
+			needed[u] |= 1 << i
+		}
+	}
+	for _, u := range slices.Backward(v.Sorted) {
+		for _, w := range edges.Out(u) {
+			needed[u] |= needed[w]
+		}
+	}
+	return needed
+}
+
 // findBurden compares a program with the one that a patch made of it. It returns
 // nil if no fetch gains a burden.
 func findBurden(before, after *program.Program, patch graph.Patch) *finding.FetchBurdened {
@@ -188,7 +223,7 @@ func findBurden(before, after *program.Program, patch graph.Patch) *finding.Fetc
 	}
 	for _, v := range views(after) {
 		l, old := v.newLedger(sources), v.project(before)
-		for _, word := range l.words {
+		for _, word := range l.wordsAtRisk(old) {
 			was, is := v.carried(old, word), v.carried(v.Graph, word)
 			for _, fetch := range l.fetches {
 				if gained := fetch.bears(is) &^ fetch.bears(was); gained != 0 {
@@ -253,12 +288,7 @@ func bringsNothing(p *program.Program, patch graph.Patch) bool {
 
 // source returns a burden with this bit on which a fetch depends.
 func (v view) source(fetch partOfFetch, word []burden, bit uint64) graph.NodeID {
-	needed := make([]bool, v.Len())
-	for _, u := range fetch.targets {
-		needed[u] = true
-	}
-	for _, u := range slices.Backward(v.Sorted) {
-		needed[u] = needed[u] || slices.ContainsFunc(v.Out(u), func(w dag.Vertex) bool { return needed[w] })
-	}
-	return word[slices.IndexFunc(word, func(b burden) bool { return b.bit&bit != 0 && needed[v.at(b.node)] })].node
+	needed := v.neededBy(v.Graph, []partOfFetch{fetch})
+	i := slices.IndexFunc(word, func(b burden) bool { return b.bit&bit != 0 && needed[v.at(b.node)] != 0 })
+	return word[i].node
 }
