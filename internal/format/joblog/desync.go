@@ -2,7 +2,6 @@ package joblog
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -29,23 +28,23 @@ type desyncState struct {
 }
 
 var (
-	desyncHead     = regexp.MustCompile(`\[(\d+)\] Timeout at collective: (\w+), #(\d+)`)
-	desyncMissing  = regexp.MustCompile(`ranks \[([\d, ]+)\] are the lagging ranks`)
-	desyncLagging  = regexp.MustCompile(`\[([\d, ]+)\] (joined but didn.{1,3}t finish|finished) collective #(\d+)\D`)
-	desyncHeading  = regexp.MustCompile(`#(\d+) (?:started|finished) ranks:`)
-	desyncSnapshot = regexp.MustCompile(`\[([\d, ]+)\] (started|finished) ([A-Z_]+)\b`)
+	desyncHead     = lazily(`\[(\d+)\] Timeout at collective: (\w+), #(\d+)`)
+	desyncMissing  = lazily(`ranks \[([\d, ]+)\] are the lagging ranks`)
+	desyncLagging  = lazily(`\[([\d, ]+)\] (joined but didn.{1,3}t finish|finished) collective #(\d+)\D`)
+	desyncHeading  = lazily(`#(\d+) (?:started|finished) ranks:`)
+	desyncSnapshot = lazily(`\[([\d, ]+)\] (started|finished) ([A-Z_]+)\b`)
 )
 
 // maxStates bounds the lines of one report.
 const maxStates = 1 << 12
 
 func (s *scanner) desync(l *line) {
-	if m := desyncHead.FindStringSubmatch(l.all); m != nil {
+	if m := desyncHead().FindStringSubmatch(l.all); m != nil {
 		s.report = &desync{slot: rankOf(m[1]), seq: number(m[3]), op: s.intern(m[2]), heading: -1}
 		s.add(l, 0, s.report)
 		s.follow(onDesync)
 	}
-	missing, lagging := desyncMissing.FindStringSubmatch(l.all), desyncLagging.FindAllStringSubmatch(l.all, 2)
+	missing, lagging := desyncMissing().FindStringSubmatch(l.all), desyncLagging().FindAllStringSubmatch(l.all, 2)
 	if s.report == nil {
 		if missing == nil && lagging == nil {
 			return
@@ -72,10 +71,10 @@ func (s *scanner) desync(l *line) {
 	if strings.Contains(l.body, "latest states:") {
 		r.whole = true
 	}
-	if m := desyncHeading.FindStringSubmatch(l.all); m != nil {
+	if m := desyncHeading().FindStringSubmatch(l.all); m != nil {
 		r.heading = number(m[1])
 	}
-	if m := desyncSnapshot.FindStringSubmatch(l.all); m != nil {
+	if m := desyncSnapshot().FindStringSubmatch(l.all); m != nil {
 		add(m[0], desyncState{slots: ranksIn(m[1]), seq: r.heading, op: s.intern(m[3]), finished: m[2] == "finished"})
 	}
 }

@@ -1,7 +1,6 @@
 package joblog
 
 import (
-	"regexp"
 	"strconv"
 	"strings"
 
@@ -48,12 +47,12 @@ const fingerprintPattern = `CollectiveFingerPrint\((?:SequenceNumber=(\d+)(?:, )
 	`(?:, TensorShape=\[([\d, ]*)\], TensorDtypes=(\w+)(?: [A-Z]\w*)*[,)]|\))`
 
 var (
-	running = regexp.MustCompile(
+	running = lazily(
 		`(but )?Rank (\d+) is running (?:inconsistent )?collective: ` + fingerprintPattern)
-	announced     = regexp.MustCompile(`\[Rank (\d+)\] Running collective: ` + fingerprintPattern)
-	barrierCall   = regexp.MustCompile(`running collective: ` + fingerprintPattern)
-	barrierAbsent = regexp.MustCompile(`Ranks? ([\d, ]+) failed to pass monitoredBarrier in \d+ ms`)
-	barrierPassed = regexp.MustCompile(`Rank (\d+) successfully reached monitoredBarrier`)
+	announced     = lazily(`\[Rank (\d+)\] Running collective: ` + fingerprintPattern)
+	barrierCall   = lazily(`running collective: ` + fingerprintPattern)
+	barrierAbsent = lazily(`Ranks? ([\d, ]+) failed to pass monitoredBarrier in \d+ ms`)
+	barrierPassed = lazily(`Rank (\d+) successfully reached monitoredBarrier`)
 )
 
 func (s *scanner) fingerprintOf(slot int, m []string) *fingerprint {
@@ -87,14 +86,14 @@ func (s *scanner) detail(l *line) {
 	if t := s.tracebacks[l.speaker()]; t != nil {
 		frames = t.frames
 	}
-	if m := announced.FindStringSubmatch(l.body); m != nil {
+	if m := announced().FindStringSubmatch(l.body); m != nil {
 		if f := s.fingerprintOf(rankOf(m[1]), m[2:]); f != nil {
 			s.add(l, f.slot, &announcement{*f})
 		}
 		return
 	}
 	var last *mismatch
-	for i, m := range running.FindAllStringSubmatch(l.body, -1) {
+	for i, m := range running().FindAllStringSubmatch(l.body, -1) {
 		f := s.fingerprintOf(rankOf(m[2]), m[3:])
 		switch {
 		case f == nil:
@@ -119,7 +118,7 @@ func (s *scanner) detail(l *line) {
 // monitoredBarrier reads an error whose first line has the call, and whose second may have the rest.
 func (s *scanner) monitoredBarrier(l *line, frames *stack) {
 	b := &barrier{frames: frames}
-	if m := barrierCall.FindStringSubmatch(l.body); m != nil && strings.Contains(l.body, "Monitored Barrier") {
+	if m := barrierCall().FindStringSubmatch(l.body); m != nil && strings.Contains(l.body, "Monitored Barrier") {
 		if b.call = s.fingerprintOf(0, m[1:]); s.barriers == nil || len(s.barriers) > maxRanks {
 			s.barriers = map[source]*barrier{}
 		}
@@ -127,9 +126,9 @@ func (s *scanner) monitoredBarrier(l *line, frames *stack) {
 	} else if begun := s.barriers[l.speaker()]; begun != nil {
 		b = begun
 	}
-	if m := barrierAbsent.FindStringSubmatch(l.body); m != nil {
+	if m := barrierAbsent().FindStringSubmatch(l.body); m != nil {
 		b.absent, b.text = ranksIn(m[1]), excerpt(m[0])
-	} else if m := barrierPassed.FindStringSubmatch(l.body); m != nil && rankOf(m[1]) != graph.NoRank {
+	} else if m := barrierPassed().FindStringSubmatch(l.body); m != nil && rankOf(m[1]) != graph.NoRank {
 		b.slot, b.text = rankOf(m[1]), excerpt(m[0])
 	} else {
 		return

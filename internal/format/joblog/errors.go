@@ -1,7 +1,6 @@
 package joblog
 
 import (
-	"regexp"
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
@@ -31,30 +30,30 @@ type errorState struct {
 }
 
 var (
-	tracebackFrame = regexp.MustCompile(`File "([^"]+)", line (\d+),? in (\S+)`)
-	exceptionLine  = regexp.MustCompile(
+	tracebackFrame = lazily(`File "([^"]+)", line (\d+),? in (\S+)`)
+	exceptionLine  = lazily(
 		`^((?:[A-Za-z_<][\w>]*\.)*[A-Z_]\w*|(?:\w+\.)+(?:\w*error|timeout))(?:\(\w+\))?(?:: |:?\s*$)`)
-	exceptionName = regexp.MustCompile(`\.|(Error|Exception|Interrupt|Exit|Iteration|Warning|Timeout|Failure|Group)$`)
+	exceptionName = lazily(`\.|(Error|Exception|Interrupt|Exit|Iteration|Warning|Timeout|Failure|Group)$`)
 	// bareError is what counts without a traceback. Programs also print such words when they mean to retry.
-	bareError = regexp.MustCompile(`[\w.]*(?:OutOfMemory|DistBackend)Error: |` +
+	bareError = lazily(`[\w.]*(?:OutOfMemory|DistBackend)Error: |` +
 		`(?:[\w.]*Error: |what\(\): +)(?:CUDA|HIP) (?:out of memory|error: )|` +
 		`what\(\): +\[enforce fail at .*op\.preamble\.length|` +
 		`Fatal Python error: (?:Segmentation fault|Bus error|Illegal instruction|Floating)`)
-	handled = regexp.MustCompile(`(?i)warn|retry|skipp|caught|ignor|recover|fall(ing)? ?back`)
+	handled = lazily(`(?i)warn|retry|skipp|caught|ignor|recover|fall(ing)? ?back`)
 	// warning matches a logger's prefix for a traceback that the program means to live through.
-	warning = regexp.MustCompile(`\bWARN(ING)?\b|\b[WIV]\d{4} \d\d:`)
+	warning = lazily(`\bWARN(ING)?\b|\b[WIV]\d{4} \d\d:`)
 
-	deviceError = regexp.MustCompile(`(?i)out of memory|OutOfMemory|(CUDA|HIP) error: |\bECC\b|^MemoryError`)
+	deviceError = lazily(`(?i)out of memory|OutOfMemory|(CUDA|HIP) error: |\bECC\b|^MemoryError`)
 	// victimError is from communicating. So is socketError, unless its frames show that it is about something else.
-	socketError = regexp.MustCompile(
+	socketError = lazily(
 		`Broken pipe|Socket Timeout|Connection (closed|reset) by (remote )?peer|Timed out waiting|Application timeout`)
-	misfitError = regexp.MustCompile(`op\.preamble\.length|message truncated|ollective mismatch|Mismatched collective`)
-	victimError = regexp.MustCompile(`Dist(Backend|Network|Store)Error|NCCL (communicator|[Ee]rror|operation)|` +
+	misfitError = lazily(`op\.preamble\.length|message truncated|ollective mismatch|Mismatched collective`)
+	victimError = lazily(`Dist(Backend|Network|Store)Error|NCCL (communicator|[Ee]rror|operation)|` +
 		`nccl[A-Z]\w+Error|WorkNCCL|ProcessGroupNCCL|ProcessGroupWrapper|ncclUniqueId|gloo/|Gloo connect|` +
 		`monitoredBarrier|TCPStore|Detected mismatch between collectives|` +
 		`Rendezvous\w+Error|Horovod(InternalError| has been shut down)`)
 	// launcherError is a launcher's report on its processes, or the end that it gave one.
-	launcherError = regexp.MustCompile(`ChildFailedError|CalledProcessError|Process(Raised|Exited)Exception|` +
+	launcherError = lazily(`ChildFailedError|CalledProcessError|Process(Raised|Exited)Exception|` +
 		`SignalException|KeyboardInterrupt|SystemExit|killed by signal: (Terminated|Aborted|Interrupt)|` +
 		`ActorDiedError|RayActorError|TrainingFailedError|Horovod detected that one or more`)
 )
@@ -78,10 +77,10 @@ func (s *scanner) errors(l *line) {
 			s.ignored = map[source]int{}
 		}
 		s.ignored[l.speaker()] = s.line
-	} else if at := bareError.FindStringIndex(body); at != nil && !handled.MatchString(body) {
+	} else if at := bareError().FindStringIndex(body); at != nil && !handled().MatchString(body) {
 		text := body[at[0]:]
 		s.addError(l, text, "", nil, l.uncaught || strings.HasPrefix(text, "what") || strings.HasPrefix(text, "Fatal"))
-	} else if m := exceptionLine.FindStringSubmatch(body); m != nil && l.uncaught && !handled.MatchString(body) {
+	} else if m := exceptionLine().FindStringSubmatch(body); m != nil && l.uncaught && !handled().MatchString(body) {
 		s.addError(l, body, m[1], nil, false) // its traceback is cut off, or the program printed it
 	}
 }
@@ -94,7 +93,7 @@ func (s *scanner) openTraceback(l *line, margin string) {
 	if old := s.tracebacks[l.speaker()]; old != nil && l.rank == graph.NoRank {
 		t.open += old.open
 	}
-	t.skip = warning.MatchString(margin)
+	t.skip = warning().MatchString(margin)
 	if at, ok := s.ignored[l.speaker()]; ok {
 		t.skip = t.skip || s.line-at < patience
 		delete(s.ignored, l.speaker())
@@ -111,14 +110,14 @@ func (s *scanner) continueTraceback(l *line, t *traceback, body string) bool {
 		body = strings.TrimPrefix(body, "  | ")
 	}
 	if strings.Contains(body, `File "`) {
-		if m := tracebackFrame.FindStringSubmatch(body); m != nil {
+		if m := tracebackFrame().FindStringSubmatch(body); m != nil {
 			t.frames.add(m[1], m[2], m[3])
 			s.follow(onErrors)
 			return true
 		}
 	}
-	m := exceptionLine.FindStringSubmatch(body)
-	if m == nil || !exceptionName.MatchString(m[1]) && (!l.uncaught || len(t.frames.frames) == 0) {
+	m := exceptionLine().FindStringSubmatch(body)
+	if m == nil || !exceptionName().MatchString(m[1]) && (!l.uncaught || len(t.frames.frames) == 0) {
 		return false
 	}
 	if !t.skip {
@@ -145,9 +144,9 @@ func sameButForDigits(a, b string) bool {
 // addError records an exception. Its kind may be left to its text.
 func (s *scanner) addError(l *line, text, kind string, frames *stack, fatal bool) {
 	text = text[:min(len(text), 2*keptBefore)]
-	e := &exception{frames: frames, fatal: fatal, device: deviceError.MatchString(text)}
+	e := &exception{frames: frames, fatal: fatal, device: deviceError().MatchString(text)}
 	ownChild := l.uncaught && strings.Contains(kind, "CalledProcessError")
-	if !e.device && !ownChild && launcherError.MatchString(text) || frames.has("launch_agent") {
+	if !e.device && !ownChild && launcherError().MatchString(text) || frames.has("launch_agent") {
 		s.addSign(l)
 		return
 	}
@@ -155,7 +154,7 @@ func (s *scanner) addError(l *line, text, kind string, frames *stack, fatal bool
 	// PyTorch raises none of Python's own errors for sockets.
 	elsewhere := frames != nil && len(frames.frames) > 0 && !strings.Contains(kind, "RuntimeError") &&
 		!frames.isIn("torch/distributed/", "multiprocessing/")
-	e.victim = !e.device && (victimError.MatchString(text) || socketError.MatchString(text) && !elsewhere)
+	e.victim = !e.device && (victimError().MatchString(text) || socketError().MatchString(text) && !elsewhere)
 	e.waited = e.victim && strings.Contains(text, "Timed out waiting")
 	if e.victim && strings.Contains(text, "Detected mismatch") { // what it says of a peer may be garbage
 		text, _, _ = strings.Cut(text, ". ")

@@ -14,7 +14,7 @@ func (b *builder) addErrors() {
 		if x.victim {
 			victims[e.rank] = true
 			// One without a rank may be one of the others again.
-			if e.rank != graph.NoRank || b.Waits == nil || misfitError.MatchString(x.text) {
+			if e.rank != graph.NoRank || b.Waits == nil || misfitError().MatchString(x.text) {
 				b.addWait(e, x.text, x.frames, x.waited)
 			}
 			continue

@@ -1,7 +1,6 @@
 package joblog
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
@@ -54,13 +53,13 @@ func (s *stack) isIn(directories ...string) bool {
 }
 
 // inTorch matches PyTorch's own files. py-spy may leave only the name of one.
-var inTorch = regexp.MustCompile(`(^|/)torch/|^(distributed_c10d|c10d_logger|_functional_collectives)\.py$`)
+var inTorch = lazily(`(^|/)torch/|^(distributed_c10d|c10d_logger|_functional_collectives)\.py$`)
 
 // origin returns the user's own frames.
 func (s *stack) origin() (o trace.Origin) {
 	frames := s.innermostFirst()
 	for _, f := range frames {
-		if !inTorch.MatchString(f.file) {
+		if !inTorch().MatchString(f.file) {
 			text := f.file + ":" + f.line + " in " + f.function
 			o.Stack = append(o.Stack, trace.Frame{Text: text, Key: text[strings.LastIndexByte(f.file, '/')+1:]})
 		}
@@ -76,7 +75,7 @@ func (s *stack) call() (function string) {
 	for _, f := range s.innermostFirst() {
 		if strings.HasSuffix(f.file, "distributed_c10d.py") || strings.HasSuffix(f.file, "_functional_collectives.py") {
 			function = f.function
-		} else if function != "" && !inTorch.MatchString(f.file) {
+		} else if function != "" && !inTorch().MatchString(f.file) {
 			break
 		}
 	}

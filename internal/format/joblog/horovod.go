@@ -2,7 +2,6 @@ package joblog
 
 import (
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -19,8 +18,8 @@ type stall struct {
 }
 
 var (
-	stalledRank   = regexp.MustCompile(`(\d+)!?: \[((?:[^\[\]]|\[\w*\])+)\]\s*$`)
-	stalledTensor = regexp.MustCompile(`([^\s,:\]]+) \[(missing|ready) ranks: ([\d, ]+)\]`)
+	stalledRank   = lazily(`(\d+)!?: \[((?:[^\[\]]|\[\w*\])+)\]\s*$`)
+	stalledTensor = lazily(`([^\s,:\]]+) \[(missing|ready) ranks: ([\d, ]+)\]`)
 )
 
 // maxTensors bounds the tensors that are kept for a rank.
@@ -34,11 +33,11 @@ func (s *scanner) horovod(l *line) {
 	switch {
 	case strings.Contains(l.body, "Missing ranks:"), strings.Contains(l.body, "Stalled ranks:"):
 		open(true)
-	case strings.Contains(l.body, " ranks: ") && stalledTensor.MatchString(l.body):
+	case strings.Contains(l.body, " ranks: ") && stalledTensor().MatchString(l.body):
 		if s.stall == nil || s.stall.perRank || strings.Contains(l.body, "Stalled ops:") {
 			open(false)
 		}
-		for _, m := range stalledTensor.FindAllStringSubmatch(l.body, -1) {
+		for _, m := range stalledTensor().FindAllStringSubmatch(l.body, -1) {
 			s.stall.addTensor(excerpt(m[1]), ranksIn(m[3]), m[2] == "ready")
 		}
 	case s.stall == nil:
@@ -48,7 +47,7 @@ func (s *scanner) horovod(l *line) {
 		return
 	default:
 		// Its lines are printed at once. One such as "3: [0.5, 0.2]" that comes later is the program's own.
-		m := stalledRank.FindStringSubmatch(l.all)
+		m := stalledRank().FindStringSubmatch(l.all)
 		if m == nil || !s.stall.perRank || rankOf(m[1]) < 0 || s.line-s.stall.last > 3 ||
 			!strings.ContainsFunc(m[2], func(r rune) bool { return r > '9' && r != 'e' }) {
 			return

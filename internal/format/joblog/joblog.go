@@ -86,7 +86,7 @@ func (b *builder) build() {
 }
 
 func (b *builder) addWait(e *event, text string, frames *stack, timeout bool) {
-	w := evidence.Wait{Quote: e.quote(text), When: e.when, Timeout: timeout, Misfit: misfitError.MatchString(text)}
+	w := evidence.Wait{Quote: e.quote(text), When: e.when, Timeout: timeout, Misfit: misfitError().MatchString(text)}
 	w.Source = frames.origin().Source
 	b.Waits = append(b.Waits, w)
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,17 +15,17 @@ import (
 // file, and put lines such as the date between them.
 
 var (
-	rasStart = regexp.MustCompile(`^(?:[^{]{0,200}\n)?\s*\{[^{]*"communicators"\s*:\s*\[`)
-	spyStart = regexp.MustCompile(`^(?:[^{]{0,200}\n)?\s*\[\s*\{\s*"`)
+	rasStart = lazily(`^(?:[^{]{0,200}\n)?\s*\{[^{]*"communicators"\s*:\s*\[`)
+	spyStart = lazily(`^(?:[^{]{0,200}\n)?\s*\[\s*\{\s*"`)
 	// NCCL 2.28 leaves out a comma wherever a rank is missing.
-	lostComma  = regexp.MustCompile(`(\d)(\s+"status")`)
-	valueStart = regexp.MustCompile(`(?m)^[ \t]*(?:\[\s*)?\{`)
+	lostComma  = lazily(`(\d)(\s+"status")`)
+	valueStart = lazily(`(?m)^[ \t]*(?:\[\s*)?\{`)
 )
 
 func isJSON(head []byte) bool {
-	return bytes.Contains(head, []byte(`"communicators"`)) && rasStart.Match(head) ||
+	return bytes.Contains(head, []byte(`"communicators"`)) && rasStart().Match(head) ||
 		(bytes.Contains(head, []byte(`"owns_gil"`)) || bytes.Contains(head, []byte(`"short_filename"`))) &&
-			spyStart.Match(head)
+			spyStart().Match(head)
 }
 
 // maxJSON bounds a file of either kind, which is read whole.
@@ -39,8 +38,8 @@ func (s *scanner) readJSON(r io.Reader) error {
 	} else if len(data) > maxJSON {
 		return fmt.Errorf("it holds more than the limit of %d MiB of JSON", maxJSON>>20)
 	}
-	data = lostComma.ReplaceAll(data, []byte("$1,$2"))
-	for at := valueStart.FindIndex(data); at != nil && s.err == nil; at = valueStart.FindIndex(data) {
+	data = lostComma().ReplaceAll(data, []byte("$1,$2"))
+	for at := valueStart().FindIndex(data); at != nil && s.err == nil; at = valueStart().FindIndex(data) {
 		s.line, data = s.line+bytes.Count(data[:at[0]], newline), bytes.TrimLeft(data[at[0]:], " \t")
 		d := json.NewDecoder(bytes.NewReader(data))
 		read := s.readQuery

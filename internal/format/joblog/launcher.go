@@ -1,7 +1,6 @@
 package joblog
 
 import (
-	"regexp"
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
@@ -22,13 +21,13 @@ type exit struct {
 type restart struct{}
 
 var (
-	agentFailed = regexp.MustCompile(`failed \(exitcode: (-?\d+)\) local_rank: (\d+) \(pid: (\d+)\)`)
-	causeTime   = regexp.MustCompile(`time +: \d{4}-(\d\d)-(\d\d)_(\d\d:\d\d:\d\d)`)
-	causeRank   = regexp.MustCompile(`rank +: (\d+) \(local_rank: (\d+)\)`)
-	causeCode   = regexp.MustCompile(`exitcode +: (-?\d+) \(pid: (\d+)\).*`)
-	glooPeers   = regexp.MustCompile(`is connected to (\d+) peer ranks`)
-	slurmCrash  = regexp.MustCompile(`srun: error: \S+: task (\d+): (?:Out Of Memory|Segmentation fault|Bus error)`)
-	mpiCrash    = regexp.MustCompile(
+	agentFailed = lazily(`failed \(exitcode: (-?\d+)\) local_rank: (\d+) \(pid: (\d+)\)`)
+	causeTime   = lazily(`time +: \d{4}-(\d\d)-(\d\d)_(\d\d:\d\d:\d\d)`)
+	causeRank   = lazily(`rank +: (\d+) \(local_rank: (\d+)\)`)
+	causeCode   = lazily(`exitcode +: (-?\d+) \(pid: (\d+)\).*`)
+	glooPeers   = lazily(`is connected to (\d+) peer ranks`)
+	slurmCrash  = lazily(`srun: error: \S+: task (\d+): (?:Out Of Memory|Segmentation fault|Bus error)`)
+	mpiCrash    = lazily(
 		`process rank (\d+) with PID \d+ on node \S+ exited on signal (\d+)(?: \([\w ]+\))?`)
 )
 
@@ -42,13 +41,13 @@ func (s *scanner) launcher(l *line) {
 	// The line is the launcher's, and the event is that of the process that it speaks of.
 	about := *l
 	about.rank, about.local, about.pid = graph.NoRank, -1, -1
-	if m := agentFailed.FindStringSubmatch(body); m != nil {
+	if m := agentFailed().FindStringSubmatch(body); m != nil {
 		about.local, about.pid = rankOf(m[2]), number(m[3])
 		s.add(&about, 0, &exit{code: number(m[1]), crashed: crashes(number(m[1])), final: true, text: excerpt(m[0])})
-	} else if m := slurmCrash.FindStringSubmatch(body); m != nil {
+	} else if m := slurmCrash().FindStringSubmatch(body); m != nil {
 		about.label = rankOf(m[1])
 		s.add(&about, 0, &exit{crashed: true, text: excerpt(m[0])})
-	} else if m := mpiCrash.FindStringSubmatch(body); m != nil {
+	} else if m := mpiCrash().FindStringSubmatch(body); m != nil {
 		about.rank = rankOf(m[1])
 		s.add(&about, 0, &exit{code: -number(m[2]), crashed: crashes(-number(m[2])), text: excerpt(m[0])})
 	}
@@ -56,7 +55,7 @@ func (s *scanner) launcher(l *line) {
 	case strings.Contains(body, "will restart worker group"), strings.Contains(body, "DUE TO JOB REQUEUE"):
 		s.add(l, 0, restart{})
 	case strings.Contains(body, "] Rank 0 is connected to"):
-		if m := glooPeers.FindStringSubmatch(body); m != nil {
+		if m := glooPeers().FindStringSubmatch(body); m != nil {
 			about.rank = rankOf(m[1]) // the job has at least as many ranks as any group
 		}
 		s.addSign(&about)
@@ -67,7 +66,7 @@ func (s *scanner) launcher(l *line) {
 	case s.cause != nil:
 		s.rootCause(body)
 	default:
-		if m := causeRank.FindStringSubmatch(body); m != nil { // another that torchrun lists
+		if m := causeRank().FindStringSubmatch(body); m != nil { // another that torchrun lists
 			about.rank = rankOf(m[1])
 			s.addSign(&about)
 		}
@@ -77,11 +76,11 @@ func (s *scanner) launcher(l *line) {
 // rootCause reads a line of the table with which torchrun ends.
 func (s *scanner) rootCause(body string) {
 	e := s.cause.event
-	if m := causeTime.FindStringSubmatch(body); m != nil && e.when.Seconds == 0 {
+	if m := causeTime().FindStringSubmatch(body); m != nil && e.when.Seconds == 0 {
 		e.when.Seconds = secondsOf(m[1]+m[2], m[3])
-	} else if m := causeRank.FindStringSubmatch(body); m != nil {
+	} else if m := causeRank().FindStringSubmatch(body); m != nil {
 		e.rank, e.local = rankOf(m[1]), rankOf(m[2])
-	} else if m := causeCode.FindStringSubmatch(body); m != nil {
+	} else if m := causeCode().FindStringSubmatch(body); m != nil {
 		s.cause.code, s.cause.crashed = number(m[1]), crashes(number(m[1]))
 		s.cause.text, e.pid, e.line = excerpt(strings.Join(strings.Fields(m[0]), " ")), number(m[2]), s.line
 		s.cause = nil

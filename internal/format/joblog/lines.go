@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"io"
 	"iter"
-	"regexp"
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/internal/format"
@@ -64,7 +63,7 @@ func (s *scanner) follows() bool {
 }
 
 // colours matches a terminal's escape sequences, and those that a paste has left without their ESC.
-var colours = regexp.MustCompile(`\x1b\[[0-9;?]*[ -/]*[@-~]|\x{fffd}?\[\d{1,2}(?:;\d{1,3})*m`)
+var colours = lazily(`\x1b\[[0-9;?]*[ -/]*[@-~]|\x{fffd}?\[\d{1,2}(?:;\d{1,3})*m`)
 
 // withoutEscapes removes the sequences that set a colour. It is far faster than the pattern.
 func withoutEscapes(text string) string {
@@ -104,7 +103,7 @@ func (s *scanner) parseLine(raw []byte, t topic) {
 			piece = append(piece[:keptStart:keptStart], piece[at-keptBefore:]...)
 		}
 		if bytes.IndexByte(piece, 0x1b) >= 0 || bytes.Contains(piece[:min(len(piece), keptStart)], []byte("[0m")) {
-			piece = colours.ReplaceAll(piece, nil)
+			piece = colours().ReplaceAll(piece, nil)
 		}
 		l := s.newLine(strings.ReplaceAll(format.String(piece), "\u00a0", " ")) // as a browser copies spaces
 		if first == nil {
@@ -117,7 +116,7 @@ func (s *scanner) parseLine(raw []byte, t topic) {
 }
 
 // hookPrefix is what PyTorch puts before each line of an exception that nothing caught.
-var hookPrefix = regexp.MustCompile(`^\[rank\d+\]: `)
+var hookPrefix = lazily(`^\[rank\d+\]: `)
 
 // pieces splits a line where a progress bar returns to its start, and where another line was glued to it.
 func pieces(line []byte) iter.Seq[[]byte] {
@@ -130,7 +129,7 @@ func pieces(line []byte) iter.Seq[[]byte] {
 				}
 				at += n
 				// The first may follow the prefixes of its own line.
-				if (ranked || at > keptStart/2) && hookPrefix.Match(piece[at:min(len(piece), at+16)]) {
+				if (ranked || at > keptStart/2) && hookPrefix().Match(piece[at:min(len(piece), at+16)]) {
 					if !yield(piece[:at]) {
 						return
 					}

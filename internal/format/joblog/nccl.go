@@ -1,7 +1,6 @@
 package joblog
 
 import (
-	"regexp"
 	"strconv"
 	"strings"
 
@@ -54,10 +53,10 @@ type ncclState struct {
 }
 
 var (
-	ncclInit = regexp.MustCompile(`comm (\w+) rank (\d+) nranks (\d+) cudaDev (\d+)(?: nvmlDev \d+)?(?: busId (\w+))?` +
+	ncclInit = lazily(`comm (\w+) rank (\d+) nranks (\d+) cudaDev (\d+)(?: nvmlDev \d+)?(?: busId (\w+))?` +
 		`(?: parent (\w+)(?: (?:split|child)Count (\d+))? color (-?\d+) key -?\d+)?` +
 		`(?: commId (\w+))? ?- (Init|Destroy|Abort)( START)?`)
-	ncclProcess = regexp.MustCompile(`:(\d+):\d+ \[\d+\]`)
+	ncclProcess = lazily(`:(\d+):\d+ \[\d+\]`)
 )
 
 const ncclInfo, ncclWarn, opCount = " NCCL INFO ", " NCCL WARN ", ": opCount "
@@ -65,7 +64,7 @@ const ncclInfo, ncclWarn, opCount = " NCCL INFO ", " NCCL WARN ", ": opCount "
 // nccl reads the messages of one line.
 func (s *scanner) nccl(text string) {
 	if strings.IndexByte(text, '<') > 0 && strings.Count(text, "]<std") > 1 { // mpirun may put its tag in mid-line
-		tag := mpiTag.FindString(text)
+		tag := mpiTag().FindString(text)
 		text = tag + strings.ReplaceAll(text, tag, "")
 	}
 	for start, first := 0, true; ; first = false {
@@ -111,11 +110,11 @@ func (s *scanner) ncclWarning(text string) {
 	}
 	l, start := s.newLine(text), message[:min(len(message), keptBefore)]
 	device := strings.Contains(start, "out of memory")
-	if !device && !misfitError.MatchString(start) {
+	if !device && !misfitError().MatchString(start) {
 		s.addSign(l)
 		return
 	}
-	if m := ncclProcess.FindStringSubmatch(head[max(0, len(head)-keptStart):]); m != nil {
+	if m := ncclProcess().FindStringSubmatch(head[max(0, len(head)-keptStart):]); m != nil {
 		l.pid = number(m[1])
 	}
 	s.add(l, 0, &exception{text: excerpt("NCCL WARN " + message), kind: "NCCL WARN", device: device, victim: !device})
@@ -147,7 +146,7 @@ func (s *scanner) processOf(head, message string, startsLine bool) *process {
 	}
 	l := &line{prefix: prefix{source: nobody}}
 	if startsLine {
-		l = s.newLine(colours.ReplaceAllString(prefixes, ""))
+		l = s.newLine(colours().ReplaceAllString(prefixes, ""))
 	}
 	p := s.newProcess(l, s.intern(head[start:middle]), pid)
 	p.firstGPU = number(head[strings.LastIndexByte(head, '[')+1 : len(head)-len("] ")])
@@ -203,7 +202,7 @@ func (s *scanner) ncclMessage(p *process, text string) {
 		return
 	}
 	text, _, _ = strings.Cut(text, ncclInfo)
-	m := ncclInit.FindStringSubmatch(text)
+	m := ncclInit().FindStringSubmatch(text)
 	if m == nil {
 		return
 	}

@@ -51,23 +51,23 @@ type line struct {
 // prefixes stack in any order. Each sets a field from its submatch.
 var prefixes = []struct {
 	starts  string // the bytes with which it can, other than digits and small letters
-	pattern *regexp.Regexp
+	pattern func() *regexp.Regexp
 	set     func(p *prefix, value string)
 }{
-	{"[", regexp.MustCompile(`^\[rank(\d+)\]: `), func(p *prefix, v string) { p.rank, p.uncaught = rankOf(v), true }},
-	{"[", regexp.MustCompile(`^\[rank(\d+)\]:`), setRank},
-	{"[", regexp.MustCompile(`^\[(?:\d+,)?(\d+)\]<std(?:out|err)>:`), setRank}, // mpirun and horovodrun
-	{"[", regexp.MustCompile(`^\[[A-Za-z_]+(\d+)\]:`), func(p *prefix, v string) { p.local = rankOf(v) }},
-	{"[", regexp.MustCompile(`^\[(pod/[^\]]+)\] `), setStream},
-	{"[0", regexp.MustCompile(`^\[?(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d)[.,\d]*(?:Z|[+-]\d\d:?\d\d)?\]?` +
+	{"[", lazily(`^\[rank(\d+)\]: `), func(p *prefix, v string) { p.rank, p.uncaught = rankOf(v), true }},
+	{"[", lazily(`^\[rank(\d+)\]:`), setRank},
+	{"[", lazily(`^\[(?:\d+,)?(\d+)\]<std(?:out|err)>:`), setRank}, // mpirun and horovodrun
+	{"[", lazily(`^\[[A-Za-z_]+(\d+)\]:`), func(p *prefix, v string) { p.local = rankOf(v) }},
+	{"[", lazily(`^\[(pod/[^\]]+)\] `), setStream},
+	{"[0", lazily(`^\[?(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d)[.,\d]*(?:Z|[+-]\d\d:?\d\d)?\]?` +
 		`(?: (?:stdout|stderr) [FP])? ?`),
 		func(p *prefix, v string) { p.seconds = secondsOf(v[5:7]+v[8:10], v[11:]) }},
-	{"0 P", regexp.MustCompile(`^(?:P\d+)? *(\d+): `), func(p *prefix, v string) { p.label = rankOf(v) }},
-	{"0a", regexp.MustCompile(`^(\d+\.\d+\.\d+\.\d+|[a-z][a-z.-]*\d[a-z\d.-]*): `), setStream}, // pdsh
-	{"a", regexp.MustCompile(`^([a-z][\w.-]*[-_]\d+) +\| `), setStream},                        // docker compose
-	{"(", regexp.MustCompile(
+	{"0 P", lazily(`^(?:P\d+)? *(\d+): `), func(p *prefix, v string) { p.label = rankOf(v) }},
+	{"0a", lazily(`^(\d+\.\d+\.\d+\.\d+|[a-z][a-z.-]*\d[a-z\d.-]*): `), setStream}, // pdsh
+	{"a", lazily(`^([a-z][\w.-]*[-_]\d+) +\| `), setStream},                        // docker compose
+	{"(", lazily(
 		`^\([^()]*(?:\(\))?[^()]*pid=(\d+)[^()]*\) `), func(p *prefix, v string) { p.pid = number(v) }},
-	{"[", regexp.MustCompile(`^\[(\d+)\] `), func(*prefix, string) {}}, // a viewer's line number
+	{"[", lazily(`^\[(\d+)\] `), func(*prefix, string) {}}, // a viewer's line number
 }
 
 func setRank(p *prefix, value string)   { p.rank = rankOf(value) }
@@ -75,8 +75,8 @@ func setStream(p *prefix, value string) { p.stream += value }
 
 var (
 	// innerRank finds a rank after a prefix that is not known.
-	innerRank = regexp.MustCompile(`\[rank(\d+)\]:( ?)|\[rank=(\d+)\] \|\| `)
-	glogTime  = regexp.MustCompile(`\b[EWIF](\d{3,4}) (\d\d:\d\d:\d\d)`)
+	innerRank = lazily(`\[rank(\d+)\]:( ?)|\[rank=(\d+)\] \|\| `)
+	glogTime  = lazily(`\b[EWIF](\d{3,4}) (\d\d:\d\d:\d\d)`)
 )
 
 // prefixOf reads the prefixes of a line. The result may point into it, but for its stream.
@@ -94,7 +94,7 @@ func (s *scanner) prefixOf(text string) prefix {
 			if strings.IndexByte(known.starts, start) < 0 {
 				continue
 			}
-			if m := known.pattern.FindStringSubmatch(head[end:]); m != nil {
+			if m := known.pattern().FindStringSubmatch(head[end:]); m != nil {
 				known.set(&p, m[1])
 				end, found = end+len(m[0]), true
 				break
@@ -102,7 +102,7 @@ func (s *scanner) prefixOf(text string) prefix {
 		}
 	}
 	if p.rank == graph.NoRank && strings.Contains(head[end:], "[rank") {
-		if m := innerRank.FindStringSubmatch(head[end:]); m != nil {
+		if m := innerRank().FindStringSubmatch(head[end:]); m != nil {
 			p.rank, p.uncaught = rankOf(m[1]+m[3]), m[2] != ""
 			end += strings.Index(head[end:], m[0]) + len(m[0])
 		}
@@ -119,7 +119,7 @@ func (s *scanner) newLine(text string) *line {
 // time returns when a line was printed, or 0.
 func (l *line) time() int64 {
 	if l.seconds == 0 {
-		if m := glogTime.FindStringSubmatch(l.body[:min(len(l.body), keptStart)]); m != nil {
+		if m := glogTime().FindStringSubmatch(l.body[:min(len(l.body), keptStart)]); m != nil {
 			return secondsOf(m[1], m[2])
 		}
 	}

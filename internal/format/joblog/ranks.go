@@ -2,7 +2,6 @@ package joblog
 
 import (
 	"path/filepath"
-	"regexp"
 	"slices"
 
 	"github.com/lockstep-sched/lockstep/graph"
@@ -40,9 +39,9 @@ func slotOf(record any) (slot int, inWorld, ok bool) {
 }
 
 var (
-	rankInName   = regexp.MustCompile(`(?i)(local|node|lora|group)?[-_]?rank[-_=. ]?(\d+)`)
-	rankDir      = regexp.MustCompile(`(?i)^rank[-_=.]?(\d+)$`)
-	torchrunPath = regexp.MustCompile(`attempt_(\d+)[/\\](\d+)[/\\][^/\\]+$`)
+	rankInName   = lazily(`(?i)(local|node|lora|group)?[-_]?rank[-_=. ]?(\d+)`)
+	rankDir      = lazily(`(?i)^rank[-_=.]?(\d+)$`)
+	torchrunPath = lazily(`attempt_(\d+)[/\\](\d+)[/\\][^/\\]+$`)
 )
 
 // isHearsay reports whether an event may be about another process than the one that printed it.
@@ -57,9 +56,9 @@ func (e *event) isHearsay() bool {
 // rankByName takes the rank from the name of a file that only one process can have written.
 func (l *Log) rankByName() {
 	rank := graph.NoRank
-	if m := rankInName.FindStringSubmatch(filepath.Base(l.name)); m != nil && m[1] == "" {
+	if m := rankInName().FindStringSubmatch(filepath.Base(l.name)); m != nil && m[1] == "" {
 		rank = rankOf(m[2])
-	} else if m := rankDir.FindStringSubmatch(filepath.Base(filepath.Dir(l.name))); m != nil {
+	} else if m := rankDir().FindStringSubmatch(filepath.Base(filepath.Dir(l.name))); m != nil {
 		rank = rankOf(m[1])
 	}
 	slots, pids := map[int]bool{}, map[int]bool{}

@@ -2,7 +2,6 @@ package joblog
 
 import (
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
 )
@@ -57,18 +56,18 @@ type rasState struct {
 }
 
 var (
-	rasTotals  = regexp.MustCompile(`^\s*(?:[\d-]+\s+){2}(?:[\d-]+\s+[\d-]+\s+)?(\d+)\s*$`)
-	rasGroup   = regexp.MustCompile(`^\s*(\d+)\s+\d+\s+\d+\s+[\d-]+\s+(\d+)\s+\d+\s+[A-Z]`)
-	rasHeading = regexp.MustCompile(`#(\d+)-\d+ \(([0-9a-f]+)\) ([A-Z]+)`)
-	rasOp      = regexp.MustCompile(`have different (?:(\w+) operation counts|status)`)
-	rasCount   = regexp.MustCompile(
+	rasTotals  = lazily(`^\s*(?:[\d-]+\s+){2}(?:[\d-]+\s+[\d-]+\s+)?(\d+)\s*$`)
+	rasGroup   = lazily(`^\s*(\d+)\s+\d+\s+\d+\s+[\d-]+\s+(\d+)\s+\d+\s+[A-Z]`)
+	rasHeading = lazily(`#(\d+)-\d+ \(([0-9a-f]+)\) ([A-Z]+)`)
+	rasOp      = lazily(`have different (?:(\w+) operation counts|status)`)
+	rasCount   = lazily(
 		`(?:(\d+) ranks have|Rank (\d+) has) (?:launched up to operation (\d+)|not launched any)`)
-	rasMember  = regexp.MustCompile(`Rank (\d+) (?:has .*)?-- (?:GPU (\d+).* managed by process (\d+) on node (\S+))?`)
-	rasTrouble = regexp.MustCompile(
+	rasMember  = lazily(`Rank (\d+) (?:has .*)?-- (?:GPU (\d+).* managed by process (\d+) on node (\S+))?`)
+	rasTrouble = lazily(
 		`(?:Rank \d+ has|\d+ ranks have) status (?:ABORT|INIT|FINALIZE).*|Encountered \d+ communication timeout.*`)
-	rasAbsent = regexp.MustCompile(`Missing communicator data from (\d+) rank`)
-	rasLost   = regexp.MustCompile(`(\d+) job process(?:es are| is) considered dead`)
-	rasDead   = regexp.MustCompile(`Process (\d+) on node (\S+) managing GPU`)
+	rasAbsent = lazily(`Missing communicator data from (\d+) rank`)
+	rasLost   = lazily(`(\d+) job process(?:es are| is) considered dead`)
+	rasDead   = lazily(`Process (\d+) on node (\S+) managing GPU`)
 )
 
 func (s *scanner) newQuery(l *line) {
@@ -78,7 +77,7 @@ func (s *scanner) newQuery(l *line) {
 
 func (s *scanner) ras(l *line) {
 	body := l.body[:min(len(l.body), keptBefore)]
-	heading, lost := rasHeading.FindStringSubmatch(body), rasLost.FindStringSubmatch(body)
+	heading, lost := rasHeading().FindStringSubmatch(body), rasLost().FindStringSubmatch(body)
 	switch {
 	case strings.TrimSpace(body) == "Job summary":
 		s.query, s.block = nil, "summary" // other programs print these words too
@@ -126,20 +125,20 @@ func (q *query) repeats(hash, block string) bool {
 // rasLine reads a line of a table or a block, and reports whether it is one.
 func (s *scanner) rasLine(body string) bool {
 	q := s.query
-	if m := rasTrouble.FindString(body); m != "" && q.trouble == "" {
+	if m := rasTrouble().FindString(body); m != "" && q.trouble == "" {
 		q.trouble = excerpt(m)
 	}
 	if s.block == "" {
-		if m := rasGroup.FindStringSubmatch(body); m != nil && len(q.sizes) < maxStates {
+		if m := rasGroup().FindStringSubmatch(body); m != nil && len(q.sizes) < maxStates {
 			q.sizes[number(m[1])] = rankOf(m[2])
 			return true
 		}
-		if m := rasTotals.FindStringSubmatch(body); m != nil && q.gpus == 0 {
+		if m := rasTotals().FindStringSubmatch(body); m != nil && q.gpus == 0 {
 			q.gpus = max(rankOf(m[1]), 0)
 		}
 		return false
 	}
-	if m := rasDead.FindStringSubmatch(body); m != nil && s.block == "DEAD" && len(q.dead) < maxRanks {
+	if m := rasDead().FindStringSubmatch(body); m != nil && s.block == "DEAD" && len(q.dead) < maxRanks {
 		q.dead = append(q.dead, rasProcess{host: s.intern(m[2]), pid: number(m[1])})
 		return true
 	}
@@ -147,21 +146,21 @@ func (s *scanner) rasLine(body string) bool {
 }
 
 func (s *scanner) rasCommLine(c *rasComm, body string) bool {
-	if m := rasOp.FindStringSubmatch(body); m != nil {
+	if m := rasOp().FindStringSubmatch(body); m != nil {
 		s.op, s.set = s.intern(m[1]), nil
 		return true
 	}
-	if m := rasAbsent.FindStringSubmatch(body); m != nil {
+	if m := rasAbsent().FindStringSubmatch(body); m != nil {
 		c.absent = max(rankOf(m[1]), 1)
 		return true
 	}
-	counted := rasCount.FindStringSubmatch(body)
+	counted := rasCount().FindStringSubmatch(body)
 	if counted != nil && s.op != "" && len(c.sets) < maxStates {
 		count, _ := strconv.ParseInt(counted[3], 10, 48)
 		s.set = &countSet{op: s.op, count: count, size: max(rankOf(counted[1]), 1)}
 		c.sets = append(c.sets, s.set)
 	}
-	m := rasMember.FindStringSubmatch(body)
+	m := rasMember().FindStringSubmatch(body)
 	if m == nil || rankOf(m[1]) < 0 {
 		return counted != nil
 	}

@@ -200,7 +200,7 @@ func splitRuns(logs []*Log) []*run {
 	for _, l := range logs {
 		for _, events := range l.streams(&streamCount) {
 			at := 0
-			if m := torchrunPath.FindStringSubmatch(l.name); m != nil {
+			if m := torchrunPath().FindStringSubmatch(l.name); m != nil {
 				at = max(number(m[1]), 0)
 			}
 			for _, part := range cut(events) {

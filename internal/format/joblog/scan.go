@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -108,12 +107,12 @@ func Scan(name string, r io.Reader) (*Log, error) {
 }
 
 // hostLine is how a batch script may start its log, and how no graph does, though "node" is a field of one.
-var hostLine = regexp.MustCompile(`^\s*(node|library|versions): *[\w/]`)
+var hostLine = lazily(`^\s*(node|library|versions): *[\w/]`)
 
 // Sniff reports whether a file is one for [Scan], though another format would claim it.
 func Sniff(data []byte) bool {
 	head := data[:min(len(data), 4<<10)]
-	return isJSON(head) || hostLine.Match(head)
+	return isJSON(head) || hostLine().Match(head)
 }
 
 // Empty reports whether a log has no record at all.

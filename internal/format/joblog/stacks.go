@@ -1,7 +1,6 @@
 package joblog
 
 import (
-	"regexp"
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
@@ -22,11 +21,11 @@ type stackState struct {
 
 var (
 	// A script that dumps each rank may put a title such as "=== rank 3 ===" before it.
-	spyProcess  = regexp.MustCompile(`(?:(?im:^[^\w\n]*rank[ =:_]*(\d+)\b).*\s+)?Process (\d+): `)
-	spyVersion  = regexp.MustCompile(`^\s*Python v[23]\.\d+`)
-	spyThread   = regexp.MustCompile(`^\s*Thread (\w+) \([\w+]+\)(?:: "(.*)")?\s*$`)
-	spyFrame    = regexp.MustCompile(`^\s+(\S+) \((.+\.py|<[^<>]+>):(\d+)\)\s*$`)
-	faultThread = regexp.MustCompile(`(?:[Tt]hread 0x[0-9a-f]+(?: \[[^\]]*\])?|Stack) \(most recent call first\):`)
+	spyProcess  = lazily(`(?:(?im:^[^\w\n]*rank[ =:_]*(\d+)\b).*\s+)?Process (\d+): `)
+	spyVersion  = lazily(`^\s*Python v[23]\.\d+`)
+	spyThread   = lazily(`^\s*Thread (\w+) \([\w+]+\)(?:: "(.*)")?\s*$`)
+	spyFrame    = lazily(`^\s+(\S+) \((.+\.py|<[^<>]+>):(\d+)\)\s*$`)
+	faultThread = lazily(`(?:[Tt]hread 0x[0-9a-f]+(?: \[[^\]]*\])?|Stack) \(most recent call first\):`)
 )
 
 // maxRecent allows for a long command line.
@@ -39,23 +38,23 @@ func (s *scanner) stacks(l *line) {
 	body := l.body[:min(len(l.body), keptBefore)]
 	d := s.dumps[l.source]
 	switch {
-	case spyVersion.MatchString(body):
+	case spyVersion().MatchString(body):
 		own := *l
-		if all := spyProcess.FindAllSubmatch(s.recent, -1); all != nil {
+		if all := spyProcess().FindAllSubmatch(s.recent, -1); all != nil {
 			m := all[len(all)-1]
 			if own.pid = number(string(m[2])); own.rank == graph.NoRank {
 				own.rank = rankOf(string(m[1]))
 			}
 		}
 		s.openDump(l.source, &own).spy = true
-	case faultThread.MatchString(body):
+	case faultThread().MatchString(body):
 		if d == nil || d.spy {
 			d = s.openDump(l.source, l)
 		}
 		d.main = d.addThread() // faulthandler lists the main thread last
 	case d == nil:
 		return
-	case d.spy && spyThread.MatchString(body):
+	case d.spy && spyThread().MatchString(body):
 		d.addSpied(strings.Contains(body, `"MainThread"`))
 	case d.threads == nil:
 		return
@@ -96,14 +95,14 @@ func (d *dump) addSpied(isMain bool) *stack {
 func (d *dump) addFrame(body string) bool {
 	thread := d.threads[len(d.threads)-1]
 	if d.spy {
-		m := spyFrame.FindStringSubmatch(body)
+		m := spyFrame().FindStringSubmatch(body)
 		if m != nil {
 			thread.add(m[2], m[3], m[1])
 		}
 		return m != nil
 	}
 	// A traceback has a comma after its number, and faulthandler none.
-	m := tracebackFrame.FindStringSubmatch(body)
+	m := tracebackFrame().FindStringSubmatch(body)
 	if m == nil || strings.Contains(body, m[2]+", in ") {
 		return false
 	}

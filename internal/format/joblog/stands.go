@@ -3,7 +3,6 @@ package joblog
 import (
 	"path"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,7 +11,7 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/model/evidence"
 )
 
-var lastNumber = regexp.MustCompile(`(\d+)\D*$`)
+var lastNumber = lazily(`(\d+)\D*$`)
 
 // addStacks takes each process's last dump, or else the traceback of the call that failed on it.
 func (b *builder) addStacks() {
@@ -75,7 +74,7 @@ func (b *builder) numberDumps() (dumps []*event) {
 		func(e *event) int { return e.label },
 		func(e *event) int { return e.local },
 		func(e *event) int {
-			if m := lastNumber.FindStringSubmatch(filepath.Base(e.log.name)); m != nil {
+			if m := lastNumber().FindStringSubmatch(filepath.Base(e.log.name)); m != nil {
 				return number(m[1])
 			}
 			return -1

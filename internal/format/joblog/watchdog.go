@@ -1,7 +1,6 @@
 package joblog
 
 import (
-	"regexp"
 	"strconv"
 	"strings"
 	"unicode"
@@ -56,18 +55,18 @@ type calledFrom struct{ *stack }
 // A terminal may wrap a line anywhere, so these match text without its spaces. A number counts
 // only if something follows it.
 var (
-	glogHead = regexp.MustCompile(`(?:\[?rank(\d+)\]:)?\[?[EWIF][\d :.]* ProcessGroupNCCL\.cpp:\d+\]`)
-	mpiTag   = regexp.MustCompile(`\[(?:\d+,)?\d+\]<std(?:out|err)>:`)
+	glogHead = lazily(`(?:\[?rank(\d+)\]:)?\[?[EWIF][\d :.]* ProcessGroupNCCL\.cpp:\d+\]`)
+	mpiTag   = lazily(`\[(?:\d+,)?\d+\]<std(?:out|err)>:`)
 
-	tagPattern     = regexp.MustCompile(`\[PG(?:ID\d+PGGUID)?([^\[\]()]{1,100}?)(?:\(([^\[\]]{1,200})\))?Rank(\d+)\]`)
-	timeoutPattern = regexp.MustCompile(`\[Rank(\d+)\](?:Watchdogcaughtcollectiveoperationtimeout:|Work)WorkNCCL\(` +
+	tagPattern     = lazily(`\[PG(?:ID\d+PGGUID)?([^\[\]()]{1,100}?)(?:\(([^\[\]]{1,200})\))?Rank(\d+)\]`)
+	timeoutPattern = lazily(`\[Rank(\d+)\](?:Watchdogcaughtcollectiveoperationtimeout:|Work)WorkNCCL\(` +
 		`(?:SeqNum=(\d+),)?OpType=(\w+),(?:NumelIn=(\d+),|TensorShape=\[([\d,]*)\],)?` +
 		`(?:[^()]*\(ms\)=\d+\)(?:ranfor(\d+)m|(timedout))?)?`)
-	statusPattern = regexp.MustCompile(`:(\d+)(?:,|PGstatus:)lastenqueued(?:NCCL)?work:(-?\d+),`)
-	signalPattern = regexp.MustCompile(`LastenqueuedNCCLwork:(-?\d+),lastcompletedNCCLwork:(-?\d+)\.`)
-	endPattern    = regexp.MustCompile(`completed(?:NCCL)?work:-?\d+(?:\.|$)`)
+	statusPattern = lazily(`:(\d+)(?:,|PGstatus:)lastenqueued(?:NCCL)?work:(-?\d+),`)
+	signalPattern = lazily(`LastenqueuedNCCLwork:(-?\d+),lastcompletedNCCLwork:(-?\d+)\.`)
+	endPattern    = lazily(`completed(?:NCCL)?work:-?\d+(?:\.|$)`)
 
-	framePattern = regexp.MustCompile(`#\d+ (\S+) from (.+):(\d+)\s*$`)
+	framePattern = lazily(`#\d+ (\S+) from (.+):(\d+)\s*$`)
 )
 
 func squeeze(text string) string {
@@ -131,7 +130,7 @@ func headsIn(text string) (heads []head) {
 		}
 		start, end := max(from, from+at-before), from+at+len(file)
 		near := text[start:min(end+after, len(text))]
-		if m := glogHead.FindStringSubmatchIndex(near); m != nil {
+		if m := glogHead().FindStringSubmatchIndex(near); m != nil {
 			rank := rankOf(near[max(m[2], 0):max(m[3], 0)])
 			heads, end = append(heads, head{start + m[0], start + m[1], rank}), start+m[1]
 		}
@@ -146,9 +145,9 @@ func mayGoOn(text string) bool {
 		return false
 	}
 	if strings.Contains(text, "Received") {
-		return !signalPattern.MatchString(text)
+		return !signalPattern().MatchString(text)
 	}
-	return !strings.HasSuffix(text, ".") && !strings.Contains(text, "milliseconds") && !endPattern.MatchString(text)
+	return !strings.HasSuffix(text, ".") && !strings.Contains(text, "milliseconds") && !endPattern().MatchString(text)
 }
 
 // unwrap adds a line to a record that was cut short, and reports whether it belongs there.
@@ -185,12 +184,12 @@ func (s *scanner) flushWrapped() {
 
 func (s *scanner) watchdogRecord(l *line, text string) {
 	if strings.Contains(text, "<std") {
-		text = mpiTag.ReplaceAllString(text, "")
+		text = mpiTag().ReplaceAllString(text, "")
 	}
 	before, group := s.count, s.groupTag(l, text)
-	if m := statusPattern.FindStringSubmatch(text); m != nil && group != nil {
+	if m := statusPattern().FindStringSubmatch(text); m != nil && group != nil {
 		s.add(l, group.slot, &status{group: *group, seq: number(m[1]), enqueued: number(m[2])})
-	} else if m := signalPattern.FindStringSubmatch(text); m != nil && group != nil {
+	} else if m := signalPattern().FindStringSubmatch(text); m != nil && group != nil {
 		if enqueued := number(m[1]); enqueued >= 0 || m[1] == "-1" {
 			s.add(l, group.slot, &status{group: *group, seq: -1, enqueued: max(enqueued, 0), completed: number(m[2])})
 		}
@@ -218,7 +217,7 @@ func (s *scanner) watchdogRecord(l *line, text string) {
 }
 
 func (s *scanner) groupTag(l *line, text string) *groupTag {
-	m := tagPattern.FindStringSubmatch(text)
+	m := tagPattern().FindStringSubmatch(text)
 	if m == nil || rankOf(m[3]) == graph.NoRank {
 		return nil
 	}
@@ -234,7 +233,7 @@ func (s *scanner) timeouts(l *line, text string, fatal bool) {
 	if !strings.Contains(text, "WorkNCCL(") {
 		return
 	}
-	for i, m := range timeoutPattern.FindAllStringSubmatch(text, -1) {
+	for i, m := range timeoutPattern().FindAllStringSubmatch(text, -1) {
 		if rankOf(m[1]) == graph.NoRank || !strings.Contains(m[0], "Watchdog") && m[7] == "" {
 			continue
 		}
@@ -265,7 +264,7 @@ func (s *scanner) watchdogFrame(l *line) bool {
 	if frames == nil {
 		return false
 	}
-	if m := framePattern.FindStringSubmatch(l.body[:min(len(l.body), keptBefore)]); m != nil {
+	if m := framePattern().FindStringSubmatch(l.body[:min(len(l.body), keptBefore)]); m != nil {
 		frames.add(m[2], m[3], m[1])
 		s.follow(onWatchdog)
 		return true
