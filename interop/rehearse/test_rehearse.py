@@ -92,7 +92,9 @@ def test_collectives(tmp_path):
 
 @sample
 def test_a_script_for_gpus(tmp_path):
-    assert "made-up" not in passes(tmp_path, "gpu_script.py", ranks=4).err
+    (reads,) = passes(tmp_path, "gpu_script.py", ranks=4).report["notes"]
+    line = line_in(HERE / "jobs/gpu_script.py", "check_memory_in_use", "# made up")
+    assert re.findall(r"\w+.py:\d+", reads) == [line]
 
 
 @sample
@@ -101,6 +103,7 @@ def test_large_models(tmp_path):
     script = HERE / "jobs/large.py"
     assert re.findall(r"(large.py:\d+)  \((.*)\)", reads) == [
         (line_in(script, "check_ddp", "# made up"), "ranks 0-1"),
+        (line_in(script, "check_batches_from_a_worker", "# made up"), "ranks 0-1"),
         (line_in(script, "check_made_up_values_travel", "# made up"), "rank 1"),
     ]
 
@@ -153,6 +156,7 @@ def test_a_failure_is_reported_once(tmp_path):
         ("is_killed", [], 137, "script-failed", "on rank 1: it was ended by a signal (killed)"),
         ("global_rank_for_local", ["--ranks-per-node", 1], 1, "script-failed", "invalid device ordinal"),
         ("needs_a_kernel", [], 3, "cannot-rehearse", "LOCKSTEP_REHEARSAL"),
+        ("catches_what_cannot_run", [], 3, "cannot-rehearse", "torch.export"),
         ("takes_all_memory", ["--memory", "1G"], 3, "memory-cap-passed", "its cap is 1.0 GiB"),
         ("waits_for_a_file", ["--for", "2s"], 3, "rehearsal-cut-short", "rank 1 was at"),
     ],

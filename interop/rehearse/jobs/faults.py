@@ -100,6 +100,13 @@ def needs_a_kernel() -> None:
     torch.ops.mine.fused(one())  # fault
 
 
+def catches_what_cannot_run() -> None:
+    try:
+        torch.export.export(nn.Identity(), (one(),))  # fault
+    except RuntimeError:
+        dist.barrier()
+
+
 def takes_all_memory() -> None:
     kept = []
     while len(kept) < 200:

@@ -11,10 +11,19 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from torch import nn
+from torch.distributed import _functional_collectives as functional
+from torch.distributed.algorithms.join import Join
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import CPUOffloadPolicy, FullyShardedDataParallel, MixedPrecisionPolicy, fully_shard
+from torch.distributed.fsdp import (
+    CPUOffloadPolicy,
+    FullyShardedDataParallel,
+    MixedPrecisionPolicy,
+    StateDictType,
+    fully_shard,
+)
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.pipelining import PipelineStage, Schedule1F1B
+from torch.distributed.tensor.experimental import context_parallel
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
@@ -81,16 +90,39 @@ def check_queries() -> None:
     cuda = torch.cuda
     assert cuda.is_available() and cuda.device_count() == 4 and cuda.current_device() == local
     assert cuda.get_device_capability() >= (8, 0) and cuda.is_bf16_supported() and cuda.get_device_name(0)
-    assert cuda.get_device_properties(device).total_memory == cuda.mem_get_info()[1]
-    assert cuda.memory_allocated() == cuda.max_memory_reserved(device) == cuda.memory_stats()["num_ooms"] == 0
+    assert torch.backends.cudnn.is_available() and torch.backends.cudnn.version() >= 9000
     assert torch.accelerator.current_accelerator().type == "cuda" and torch.accelerator.device_count() == 4
     assert torch.accelerator.current_device_index() == local and torch.get_device_module() is cuda
     assert dist.is_nccl_available() and dist.get_backend() == dist.group.WORLD.name() == "nccl" and cuda.nccl.version()
     cuda.empty_cache(), cuda.reset_peak_memory_stats(), cuda.memory_summary(), torch.accelerator.synchronize()
     torch.backends.cudnn.benchmark = torch.backends.cuda.matmul.allow_tf32 = True
-    activities = [torch.profiler.ProfilerActivity.CPU, torch.profiler.ProfilerActivity.CUDA]
-    with cuda.nvtx.range("step"), torch.profiler.profile(activities=activities):
+    torch.backends.cuda.preferred_blas_library("cublaslt")
+    with cuda.nvtx.range("step"), torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]):
         torch.ones(1, device=device).add_(1)
+    with torch.autograd.profiler.emit_nvtx():
+        torch.futures.Future(devices=[device]).set_result(None)
+
+
+def check_memory_in_use() -> None:
+    cuda, accelerator = torch.cuda, torch.accelerator
+    used = cuda.memory_allocated(), accelerator.max_memory_reserved(), *cuda.mem_get_info()  # made up
+    assert 0 < used[0] < used[1] < used[2] < used[3] == cuda.get_device_properties(device).total_memory
+    cuda.memory._dump_snapshot(f"snapshot{rank}")
+    assert os.path.getsize(f"snapshot{rank}")
+
+
+def check_where_results_are() -> None:
+    x = torch.ones(2, 3, device=device, requires_grad=True)
+    assert x.new(2).is_cuda and torch.zeros_like(input=x).is_cuda and x.to_sparse().to_dense().is_cuda
+    assert isinstance(x, torch.cuda.FloatTensor) and x.type(torch.LongTensor).is_cpu
+    assert nn.LazyLinear(2).cuda()(x).is_cuda and functional.all_gather_tensor(x.data, 0, dist.group.WORLD).is_cuda
+    assert nn.utils.rnn.pack_padded_sequence(x[..., None], [2, 1, 1]).batch_sizes.is_cpu
+    assert torch.histc(torch.tensor([0, 1, 1], device=device), 2).tolist() == [1, 2]
+    assert torch.mm(x.data.half(), x.data.half().T, out_dtype=torch.float32).dtype == torch.float32
+    x.cpu().sum().backward()
+    assert x.grad.is_cuda
+    with torch.device("cuda"):
+        assert torch.fft.fftfreq(4).is_cuda
 
 
 def check_streams() -> None:
@@ -107,6 +139,11 @@ def check_streams() -> None:
     torch.cuda.synchronize()
     end.record()
     assert x.tolist() == [16, 16] and work.is_completed() and start.elapsed_time(end) > 0
+    dist.all_reduce(x, async_op=True).block_current_stream()
+    again = torch.cuda.stream(side)
+    for _ in range(2):
+        with again:
+            x += 1
     assert isinstance(side, torch.Stream) and torch.Stream(device).device == device
 
 
@@ -118,7 +155,10 @@ def check_a_gpu_has_its_own_random_numbers() -> None:
     nn.functional.dropout(torch.ones(1 + rank, device=device))
     torch.cuda.set_rng_state(state)
     assert torch.rand(1, device=device) == on_gpu and torch.rand(1) == on_cpu
-    assert torch.randn(2, device=device, generator=torch.Generator(device).manual_seed(1)).is_cuda
+    own = torch.Generator(device).set_state(state)
+    twin = copy.deepcopy(own)
+    assert torch.empty(1, device=device).uniform_(generator=own) == on_gpu and own.get_offset() > 0
+    assert torch.rand(1, device=device, generator=twin) == on_gpu != torch.rand(1, device=device, generator=twin)
 
 
 def check_mixed_precision() -> None:
@@ -141,10 +181,31 @@ def check_mixed_precision() -> None:
     out.sum().backward()
 
 
+def check_autocast_gives_the_types_of_a_gpu() -> None:
+    wide = torch.ones(2, 2, device=device)
+    with torch.autocast("cuda", torch.bfloat16):
+        narrow = wide @ wide
+        results = narrow.sum(), narrow.softmax(0), narrow**2, torch.layer_norm(narrow, [2]), wide[0].dot(narrow[0])
+        assert {result.dtype for result in results} == {torch.float32}
+        results = narrow.sum(dtype=torch.bfloat16), wide.mv(wide[0]), nn.LSTM(2, 2).cuda()(wide)[0]
+        assert {result.dtype for result in results} == {torch.bfloat16}
+    with torch.autocast("cpu"):
+        assert narrow.cpu().sum().dtype == torch.einsum("ab,bc", wide.cpu(), wide.cpu()).dtype == torch.bfloat16
+
+
+def check_ddp_on_a_group_with_two_backends() -> None:
+    model = DistributedDataParallel(mlp().cuda(), process_group=dist.new_group(backend="cpu:gloo,cuda:nccl"))
+    model._register_builtin_comm_hook(dist.BuiltinCommHookType.ALLREDUCE)
+    with Join([model]):
+        for _ in range(rank + 1):
+            model(torch.ones(8, device=device)).sum().backward()
+
+
 def check_compile() -> None:
     model = torch.compile(mlp().cuda(), mode="max-autotune", fullgraph=True)
     assert isinstance(model._orig_mod, nn.Sequential)
     train(DistributedDataParallel(model, device_ids=[device]))
+    torch.compiler.cudagraph_mark_step_begin(), torch.compiler.reset()
     assert torch.jit.script(scripted)(torch.ones(2, device=device)).tolist() == [2, 2]
 
 
@@ -162,14 +223,28 @@ def check_attention() -> None:
         assert nn.functional.scaled_dot_product_attention(q, q, q, dropout_p=0.1).is_cuda
 
 
+def check_context_parallel_attention() -> None:
+    whole = torch.arange(256.0, device=device).view(1, 2, 16, 8).cos().requires_grad_()
+    expected = nn.functional.scaled_dot_product_attention(whole, whole, whole, is_causal=True)
+    q = whole.detach().clone()
+    with context_parallel(init_device_mesh("cuda", (world,)), buffers=[q], buffer_seq_dims=[2], no_restore_buffers={q}):
+        out = nn.functional.scaled_dot_product_attention(q.requires_grad_(), q, q, is_causal=True)
+        out.sum().backward()
+    expected.sum().backward()
+    sums = torch.stack([out.detach().square().sum(), q.grad.square().sum()])
+    dist.all_reduce(sums)
+    assert torch.allclose(sums, torch.stack([expected.square().sum(), whole.grad.square().sum()]), rtol=1e-3)
+
+
 def check_graphs() -> None:
-    graph, x = torch.cuda.CUDAGraph(), torch.zeros(1, device=device)
+    graph, x, runs = torch.cuda.graphs.CUDAGraph(), torch.zeros(1, device=device), torch.zeros(1, device=device)
     with torch.cuda.graph(graph):
+        runs += 1
         y = x + 1
         dist.all_reduce(y)
     x.fill_(2)
     graph.replay()
-    assert y.item() == 3 * world
+    assert y.item() == 3 * world and runs.item() == 1
 
 
 def check_sync_batch_norm() -> None:
@@ -186,7 +261,11 @@ def check_sync_batch_norm() -> None:
 
 
 def check_sharding() -> None:
-    train(FullyShardedDataParallel(mlp(), device_id=local, use_orig_params=True, sync_module_states=True))
+    model = FullyShardedDataParallel(mlp(), device_id=local, use_orig_params=True, sync_module_states=True)
+    train(model)
+    with FullyShardedDataParallel.state_dict_type(model, StateDictType.SHARDED_STATE_DICT):
+        dcp.save(model.state_dict(), checkpoint_id="first")
+        dcp.load(model.state_dict(), checkpoint_id="first")
     train(fully_shard(mlp(), offload_policy=CPUOffloadPolicy()))
     model = DistributedDataParallel(mlp().cuda())
     train(model, ZeroRedundancyOptimizer(model.parameters(), torch.optim.Adam))

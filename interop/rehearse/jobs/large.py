@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from torch import nn
+from torch.distributed.checkpoint.staging import DefaultStager
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 
 torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
@@ -52,10 +53,26 @@ def check_fsdp() -> None:
     step(model)
     dcp.save(model.state_dict(), checkpoint_id="sharded")
     dcp.load(model.state_dict(), checkpoint_id="sharded")
+    options = {"process_group": dist.new_group(backend="gloo"), "async_stager": DefaultStager()}
+    dcp.async_save(model.state_dict(), checkpoint_id="staged", **options).upload_completion.result()
 
 
 def check_an_expanded_tensor_is_large_too() -> None:
     assert (torch.ones(1).expand(WIDTH, WIDTH) / 2).shape == (WIDTH, WIDTH)
+
+
+def check_small_operands_may_give_a_large_result() -> None:
+    row = torch.ones(1, 1 << 14, device="cuda")
+    assert (row.T @ row).shape == (row.T + row).shape == row.repeat(1 << 14, 1).shape
+
+
+def check_a_mask_selects_from_a_large_tensor() -> None:
+    assert torch.randn(WIDTH, WIDTH, device="cuda")[torch.arange(WIDTH) % 4 == 0].shape == (WIDTH // 4, WIDTH)
+
+
+def check_batches_from_a_worker() -> None:
+    (batch,) = torch.utils.data.DataLoader(list(torch.randn(4, 1 << 28)), batch_size=4, num_workers=1)
+    assert batch.mean().item() == 1  # made up
 
 
 def check_small_values_stay_real() -> None:

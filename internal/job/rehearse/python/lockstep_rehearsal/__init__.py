@@ -10,10 +10,13 @@ These change PyTorch, each in its function `install`:
 
     groups       gloo and NCCL, as stand-ins that connect to nothing
     collectives  c10d's ops, carried over the link; works has their waits
+    reducer      DDP's buckets, on the GPU of its parameters
     marks        what is known of a tensor: its GPU, and whether it is hollow or made up
     hollow       the dispatch mode that passes marks on, and skips large ops; shapes has their results
     devices      tensors that say they are on a GPU
     cuda         the module torch.cuda; its parts are in streams, graphs and generators
+    autocast     the types in which a GPU would run each op
+    tools        the compiler, the profilers and the launcher
     kernels      ops that only GPUs have
     checkpoints  saving and loading without the weights
 """

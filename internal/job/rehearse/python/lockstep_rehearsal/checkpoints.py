@@ -12,6 +12,7 @@ import struct
 from typing import Any
 
 import torch
+from torch.distributed.checkpoint._state_dict_stager import StateDictStager
 
 from . import devices, marks, streams
 
@@ -175,6 +176,18 @@ def _install_safetensors() -> None:
     for_torch.safe_open, for_torch.save_file = opening, saving  # type: ignore[attr-defined]
 
 
+def _install_staging() -> None:
+    """A save in the background first copies each tensor, and shared memory is taken even if it is never written."""
+    stage = StateDictStager._stage_untyped_storage
+
+    def staging(self: Any, storage: Any, *args: Any, **kwargs: Any) -> Any:
+        if storage.mark & marks.HOLLOW:
+            return marks.hollow_storage(storage.nbytes())
+        return stage(self, storage, *args, **kwargs)
+
+    StateDictStager._stage_untyped_storage = staging
+
+
 def install() -> None:
     rebuild = torch._utils._rebuild_tensor
 
@@ -191,5 +204,6 @@ def install() -> None:
     torch._C.PyTorchFileReader, torch._C.PyTorchFileWriter = _SparingReader, _SparingWriter
     _serialization.register_package(1, _location, _restore)
     torch.UntypedStorage.cuda = lambda self, device=None, **_: _restore(self, f"cuda:{streams.index_of(device)}")
+    _install_staging()
     if importlib.util.find_spec("safetensors"):
         _install_safetensors()

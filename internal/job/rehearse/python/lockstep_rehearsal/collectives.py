@@ -58,6 +58,7 @@ class Call:
 
     def __init__(self, pg: Any, kind: str, operand: Any) -> None:
         self.group = groups.of(_c10d.ProcessGroup.unbox(pg), operand.device.type)
+        self.gpu = marks.gpu_of(operand)
         self.members, self.fields = self.group.members, self.group.fields(kind)
 
     def to(self, peer: int, tag: int = 0) -> Call:
@@ -81,6 +82,9 @@ class Call:
     def start(self, gives: Tensors, takes: Tensors, value: Any, parts: Sequence[int] | None = None) -> Any:
         if self.group.backend == "fake":
             return works.finished(value).boxed()
+        for tensor in takes:
+            if self.gpu >= 0 and marks.of(tensor) & marks.LOOSE:
+                marks.place(tensor, self.gpu)
         fields, mark = self.fields, functools.reduce(lambda mark, tensor: mark | marks.of(tensor), gives, 0)
         fields.update(
             gives=sum(map(_size, gives)), takes=sum(map(_size, takes)), parts=parts,

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import os
 import struct
 import sys
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,19 +15,32 @@ import torch
 
 from . import marks, streams
 
+_Generator = torch.Generator
 _STATE = struct.Struct("<QQ")  # as CUDA's, which DTensor reads and writes
 
 
-class DeviceGenerator:
-    """A GPU's default generator: a seed, and how far it has got."""
+class DeviceGenerator(_Generator):  # type: ignore[misc, valid-type]
+    """A GPU's generator: a seed, and how far it has got. To C++ it is the CPU's, which is seeded anew for each op."""
+
+    device: Any = None
+
+    def __new__(cls, index: int) -> Any:
+        return super().__new__(cls)
 
     def __init__(self, index: int) -> None:
         self.device = torch.device("cuda", index)
+        _by_address[self._cdata] = self
         self.seed()
 
+    def __reduce__(self) -> Any:
+        return DeviceGenerator, (self.device.index,), self.get_state()
+
+    def __setstate__(self, state: Any) -> None:
+        self.set_state(state)
+
     def manual_seed(self, seed: int) -> DeviceGenerator:
-        self._seed, self._offset = int(seed) % (1 << 64), 0
-        return self
+        self._seed = int(seed) % (1 << 64)
+        return self.set_offset(0)
 
     def seed(self) -> int:
         return self.manual_seed(int.from_bytes(os.urandom(6), "little")).initial_seed()
@@ -36,14 +51,25 @@ class DeviceGenerator:
     def get_offset(self) -> int:
         return self._offset
 
-    def set_offset(self, offset: int) -> None:
+    def set_offset(self, offset: int) -> DeviceGenerator:
         self._offset = offset
+        return self
 
     def get_state(self) -> Any:
         return torch.frombuffer(bytearray(_STATE.pack(self._seed, self._offset)), dtype=torch.uint8).clone()
 
-    def set_state(self, state: Any) -> None:
-        self._seed, self._offset = _STATE.unpack(bytes(state.tolist()[: _STATE.size]))
+    def set_state(self, state: Any) -> DeviceGenerator:
+        self._seed, offset = _STATE.unpack(bytes(state.tolist()[: _STATE.size]))
+        return self.set_offset(offset)
+
+    def clone_state(self) -> DeviceGenerator:
+        return copy.copy(self)
+
+    def graphsafe_get_state(self) -> DeviceGenerator:
+        return self.clone_state()
+
+    def graphsafe_set_state(self, other: DeviceGenerator) -> DeviceGenerator:
+        return self.set_state(other.get_state())
 
     def draw(self) -> int:
         self._offset += 4
@@ -51,11 +77,17 @@ class DeviceGenerator:
 
 
 defaults: list[DeviceGenerator] = []
+_by_address: weakref.WeakValueDictionary[int, DeviceGenerator] = weakref.WeakValueDictionary()
 
 
 @contextlib.contextmanager
-def drawing(gpu: int) -> Iterator[None]:
-    """Lends the CPU's generator to a GPU for one op."""
+def drawing(gpu: int, given: Any) -> Iterator[None]:
+    """Surrounds a random op, which may have been given a generator. If not, it lends the CPU's to the op's GPU."""
+    if given is not None and given._cdata in _by_address:
+        _Generator.manual_seed(given, _by_address[given._cdata].draw())
+    if given is not None or gpu < 0:
+        yield
+        return
     with marks.plain():
         state = torch.default_generator.get_state()
     torch.default_generator.manual_seed(defaults[gpu].draw())

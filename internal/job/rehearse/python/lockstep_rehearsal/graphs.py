@@ -1,4 +1,4 @@
-"""CUDA graphs. A capture runs its ops and keeps them, and a replay runs them again, collectives included."""
+"""CUDA graphs. A capture runs its ops, keeps them and undoes them. A replay runs them again, collectives included."""
 
 from __future__ import annotations
 
@@ -9,21 +9,31 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from . import streams
+from . import marks, streams
 
 
 class CUDAGraph:
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self._steps: list[tuple[Any, Any, Any, Any]] = []
+        self._before: dict[Any, Any] = {}  # a copy of each storage, from when the capture first used it
 
     def capture_begin(self, *args: Any, **kwargs: Any) -> None:
         self._steps, streams.capture = [], self
 
     def capture_end(self) -> None:
         streams.capture = None
+        with marks.plain():
+            for storage, before in self._before.items():
+                if storage.nbytes() == before.nbytes():
+                    storage.copy_(before)
+        self._before.clear()
 
     def record(self, func: Any, args: Any, kwargs: Any, run: Callable[[], Any]) -> Any:
         streams.capture = None
+        for tensor in tree_leaves((args, kwargs)):
+            for storage in marks.storages(tensor) if isinstance(tensor, torch.Tensor) else ():
+                if storage not in self._before and not storage.mark & marks.HOLLOW:
+                    self._before[storage] = storage.clone()
         try:
             result = run()
         finally:
@@ -47,6 +57,12 @@ class CUDAGraph:
         return 0, 0
 
     def instantiate(self) -> None:
+        pass
+
+    def enable_debug_mode(self) -> None:
+        pass
+
+    def debug_dump(self, debug_path: str) -> None:
         pass
 
     def register_generator_state(self, generator: Any) -> None:

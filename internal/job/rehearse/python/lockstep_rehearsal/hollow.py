@@ -7,16 +7,17 @@ kernel then gives the shapes. Large results are hollow, and small ones are made 
 from __future__ import annotations
 
 import _thread
+import contextlib
 import functools
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from . import generators, marks, shapes, streams
+from . import generators, marks, rank, shapes, streams
 from .marks import GPU_SHIFT, HOLLOW, LARGE, LOOSE, MADE_UP, UNREAL, allowance
 
 _C, Tensor = torch._C, torch.Tensor
@@ -30,10 +31,29 @@ _VIEWS = {"_unsafe_view", "lift_fresh", "set_", "record_stream", "is_pinned", "i
 _VIEWS |= {"unsafe_split", "unsafe_split_with_sizes", "_has_compatible_shallow_copy_type"}
 # These replace all the values of what they write to.
 _OVERWRITES = {"copy_", "_foreach_copy_", "fill_", "zero_", "_foreach_zero_", "normal_", "uniform_"}
+# These may make a large result of one small operand.
+_GROWS = {"embedding_dense_backward", "select_backward", "slice_backward", "repeat", "constant_pad_nd", "diag_embed"}
 # Integers are made up as 0, but for these, where that would fail a check or divide by zero.
 _ONES = {"all", "_is_all_true", "sum", "count_nonzero"}
 
 uses_gpus = False  # the script has put a tensor on one
+
+
+class _Local(threading.local):
+    gpu = 0  # the index plus one of that on which C++ is making tensors
+
+
+_local = _Local()
+
+
+@contextlib.contextmanager
+def making_on(gpu: int) -> Iterator[None]:
+    """Puts what C++ makes from nothing on a GPU, or with -1 leaves it on the CPU."""
+    outer, _local.gpu = _local.gpu, gpu + 1
+    try:
+        yield
+    finally:
+        _local.gpu = outer
 
 
 class Op:
@@ -46,6 +66,7 @@ class Op:
         self.writes = [(i, a.name) for i, a in enumerate(arguments) if a.alias_info and a.alias_info.is_write]
         self.has_out = any(a.is_out for a in arguments)
         self.overwrites = name in _OVERWRITES or self.has_out or func.namespace == "fsdp"
+        self.is_pointwise = torch.Tag.pointwise in tags
         self.is_random = torch.Tag.nondeterministic_seeded in tags
         self.gives_value = torch.Tag.data_dependent_output in tags
         self.shape_depends_on_values = torch.Tag.dynamic_output_shape in tags
@@ -56,6 +77,8 @@ class Op:
             self.run = functools.partial(_take_apart, func.decompose)
         elif "c10d_functional" in func.namespace or func.namespace == "_dtensor":
             self.run = functools.partial(_take_apart, functools.partial(func._handle.redispatch_boxed, _ON_CPU))
+        elif func is torch.ops.aten.index.Tensor:
+            self.run = _index
         elif name in ("resize_", "resize_as_"):
             self.run = _resize
         elif func.namespace in ("c10d", "profiler") or func.is_view or name in _VIEWS or torch.Tag.inplace_view in tags:
@@ -142,11 +165,14 @@ def _compute(op: Op, args: Any, kwargs: Any) -> Any:
     operands, gpu = _tensors_in((*args, *kwargs.values()) if kwargs else args), 0
     if kwargs:
         kwargs, gpu = _on_cpu(kwargs)
-    unreal, large = 0, False
+    if not operands:
+        gpu = gpu or _local.gpu
+    unreal, large = 0, op.name in _GROWS or _may_multiply(op, operands)
     for tensor in operands:
         try:
             storage = _storage_of(tensor)
         except (NotImplementedError, RuntimeError):  # it is sparse
+            unreal, gpu = unreal | marks.of(tensor) & MADE_UP, gpu or marks.gpu_of(tensor) + 1
             continue
         unreal, gpu = unreal | storage.mark & UNREAL, gpu or storage.mark >> GPU_SHIFT
         large = large or storage.nbytes() > LARGE or tensor.numel() > LARGE  # as a gradient that is expanded
@@ -170,23 +196,40 @@ def _compute(op: Op, args: Any, kwargs: Any) -> Any:
             return result
 
     try:
-        if gpu and op.is_random and kwargs.get("generator") is None:
-            with generators.drawing(gpu - 1):
+        if op.is_random:
+            with generators.drawing(gpu - 1, _generator_in(args, kwargs)):
                 result = op.call(*args, **kwargs)
         else:
             result = op.call(*args, **kwargs)
-    except NotImplementedError:  # a custom op may have no kernel for the CPU, and yet one that gives its shapes
-        result = _skip(op, args, kwargs, HOLLOW, gpu) if op.func.namespace != "aten" else NotImplemented
+    except NotImplementedError as error:  # an op may have no kernel for the CPU, and yet one that gives its shapes
+        is_for_gpus = op.func.namespace != "aten" or (gpu and not _has_kernel(op.func, "CPU"))
+        result = _skip(op, args, kwargs, HOLLOW, gpu) if is_for_gpus else NotImplemented
         if result is NotImplemented:
+            if is_for_gpus and "backend" in str(error):
+                rank.give_up(error, "gpu")
             raise
         return result
     _mark(op, args, kwargs, result, (MADE_UP if unreal else 0) | gpu << GPU_SHIFT, bool(operands))
     return result
 
 
+def _generator_in(args: Any, kwargs: Any) -> Any:
+    return next((arg for arg in (*args, *kwargs.values()) if isinstance(arg, _C.Generator)), None)
+
+
 def _stays_meta(operands: list[Any], kwargs: Any) -> bool:
     device = kwargs.get("device")
     return any(map(_is_meta, operands)) if device is None else bool(device == shapes.META)
+
+
+def _may_multiply(op: Op, operands: list[Any]) -> bool:
+    """Reports whether small operands may give a very large result, as a row and a column do."""
+    if not 1 < len(operands) <= 3 or op.writes:
+        return False
+    *_, second, first = sorted(map(Tensor.numel, operands))
+    if first * second * 4 <= marks.LARGE_INTEGERS or any(tensor.is_nested for tensor in operands):
+        return False
+    return not op.is_pointwise or any(tensor.shape != operands[0].shape for tensor in operands)
 
 
 def _may_be_large(op: Op, args: Any) -> bool:
@@ -199,7 +242,7 @@ def _may_be_large(op: Op, args: Any) -> bool:
 
 def _shape_is_unreal(op: Op, operands: list[Any]) -> bool:
     if op.name == "index":  # only a mask decides how many elements come out
-        return any(t.dtype is torch.bool and marks.of(t) & UNREAL for t in operands[1:])
+        return any(_is_mask(t) and marks.of(t) & UNREAL for t in operands[1:])
     return op.name != "masked_select" or bool(marks.of(operands[1]) & UNREAL)
 
 
@@ -215,12 +258,16 @@ def _mark(op: Op, args: Any, kwargs: Any, result: Any, mark: int, has_operands: 
     if not has_operands and uses_gpus and not mark:
         mark = LOOSE
     for tensor in (result,) if type(result) is Tensor else _tensors_in((result,)):
-        if tensor.layout is torch.strided and not (op.writes and any(tensor is t for t in _written(op, args, kwargs))):
+        if tensor.layout is not torch.strided:
+            marks.add(marks.place(tensor, (mark >> GPU_SHIFT) - 1), mark & MADE_UP)
+        elif not (op.writes and any(tensor is t for t in _written(op, args, kwargs))):
             storage = _storage_of(tensor)
             if mark:
                 storage.mark |= mark & ~(-1 << GPU_SHIFT) if storage.mark >> GPU_SHIFT else mark
             if marks.is_large(storage.nbytes(), tensor.dtype) and not _is_meta(tensor):
                 allowance.charge(storage)
+    if op.name == "_pack_padded_sequence":  # whose sizes of batches are always on the CPU
+        marks.place(result[1], -1)
 
 
 def _mark_written(op: Op, tensor: Any, args: Any, mark: int) -> None:
@@ -293,6 +340,19 @@ def _spoil(op: Op, tensor: Any, gpu: int) -> None:
         marks.make_up(tensor)
     else:
         storage.mark |= MADE_UP
+
+
+def _index(op: Op, args: Any, kwargs: Any) -> Any:
+    """Turns masks into indices, since only then does the meta kernel know how much of a large tensor they select."""
+    tensor, indices = args
+    if not marks.of(tensor) & HOLLOW or not any(map(_is_mask, indices)):
+        return _compute(op, args, kwargs)
+    with Mode():
+        return op.call(tensor, [i for index in indices for i in (index.nonzero().T if _is_mask(index) else [index])])
+
+
+def _is_mask(index: Any) -> bool:
+    return index is not None and index.dtype is torch.bool
 
 
 def _resize(op: Op, args: Any, kwargs: Any) -> Any:

@@ -1,11 +1,15 @@
-"""Kernels for those of PyTorch's own ops that only GPUs have, and that training needs: SyncBatchNorm's."""
+"""Kernels that only GPUs have, and that training needs: SyncBatchNorm's, DTensor's attention, and counts of tokens."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import torch
+from torch.distributed.tensor import DTensor
 
+from .rank import CannotRehearse
+
+_aten = torch.ops.aten
 _library = torch.library.Library("aten", "IMPL")
 
 
@@ -56,7 +60,53 @@ def _backward(grad: Any, x: Any, mean: Any, invstd: Any, weight: Any, plain: Any
     return ((grad - _by_channel(plain / total, x) - along) * scale).to(x.dtype)
 
 
+# DTensor and context parallelism know only the GPU's op for attention. So the CPU's op on DTensors is turned into
+# that, and that on their shards into the CPU's.
+
+
+def _attend_sharded(op: Any, args: Any, kwargs: Any) -> Any:
+    if kwargs.get("attn_mask") is not None:
+        raise CannotRehearse("it has no kernel for attention with a mask on DTensors")
+    return _aten._scaled_dot_product_flash_attention(*args, scale=kwargs.get("scale"))[:2]
+
+
+def _attend_sharded_backward(op: Any, args: Any, kwargs: Any) -> Any:
+    *tensors, dropout, is_causal = args
+    return _aten._scaled_dot_product_flash_attention_backward(
+        *tensors, None, None, 0, 0, dropout, is_causal, None, None, scale=kwargs.get("scale")
+    )
+
+
+def _attend(q: Any, k: Any, v: Any, dropout: float = 0, is_causal: bool = False, *_: Any, scale: Any = None) -> Any:
+    out, logsumexp = _aten._scaled_dot_product_flash_attention_for_cpu(q, k, v, 0.0, is_causal, scale=scale)
+    state, unused = q.new_zeros(2, dtype=torch.uint64), q.new_zeros((), dtype=torch.uint64)
+    return out, logsumexp, None, None, q.size(2), k.size(2), state, unused, q.new_empty(0)
+
+
+def _attend_backward(*args: Any, scale: Any = None) -> Any:
+    tensors, is_causal = args[:6], args[11]
+    return _aten._scaled_dot_product_flash_attention_for_cpu_backward(*tensors, 0.0, is_causal, scale=scale)
+
+
+def _counting_integers(histc: Any) -> Any:
+    """A mixture of experts counts the tokens for each expert so. The CPU's histc takes only floats."""
+
+    def counting(input: Any, *args: Any, **kwargs: Any) -> Any:
+        if input.is_floating_point() or not input.is_cuda:
+            return histc(input, *args, **kwargs)
+        return histc(input.double(), *args, **kwargs).to(input.dtype)
+
+    return counting
+
+
 def install() -> None:
+    torch.histc = torch.Tensor.histc = _counting_integers(torch.histc)
+    _library.impl("_scaled_dot_product_flash_attention", _attend, "CPU")
+    _library.impl("_scaled_dot_product_flash_attention_backward", _attend_backward, "CPU")
+    DTensor._op_dispatcher._custom_op_handlers |= {
+        _aten._scaled_dot_product_flash_attention_for_cpu.default: _attend_sharded,
+        _aten._scaled_dot_product_flash_attention_for_cpu_backward.default: _attend_sharded_backward,
+    }
     for name, kernel in {
         "batch_norm_stats": _stats,
         "batch_norm_gather_stats_with_counts": _gather_stats,

@@ -12,9 +12,12 @@ import mmap
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from multiprocessing.context import get_spawning_popen
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
+from torch.multiprocessing.reductions import reduce_storage
 
 from . import link, standing
 
@@ -33,6 +36,8 @@ CPU = torch.device("cpu")
 empty = torch.empty  # PyTorch's own
 plain = torch._C._DisableTorchDispatch
 _storage_of = torch._C.TensorBase.untyped_storage
+_functorch = torch._C._functorch
+_SPARSE = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc)
 _ORDINARY = (torch.Tensor, torch.nn.Parameter)
 _MOST_READS = 200
 _MAP_NORESERVE = 0x4000
@@ -41,6 +46,11 @@ _MAP_NORESERVE = 0x4000
 def storages(tensor: Any) -> Iterator[Any]:
     """Yields the storages that hold a tensor's values: for a DTensor, that of its shard."""
     with torch._C.DisableTorchFunction():
+        while _functorch.is_functorch_wrapped_tensor(tensor):
+            tensor = _functorch.get_unwrapped(tensor)
+        if tensor.layout in _SPARSE:
+            with plain():
+                tensor = tensor._values() if tensor.is_sparse else tensor.values()
         inner = tensor.__tensor_flatten__()[0] if hasattr(tensor, "__tensor_flatten__") else None
         storage = _storage_of(tensor) if inner is None and torch._C._has_storage(tensor) else None
     if storage is not None:
@@ -55,7 +65,7 @@ def of(tensor: Any) -> int:
         try:
             return _storage_of(tensor).mark  # type: ignore[no-any-return]
         except (NotImplementedError, RuntimeError):  # it is sparse, or functorch wraps it
-            return 0
+            pass
     return next((storage.mark for storage in storages(tensor)), 0)
 
 
@@ -158,7 +168,7 @@ def install(real_bytes: int) -> None:
     allowance.left = real_bytes
     storage = torch.UntypedStorage
     storage.mark = 0
-    resize, clone = storage.resize_, storage.clone
+    resize, clone, share, new_shared = storage.resize_, storage.clone, storage.share_memory_, storage._new_shared
 
     def resizing(self: Any, size: int) -> Any:
         if not self.mark & HOLLOW or self.resizable():
@@ -172,9 +182,30 @@ def install(real_bytes: int) -> None:
         copy.mark = self.mark
         return copy
 
-    storage.resize_, storage.clone = resizing, cloning
+    def making_shared(size: int, **options: Any) -> Any:
+        fits = size <= LARGE_INTEGERS or allowance.admits(size)
+        return new_shared(size, **options) if fits else hollow_storage(size)
+
+    storage.resize_, storage.clone, storage._new_shared = resizing, cloning, staticmethod(making_shared)
+    storage.share_memory_ = lambda self, *args, **kwargs: self if self.mark & HOLLOW else share(self, *args, **kwargs)
+    ForkingPickler.register(storage, _sending)
     for name in "tolist", "numpy":  # no op stands for these
         setattr(torch.Tensor, name, _reading(getattr(torch.Tensor, name)))
+
+
+def _sending(storage: Any) -> Any:
+    """What is hollow or made up stays so as it comes from a data loader's worker."""
+    if not storage.mark & UNREAL or get_spawning_popen():  # a process that is not forked knows no marks
+        return reduce_storage(storage)
+    if storage.mark & HOLLOW:
+        return _received, (storage.mark, None, (storage.nbytes(),))
+    return _received, (storage.mark, *reduce_storage(storage))
+
+
+def _received(mark: int, rebuild: Callable[..., Any] | None, args: Any) -> Any:
+    storage = (rebuild or hollow_storage)(*args)
+    storage.mark = mark
+    return storage
 
 
 def _reading(method: Callable[..., Any]) -> Callable[..., Any]:

@@ -47,14 +47,15 @@ def prepare(plan: dict[str, Any]) -> None:
     recorder.Framework.rehearsed = True
     # PyTorch's own modules must see the machine as it is, and all others as it is made to seem.
     _import([(name, []) for name in _LATE] + [i for i in program.imports if i[0].partition(".")[0] == "torch"])
-    from . import checkpoints, collectives, cuda, devices, groups, hollow, kernels, marks
+    from . import autocast, checkpoints, collectives, cuda, devices, groups, hollow, kernels, marks, reducer, tools
 
     marks.install(plan["real_bytes"])
-    for part in devices, groups, collectives, checkpoints, hollow, kernels:
+    for part in devices, groups, collectives, checkpoints, hollow, kernels, autocast, reducer, tools:
         part.install()
     cuda.install(plan["ranks_per_node"])
     hooks = sys.modules["lockstep_recorder.pytorch"]  # which now see PyTorch as it has been changed
     _import([(f"{hooks.__name__}.{part.name}", []) for part in pkgutil.iter_modules(hooks.__path__)])
+    hooks.unseen._watched.add("torch.cuda.graphs")  # a replay here issues its calls again, so they are seen
     _import(program.imports)
     _warm_up()
     _forget_cleanup()

@@ -24,8 +24,9 @@ from . import link, preload, standing
 # What goes wrong only because there is no GPU.
 _NEEDS_GPU = re.compile(
     r"with arguments from the '(CPU|Meta)' backend|not compiled with CUDA|not linked with support for cuda"
-    r"|CUDA_HOME|libcuda|libnccl|libnvidia|NVML|nvcc|NVIDIA driver|active drivers|no CUDA-capable"
-    r"|(must|to) be (a |on )?(CUDA|GPU)|is_cuda\(\)|cpu tensor\?|'torch\._C' has no attribute '_cuda|dummy base class",
+    r"|CUDA_HOME|libcuda|libnccl|libnvidia|NVML|nvcc|nvidia-smi|NVIDIA driver|active drivers|no CUDA-capable"
+    r"|(must|to) be (a |on )?(CUDA|GPU)|is_cuda\(\)|cpu tensor\?|dummy base class|ATen_cuda|not recognized: cuda"
+    r"|'torch\._C[\w.]*' has no attribute '_\w*(cuda|nccl|scatter|gather|broadcast)",
     re.IGNORECASE,
 )
 _GPU_LIBRARIES = {
@@ -37,6 +38,20 @@ _MOST_LINES = 60
 
 class CannotRehearse(RuntimeError):
     """The script does something that is right on a cluster, and that a rehearsal cannot follow."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        give_up(self, "support")
+
+
+def give_up(error: Exception, lacks: str) -> None:
+    """Tells of an error that a cluster would not raise. The script may catch it, and skip what it would do there."""
+    place = standing.line_at(sys._getframe())
+    link.send({"failure": {"code": 1, "place": place, "error": _summary(error), "traceback": [], "lacks": lacks}})
+
+
+def _summary(error: BaseException) -> str:
+    return f"{type(error).__name__}: {str(error).strip()}".partition("\n")[0].rstrip(": ")[:300]
 
 
 def run(plan: dict[str, Any], rank: int) -> int:
@@ -93,8 +108,7 @@ def describe(error: BaseException, code: int) -> dict[str, Any]:
     lines = "".join(report.format()).splitlines()
     if len(lines) > _MOST_LINES:
         lines[_MOST_LINES // 2 : -_MOST_LINES // 2] = ["  ..."]
-    summary = f"{type(error).__name__}: {str(error).strip()}".partition("\n")[0].rstrip(": ")
-    return {"code": code, "place": place, "error": summary[:300], "traceback": lines, "lacks": _lacks(error)}
+    return {"code": code, "place": place, "error": _summary(error), "traceback": lines, "lacks": _lacks(error)}
 
 
 def _lacks(error: BaseException | None) -> str:

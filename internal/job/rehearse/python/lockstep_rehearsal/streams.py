@@ -6,7 +6,6 @@ import contextlib
 import itertools
 import threading
 import time
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -25,6 +24,7 @@ class _Current(threading.local):
 
     def __init__(self) -> None:
         self.streams: dict[int, Stream] = {}
+        self.outer: list[tuple[int, Stream]] = []  # what to go back to, for each stream that has been entered
 
 
 _current = _Current()
@@ -59,7 +59,7 @@ def synchronize(device: Any = None) -> None:
 
 class Event:
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self.device, self.cuda_event, self._time = None, 0, 0.0
+        self.device, self.cuda_event, self.event_id, self._time = None, 0, 0, 0.0
 
     def record(self, stream: Any = None) -> None:
         self.device, self._time = (stream or current_stream()).device, time.perf_counter()
@@ -78,11 +78,12 @@ class Event:
 
 
 class Stream:
+    device_type = 1  # CUDA's number
+
     def __init__(self, device: Any = None, priority: int = 0, *, stream_id: int | None = None, **kwargs: Any) -> None:
         self.device_index, self.priority = index_of(device), priority
         self.device = _Device("cuda", self.device_index)
         self.stream_id = self.cuda_stream = self.native_handle = next(_ids) if stream_id is None else stream_id
-        self._outer: list[Stream] = []
 
     @staticmethod
     def priority_range() -> tuple[int, int]:
@@ -109,12 +110,13 @@ class Stream:
         pass
 
     def __enter__(self) -> Stream:
-        self._outer.append(current_stream())
+        _current.outer.append((exchange_device(self.device_index), current_stream()))
         set_stream(self)
         return self
 
     def __exit__(self, *error: Any) -> None:
-        set_stream(self._outer.pop())
+        _current.gpu, stream = _current.outer.pop()
+        set_stream(stream)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Stream) and (self.device, self.stream_id) == (other.device, other.stream_id)
@@ -140,10 +142,20 @@ def set_stream(stream: Stream | None) -> None:
         _current.streams[stream.device_index] = stream
 
 
-@contextlib.contextmanager
-def using(stream: Stream | None) -> Iterator[None]:
-    with stream if isinstance(stream, Stream) else contextlib.nullcontext():
-        yield
+class ExternalStream(Stream):
+    def __init__(self, stream_ptr: int, device: Any = None, **kwargs: Any) -> None:
+        super().__init__(device, stream_id=stream_ptr)
+
+
+class StreamContext:
+    def __init__(self, stream: Stream | None) -> None:
+        self.stream = stream if isinstance(stream, Stream) else contextlib.nullcontext()
+
+    def __enter__(self) -> None:
+        self.stream.__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        self.stream.__exit__(None, None, None)
 
 
 def functions() -> dict[str, Any]:
@@ -156,10 +168,11 @@ def functions() -> dict[str, Any]:
         "synchronize": synchronize,
         "Event": Event,
         "Stream": Stream,
-        "ExternalStream": lambda stream_ptr, device=None, **_: Stream(device, stream_id=stream_ptr),
+        "ExternalStream": ExternalStream,
+        "get_stream_from_external": ExternalStream,
         "default_stream": default_stream,
         "current_stream": current_stream,
         "set_stream": set_stream,
-        "stream": using,
-        "StreamContext": using,
+        "stream": StreamContext,
+        "StreamContext": StreamContext,
     }

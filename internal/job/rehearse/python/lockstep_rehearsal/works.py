@@ -145,4 +145,4 @@ def install() -> None:
     """The recorder wraps these in its turn, when the first group is made."""
     Work.wait, Work.is_completed, Work.get_future = _waiting, _polling, _taking_future
     Work._source_rank = Work.source_rank = lambda work: _progress[work].sender
-    Work.block_current_stream = Work.synchronize = _wait
+    Work.block_current_stream = Work.synchronize = lambda work: work.wait()
