@@ -28,6 +28,9 @@ func (w *writer) rehearse(c finding.Cause) bool {
 		w.advise("Give the script that torchrun would run, with the arguments that make it distributed.")
 	case finding.RanksNeverJoined:
 		w.say("%v without calling init_process_group, for which the others wait", subject(c.Ranks, "ends", "end"))
+	case finding.RankTakenTwice:
+		w.say("%v each join the job as rank %d, at %v", c.Ranks, c.Claimed, c.Place)
+		w.advise("Give init_process_group the global rank, which is RANK, and not the rank on the machine.")
 	case finding.RehearsalFailed:
 		w.say("the rehearsal itself failed: %v", c.Reason)
 	case finding.GuardUnavailable:

@@ -141,6 +141,13 @@ def test_a_rank_that_never_joins(tmp_path):
     assert job.code == 1 and "ranks-never-joined" in job.codes and "rank 1 ends without" in job.err
 
 
+def test_ranks_that_join_by_their_local_rank(tmp_path):
+    job = rehearse(tmp_path, "--ranks-per-node", 2, FAULTS, "joins_by_its_local_rank", ranks=4)
+    assert (job.code, job.codes) == (1, ["rank-taken-twice"]), job.err
+    assert "ranks 0, 2 each join the job as rank 0" in job.err and "the global rank" in job.err
+    assert line_in(FAULTS, "joins_by_its_local_rank") in job.err
+
+
 @sample
 def test_a_failure_is_reported_once(tmp_path):
     job = rehearse(tmp_path, FAULTS, "fails_on_some", ranks=6)

@@ -44,6 +44,7 @@ type hub struct {
 type rank struct {
 	out          *outbox // nil until it has started
 	joined       bool    // it has made a process group
+	claim        *claim  // its first
 	calls, steps int
 	unfinished   int
 	activeAt     time.Time // when it started, or a call of its last finished
@@ -157,6 +158,8 @@ func (h *hub) hearRank(number int, m message) error {
 		return h.relay.Issue(number, m.Issue.Lane, m.Issue.Ops)
 	case m.Joined:
 		r.joined = true
+	case m.Claim != nil:
+		r.claim = cmp.Or(r.claim, m.Claim)
 	case m.Stand != nil:
 		r.stand, r.steps = *m.Stand, m.Stand.Steps
 	case m.Failure != nil:

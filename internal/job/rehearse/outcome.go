@@ -22,6 +22,9 @@ func (h *hub) knownBetter(calls int) []finding.Class {
 	if slices.ContainsFunc(h.ranks, func(r rank) bool { return !r.joined }) {
 		classes = append(classes, finding.RanksUnwatched{}.Class())
 	}
+	if h.rankTaken() != nil {
+		classes = append(classes, finding.JobsConfused{}.Class())
+	}
 	if calls == 0 {
 		classes = append(classes, finding.NothingRecorded{}.Class())
 	}
@@ -34,11 +37,13 @@ func (r *rehearsal) result(stageErr error) *Result {
 	p.Elapsed = time.Since(r.started)
 	var causes []finding.Cause
 	failures := r.failures()
-	switch {
+	switch taken := h.rankTaken(); {
 	case h.exceeded != nil:
 		causes, failures = append(causes, *h.exceeded), nil
 	case h.broken != "":
 		causes = append(causes, finding.RehearsalFailed{Reason: h.broken})
+	case taken != nil:
+		causes = append(causes, *taken)
 	case failures != nil:
 	case r.cut != nil:
 		causes = append(causes, *r.cut)
@@ -58,9 +63,35 @@ func (r *rehearsal) result(stageErr error) *Result {
 	if verdict.Ranks = r.Ranks; r.cut != nil {
 		verdict.Extent = report.RehearsedFor(r.cut.After)
 	}
+	// The judge has shown its faults as it found them, and the last words refer to that.
+	if own := slices.DeleteFunc(slices.Clone(items), r.wasShown); len(own) > 0 {
+		r.say(report.Alert(own, nil))
+	}
 	r.say(report.Rehearsed(items, notes, p, r.cut != nil))
 	result.Report, result.Text = verdict, strings.Join(r.said, "\n")
 	return result
+}
+
+func (r *rehearsal) wasShown(item report.Item) bool {
+	headline, _, _ := strings.Cut(item.Message, "\n")
+	return item.Doubt || item.Secondary ||
+		slices.ContainsFunc(r.said, func(said string) bool { return strings.Contains(said, headline) })
+}
+
+// rankTaken returns the first rank that several processes have claimed, or nil.
+func (h *hub) rankTaken() *finding.RankTakenTwice {
+	claimants := make([][]int, len(h.ranks))
+	for i, r := range h.ranks {
+		if c := r.claim; c != nil && c.Rank >= 0 && c.Rank < len(claimants) {
+			claimants[c.Rank] = append(claimants[c.Rank], i)
+		}
+	}
+	for claimed, ranks := range claimants {
+		if len(ranks) > 1 {
+			return &finding.RankTakenTwice{Claimed: claimed, Ranks: ranks, Place: h.ranks[ranks[1]].claim.Place}
+		}
+	}
+	return nil
 }
 
 // ending returns what the records cannot show of a script in which no rank failed, and none can move.

@@ -62,6 +62,8 @@ type Result struct {
 const (
 	// tick is the time between two looks at the ranks.
 	tick = 25 * time.Millisecond
+	// betweenSteps is the least time between two looks at their records.
+	betweenSteps = 250 * time.Millisecond
 	// importTime bounds the start of the ranks, unless the rehearsal itself may take longer.
 	importTime = 10 * time.Minute
 	// afterFailure is how long the others may run on after a rank has failed, to see whether they fail too.
@@ -154,7 +156,7 @@ func (r *rehearsal) follow(ctx context.Context, ended <-chan struct{}) {
 		}
 		if now.After(nextStep) { // with many ranks, a look at their records takes a while
 			r.fault = r.observer.Step()
-			nextStep = time.Now().Add(4 * time.Since(now))
+			nextStep = time.Now().Add(max(betweenSteps, 4*time.Since(now)))
 		}
 		switch {
 		case r.fault, s.over, failed && (s.halted || now.Sub(s.failedAt) > afterFailure):

@@ -24,6 +24,7 @@ type message struct {
 	// From a rank. Hello, with its number, is its first.
 	Hello   *int     `json:"hello,omitempty"`
 	Joined  bool     `json:"joined,omitempty"`
+	Claim   *claim   `json:"claim,omitempty"`
 	Issue   *issue   `json:"issue,omitempty"`
 	Stand   *stand   `json:"stand,omitempty"`
 	Failure *failure `json:"failure,omitempty"`
@@ -40,6 +41,12 @@ type message struct {
 	Unguarded string                   `json:"unguarded,omitempty"`
 	Memory    int64                    `json:"memory,omitempty"`
 	Exceeded  *finding.MemoryCapPassed `json:"exceeded,omitempty"`
+}
+
+// A claim is the rank that a process gives itself in init_process_group.
+type claim struct {
+	Rank  int    `json:"rank"`
+	Place string `json:"place"`
 }
 
 type issue struct {

@@ -43,15 +43,16 @@ func (o *Observer) Step() (fault bool) {
 func (o *Observer) Halt() (fault bool) {
 	o.w.gather()
 	o.w.spool.tell(record.NoteFields{Kind: record.Halted, Time: timeOf(time.Now())}, o.w.take)
-	fault = o.Step()
-	if o.w.keeper != nil { // or a reader of the records would hear of the ranks' ends in the same moment
-		time.Sleep(2 * record.Round)
-	}
-	return fault
+	return o.Step()
 }
 
 // Interrupt lets the judge know that the ranks may now end anywhere.
-func (o *Observer) Interrupt() { o.w.interrupt() }
+func (o *Observer) Interrupt() {
+	if o.w.keeper != nil { // or a reader of the records would hear of it in the same moment as of a hang
+		time.Sleep(2 * record.Round)
+	}
+	o.w.interrupt()
+}
 
 // Close gives the verdict once all processes have ended. It adds the caller's own causes, and leaves out those of
 // the classes that the caller knows better. It also returns the findings and the last notes, for the last words.

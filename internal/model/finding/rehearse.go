@@ -98,6 +98,16 @@ type RanksNeverJoined struct{ Ranks []int }
 func (RanksNeverJoined) Class() Class          { return Class{"ranks-never-joined", Mismatch} }
 func (c RanksNeverJoined) Suspects() []Suspect { return Accuse(Absent, c.Ranks...) }
 
+// RankTakenTwice is processes that gave init_process_group one rank. Ranks holds those that the launcher gave them.
+type RankTakenTwice struct {
+	Claimed int
+	Ranks   []int
+	Place   string
+}
+
+func (RankTakenTwice) Class() Class          { return Class{"rank-taken-twice", Mismatch} }
+func (c RankTakenTwice) Suspects() []Suspect { return Accuse(Disputed, c.Ranks...) }
+
 // RehearsalFailed is a failure of lockstep's own.
 type RehearsalFailed struct{ Reason string }
 

@@ -85,7 +85,7 @@ func (m *Meter) Exceeded(now time.Time) bool {
 	if free > 0 && free < Reserve {
 		return true
 	}
-	if guess := m.used + m.free - free; now.Before(m.due) && guess <= min(m.Cap, m.used+m.used/4+Reserve) {
+	if guess := m.used + m.free - free; now.Before(m.due) && guess <= min(m.Cap, 2*m.used+Reserve) {
 		return false
 	}
 	start := time.Now()

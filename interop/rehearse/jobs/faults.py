@@ -139,7 +139,14 @@ def does_harm() -> None:
     assert torch.load("model.pt").tolist() == [1, 1, 1]
 
 
-if sys.argv[1] != "one_never_joins" or rank != 1:
+def joins_by_its_local_rank() -> None:
+    dist.init_process_group("nccl", rank=local, world_size=int(os.environ["WORLD_SIZE"]))  # fault
+    dist.barrier()
+
+
+if sys.argv[1] == "joins_by_its_local_rank":
+    joins_by_its_local_rank()
+elif sys.argv[1] != "one_never_joins" or rank != 1:
     dist.init_process_group("nccl")
     globals().get(sys.argv[1], dist.barrier)()
     dist.destroy_process_group()

@@ -43,10 +43,6 @@ def check_accelerate() -> None:
     accelerator.load_state("state")
 
 
-def check_trainer() -> None:
-    train(llama(16), bf16=True, gradient_checkpointing=True, torch_compile=True)
-
-
 class Regressor(lightning.LightningModule):
     def __init__(self) -> None:
         super().__init__()
@@ -70,6 +66,11 @@ def check_lightning() -> None:
         )  # fmt: skip
         trainer.fit(Regressor(), DataLoader(TensorDataset(torch.randn(32, 8)), batch_size=4))
         assert trainer.global_step == 2 and trainer.global_rank == int(os.environ["RANK"])
+
+
+def check_trainer() -> None:
+    """This follows Lightning, which cannot read the precision as the Trainer sets it for torch.compile."""
+    train(llama(16), bf16=True, gradient_checkpointing=True, torch_compile=True)
 
 
 def check_a_large_pretrained_model() -> None:

@@ -15,7 +15,7 @@ import torch.distributed as dist
 from torch.distributed import device_mesh
 from torch.distributed import distributed_c10d as c10d
 
-from . import link, works
+from . import link, standing, works
 from .rank import CannotRehearse
 
 _Backend = torch._C._distributed_c10d.FakeProcessGroup
@@ -91,6 +91,8 @@ def _name(backend: Any) -> str:
 
 def _connect(backend: Any) -> None:
     """gloo's members wait for each other as they make a group. NCCL's only do at its first call."""
+    if backend.size() == int(os.environ["WORLD_SIZE"]) and c10d._world.default_pg is None:
+        link.send({"claim": {"rank": backend.rank(), "place": standing.line_at(sys._getframe())}})
     link.send({"joined": True})
     if _name(backend) == "gloo":
         options = backend.options

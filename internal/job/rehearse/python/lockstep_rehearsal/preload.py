@@ -140,9 +140,10 @@ def _warm_up() -> None:
 
     from . import hollow
 
+    layers = torch.nn.ReLU, torch.nn.BatchNorm1d, torch.nn.LayerNorm
     with hollow.Mode():
         for device in "cuda", "cpu":
-            model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.ReLU(), torch.nn.LayerNorm(2)).to(device)
+            model = torch.nn.Sequential(torch.nn.Linear(2, 2), *(layer(2) for layer in layers)).to(device)
             for optimizer in torch.optim.SGD(model.parameters(), lr=0.1), torch.optim.AdamW(model.parameters()):
                 (batch,) = torch.utils.data.DataLoader(list(torch.randn(2, 2)), batch_size=2)
                 torch.nn.functional.mse_loss(model(batch.to(device)), batch.to(device)).backward()
@@ -154,8 +155,7 @@ def _warm_up() -> None:
 
 def _forget_cleanup() -> None:
     """What the libraries would tidy up at exit belongs to the parent, and is slow to do in every rank."""
-    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
-        finalizer.atexit = False
+    weakref.finalize._registry.clear()  # type: ignore[attr-defined]
     atexit.unregister(getattr(sys.modules.get("torch._dynamo.utils"), "dump_compile_times", None))  # type: ignore[arg-type]
 
 

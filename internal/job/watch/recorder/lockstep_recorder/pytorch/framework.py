@@ -31,7 +31,8 @@ class PyTorch(Framework):
             self.works = works.Works(self.holder)
             calls.Hooks(self.holder, self.groups, self.works)
             unseen.watch_functions()
-            _hide_from_dynamo()
+            if not self.rehearsed:  # where nothing is compiled
+                _hide_from_dynamo()
 
     def inspect(self, site: sites.Site, frame: FrameType, what: Any) -> None:
         from . import identity
