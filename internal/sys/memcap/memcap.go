@@ -90,6 +90,6 @@ func (m *Meter) Exceeded(now time.Time) bool {
 	}
 	start := time.Now()
 	m.used, m.free = m.Measure(), free
-	m.Peak, m.due = max(m.Peak, m.used), now.Add(max(time.Second, 20*time.Since(start)))
+	m.Peak, m.due = max(m.Peak, m.used), now.Add(max(time.Second, 60*time.Since(start)))
 	return m.used > m.Cap
 }

@@ -378,7 +378,11 @@ def start_thread(function: Callable[[], None]) -> None:
 
 
 def install() -> None:
-    """A mode holds for one thread, so each of the script's gets its own."""
+    registry, find_rule = torch._library.simple_registry, torch._library.simple_registry.find_torch_dispatch_rule
+    # PyTorch looks for a user's rule before each op, and there are none for this mode.
+    registry.find_torch_dispatch_rule = lambda op, kind: None if kind is Mode else find_rule(op, kind)
+
+    # A mode holds for one thread, so each of the script's gets its own.
     bootstrap = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
 
     def in_mode(self: Any) -> None:

@@ -109,6 +109,7 @@ def _name(call: ast.Call) -> str:
     return str(getattr(call.func, "attr", None) or getattr(call.func, "id", ""))
 
 
+@functools.lru_cache(maxsize=64)  # each call in a loop asks about that loop
 def _called(node: ast.AST) -> set[str]:
     return {_name(n) for n in ast.walk(node) if isinstance(n, ast.Call)}
 
