@@ -113,7 +113,8 @@ func capMemory(p plan, done <-chan error, tell func(any) error) error {
 	}
 	meter := memcap.Meter{
 		Cap: cmp.Or(p.Memory, 1<<62), Free: memcap.Free,
-		Measure: func() int64 { return memcap.Of(proctree.Descendants()) + written() },
+		Measure:  func() int64 { return memcap.Of(proctree.Descendants()) + written() },
+		Estimate: func() int64 { return memcap.Roughly(proctree.Descendants()) + written() },
 	}
 	ticker := time.NewTicker(50 * time.Millisecond)
 	defer ticker.Stop()

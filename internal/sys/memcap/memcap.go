@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -61,21 +62,36 @@ func Of(pids []int) (total int64) {
 	return total
 }
 
+// Roughly is a quick [Of] for processes that are mostly alike. It takes all to be as the median of a few.
+func Roughly(pids []int) int64 {
+	const few = 15
+	if len(pids) <= 2*few {
+		return Of(pids)
+	}
+	sizes := make([]int64, few)
+	for i := range sizes {
+		sizes[i] = Of(pids[i*len(pids)/few:][:1])
+	}
+	slices.Sort(sizes)
+	return sizes[few/2] * int64(len(pids))
+}
+
 // Reserve is what a Meter leaves free, whoever has taken the rest.
 const Reserve = 256 << 20
 
 // A Meter holds processes to a cap. Measuring a thousand takes seconds, while what is free can be read at once.
-// So it measures now and then, and whenever so much has been taken since that the cap may be passed,
-// or the last figure be far too low.
+// So it measures now and then, and whenever so much has been taken since that the cap may be passed.
 type Meter struct {
 	Cap int64
 	// Measure returns the bytes that the processes hold, and Free those that are left on the machine.
 	Measure, Free func() int64
+	// Estimate is a quick Measure. It only keeps Peak up to date, and never decides.
+	Estimate func() int64
 
-	// Peak is the most that was measured.
-	Peak       int64
-	used, free int64 // at the last measurement
-	due        time.Time
+	// Peak is the most that was measured or estimated.
+	Peak             int64
+	used, free       int64 // at the last measurement
+	due, estimateDue time.Time
 }
 
 // Exceeded reports whether the processes hold more than the cap, or the machine is about to run out.
@@ -85,11 +101,15 @@ func (m *Meter) Exceeded(now time.Time) bool {
 	if free > 0 && free < Reserve {
 		return true
 	}
-	if guess := m.used + m.free - free; now.Before(m.due) && guess <= min(m.Cap, 2*m.used+Reserve) {
-		return false
-	}
 	start := time.Now()
-	m.used, m.free = m.Measure(), free
-	m.Peak, m.due = max(m.Peak, m.used), now.Add(max(time.Second, 60*time.Since(start)))
+	later := func() time.Time { return now.Add(max(time.Second, 60*time.Since(start))) }
+	switch guess := m.used + m.free - free; {
+	case !now.Before(m.due) || guess > m.Cap:
+		m.used, m.free = m.Measure(), free
+		m.Peak, m.due = max(m.Peak, m.used), later()
+	case !now.Before(m.estimateDue):
+		m.Peak = max(m.Peak, min(m.Estimate(), m.Cap))
+		m.estimateDue = later()
+	}
 	return m.used > m.Cap
 }

@@ -3,6 +3,7 @@ package memcap_test
 import (
 	"os"
 	"runtime"
+	"slices"
 	"testing"
 	"time"
 
@@ -14,7 +15,8 @@ func TestMeterMeasuresOnlyWhenTheCapMayBePassed(t *testing.T) {
 	used, others, measured := int64(gb), int64(0), 0
 	m := memcap.Meter{
 		Cap: 4 * gb, Free: func() int64 { return 16*gb - used - others },
-		Measure: func() int64 { measured++; return used },
+		Measure:  func() int64 { measured++; return used },
+		Estimate: func() int64 { return used },
 	}
 	now := time.Now()
 	for _, step := range []struct {
@@ -33,6 +35,9 @@ func TestMeterMeasuresOnlyWhenTheCapMayBePassed(t *testing.T) {
 		if got := m.Exceeded(now); got != step.exceeded || measured != step.measured {
 			t.Errorf("%s: exceeded is %v, after %d measurements", step.what, got, measured)
 		}
+		if m.Peak != used {
+			t.Errorf("%s: the peak is %d, and %d are used", step.what, m.Peak, used)
+		}
 	}
 }
 
@@ -48,6 +53,9 @@ func TestOfCountsWhatIsTouched(t *testing.T) {
 	}
 	if grown := memcap.Of(self) - before; grown < size*9/10 || memcap.Free() <= 0 {
 		t.Errorf("it grew by %d bytes, and %d are free", grown, memcap.Free())
+	}
+	if one, all := memcap.Of(self), memcap.Roughly(slices.Repeat(self, 100)); all < 90*one || all > 110*one {
+		t.Errorf("a hundred processes of %d bytes are put at %d", one, all)
 	}
 	runtime.KeepAlive(block)
 }
