@@ -202,10 +202,10 @@ def _compute(op: Op, args: Any, kwargs: Any) -> Any:
         else:
             result = op.call(*args, **kwargs)
     except NotImplementedError as error:  # an op may have no kernel for the CPU, and yet one that gives its shapes
-        is_for_gpus = op.func.namespace != "aten" or (gpu and not _has_kernel(op.func, "CPU"))
-        result = _skip(op, args, kwargs, HOLLOW, gpu) if is_for_gpus else NotImplemented
+        lacks_kernel = gpu and "from the 'CPU' backend" in str(error)
+        result = _skip(op, args, kwargs, HOLLOW, gpu) if lacks_kernel or op.func.namespace != "aten" else NotImplemented
         if result is NotImplemented:
-            if is_for_gpus and "backend" in str(error):
+            if lacks_kernel:
                 rank.give_up(error, "gpu")
             raise
         return result
