@@ -22,7 +22,7 @@ _PACKAGES, _QUESTIONS = re.compile(r"^dist$|distributed"), {"get_rank", "get_wor
 def may_call(frames: list[FrameType], python: Any, thread: Thread | None) -> bool:
     """Tells a thread that may yet make a call from one that only logs, loads data or draws a progress bar."""
     code = [f.f_code for f in frames if sites.role_of(f.f_code.co_filename) != sites.RUNTIME]
-    if thread is not None and any(c is earlier for c in code for earlier in thread.code):
+    if thread and thread.site and any(c is earlier for c in code for earlier in thread.site.code):
         return True
     scopes = [(f.f_code, f.f_globals, _locals_of(f)) for f in frames if _is_users(f.f_code)]
     later: Any = getattr(python, "function", None)  # of a threading.Timer

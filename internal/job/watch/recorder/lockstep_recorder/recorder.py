@@ -188,12 +188,9 @@ class Recorder:
         The thread counts as blocked in it until it is done, or until the hooks clear `call.thread.waiting`.
         """
         thread = local.thread or self.thread()
-        place, code = sites.place_of(frame)
-        for site in self._sites.get(place, ()):
-            if site.code == code:
-                break
-        else:
-            site = self._new_site(frame, what)
+        site = thread.site
+        if site is None or not site.is_at(frame):
+            site = thread.site = self._site_at(frame, what)
         step = -1
         if frame is not None:
             if site.operand is not None:
@@ -204,7 +201,6 @@ class Recorder:
         call = Call()
         call.group, call.site, call.thread = group, site, thread
         call.work = call.guards = call.others = None
-        thread.code = site.code
         flags = 0
         if thread.batch:
             flags = BATCHED if thread.batched else 0
@@ -235,7 +231,11 @@ class Recorder:
         files = {f["file"] for f in site.frames if f["role"] in (sites.USER, sites.LIBRARY)}
         return local.synchronised <= group.latest and not any(map(source.orders_threads_by_hand, files))
 
-    def _new_site(self, frame: FrameType | None, what: Any) -> sites.Site:
+    def _site_at(self, frame: FrameType | None, what: Any) -> sites.Site:
+        place, code = sites.place_of(frame)
+        for site in self._sites.get(place, ()):
+            if site.code == code:
+                return site
         if len(self._sites) >= _MOST_SITES:
             self._sites.clear()
         site = sites.Site(frame)

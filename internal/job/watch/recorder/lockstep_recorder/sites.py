@@ -94,6 +94,7 @@ class Site:
     def __init__(self, frame: FrameType | None) -> None:
         frames = list(frames_from(frame))
         self.place, self.code = place_of(frame)
+        self._path = list(zip(self.place, self.code))
         self.handling = ""
         self.frames = [describe(f.f_code, f.f_lineno) for f in frames]
         self.texts: dict[int, source.CallText] = {}  # by depth
@@ -114,6 +115,14 @@ class Site:
         self.variable = ""
         self.own = False  # the program makes the call itself, and not the framework for it
         self.mentioned: Callable[[], list[Any]] = list  # reads the variables from which such a call takes its tensors
+
+    def is_at(self, frame: FrameType | None) -> bool:
+        """Is quicker than `place_of`, whether a stack is this one or differs early on."""
+        for instruction, code in self._path:
+            if frame is None or frame.f_lasti != instruction or frame.f_code is not code:
+                return False
+            frame = frame.f_back
+        return frame is None
 
     def words(self) -> dict[str, str]:
         return {name: text for name, text in (("variable", self.variable), ("handling", self.handling)) if text}

@@ -11,8 +11,9 @@ import functools
 import threading
 import time
 from collections.abc import Callable
-from types import CodeType
 from typing import Any
+
+from .sites import Site
 
 
 class Thread:
@@ -27,7 +28,7 @@ class Thread:
         self.clock = time.pthread_getcpuclockid(self.ident) if hasattr(time, "pthread_getcpuclockid") else None
         self.waiting: Any = None  # the call that it is blocked in
         self.bounded = False  # it will stop waiting by itself
-        self.code: list[CodeType] = []  # of the stack of its latest call
+        self.site: Site | None = None  # of its latest call
         self.batch = 0  # how many more calls belong to the batch that it is launching
         self.batched: list[Any] = []  # the calls of that batch so far
 

@@ -8,15 +8,17 @@ wait for.
 from __future__ import annotations
 
 import functools
+import inspect
 import sys
 import threading
+from types import CodeType
 from typing import Any
 
 import torch
 
 from ..recorder import FAILED, FINISHED, REFUSED, Call, Holder, Recorder
 from . import identity, ops
-from .groups import Groups
+from .groups import Groups, Lane
 from .works import Works
 
 _C = torch._C
@@ -140,9 +142,12 @@ class Hooks:
         keys_of, included = _C._dispatch_keys, _C._dispatch_tls_local_include_set
         profiling = _C._autograd._profiler_enabled
         tracked = getattr(_C._distributed_c10d, "_allow_inflight_collective_as_graph_input", bool)
+        no_lanes: dict[str, Lane | None] = {}
         options = _C._distributed_c10d.AllreduceOptions
         usual = _C.DispatchKeySet(_C.DispatchKey.BackendSelect) | _C.DispatchKeySet(_C.DispatchKey.ADInplaceOrView)
         plain = {device: _plain_keys(device.upper()) for device in ("cpu", "cuda")}
+        # Where its options tell that this function is going to wait, it also takes None for a call that has finished.
+        all_reduce = _code_of("all_reduce") if hasattr(options, "asyncOp") else None
 
         def allreduce(pg: Any, *args: Any, **kwargs: Any) -> Any:
             recorder = holder.recorder
@@ -153,14 +158,14 @@ class Hooks:
             if tensor is None or type(tensor) is not torch.Tensor or tensor.requires_grad:
                 return method(pg, *args, **kwargs)
             device = "cpu" if tensor.is_cpu else "cuda"
-            lane = lanes[id(pg)].get(device) if id(pg) in lanes else None
+            lane = lanes.get(id(pg), no_lanes).get(device)
             if lane is None or lane.backend is None or kwargs or profiling() or tracked():
                 return method(pg, *args, **kwargs)
             if not (keys_of(tensor) == plain[device] and included() == usual):
                 return method(pg, *args)
             try:
                 what = "allreduce_", tensor.dtype, (tensor.shape,), hash(opts.reduceOp)
-                frame, stream = identity.caller(recorder, sys._getframe(1)), device == "cuda" and _stream(tensor)
+                frame, stream = sys._getframe(1), device == "cuda" and _stream(tensor)
                 call = recorder.issue(frame, lane.group, what, ops.describe, None, stream)
             except Exception as error:
                 holder.give_up(error)
@@ -170,6 +175,8 @@ class Hooks:
             except BaseException as error:
                 works.end(call, FAILED if _is_failure(error) else REFUSED)
                 raise
+            if frame.f_code is all_reduce and not (lane.group.streamed or opts.asyncOp):
+                return works.finish(work, call)
             works.adopt(work, call, tensors, tensors, "allreduce")
             return work
 
@@ -209,6 +216,13 @@ class Hooks:
 
         c10d._check_p2p_op_list = _opaque(checking, check)
         ProcessGroup._start_coalescing, ProcessGroup._end_coalescing = _opaque(starting, start), _opaque(ending, end)
+
+
+def _code_of(name: str) -> CodeType | None:
+    """Returns the code of one of PyTorch's functions, unless the program has put its own in that place."""
+    c10d = torch.distributed.distributed_c10d
+    code = getattr(inspect.unwrap(getattr(c10d, name)), "__code__", None)
+    return code if code is not None and code.co_filename == c10d.__file__ else None
 
 
 def _plain_keys(device: str) -> Any:

@@ -32,6 +32,7 @@ class Works:
         self._holder = holder
         self._calls: dict[int, Call] = {}  # by the id of a Work that Python has, and has not waited for
         self._held: collections.deque[Call] = collections.deque(maxlen=_MOST_HELD)
+        self._finished: list[Call] = []  # of which the records have yet to tell
         self._early = early.Guards(holder)
         self._launched: collections.deque[Call] = collections.deque(maxlen=_MOST_LAUNCHED)  # by C++, on a device
         os.register_at_fork(after_in_child=self._forget)
@@ -87,6 +88,7 @@ class Works:
         # A child must not touch its parent's Works, even to destroy them.
         self._inherited, self._held = self._held, collections.deque(maxlen=_MOST_HELD)
         self._calls.clear()
+        self._finished.clear()
         self._launched.clear()
 
     def end(self, call: Call, outcome: int) -> None:
@@ -118,6 +120,30 @@ class Works:
             except Exception as error:
                 self._holder.give_up(error)
 
+    def finish(self, work: Any, call: Call) -> None:
+        """Waits for a call that blocks the host, in place of a caller that was about to.
+
+        Nothing hangs on the news that it has finished. So that is left for the next poll, or for the time in which
+        the backend works on the next call.
+        """
+        self._record_finished()
+        try:
+            _wait(work)
+        except RuntimeError:
+            self.end(call, FAILED)
+            raise
+        finally:
+            call.thread.waiting = None
+        self._finished.append(call)
+
+    def _record_finished(self) -> None:
+        while self._finished:
+            try:
+                call = self._finished.pop()
+            except IndexError:  # another thread has taken it
+                return
+            self.end(call, FINISHED)
+
     def hold(self, call: Call, boxed: Any) -> None:
         """Takes the Work of a call that C++ made."""
         call.thread.waiting = None
@@ -136,6 +162,7 @@ class Works:
 
     def poll(self, recorder: Recorder, everything: bool = False) -> None:
         """Records the end of the held calls that have finished: of all, or only of the oldest."""
+        self._record_finished()
         if not self._held:
             return
         with recorder.lock:
