@@ -11,6 +11,8 @@ from typing import Any
 
 WATCH = [os.environ.get("SERIALIZE", "serialize"), "watch", "--"]
 ENVIRONMENT = {**os.environ, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+# Left to itself, malloc gives memory back in a pattern that differs from process to process, by some percent of a step.
+ENVIRONMENT.update(MALLOC_TRIM_THRESHOLD_=str(4 << 30), MALLOC_MMAP_THRESHOLD_=str(32 << 20))
 TURNS = 60
 
 

@@ -170,6 +170,16 @@ def swap_in_a_list_of_values(rank):
     print(jax.jit(lambda values: [v.mean() for v in values])(list(metrics.values())))  # fault
 
 
+def swap_of_objects(rank):
+    class Meter:
+        def synchronize(self):
+            self.value = multihost_utils.process_allgather(np.float32(rank)).mean()  # fault
+
+    meters = {name: Meter() for name in "ab"[:: 1 - 2 * rank]}
+    for meter in meters.values():
+        meter.synchronize()
+
+
 def swap_by_variable(rank):
     loss, count = shard(1), shard(2)
     if rank == 0:
