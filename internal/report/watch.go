@@ -166,6 +166,10 @@ func (w *writer) watchRanks(c finding.Cause) bool {
 		w.advise("Find what kept them, or raise the group's timeout.")
 	case finding.RanksLate:
 		w.late(c)
+	case finding.StoppedWhileWaiting:
+		w.say("the job was stopped during a long wait, so it may have hung")
+		w.late(c.Wait)
+		w.advise("Find what kept them, or let the job run on.")
 	case finding.RanksEnded:
 		if c.Stuck {
 			w.say("the job could never move again, so %v ended", subject(c.Ranks, "was", "were"))

@@ -140,6 +140,11 @@ type RanksLate struct {
 
 func (RanksLate) Class() Class { return Class{"ranks-late", Note} }
 
+// StoppedWhileWaiting is a job that was asked to stop during a long wait, which might have been a hang.
+type StoppedWhileWaiting struct{ Wait RanksLate }
+
+func (StoppedWhileWaiting) Class() Class { return Class{"stopped-while-waiting", Doubt} }
+
 // RanksEnded is ranks that the watcher ended.
 type RanksEnded struct {
 	Ranks []int

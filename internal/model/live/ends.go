@@ -147,8 +147,7 @@ func (job *job) failure(r *rank) {
 	job.conclude(cause, true)
 }
 
-// leftOver looks for a call that some member had not issued when it ended in good order. A receive may be
-// posted in case something comes, so a transfer counts only if it was waited for.
+// leftOver looks for a call that some member had not issued when it ended in good order.
 func (job *job) leftOver(last bool) {
 	// A program that has exited may still make calls from its last handlers.
 	mayIssue := func(m *rank) bool { return m.ended == nil || !last && !m.left && !m.gone }
@@ -156,8 +155,7 @@ func (job *job) leftOver(last bool) {
 	for _, r := range job.sorted() {
 		for i := range r.recent {
 			c := &r.recent[i]
-			unheeded := c.op.isTransfer() && !c.waited && !c.queued || c.listens()
-			if c.isMatched() || judged[c.position()] || c.op.makes && c.over || unheeded {
+			if c.isMatched() || judged[c.position()] || c.op.makes && c.over || c.isUnheeded() {
 				continue
 			}
 			judged[c.position()] = true

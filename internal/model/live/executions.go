@@ -206,7 +206,7 @@ func (g *waitGraph) hasStalledWithin(at position) bool {
 	}
 	for _, number := range at.members {
 		r, w := g.watched(number), g.byRank[number]
-		idle := w != nil && w.blocked && w.stand.length >= g.Grace &&
+		idle := w != nil && w.blocked && w.quiet >= g.Grace &&
 			slices.ContainsFunc(w.stand.threads, func(t Thread) bool { return t.Idle }) &&
 			!slices.ContainsFunc(w.calls, func(c *call) bool { return c.seat.queue != at.queue })
 		if r == nil || !r.isOut() && !idle {

@@ -30,6 +30,7 @@ type job struct {
 	causes    []finding.Cause // of the faults that traces do not show, with their notes
 	incident  finding.Cause   // the crash or the failed call that ended it
 	fallback  finding.Cause   // for the case of its hang
+	stoppedIn *longWait       // when it was asked to stop
 	doubted   []finding.Cause
 	lost      map[string][]int // the ranks whose records end early, by reason
 	reported  map[any]bool
@@ -195,7 +196,7 @@ func (job *job) check(last bool) {
 		job.judgeWaits()
 	}
 	if over && !job.isFirstFaulty() {
-		job.doubted, job.incident = job.closing(), nil
+		job.doubted, job.incident, job.stoppedIn = job.closing(), nil, nil
 		job.ranks, job.groups, job.queues, job.lost, job.causes = nil, nil, nil, nil, nil
 		job.members, job.reserved = job.members-job.reserved, 0
 	}
@@ -219,8 +220,6 @@ func (job *job) reserve(members int) error {
 	}
 	return nil
 }
-
-func (job *job) interrupted() bool { return job.now < job.calmAt }
 
 func (job *job) allGone() bool {
 	for _, r := range job.ranks {
@@ -259,6 +258,9 @@ func (job *job) closing() []finding.Cause {
 	case finding.CallFailed:
 		c.Harmless = job.restarted
 		causes = append(causes, c)
+	}
+	if w := job.stoppedIn; w != nil && !w.hasEnded() && !job.explained {
+		causes = append(causes, finding.StoppedWhileWaiting{Wait: w.RanksLate})
 	}
 	for _, reason := range slices.Sorted(maps.Keys(job.lost)) {
 		causes = append(causes, finding.RecordingStopped{Ranks: job.lost[reason], Reason: reason})

@@ -14,6 +14,7 @@
 //	swaps.go    calls that look alike, in different orders
 //	stuck.go    who can never move again, and who is only late
 //	ends.go     crashes, failed calls, and ranks that leave too soon
+//	stops.go    jobs that are asked to stop
 //	window.go   cases, as traces
 //	stacks.go   the stacks of a fault, and where the ranks parted
 package live

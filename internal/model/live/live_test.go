@@ -225,6 +225,35 @@ func TestAJobThatIsAskedToStopMayEndAnywhere(t *testing.T) {
 	r.finish().expect("")
 }
 
+func TestAJobThatIsStoppedInALongWaitIsNotSafe(t *testing.T) {
+	for name, c := range map[string]struct {
+		call  call
+		wait  time.Duration
+		comes bool
+		code  string
+	}{
+		"a collective":          {call{}, 5 * time.Second, false, "stopped-while-waiting"},
+		"a receive from anyone": {transfer("recv", -1), 5 * time.Second, false, "stopped-while-waiting"},
+		"a short wait":          {call{}, 2 * time.Second, false, ""},
+		"the other rank comes":  {call{}, 5 * time.Second, true, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRun(t, 2, false)
+			r.Ranks[0].Run(call{})
+			r.Ranks[1].Run(call{})
+			r.Ranks[0].Block(c.call)
+			r.pass(c.wait, map[int]stand{0: busy, 1: busy})
+			r.Ranks[0].Add(record.Note, record.NoteFields{Kind: record.Interrupted, Time: r.Now})
+			if r.pass(time.Second, nil); c.comes {
+				r.Ranks[1].Run(c.call)
+			}
+			if r.exit().finish().expect(c.code); c.code != "" {
+				r.expect(c.code, "rank 1 is late", "train.py:99")
+			}
+		})
+	}
+}
+
 func TestRestarts(t *testing.T) {
 	r := newRun(t, 3, false)
 	for attempt := range 5 {

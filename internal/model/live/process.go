@@ -36,9 +36,10 @@ type Process struct {
 		unordered  bool
 		full, aged bool
 	}
-	active Time    // when it last made, waited for or ended a call
-	stand  *stand  // where it has stood since
-	seenAt []Frame // of its first thread there
+	active Time          // when it last made, waited for or ended a call
+	stand  *stand        // where it has stood since
+	seenAt []Frame       // of its first thread there
+	quiet  time.Duration // for which it is known to have made no call
 	gone   bool
 	blind  bool // its records end early
 }
@@ -146,7 +147,7 @@ func (p *Process) Call(g *Group, op *Op, origin *Origin, flags Flags, step int32
 
 func (p *Process) act(at Time) {
 	p.flush()
-	p.active, p.stand, p.seenAt = at, nil, nil
+	p.active, p.stand, p.seenAt, p.quiet = at, nil, nil, 0
 }
 
 func (p *Process) flush() {
@@ -226,7 +227,7 @@ type Thread struct {
 // latest calls the device has not finished.
 func (p *Process) Stand(threads []Thread, behind map[*Group]int, at Time) {
 	p.flush()
-	p.stand = &stand{threads: threads, behind: behind, length: at - p.active, heard: p.judge.now}
+	p.stand, p.quiet = &stand{threads: threads, behind: behind, heard: p.judge.now}, at-p.active
 	if len(threads) > 0 {
 		p.seenAt = threads[0].Frames
 	}
@@ -309,7 +310,7 @@ func (p *Process) Unseen(way string) {
 // Interrupted tells that the job has been asked to stop, so that its ranks may end anywhere for a while.
 func (p *Process) Interrupted() {
 	if p.rank != nil {
-		p.rank.job.calmAt = p.judge.now + time.Minute
+		p.rank.job.interrupt()
 	}
 }
 

@@ -29,6 +29,9 @@ type call struct {
 // listens reports whether it is a receive on a thread of its own, which may well be left waiting as the job ends.
 func (c *call) listens() bool { return c.op.Kind == graph.Recv && c.origin.thread != "" }
 
+// isUnheeded reports whether the rank may do without a transfer. A receive may be posted in case something comes.
+func (c *call) isUnheeded() bool { return c.op.isTransfer() && !c.waited && !c.queued || c.listens() }
+
 func (c *call) isMatched() bool { return c.seat == nil || c.seq <= c.seat.matched }
 
 // A queue is calls that pair by position: the collectives of a group, or the transfers of a channel.

@@ -16,7 +16,6 @@ import (
 type stand struct {
 	threads []Thread
 	behind  map[*Group]int
-	length  time.Duration // for which the process had made no call
 	heard   Time
 }
 
@@ -41,7 +40,7 @@ type waiter struct {
 // waiter returns nil for a rank that is not known to wait.
 func (r *rank) waiter(still time.Duration) *waiter {
 	s := r.stand
-	if s == nil || r.isOut() || r.job.watched(r.number) == nil || s.length < still || r.job.now-s.heard > staleAfter {
+	if s == nil || r.isOut() || r.job.watched(r.number) == nil || r.quiet < still || r.job.now-s.heard > staleAfter {
 		return nil
 	}
 	w := &waiter{rank: r, heads: r.heads(), blocked: r.anyone == 0}
@@ -318,7 +317,7 @@ func (job *job) judgeLateness() {
 		late, unseen := all.behind(at)
 		// A rank that holds the GIL takes a moment longer to show its stack.
 		inCall := slices.ContainsFunc(late, func(s sighting) bool { return s.Call != "" })
-		if inCall && w.stand.length < job.Stall+2*time.Second {
+		if inCall && w.quiet < job.Stall+2*time.Second {
 			return
 		}
 		var waiting []int
@@ -331,7 +330,7 @@ func (job *job) judgeLateness() {
 		call := w.in(w.calls[0]).RankStack
 		call.Ranks, call.Stack = waiting, []string{sourceOf(w.calls[0].origin.frames)}
 		job.news.Notes = append(job.news.Notes, finding.RanksLate{
-			Seconds: int(w.stand.length / time.Second), Group: at.label(), Call: call,
+			Seconds: int(w.quiet / time.Second), Group: at.label(), Call: call,
 			Late: spell(fold(late)), Unseen: unseen,
 		})
 	}
