@@ -100,8 +100,10 @@ def orders_threads_by_hand(filename: str) -> bool:
         if isinstance(node, ast.While) and not isinstance(node.test, ast.Constant):
             if any(isinstance(s, ast.Pass) or "sleep" in _called(s) for s in node.body):
                 return True
-        elif isinstance(node, ast.While) and len(node.body) <= 2 and "sleep" in _called(node):
-            return True
+        elif isinstance(node, ast.While) and len(node.body) <= 2:
+            ends = any(isinstance(n, (ast.Break, ast.Return)) for n in ast.walk(node))  # or it waits for nothing
+            if ends and "sleep" in _called(node):
+                return True
     return bool(tree and _called(tree) & {"acquire", "SimpleQueue", "Pipe", "pipe", "socketpair", "locked"})
 
 
