@@ -23,6 +23,7 @@ def be_rank(rank: int, size: int, path: str, scenarios: list) -> None:
     dist.init_process_group("gloo", init_method=f"file://{path}", rank=rank, world_size=size, timeout=timeout)
     for scenario in scenarios:
         scenario(rank)
+    time.sleep(0.1)  # PyTorch 2.4 hangs if it destroys a group whose thread has yet to let go of a tensor
     dist.destroy_process_group()
 
 
