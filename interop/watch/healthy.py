@@ -372,10 +372,28 @@ def a_thread_that_answers_late(rank):
     """Both main threads wait for each other, for longer than it takes to end a job."""
     if rank == 0:
         threading.Timer(6, lambda: dist.send(torch.ones(1), 1)).start()
-        dist.recv(torch.ones(1), 1)
-    else:
-        dist.recv(torch.ones(1), 0)
+    answered_by_rank_0(rank)
+
+
+def answered_by_rank_0(own):
+    dist.recv(torch.ones(1), 1 - own)
+    if own == 1:
         dist.send(torch.ones(1), 0)
+
+
+def a_callback_that_answers_late(rank):
+    with ThreadPoolExecutor(1) as pool:
+        if rank == 0:
+            pool.submit(time.sleep, 6).add_done_callback(lambda _: dist.send(torch.ones(1), 1))
+        answered_by_rank_0(rank)
+
+
+def a_thread_that_answers_late_once_it_is_fed(rank):
+    jobs = queue.Queue()
+    if rank == 0:
+        threading.Thread(target=lambda: dist.send(jobs.get(), 1)).start()
+        threading.Thread(target=lambda: (time.sleep(6), jobs.put(torch.ones(1)))).start()
+    answered_by_rank_0(rank)
 
 
 def a_thread_that_answers_late_through_an_object(rank):
@@ -389,6 +407,4 @@ def a_thread_that_answers_late_through_an_object(rank):
 
     if rank == 0:
         threading.Thread(target=later, args=(Link(),)).start()
-    dist.recv(torch.ones(1), 1 - rank)
-    if rank == 1:
-        dist.send(torch.ones(1), 0)
+    answered_by_rank_0(rank)

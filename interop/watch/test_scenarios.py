@@ -15,7 +15,7 @@ HEALTHY = [
     f for f in vars(healthy).values()
     if inspect.isfunction(f) and f.__module__ == "healthy" and list(inspect.signature(f).parameters) == ["rank"]
 ]  # fmt: skip
-SLOW = [healthy.compiled, healthy.a_thread_that_answers_late, healthy.a_thread_that_answers_late_through_an_object]
+SLOW = [f for f in HEALTHY if f is healthy.compiled or "answers_late" in f.__name__]
 
 
 def assert_safe(tmp_path, *scenarios):

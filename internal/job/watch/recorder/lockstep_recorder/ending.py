@@ -65,8 +65,9 @@ def _note(handler: FrameType | None, code: Any, error: BaseException | None) -> 
     """The program may catch an exit and go on. It ends if the handler is Python itself, or multiprocessing."""
     final = handler is None or handler.f_globals.get("__name__") == "multiprocessing.process"
     if final and not _failure and threading.current_thread() is threading.main_thread():
-        fields = describe(code, error)
-        _failure.update(fields if fields["code"] else {})
+        with contextlib.suppress(Exception):  # an error here would change the program's exit code
+            fields = describe(code, error)
+            _failure.update(fields if fields["code"] else {})
 
 
 def leaving() -> dict[str, Any]:

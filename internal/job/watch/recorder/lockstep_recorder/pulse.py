@@ -107,7 +107,7 @@ class Pulse:
         for ident in [i for i, thread in list(recorder.threads.items()) if i not in tops and not thread.native]:
             del recorder.threads[ident]
         main, places, self._places = threading.main_thread().ident, self._places, {}
-        stands, may_wake = [], False
+        stands, wakeable, may_wake = [], [], False
         for ident, top in sorted(tops.items(), key=lambda item: item[0] != main):
             frames = [f for f in sites.frames_from(top) if sites.role_of(f.f_code.co_filename) != sites.RECORDER]
             thread, python = recorder.threads.get(ident), threading._active.get(ident)  # type: ignore[attr-defined]
@@ -121,14 +121,16 @@ class Pulse:
                     stand.update(recorder.framework.waits(thread, frames, seconds - places[ident][1] < TICK / 50))
             if len(stand) == 1 and _parked(frames, ident == main):
                 stand["parked"] = True
+                if ident == main or reach.may_call(frames, python, thread):
+                    wakeable.append(stand)
             elif len(stand) == 1 and ident != main and not reach.may_call(frames, python, thread):
                 may_wake = may_wake or any(sites.role_of(f.f_code.co_filename) == sites.USER for f in frames)
                 continue
-            stands.append({**stand, "frames": sites.stack_of(top)})
+            stand["frames"] = sites.stack_of(top)
+            stands.append(stand)
         if may_wake:  # a thread of the program's runs, and those that are parked may be waiting for it
-            for stand in stands:
-                if not stand["thread"]:
-                    stand.pop("parked", None)
+            for stand in wakeable:
+                del stand["parked"]
         return stands
 
 

@@ -17,12 +17,18 @@ _CALLS = re.compile(
 )
 # A function that names the package communicates, unless it does so to ask one of these.
 _PACKAGES, _QUESTIONS = re.compile(r"^dist$|distributed"), {"get_rank", "get_world_size", "is_initialized"}
+_RUNS_TASKS = {("concurrent.futures.thread", "_worker"), ("multiprocessing.pool", "worker")}
 
 
 def may_call(frames: list[FrameType], python: Any, thread: Thread | None) -> bool:
     """Tells a thread that may yet make a call from one that only logs, loads data or draws a progress bar."""
     code = [f.f_code for f in frames if sites.role_of(f.f_code.co_filename) != sites.RUNTIME]
     if thread and thread.site and any(c is earlier for c in code for earlier in thread.site.code):
+        return True
+    # A pool's task may be followed by any other, or by a callback.
+    if any((f.f_globals.get("__name__"), f.f_code.co_name) in _RUNS_TASKS for f in frames[1:]):
+        return True
+    if any(_CALLS.search(name) for c in code for name in c.co_names):  # a library's function, too
         return True
     scopes = [(f.f_code, f.f_globals, _locals_of(f)) for f in frames if _is_users(f.f_code)]
     later: Any = getattr(python, "function", None)  # of a threading.Timer
