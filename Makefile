@@ -74,6 +74,11 @@ SYSTEMS = linux darwin windows
 portable:
 	for os in $(SYSTEMS); do CGO_ENABLED=0 GOOS=$$os go build ./... || exit; done
 
+# The linter's cache holds absolute paths, and so does Go's cache of cgo's output under -trimpath. Once the checkout
+# that filled them has gone, the linter fails on those paths. So both caches are keyed by this checkout's path.
+CHECKOUT = $(firstword $(shell pwd -P | cksum))
+lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/lint-cache-$(CHECKOUT)
+lint: export GOFLAGS := $(shell go env GOFLAGS) -gcflags=./...=-D=checkout$(CHECKOUT)
 lint:
 	env=$$(scripts/conda-env lint) && $$env/bin/golangci-lint run ./... && $$env/bin/ruff check . && \
 		cd python && $$env/bin/mypy
