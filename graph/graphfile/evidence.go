@@ -5,7 +5,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -17,6 +16,7 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/model/evidence"
 	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/internal/report"
+	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
 // What a job left behind may be of several kinds, which give one answer: logs, profiles and dumps.
@@ -87,13 +87,13 @@ func (in *input) mayBeEvidence() bool {
 	return in.namedLikeLog() || !binary && !in.inXLADump() && !slices.Contains(documents, filepath.Ext(in.plainName()))
 }
 
-var logLine = regexp.MustCompile(`(?mi)\d\d:\d\d:\d\d|\b(INFO|WARNING)\b[]: ]|` +
+var logLine = text.Pattern(`(?mi)\d\d:\d\d:\d\d|\b(INFO|WARNING)\b[]: ]|` +
 	`^\[(pod/|rank|default)|\b(epoch|step):? \d`)
 
 func (in *input) looksLikeLog() bool {
 	start := in.Data[:min(len(in.Data), headSize)]
 	return len(bytes.TrimSpace(start)) > 0 && !in.markedAsGraph() && in.lookalike() == nil &&
-		hlo.Relative(start) == "" && (in.namedLikeLog() || logLine.Match(start) && bytes.IndexByte(start, 0) < 0)
+		hlo.Relative(start) == "" && (in.namedLikeLog() || logLine().Match(start) && bytes.IndexByte(start, 0) < 0)
 }
 
 func (in *input) markedAsGraph() bool {

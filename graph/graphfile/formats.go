@@ -12,6 +12,7 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/format/lockjson"
 	"github.com/lockstep-sched/lockstep/internal/format/record"
 	"github.com/lockstep-sched/lockstep/internal/format/tf"
+	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
 // formats is tried in order, so those with a signature go before the binary
@@ -39,16 +40,16 @@ var usualExtensions = map[*format.Format][]string{
 
 // marks match what is typical of a format anywhere in a file, and so find one
 // that a title or a slip keeps from being detected.
-var marks = map[*format.Format]*regexp.Regexp{
-	&lockjson.Format: regexp.MustCompile(`(?im)(^|["'{])\s*(lockstep["']?\s*:\s*["']?\d|op["']\s*:\s*["'])`),
-	&dot.Format:      regexp.MustCompile(`(?i)\bdigraph\b[^{\n]*\s*\{|[\[,]\s*op\s*=`),
-	&hlo.Format:      regexp.MustCompile(`\bHloModule \S|\bENTRY %?[\w.-]+ [({]`),
-	&flight.Format:   regexp.MustCompile(`pg_config|profiling_name|collective_seq_id`),
-	&tf.Format:       regexp.MustCompile(`\bnode:? \{\s*name: `),
+var marks = map[*format.Format]func() *regexp.Regexp{
+	&lockjson.Format: text.Pattern(`(?im)(^|["'{])\s*(lockstep["']?\s*:\s*["']?\d|op["']\s*:\s*["'])`),
+	&dot.Format:      text.Pattern(`(?i)\bdigraph\b[^{\n]*\s*\{|[\[,]\s*op\s*=`),
+	&hlo.Format:      text.Pattern(`\bHloModule \S|\bENTRY %?[\w.-]+ [({]`),
+	&flight.Format:   text.Pattern(`pg_config|profiling_name|collective_seq_id`),
+	&tf.Format:       text.Pattern(`\bnode:? \{\s*name: `),
 }
 
 // marked reports whether data has the marks of a format.
-func marked(f *format.Format, data []byte) bool { return marks[f] != nil && marks[f].Match(data) }
+func marked(f *format.Format, data []byte) bool { return marks[f] != nil && marks[f]().Match(data) }
 
 // detect returns the format of a file's content, or nil.
 func detect(data []byte) *format.Format {

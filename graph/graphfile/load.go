@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"regexp"
 	"runtime"
 	"sync"
 
@@ -15,6 +14,7 @@ import (
 
 	"github.com/lockstep-sched/lockstep/internal/format"
 	"github.com/lockstep-sched/lockstep/internal/sys/pages"
+	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
 // maxSize bounds a file, before and after gunzip. Only tests change it.
@@ -168,7 +168,7 @@ func (in *input) decode(data []byte) {
 	var err error
 	in.Data, in.encoding, err = format.Decode(data)
 	in.Damage = cmp.Or(in.Damage, err)
-	if in.encoding == "" && unmarkedUTF16.Match(in.Data[:min(len(in.Data), 16)]) {
+	if in.encoding == "" && unmarkedUTF16().Match(in.Data[:min(len(in.Data), 16)]) {
 		// The file is refused. Its ASCII shows whether it is a rank's, which must not be skipped.
 		in.Data, in.Damage = bytes.ReplaceAll(in.Data, []byte{0}, nil), errUnmarkedUTF16
 	}
@@ -176,6 +176,6 @@ func (in *input) decode(data []byte) {
 }
 
 // unmarkedUTF16 matches the eight ASCII characters with which every text format starts.
-var unmarkedUTF16 = regexp.MustCompile(`^(\x00[\s -~]){8}|^([\s -~]\x00){8}`)
+var unmarkedUTF16 = text.Pattern(`^(\x00[\s -~]){8}|^([\s -~]\x00){8}`)
 
 var errUnmarkedUTF16 = errors.New("it is UTF-16 without a byte order mark; save it with one, or as UTF-8")

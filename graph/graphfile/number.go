@@ -3,10 +3,11 @@ package graphfile
 import (
 	"cmp"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
 // number gives each input its rank, and sorts them by it.
@@ -25,7 +26,7 @@ func number(inputs []*input) {
 	slices.SortFunc(inputs, func(a, b *input) int { return cmp.Compare(a.Rank, b.Rank) })
 }
 
-var labelledRank = regexp.MustCompile(`(?i)rank[-_=. ]?(\d+)`)
+var labelledRank = text.Pattern(`(?i)rank[-_=. ]?(\d+)`)
 
 // ranksIn returns the numbers by which names differ, or nil if that is not clear.
 // Of several, as in host3_rank7_pid4242, it takes the one that is called a rank,
@@ -35,7 +36,7 @@ func ranksIn(names []string) []int {
 		return nil
 	}
 	labelled := columns(names, func(name string) (found []string) {
-		for _, match := range labelledRank.FindAllStringSubmatch(name, -1) {
+		for _, match := range labelledRank().FindAllStringSubmatch(name, -1) {
 			found = append(found, match[1])
 		}
 		return found
@@ -50,7 +51,7 @@ func ranksIn(names []string) []int {
 		}
 	}
 	shared = strings.TrimRight(shared, "0123456789")
-	candidates := columns(names, func(name string) []string { return numbers.FindAllString(name[len(shared):], -1) })
+	candidates := columns(names, func(name string) []string { return numbers().FindAllString(name[len(shared):], -1) })
 	for _, ranks := range candidates {
 		if len(candidates) == 1 || slices.Max(ranks) == len(ranks)-1 {
 			return ranks

@@ -4,9 +4,10 @@ import (
 	"bytes"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
 // A stray is an entry of a directory that holds no graph of a known format. Most
@@ -16,9 +17,9 @@ import (
 const headSize = 16 << 10
 
 var (
-	numbers = regexp.MustCompile(`\d+`)
+	numbers = text.Pattern(`\d+`)
 	// wrappers are what compressing or downloading a file adds to its name.
-	wrappers = regexp.MustCompile(`(\.(gz|xz|zstd?|bz2|lz4|lzma|br|z|zip|7z|part|partial|crdownload))+$`)
+	wrappers = text.Pattern(`(\.(gz|xz|zstd?|bz2|lz4|lzma|br|z|zip|7z|part|partial|crdownload))+$`)
 	// documents are the extensions of pictures, prose and programs, which may well
 	// quote a graph or be named after one.
 	documents = strings.Fields(`.png .jpg .jpeg .gif .svg .pdf .html .md .rst .log .out .err .stdout .stderr
@@ -26,21 +27,21 @@ var (
 	// companions are the files that TensorFlow writes beside a graph, with a graph's extension.
 	companions = []string{"fingerprint.pb", "keras_metadata.pb", "projector_config.pbtxt"}
 
-	xlaDump  = regexp.MustCompile(`^module_\d+\.`)
-	xlaStage = regexp.MustCompile(`(before|after)_optimizations\.txt$`)
+	xlaDump  = text.Pattern(`^module_\d+\.`)
+	xlaStage = text.Pattern(`(before|after)_optimizations\.txt$`)
 )
 
 // plainName is a file's name in lower case, as it was before it was compressed.
 func (in *input) plainName() string {
-	return wrappers.ReplaceAllString(strings.ToLower(filepath.Base(in.path)), "")
+	return wrappers().ReplaceAllString(strings.ToLower(filepath.Base(in.path)), "")
 }
 
 // pattern is what a name has in common with those of other ranks: rank17.pb gives rank0.pb.
-func pattern(name string) string { return numbers.ReplaceAllString(name, "0") }
+func pattern(name string) string { return numbers().ReplaceAllString(name, "0") }
 
 func stem(name string) string { return strings.TrimSuffix(name, filepath.Ext(name)) }
 
-func (in *input) inXLADump() bool { return in.Listed && xlaDump.MatchString(filepath.Base(in.path)) }
+func (in *input) inXLADump() bool { return in.Listed && xlaDump().MatchString(filepath.Base(in.path)) }
 
 // broken reports whether a file shows nothing of what it was meant to hold.
 func (in *input) broken() bool { return in.err != nil || in.Damage != nil || len(in.Data) == 0 }
@@ -85,7 +86,7 @@ func newJobNames(s *Set) *jobNames {
 		f.names[name], f.paths[path], f.stems[stem(path)] = true, true, true
 		f.patterns[pattern(name)], f.stemPatterns[pattern(stem(name))] = true, true
 		f.extensions[filepath.Ext(pattern(name))], f.models = true, f.models || in.model
-		f.numbered = f.numbered && numbers.MatchString(name)
+		f.numbered = f.numbered && numbers().MatchString(name)
 		for dir := filepath.Dir(in.rel); dir != "." && !f.dirs[dir]; dir = filepath.Dir(dir) {
 			f.dirs[dir], f.dirPatterns[pattern(strings.ToLower(filepath.Base(dir)))] = true, true
 		}
@@ -101,7 +102,7 @@ func (f *jobNames) suspicion(in *input) string {
 	ext, path := filepath.Ext(pattern(name)), filepath.Join(filepath.Dir(in.path), name)
 	switch {
 	case in.inXLADump(): // XLA writes dozens of files for each module
-		if !in.dir && (xlaStage.MatchString(name) || f.patterns[pattern(name)]) && !f.paths[path] {
+		if !in.dir && (xlaStage().MatchString(name) || f.patterns[pattern(name)]) && !f.paths[path] {
 			return byName
 		}
 	case in.dir:

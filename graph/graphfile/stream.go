@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -17,6 +16,7 @@ import (
 
 	"github.com/lockstep-sched/lockstep/internal/format"
 	"github.com/lockstep-sched/lockstep/internal/format/kineto"
+	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
 // A log may be far larger than memory. So a large input whose start shows it to be no graph is not
@@ -84,18 +84,18 @@ func (in *input) putOff(start []byte) bool {
 }
 
 // preamble matches the space and comments with which a graph's text may start.
-var preamble = regexp.MustCompile(`^(\s|(#|//).*)*`)
+var preamble = text.Pattern(`^(\s|(#|//).*)*`)
 
 // mayStartGraph reports whether a file may show its format only further on.
 func mayStartGraph(start []byte) bool {
-	rest := start[len(preamble.Find(start)):]
+	rest := start[len(preamble().Find(start)):]
 	line, _, _ := bytes.Cut(rest, []byte{'\n'})
 	oneObject := bytes.HasPrefix(line, []byte("{")) && !bytes.HasSuffix(bytes.TrimSpace(line), []byte("}"))
 	return len(line) == len(rest) || bytes.IndexByte(start, 0) >= 0 || bytes.HasPrefix(line, []byte("/*")) || oneObject
 }
 
 func (in *input) namedLikeLog() bool {
-	name := wrappers.ReplaceAllString(strings.ToLower(in.Name), "")
+	name := wrappers().ReplaceAllString(strings.ToLower(in.Name), "")
 	name = strings.TrimRight(name, ".0123456789") // as in train.log.1
 	return slices.Contains([]string{".log", ".out", ".err", ".stdout", ".stderr"}, filepath.Ext(name))
 }

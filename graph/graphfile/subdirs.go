@@ -5,7 +5,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -20,7 +19,7 @@ import (
 const maxSearched = 20_000
 
 // machineDir matches the directory of one machine or process, as node1 is.
-var machineDir = regexp.MustCompile(`(?i)^(node|host|machine|server|worker|rank|proc|process|task|replica)[-_.=]?\d`)
+var machineDir = text.Pattern(`(?i)^(node|host|machine|server|worker|rank|proc|process|task|replica)[-_.=]?\d`)
 
 // A copyDir holds graphs under the job's own names, as a rewrite leaves them.
 type copyDir struct {
@@ -51,7 +50,7 @@ func (f *jobNames) suspectDir(top *input) string {
 			case e.IsDir():
 				queue = append(queue, in.path)
 			case !f.mayBeGraph(in):
-			case f.names[name] && in.format != nil && !machineDir.MatchString(filepath.Base(queue[0])):
+			case f.names[name] && in.format != nil && !machineDir().MatchString(filepath.Base(queue[0])):
 				namesakes = append(namesakes, in.path)
 			default:
 				return holdsRank(in.path)

@@ -2,7 +2,6 @@ package format
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -60,20 +59,20 @@ func Resembles(s string, kinds []string) string {
 	return kind
 }
 
-var libraryName = regexp.MustCompile(`(?i)all[-_ ]?(reduce|gather|(to|2)[-_ ]?all)|reduce[-_ ]?scatter|` +
+var libraryName = text.Pattern(`(?i)all[-_ ]?(reduce|gather|(to|2)[-_ ]?all)|reduce[-_ ]?scatter|` +
 	`cross[-_ ]?replica|send_?recv|collective|[nrhx]ccl|horovod|c10d|bcast|` +
 	`^(mpi|byteps|kungfu)|^(xla|_|_host)?(send|recv)$|` +
 	`(^|[^a-z])((mpi|hvd|gloo|dist|distributed)[-_.:]|(p(sum|mean|max|min|permute|broadcast)|i(send|recv))([^a-z]|$))`)
 
 // NamedByLibrary reports whether an op is named as communication libraries name theirs.
-func NamedByLibrary(op string) bool { return matchesWords(libraryName, op) }
+func NamedByLibrary(op string) bool { return matchesWords(libraryName(), op) }
 
 var (
-	completion = regexp.MustCompile(`(?i)(^|[.:])wait|done$`)
+	completion = text.Pattern(`(?i)(^|[.:])wait|done$`)
 	// In PyTorch, "dist" is also short for a probability distribution.
-	distribution = regexp.MustCompile(`(?i)^dist\.(i?cdf|r?sample|(log_)?prob|entropy)$`)
+	distribution = text.Pattern(`(?i)^dist\.(i?cdf|r?sample|(log_)?prob|entropy)$`)
 	// These communicate, though no one word of their names says so.
-	compound = regexp.MustCompile(`(?i)p2p|sync[-_]?(batch[-_]?norm|bn)`)
+	compound = text.Pattern(`(?i)p2p|sync[-_]?(batch[-_]?norm|bn)`)
 
 	transferWords = vocabularyOf("send recv receive isend irecv comm communicate communication")
 	// A broadcast may stretch a tensor, and a barrier may hold back a compiler or a thread.
@@ -85,14 +84,14 @@ var (
 // NamedLikeCollective reports whether a hand-written op may communicate, going by
 // its name. The wait for one does not.
 func NamedLikeCollective(op string) bool {
-	if completion.MatchString(op) || distribution.MatchString(op) {
+	if completion().MatchString(op) || distribution().MatchString(op) {
 		return false
 	}
 	words := wordsOf(op)
 	return words.has(transferWords) ||
 		slices.Contains(words, "broadcast") && (!words.has(stretchWords) || words.has(partyWords)) ||
 		slices.Contains(words, "barrier") && !words.has(localBarrierWords) ||
-		Resembles(op, Collectives) != "" || NamedByLibrary(op) || matchesWords(compound, op)
+		Resembles(op, Collectives) != "" || NamedByLibrary(op) || matchesWords(compound(), op)
 }
 
 var partyWords = vocabularyOf("all rank ranks peer peers workers replicas group world")

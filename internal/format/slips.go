@@ -1,13 +1,13 @@
 package format
 
 import (
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/model/finding"
+	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
 // Slips looks for signs that the nodes of a hand-written file are not what they were
@@ -89,13 +89,13 @@ func (s *Slips) DoubtOp(op string, value func(field string) string) finding.Caus
 }
 
 var (
-	grouped      = regexp.MustCompile(`(?i)conv|norm|shuffle`)
-	quantized    = regexp.MustCompile(`(?i)quant|linear|matmul|gemm|atten|attn`)
-	factored     = regexp.MustCompile(`(?i)lora|svd|pca|low_?rank`)
+	grouped      = text.Pattern(`(?i)conv|norm|shuffle`)
+	quantized    = text.Pattern(`(?i)quant|linear|matmul|gemm|atten|attn`)
+	factored     = text.Pattern(`(?i)lora|svd|pca|low_?rank`)
 	reducesAlone = vocabularyOf("scatter index segment")
 	movingWords  = vocabularyOf("push pull sync exchange transfer share fetch put get ship post")
 	// ranks matches 1, [0, 1], "0,1" and "rank1".
-	ranks = regexp.MustCompile(`(?i)^[\[\s"]*((rank|worker)?[-_: ]?\d+[\s,;"\[\]]*)+$`)
+	ranks = text.Pattern(`(?i)^[\[\s"]*((rank|worker)?[-_: ]?\d+[\s,;"\[\]]*)+$`)
 )
 
 func isNumber(s string) bool { return s != "" && strings.Trim(s, "0123456789") == "" }
@@ -105,7 +105,7 @@ func isNumber(s string) bool { return s != "" && strings.Trim(s, "0123456789") =
 func describesCompute(op, field, value string) bool {
 	switch field {
 	case "group":
-		return isNumber(value) && grouped.MatchString(op)
+		return isNumber(value) && grouped().MatchString(op)
 	case "reduce":
 		words := wordsOf(op)
 		return words.has(reducesAlone) ||
@@ -137,10 +137,10 @@ func (s *Slips) Judge(f *Field, n *Holder) {
 func (s *Slips) doubtRank(f *Field, n *Holder) finding.Cause {
 	compute := n.Op.Kind == graph.Compute
 	switch several := strings.Contains(f.Value, ","); {
-	case compute && factored.MatchString(n.Type):
+	case compute && factored().MatchString(n.Type):
 	case n.SPMD:
 		return finding.NodeRanksIgnored{Field: f.Key, Syntax: s.syntax}
-	case compute && several && !n.Declared && ranks.MatchString(f.Value):
+	case compute && several && !n.Declared && ranks().MatchString(f.Value):
 		return MayCommunicate(n.Type, f.Key)
 	// A compute node's rank may be a tensor's, and an op's ranks may repeat its group's.
 	case compute || f.subject == ownPosition || slices.Contains(f.words, "ranks"):
@@ -173,13 +173,13 @@ func speaksOfOthers(f *Field, op string) bool {
 	case otherRank:
 		return true
 	case maybeRank:
-		return ranks.MatchString(f.Value) && (f.letters != "pair" || !isNumber(f.Value))
+		return ranks().MatchString(f.Value) && (f.letters != "pair" || !isNumber(f.Value))
 	case direction:
-		return ranks.MatchString(f.Value) && wordsOf(op).has(movingWords)
+		return ranks().MatchString(f.Value) && wordsOf(op).has(movingWords)
 	case groupName:
 		return !describesCompute(op, "group", f.Value)
 	case groupSize:
-		return !isNumber(f.Value) || f.letters != "groups" && !grouped.MatchString(op) && !quantized.MatchString(op)
+		return !isNumber(f.Value) || f.letters != "groups" && !grouped().MatchString(op) && !quantized().MatchString(op)
 	}
 	return false
 }

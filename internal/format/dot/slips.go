@@ -1,13 +1,13 @@
 package dot
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
 	"github.com/lockstep-sched/lockstep/internal/model/finding"
+	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
 // Graphviz lets any attribute stand anywhere. This file looks for those that were
@@ -90,7 +90,7 @@ func (r *reader) opOnlyValue(a attrs, attr string) string {
 
 var onlyOnNodes = strings.Fields("op group key peer pairs reduce dtype dims batch async")
 
-var sizeOfWorld = regexp.MustCompile(`(?i)^(world([-_. ]?size)?|(n|num)?[-_. ]?(ranks|procs)|groups|members)$`)
+var sizeOfWorld = text.Pattern(`(?i)^(world([-_. ]?size)?|(n|num)?[-_. ]?(ranks|procs)|groups|members)$`)
 
 // doubtGraphAttr says why an attribute of a graph or a subgraph cannot be ignored.
 func doubtGraphAttr(key, value string) finding.Cause {
@@ -99,7 +99,7 @@ func doubtGraphAttr(key, value string) finding.Cause {
 	_, listsRanks := rankLists(value)
 	switch {
 	case strings.HasPrefix(key, groupPrefix):
-	case listsRanks && value != "" && (sizeOfWorld.MatchString(key) || key == "group"):
+	case listsRanks && value != "" && (sizeOfWorld().MatchString(key) || key == "group"):
 		return finding.MembersIgnored{Field: key, Syntax: finding.DOT}
 	case listsRanks && cut && format.Misspells(head, []string{"group"}) != "":
 		return finding.FieldMisspelt{Field: key, Meant: groupPrefix + name}

@@ -3,7 +3,6 @@ package hlo
 import (
 	"fmt"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -29,8 +28,8 @@ type compiled struct {
 }
 
 var (
-	dumpName   = regexp.MustCompile(`^module_\d+\.`)
-	lastNumber = regexp.MustCompile(`(\d+)\D*$`)
+	dumpName   = text.Pattern(`^module_\d+\.`)
+	lastNumber = text.Pattern(`(\d+)\D*$`)
 )
 
 // The stages at which XLA dumps a module, in rising order of how near they are to what runs.
@@ -49,14 +48,14 @@ func stage(f *format.File) int {
 		return afterOptimizations
 	case strings.HasSuffix(name, "before_optimizations"):
 		return beforeOptimizations
-	case passName.MatchString(name):
+	case passName().MatchString(name):
 		return betweenPasses
 	}
 	return otherStage
 }
 
 // passName matches the dumps that XLA makes between passes.
-var passName = regexp.MustCompile(`\.\d{4,}\.|(before|after)_spmd_partitioning$`)
+var passName = text.Pattern(`\.\d{4,}\.|(before|after)_spmd_partitioning$`)
 
 // processes sorts files by the process that wrote them. A dump directory is one
 // process, of which only each module's latest stage is kept. Any other file is
@@ -85,7 +84,7 @@ func dumpDirectories(files []format.File) (all []*process) {
 	byDir, place := map[string]*process{}, map[string]int{}
 	for _, f := range sorted {
 		dir, base := filepath.Split(f.Name)
-		id := dumpName.FindString(base)
+		id := dumpName().FindString(base)
 		if id == "" {
 			return nil
 		}
@@ -112,7 +111,7 @@ func dumpDirectories(files []format.File) (all []*process) {
 func numberByName(all []*process) {
 	ranks := map[int]*process{}
 	for _, p := range all {
-		if match := lastNumber.FindStringSubmatch(p.name); match != nil {
+		if match := lastNumber().FindStringSubmatch(p.name); match != nil {
 			if n, err := strconv.Atoi(match[1]); err == nil {
 				ranks[n] = p
 			}

@@ -2,20 +2,20 @@ package hlo
 
 import (
 	"bytes"
-	"regexp"
 
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/lockstep-sched/lockstep/internal/model/finding"
+	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
 // JAX and XLA save a program in several forms, of which only HLO's text is read.
 
 var (
-	mlirText     = regexp.MustCompile(`^(\s|(#|//).*)*(module\b|"builtin\.module"|func\.func\b|sdy\.mesh\b)`)
-	mlirDialect  = regexp.MustCompile(`\b(stablehlo|mhlo|vhlo|sdy)\.`)
+	mlirText     = text.Pattern(`^(\s|(#|//).*)*(module\b|"builtin\.module"|func\.func\b|sdy\.mesh\b)`)
+	mlirDialect  = text.Pattern(`\b(stablehlo|mhlo|vhlo|sdy)\.`)
 	mlirBytecode = []byte("ML\xefR")
-	moduleName   = regexp.MustCompile(`^[\w.<>()-]+$`)
+	moduleName   = text.Pattern(`^[\w.<>()-]+$`)
 )
 
 // Relative says which other form of a program a file holds, or returns "". The data may be only its start.
@@ -23,7 +23,7 @@ func Relative(data []byte) finding.ProgramForm {
 	head := data[:min(len(data), 64<<10)]
 	at := bytes.Index(data, mlirBytecode)
 	switch {
-	case at == 0, mlirText.Match(head) && mlirDialect.Match(head):
+	case at == 0, mlirText().Match(head) && mlirDialect().Match(head):
 		return finding.StableHLO
 	case at > 0 && bytes.Contains(data[at:min(len(data), at+32)], []byte("StableHLO_v")):
 		return finding.Exported
@@ -55,7 +55,7 @@ func startsModule(data []byte) bool {
 			return true
 		}
 		name, size := protowire.ConsumeBytes(data[n:])
-		if size < 0 || !moduleName.Match(name) {
+		if size < 0 || !moduleName().Match(name) {
 			return false
 		}
 		data = data[n+size:]

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,14 +12,15 @@ import (
 	"github.com/lockstep-sched/lockstep/internal/format"
 	"github.com/lockstep-sched/lockstep/internal/format/jsonscan"
 	"github.com/lockstep-sched/lockstep/internal/model/finding"
+	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
-var opInside = regexp.MustCompile(`"op"\s*:\s*"(` + strings.Join(format.Collectives, "|") + `)"`)
+var opInside = text.Pattern(`"op"\s*:\s*"(` + strings.Join(format.Collectives, "|") + `)"`)
 
 // holdsOps reports whether a value that is ignored holds nodes that communicate.
 func holdsOps(value []byte) bool {
 	return len(value) > 0 && (value[0] == '[' || value[0] == '{') &&
-		bytes.Contains(value, []byte(`"op"`)) && bytes.Contains(value, []byte(`"name"`)) && opInside.Match(value)
+		bytes.Contains(value, []byte(`"op"`)) && bytes.Contains(value, []byte(`"name"`)) && opInside().Match(value)
 }
 
 // skipValue passes over a value, and returns it as it is written.

@@ -1,11 +1,11 @@
 package tf
 
 import (
-	"regexp"
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
 // An opType is what is known of one of TensorFlow's ops.
@@ -156,7 +156,7 @@ var knownOps = func() map[string]*opType {
 // statefulName matches the ops that change what outlives a step, since a file does
 // not say which do. A test holds it to TensorFlow's own list of stateful ops. The
 // hidden seed of a random op does not count, since any draw is as good as another.
-var statefulName = regexp.MustCompile(`^(Resource)?(Sparse)?(Apply|Assign|CountUpTo|StridedSliceAssign|` +
+var statefulName = text.Pattern(`^(Resource)?(Sparse)?(Apply|Assign|CountUpTo|StridedSliceAssign|` +
 	`Scatter(Nd)?(Add|Div|Max|Min|Mul|Sub|Update)|Accumulator(Apply|Set|Take))|` +
 	`^(Eager)?PyFunc|^(MultiDevice)?Iterator(GetNext|Init)|^(Make|Deserialize)Iterator|^RecordInput|^Reader(Re[as])|` +
 	`^LookupTable(Insert|Remove|Import)|^InitializeTable|^Queue(Enqueue|Dequeue|Close)|^(In|Out)feed(En|De)queue|` +
@@ -175,12 +175,12 @@ func classify(name string, custom map[string]graph.Kind) *opType {
 		return &opType{name: name, role: collectiveRole, kind: kind, dtype: "T"}
 	case known != nil:
 		t := *known
-		t.effect = statefulName.MatchString(name) // only now, since matching them all slows every start
+		t.effect = statefulName().MatchString(name) // only now, since matching them all slows every start
 		return &t
 	case format.NamedByLibrary(name):
 		return &opType{name: name, role: suspectRole}
 	}
-	return &opType{name: name, effect: statefulName.MatchString(name)}
+	return &opType{name: name, effect: statefulName().MatchString(name)}
 }
 
 // mayHoldFunctions is false for the ops that are known to have no such attribute.

@@ -48,7 +48,7 @@ func TestEveryStatefulOpIsAccountedFor(t *testing.T) {
 	}
 	names := strings.Fields(string(out))
 	for _, name := range names {
-		if !statefulName.MatchString(name) && !changesNothing.MatchString(name) {
+		if !statefulName().MatchString(name) && !changesNothing.MatchString(name) {
 			t.Errorf("does %s change state?", name)
 		}
 	}
