@@ -22,15 +22,14 @@ func (s *Set) Rewrite(w io.Writer, file int, p graph.Patch) error {
 	if err != nil {
 		return err
 	}
-	in := s.inputs[file]
-	return in.write(w, edits[file], in.gzipped != nil)
+	return s.inputs[file].writeBuffered(w, edits[file])
 }
 
 // RewriteEach is [Set.Rewrite] for every file, to the writer that to returns for it.
 func (s *Set) RewriteEach(to func(file int) io.Writer, p graph.Patch) error {
 	edits, err := s.edits(p)
 	for i := 0; i < len(s.inputs) && err == nil; i++ {
-		err = s.inputs[i].write(to(i), edits[i], s.inputs[i].gzipped != nil)
+		err = s.inputs[i].writeBuffered(to(i), edits[i])
 	}
 	return err
 }
@@ -69,6 +68,15 @@ func (s *Set) edits(p graph.Patch) ([][]format.Edit, error) {
 	return edits, nil
 }
 
+// writeBuffered writes a file as it came, to a writer that may have no buffer.
+func (in *input) writeBuffered(w io.Writer, edits []format.Edit) error {
+	buffered := bufio.NewWriterSize(w, min(len(in.Data), 256<<10))
+	if err := in.write(buffered, edits, in.gzipped != nil); err != nil {
+		return err
+	}
+	return buffered.Flush()
+}
+
 func (in *input) write(w io.Writer, edits []format.Edit, compress bool) error {
 	switch {
 	case !compress:
@@ -85,18 +93,20 @@ func (in *input) write(w io.Writer, edits []format.Edit, compress bool) error {
 }
 
 func (in *input) splice(dst io.Writer, edits []format.Edit) error {
-	buffered := bufio.NewWriterSize(dst, min(len(in.Data), 256<<10))
-	w, err := in.encoding.Writer(buffered)
+	w, err := in.encoding.Writer(dst)
 	if err != nil {
 		return err
 	}
-	// A bufio.Writer keeps its first error for Flush.
 	done := 0
 	for _, e := range edits {
-		_, _ = w.Write(in.Data[done:e.Start])
-		_, _ = w.Write(e.Text)
+		if _, err := w.Write(in.Data[done:e.Start]); err != nil {
+			return err
+		}
+		if _, err := w.Write(e.Text); err != nil {
+			return err
+		}
 		done = e.End
 	}
-	_, _ = w.Write(in.Data[done:])
-	return cmp.Or(w.Close(), buffered.Flush())
+	_, err = w.Write(in.Data[done:])
+	return cmp.Or(err, w.Close())
 }

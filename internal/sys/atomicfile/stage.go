@@ -1,7 +1,6 @@
 package atomicfile
 
 import (
-	"bufio"
 	"context"
 	"fmt"
 	"io"
@@ -9,8 +8,6 @@ import (
 	"os"
 	"path/filepath"
 )
-
-const bufferSize = 256 << 10
 
 // stage writes the new content under a temporary name. Where the system allows, a
 // file that is written alone gets that name only once it is complete, so that even
@@ -32,7 +29,7 @@ func (t *target) stage(ctx context.Context, write func(io.Writer) error, opts Op
 		t.temp = name
 	}
 	defer f.Close()
-	w := &namedWriter{f: f, t: t, reserve: !opts.Sync}
+	w := &blockWriter{f: f, t: t, reserve: !opts.Sync}
 	if err := untilDone(ctx, func() error { return w.fill(write) }); err != nil {
 		return err
 	}
@@ -79,7 +76,7 @@ func (t *target) writeInto(ctx context.Context, write func(io.Writer) error) err
 			return context.Cause(ctx)
 		}
 		defer context.AfterFunc(ctx, func() { f.Close() })()
-		if err := (&namedWriter{f: f, t: t}).fill(write); err != nil {
+		if err := (&blockWriter{f: f, t: t}).fill(write); err != nil {
 			return err
 		}
 		return t.fail(f.Close())
@@ -103,29 +100,4 @@ func untilDone(ctx context.Context, work func() error) error {
 		}
 	}
 	return context.Cause(ctx)
-}
-
-// A namedWriter reports errors under the user's path, not the temporary one.
-type namedWriter struct {
-	f       *os.File
-	t       *target
-	reserve bool
-	written int64
-}
-
-func (w *namedWriter) fill(write func(io.Writer) error) error {
-	buffered := bufio.NewWriterSize(w, bufferSize)
-	if err := write(buffered); err != nil {
-		return err
-	}
-	return buffered.Flush()
-}
-
-func (w *namedWriter) Write(p []byte) (int, error) {
-	if w.reserve && w.written+int64(len(p)) >= bufferSize {
-		reserve(w.f, w.written, int64(len(p)))
-	}
-	n, err := w.f.Write(p)
-	w.written += int64(n)
-	return n, w.t.fail(err)
 }
