@@ -25,6 +25,7 @@ type Builder struct {
 	valueIDs  map[string]int32
 	detailIDs map[details]int32
 	scratch   []byte
+	targets   []NodeID  // of the latest outputs
 	recent    [64]int32 // strings, by a hash that is cheaper than the map's
 }
 
@@ -43,7 +44,7 @@ var noPorts = Ports{None, None, None}
 // Grow makes room for that many more nodes, ops among them, and edges.
 func (b *Builder) Grow(nodes, ops, edges int) {
 	g := &b.g
-	g.ops = slices.Grow(g.ops, ops)
+	g.ops, g.flags = slices.Grow(g.ops, ops), slices.Grow(g.flags, nodes)
 	for _, column := range []*[]int32{&g.typ, &g.place, &g.op} {
 		*column = slices.Grow(*column, nodes)
 	}
@@ -60,13 +61,8 @@ func (b *Builder) SetTraits(t Traits) { b.g.traits = t }
 func (b *Builder) Add(n Node) NodeID {
 	b.init()
 	g := &b.g
-	id := NodeID(g.Len())
-	place := ^int32(min(max(n.Pos.Offset, 0), math.MaxInt32))
-	if n.Pos.Line > 0 {
-		place = int32(min(n.Pos.Line, math.MaxInt32))
-	}
-	g.typ, g.place, g.op = append(g.typ, b.intern(n.Type)), append(g.place, place), append(g.op, -1)
-	g.name.set(cap(g.typ), id, n.Name)
+	id := b.add(b.intern(n.Type), flags(min(n.Hazard, MayFail))|
+		implicitFlag.when(n.Implicit)|effectFlag.when(n.Effect)|feedFlag.when(n.Feed), n.Name, n.Pos)
 	if id == 0 {
 		g.firstFile = b.intern(n.Pos.File)
 	}
@@ -86,18 +82,6 @@ func (b *Builder) Add(n Node) NodeID {
 	if n.Source != "" {
 		g.source.set(id, b.intern(n.Source))
 	}
-	if n.Implicit {
-		g.implicit.set(id, true)
-	}
-	if n.Effect {
-		g.effect.set(id, true)
-	}
-	if n.Feed {
-		g.feed.set(id, true)
-	}
-	if n.Hazard != NoHazard {
-		g.hazard.set(id, min(n.Hazard, MayFail))
-	}
 	if n.Omitted > 0 {
 		g.omitted.set(id, int32(min(n.Omitted, math.MaxInt32)))
 	}
@@ -110,6 +94,38 @@ func (b *Builder) Add(n Node) NodeID {
 	case n.Cost < 0:
 		b.fail(&NodeError{n, "the cost is negative"})
 	}
+	return id
+}
+
+// AddLike is [Builder.Add] for a node that has the Type, Rank, Implicit, Effect, Feed, Hazard
+// and file of an earlier one, and nothing else but its name and place. It is several times cheaper.
+func (b *Builder) AddLike(earlier NodeID, name string, at Pos) NodeID {
+	if !b.has(earlier) {
+		return None
+	}
+	g := &b.g
+	id := b.add(g.typ[earlier], g.flags[earlier], name, at)
+	if file := g.file.get(earlier); file != 0 {
+		g.file.set(id, file)
+	}
+	if rank := g.rank.get(earlier); rank != 0 {
+		g.rank.set(id, rank)
+	}
+	return id
+}
+
+// add fills the columns that every node has.
+func (b *Builder) add(typ int32, f flags, name string, at Pos) NodeID {
+	g := &b.g
+	id, place := NodeID(g.Len()), ^int32(min(max(at.Offset, 0), math.MaxInt32))
+	if at.Line > 0 {
+		place = int32(min(at.Line, math.MaxInt32))
+	}
+	g.typ = append(g.typ, typ)
+	g.flags = append(g.flags, f)
+	g.place = append(g.place, place)
+	g.op = append(g.op, -1)
+	g.name.set(cap(g.typ), id, name)
 	return id
 }
 
@@ -232,7 +248,13 @@ func (b *Builder) AddOutput(name string, targets ...NodeID) {
 	if n := len(b.g.outs); n == cap(b.g.outs) {
 		b.g.outs = slices.Grow(b.g.outs, n) // append's own steps would leave five times as much behind
 	}
-	b.g.outs = append(b.g.outs, Step{name, slices.Clone(targets)})
+	// A large graph has an output for each variable, so their targets share blocks.
+	if len(targets) > cap(b.targets)-len(b.targets) {
+		b.targets = make([]NodeID, 0, max(len(targets), min(2*cap(b.targets), 1<<12), 8))
+	}
+	first := len(b.targets)
+	b.targets = append(b.targets, targets...)
+	b.g.outs = append(b.g.outs, Step{name, slices.Clip(b.targets[first:])})
 }
 
 // Annotate adds a note.
@@ -285,12 +307,11 @@ func (b *Builder) fail(err error) {
 	}
 }
 
-func (b *Builder) has(id NodeID) bool {
-	if uint(id) >= uint(b.Len()) {
-		b.fail(fmt.Errorf("there is no node %d", id))
-		return false
-	}
-	return true
+func (b *Builder) has(id NodeID) bool { return uint(id) < uint(len(b.g.typ)) || b.lacks(id) }
+
+func (b *Builder) lacks(id NodeID) bool {
+	b.fail(fmt.Errorf("there is no node %d", id))
+	return false
 }
 
 func (b *Builder) intern(s string) int32 {

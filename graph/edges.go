@@ -39,7 +39,8 @@ func (l *edgeList) add(from, to NodeID, kind EdgeKind, nodes int) {
 			l.start = append(l.start, int32(len(l.from)))
 		}
 	}
-	l.from, l.kind = append(l.from, from), append(l.kind, kind)
+	l.from = append(l.from, from)
+	l.kind = append(l.kind, kind)
 }
 
 // spellOut fills to.
@@ -104,35 +105,39 @@ func (g *Graph) Apply(p Patch) (*Graph, error) {
 	if len(p) == 0 {
 		return g, nil
 	}
-	var added edgeList
-	added.grow(len(p))
+	added := make([]Edge, 0, len(p))
 	for _, e := range p {
 		for e := range g.Copies(e) {
-			added.add(e.From, e.To, Control, 0)
+			added = append(added, e)
 		}
 	}
-	extra, err := added.index(g.Len())
-	if err != nil {
-		return nil, err
-	}
 	patched := *g
-	patched.edges = merge(g.edges, extra)
+	patched.edges = g.edges.with(added)
 	return &patched, nil
 }
 
-// merge lists each node's inputs in a, then those in b. It reuses b.start.
-func merge(a, b *edges) *edges {
-	total := len(a.from) + len(b.from)
-	m := &edges{start: b.start, from: make([]NodeID, 0, total), kind: make([]EdgeKind, 0, total)}
-	var doneA, doneB int32
-	for v := 1; v < len(a.start); v++ {
-		endA, endB := a.start[v], b.start[v]
-		if endB > doneB || v == len(a.start)-1 {
-			m.from = append(append(m.from, a.from[doneA:endA]...), b.from[doneB:endB]...)
-			m.kind = append(append(m.kind, a.kind[doneA:endA]...), b.kind[doneB:endB]...)
-			doneA, doneB = endA, endB
-		}
-		m.start[v] = endA + endB
+// with lists each node's inputs, and then the control edges that are added into it.
+func (e *edges) with(added []Edge) *edges {
+	total := len(e.from) + len(added)
+	start, from, kind := make([]int32, len(e.start)), make([]NodeID, total), make([]EdgeKind, total)
+	for _, a := range added {
+		start[a.To+1]++
 	}
-	return m
+	// The old edges move in runs, up to each node that gains some. Its end is left at its first free place.
+	var moved, shift int32
+	for v, end := range e.start {
+		gain := start[v]
+		start[v] = end + shift
+		if gain > 0 || v == len(start)-1 {
+			copy(from[moved+shift:], e.from[moved:end])
+			copy(kind[moved+shift:], e.kind[moved:end])
+			moved, shift = end, shift+gain
+		}
+	}
+	for _, a := range added {
+		free := &start[a.To+1]
+		from[*free], kind[*free] = a.From, Control
+		*free++
+	}
+	return &edges{start, from, kind}
 }

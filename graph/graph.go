@@ -89,22 +89,19 @@ type Step struct {
 // nodes stores one column for each field of Node. Repeated values are indexes
 // into tables, so that a node costs about 30 bytes.
 type nodes struct {
-	name     names
-	typ      []int32 // into strings
-	rank     sparse[int32]
-	file     sparse[int32] // into strings, less firstFile
-	place    []int32       // a line, or the complement of a byte offset
-	op       []int32       // into ops, or -1
-	value    sparse[int32] // into values
-	scope    sparse[ScopeID]
-	source   sparse[int32]         // into strings
-	cost     sparse[time.Duration] // plus one
-	origin   sparse[NodeID]        // plus one
-	implicit sparse[bool]
-	effect   sparse[bool]
-	feed     sparse[bool]
-	hazard   sparse[Hazard]
-	omitted  sparse[int32]
+	name    names
+	typ     []int32 // into strings
+	flags   []flags
+	rank    sparse[int32]
+	file    sparse[int32] // into strings, less firstFile
+	place   []int32       // a line, or the complement of a byte offset
+	op      []int32       // into ops, or -1
+	value   sparse[int32] // into values
+	scope   sparse[ScopeID]
+	source  sparse[int32]         // into strings
+	cost    sparse[time.Duration] // plus one
+	origin  sparse[NodeID]        // plus one
+	omitted sparse[int32]
 
 	firstFile int32
 	ops       []op
@@ -113,6 +110,24 @@ type nodes struct {
 	strings   []string
 	values    []value
 	details   []details
+}
+
+// flags holds a node's Hazard in its lowest bits, and then its booleans.
+type flags uint8
+
+const (
+	implicitFlag flags = (hazardBits + 1) << iota
+	effectFlag
+	feedFlag
+
+	hazardBits = 3
+)
+
+func (f flags) when(set bool) flags {
+	if set {
+		return f
+	}
+	return 0
 }
 
 type value struct {
@@ -155,8 +170,8 @@ func (g *Graph) Node(id NodeID) Node {
 	n := Node{
 		Name: g.Name(id), Type: g.strings[g.typ[id]], Rank: g.Rank(id),
 		DType: v.dtype, Shape: v.shape,
-		Scope: g.scope.get(id), Implicit: g.implicit.get(id), Effect: g.effect.get(id), Feed: g.feed.get(id),
-		Hazard: g.hazard.get(id), Omitted: g.Omitted(id), Source: g.strings[g.source.get(id)],
+		Scope: g.scope.get(id), Implicit: g.Implicit(id), Effect: g.Effect(id), Feed: g.Feed(id),
+		Hazard: g.Hazard(id), Omitted: g.Omitted(id), Source: g.strings[g.source.get(id)],
 		Pos: Pos{File: g.strings[g.firstFile+g.file.get(id)]},
 	}
 	if place := int(g.place[id]); place > 0 {
@@ -180,16 +195,16 @@ func (g *Graph) Rank(id NodeID) int { return int(g.rank.get(id)) }
 func (g *Graph) ScopeOf(id NodeID) ScopeID { return g.scope.get(id) }
 
 // Implicit is Node(id).Implicit, but cheaper.
-func (g *Graph) Implicit(id NodeID) bool { return g.implicit.get(id) }
+func (g *Graph) Implicit(id NodeID) bool { return g.flags[id]&implicitFlag != 0 }
 
 // Effect is Node(id).Effect, but cheaper.
-func (g *Graph) Effect(id NodeID) bool { return g.effect.get(id) }
+func (g *Graph) Effect(id NodeID) bool { return g.flags[id]&effectFlag != 0 }
 
 // Feed is Node(id).Feed, but cheaper.
-func (g *Graph) Feed(id NodeID) bool { return g.feed.get(id) }
+func (g *Graph) Feed(id NodeID) bool { return g.flags[id]&feedFlag != 0 }
 
 // Hazard is Node(id).Hazard, but cheaper.
-func (g *Graph) Hazard(id NodeID) Hazard { return g.hazard.get(id) }
+func (g *Graph) Hazard(id NodeID) Hazard { return Hazard(g.flags[id] & hazardBits) }
 
 // Omitted is Node(id).Omitted, but cheaper.
 func (g *Graph) Omitted(id NodeID) int { return int(g.omitted.get(id)) }
@@ -256,6 +271,12 @@ func (g *Graph) Inputs(id NodeID) iter.Seq2[NodeID, EdgeKind] {
 			}
 		}
 	}
+}
+
+// AllInputs returns the inputs of all nodes at once, for a pass that must be quick. Those
+// of node v are from[start[v]:start[v+1]], and kinds runs beside from.
+func (g *Graph) AllInputs() (start []int32, from []NodeID, kinds []EdgeKind) {
+	return g.edges.start, g.edges.from, g.edges.kind
 }
 
 // NumEdges returns the number of edges.

@@ -190,3 +190,23 @@ func TestGonumBothWays(t *testing.T) {
 		t.Errorf("got %s, %v", text, err)
 	}
 }
+
+func TestAddLikeIsAdd(t *testing.T) {
+	var b graph.Builder
+	b.Add(graph.Node{Name: "other", Pos: graph.Pos{File: "a"}})
+	n := graph.Node{
+		Name: "first", Type: "Assign", Rank: 3, Implicit: true, Effect: true, Feed: true, Hazard: graph.MayFail,
+		Pos: graph.Pos{File: "b", Line: 1},
+	}
+	first := b.Add(n)
+	n.Name, n.Pos = "second", graph.Pos{File: "b", Offset: 9}
+	second := b.AddLike(first, n.Name, n.Pos)
+	g, err := b.Build()
+	if err != nil || !reflect.DeepEqual(g.Node(second), n) {
+		t.Fatalf("got %+v, %v; want %+v", g.Node(second), err, n)
+	}
+	b.AddLike(0, "third", graph.Pos{})
+	if _, err := b.Build(); err == nil {
+		t.Error("a node was made like one that is not there")
+	}
+}

@@ -24,6 +24,9 @@ func (g *Graph) validate() error {
 		overflows[i] = v.shape.Known() && (!ok || n > math.MaxInt64/int64(max(v.dtype.Size(), 1)))
 	}
 	for id := range NodeID(g.Len()) {
+		if !g.Communicates(id) && g.ScopeOf(id) == 0 && (g.Rank(id) <= 0 || !g.traits.SPMD) {
+			continue
+		}
 		if cause := g.nodeFault(id, members, faults, overflows); cause != "" {
 			return &NodeError{g.Node(id), cause}
 		}

@@ -94,17 +94,48 @@ func Buckets[K, V ID](classes, n int, class func(V) K) *Lists[K, V] {
 }
 
 // A Graph lists the successors of each vertex.
-type Graph[V ID] struct{ Lists[V, V] }
+type Graph[V ID] struct {
+	Lists[V, V]
+	rising bool // every edge is known to lead to a higher ID
+}
 
 // Build makes a graph of n vertices. It calls edges twice.
 func Build[V ID](n int, edges func(add func(from, to V))) *Graph[V] {
-	return &Graph[V]{*Group(n, edges)}
+	return &Graph[V]{Lists: *Group(n, edges)}
+}
+
+// FromInputs makes the graph in which vertex v has the predecessors from[start[v]:start[v+1]].
+func FromInputs[V ID](start []int32, from []V) *Graph[V] {
+	n := len(start) - 1
+	ends, to := make([]int32, n+1), make([]V, len(from))
+	for _, u := range from {
+		ends[u]++
+	}
+	var sum int32
+	for u, count := range ends {
+		sum += count
+		ends[u] = sum
+	}
+	// Filling each list from its end leaves it in rising order, and leaves its start in ends.
+	rising, i := true, int32(len(from))
+	for v := V(n - 1); v >= 0; v-- {
+		for first := start[v]; i > first; {
+			i--
+			u := from[i]
+			ends[u]--
+			to[ends[u]] = v
+			if u >= v {
+				rising = false
+			}
+		}
+	}
+	return &Graph[V]{Lists: Lists[V, V]{ends, to}, rising: rising}
 }
 
 // Same returns g as its own quotient, in which no vertices are merged. The two
 // share their memory.
 func (g *Graph[V]) Same() *Graph[Vertex] {
-	return &Graph[Vertex]{Lists[Vertex, Vertex]{g.start, Retype[Vertex](g.to)}}
+	return &Graph[Vertex]{Lists[Vertex, Vertex]{g.start, Retype[Vertex](g.to)}, g.rising}
 }
 
 // Retype views IDs of one type as IDs of another, without copying them.

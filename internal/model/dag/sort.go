@@ -1,10 +1,11 @@
 package dag
 
-import "cmp"
-
 // Sort returns the vertices in topological order. It reports false, and leaves
 // out those on or after a cycle, if there is one.
 func (g *Graph[V]) Sort() ([]V, bool) {
+	if g.rising {
+		return NewSets[V](g.Len()), true
+	}
 	in, order := g.Indegrees(), make([]V, 0, g.Len())
 	// Following the IDs as far as possible keeps memory access local.
 	var late []V
@@ -48,20 +49,11 @@ const Unranked Rank = 0
 // SortBy is Sort with a priority: it takes the ready vertex of the least rank. If
 // ranks can be equal, compare breaks their ties.
 func (g *Graph[V]) SortBy(rank func(v V) Rank, compare func(a, b V) int) []V {
-	type entry struct {
-		rank Rank
-		v    V
-	}
 	in, order := g.Indegrees(), make([]V, 0, g.Len())
-	ready := Heap[entry]{Compare: func(a, b entry) int {
-		if a.rank != b.rank {
-			return cmp.Compare(a.rank, b.rank)
-		}
-		return compare(a.v, b.v)
-	}}
+	ready := rankQueue[V]{tie: compare}
 	release := func(v V) {
 		if r := rank(v); r != Unranked {
-			ready.Push(entry{r, v})
+			ready.push(r, v)
 		} else {
 			order = append(order, v)
 		}
@@ -71,9 +63,9 @@ func (g *Graph[V]) SortBy(rank func(v V) Rank, compare func(a, b V) int) []V {
 			release(V(v))
 		}
 	}
-	for i := 0; i < len(order) || ready.Len() > 0; i++ {
+	for i := 0; i < len(order) || ready.len() > 0; i++ {
 		if i == len(order) {
-			order = append(order, ready.Pop().v)
+			order = append(order, ready.pop())
 		}
 		for _, w := range g.Out(order[i]) {
 			in[w]--

@@ -139,6 +139,10 @@ func (n *nesting) sortItems(leads []program.InstanceID) []item {
 	members := dag.Buckets(items.Len(), len(n.home), func(it item) dag.Vertex { return items.VertexOf[it] })
 	listed := make([]item, 0, len(n.home))
 	for _, v := range sorted {
+		if one := members.Out(v); len(one) == 1 {
+			listed = append(listed, one[0])
+			continue
+		}
 		// Scopes that each take a value from the other are one vertex. Compute goes first there too.
 		slices.SortStableFunc(members.Out(v), func(a, b item) int {
 			if x, y := ownOfItem[a], ownOfItem[b]; x != program.None && y != program.None {

@@ -210,9 +210,7 @@ func (v view) neededBy(edges *dag.Graph[dag.Vertex], fetches []partOfFetch) []ui
 // nil if no fetch gains a burden.
 func findBurden(before, after *program.Program, patch graph.Patch) *finding.FetchBurdened {
 	g := after.Graph
-	// Edges between the ops of the only fetch bring nothing new into it.
-	n := len(g.Steps()) + len(g.Outputs())
-	if len(patch) == 0 || n == 0 || n == 1 && !after.Scoped() || !after.Acyclic || bringsNothing(before, patch) {
+	if !after.Acyclic {
 		return nil
 	}
 	var sources []graph.NodeID
@@ -245,6 +243,10 @@ func findBurden(before, after *program.Program, patch graph.Patch) *finding.Fetc
 // It reports false where it cannot tell in one pass.
 func bringsNothing(p *program.Program, patch graph.Patch) bool {
 	g := p.Graph
+	// Edges between the ops of the only fetch bring nothing new into it.
+	if n := len(g.Steps()) + len(g.Outputs()); len(patch) == 0 || n == 0 || n == 1 && !p.Scoped() {
+		return true
+	}
 	if p.Scoped() {
 		return false
 	}

@@ -157,6 +157,14 @@ func (o Options) chained() bool { return o.Chain == Inputs || o.Chain == Both }
 
 // adopt takes a patch, if it burdens no fetch and the result verifies.
 func (d *draft) adopt(p *program.Program, patch graph.Patch) (finding.Cause, error) {
+	var mayBurden bool
+	var burdened *finding.FetchBurdened
+	var dropped *finding.UpdateDropped
+	var looking sync.WaitGroup // these only read, so they can run beside the check
+	defer looking.Wait()
+	if !d.Whole {
+		looking.Go(func() { mayBurden, dropped = !bringsNothing(p, patch), findDropped(p, patch) })
+	}
 	patched, err := d.Graph.Apply(patch)
 	if err != nil {
 		return nil, err
@@ -165,14 +173,11 @@ func (d *draft) adopt(p *program.Program, patch graph.Patch) (finding.Cause, err
 	if patched != d.Graph {
 		after = p.With(patched)
 	}
-	var burdened *finding.FetchBurdened
-	var dropped *finding.UpdateDropped
-	var looking sync.WaitGroup // this only reads, so it can run beside the check
-	if !d.Whole {
-		looking.Go(func() { burdened, dropped = findBurden(p, after, patch), findDropped(p, patch) })
-	}
 	found, ok, err := d.check(after)
 	looking.Wait()
+	if mayBurden {
+		burdened = findBurden(p, after, patch)
+	}
 	switch {
 	case err != nil:
 		return nil, err

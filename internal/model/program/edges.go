@@ -79,10 +79,9 @@ func (p *Program) Isolated() []bool {
 // since a call for each edge would be a sixth of a large rewrite.
 func (p *Program) edges(live Mask, omit kinds) *dag.Graph[NodeID] {
 	g := p.Graph
-	if live == nil && !p.Batched && p.kinds == 0 {
-		if next := plainEdges(g); next != nil {
-			return next
-		}
+	if start, from, kinds := g.AllInputs(); live == nil && !p.Batched && p.kinds == 0 &&
+		!slices.ContainsFunc(kinds, func(kind graph.EdgeKind) bool { return kind > graph.Control }) {
+		return dag.FromInputs(start, from)
 	}
 	b := dag.NewBuilder[NodeID, NodeID](g.Len())
 	for _, counting := range [...]bool{true, false} {
@@ -109,27 +108,6 @@ func (p *Program) edges(live Mask, omit kinds) *dag.Graph[NodeID] {
 		}
 		if counting {
 			b.Counted()
-		}
-	}
-	return &dag.Graph[NodeID]{Lists: b.Lists()}
-}
-
-// plainEdges lists all edges in half the time, unless one is recorded or weak.
-func plainEdges(g *graph.Graph) *dag.Graph[NodeID] {
-	n := NodeID(g.Len())
-	b := dag.NewBuilder[NodeID, NodeID](int(n))
-	for id := range n {
-		for from, kind := range g.Inputs(id) {
-			if kind > graph.Control {
-				return nil
-			}
-			b.Count(from)
-		}
-	}
-	b.Counted()
-	for id := range n {
-		for from := range g.Inputs(id) {
-			b.Add(from, id)
 		}
 	}
 	return &dag.Graph[NodeID]{Lists: b.Lists()}
