@@ -29,10 +29,6 @@ func (c *copier) addCollective(v int32, scope graph.ScopeID) {
 		device := c.device(v).within(c.on).String()
 		c.r.notes.Add(finding.DeviceAmbiguous{Op: c.describe(v), Device: device, Candidates: placement.candidates}, id)
 	}
-	if c.ahead != nil {
-		c.join(c.ahead.next())
-		return
-	}
 	var m member
 	c.readMember(v, &m)
 	if c.op(v).family != ncclFamily {
@@ -53,7 +49,7 @@ func (c *copier) readMember(v int32, m *member) {
 	if len(in) > 0 && (t.shape == sameShape || t.shape == unknownShape) {
 		m.Shape = c.value(in[0], 0).shape
 	}
-	if !m.Shape.Known() && t.shape != unknownShape && (t.shape != sameShape || c.attrs.Get("_output_shapes") != nil) {
+	if !m.Shape.Known() && t.shape != unknownShape && (t.shape != sameShape || c.attrs.Get(outputShapes) != nil) {
 		m.Shape = c.value(ref{node: v}, 0).shape
 	}
 	switch t.family {

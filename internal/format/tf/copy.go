@@ -22,7 +22,6 @@ type copier struct {
 	scopes   map[*region]graph.ScopeID // the latest copy of each region
 	valueIDs []int32                   // into the reader's values; 0 if not yet known
 	attrs    pb.Attrs
-	ahead    *readAhead
 	// hazards is set if collectives that set variables up lie in one step with all else.
 	hazards map[int32]graph.Hazard
 	err     error
@@ -84,18 +83,17 @@ func (c *copier) fail(err error) {
 // copyBody adds the nodes and their edges, except for those into the arguments.
 func (c *copier) copyBody(scope graph.ScopeID) {
 	firstOp := len(c.r.groups.ops)
-	if c.flow != nil {
+	switch {
+	case c.flow != nil:
 		c.copyRegion(c.flow.root, scope)
-	} else {
-		c.ahead = c.readAhead()
+	case c.isPlain():
+		c.copyPlain()
+	default:
 		for v := range c.len() {
 			c.addNode(v, scope)
 		}
 		for v := range c.len() {
 			c.addEdges(v, scope)
-		}
-		if c.ahead != nil {
-			c.fail(c.ahead.wait())
 		}
 	}
 	if ops := c.r.groups.ops[firstOp:]; c.compiled && len(ops) > 0 {
@@ -268,13 +266,7 @@ func (c *copier) connectAll(inputs []ref, to graph.NodeID) {
 }
 
 // connect makes a node of the graph wait for an input.
-func (c *copier) connect(in ref, to graph.NodeID) {
-	kind := graph.Data
-	if in.isControl() {
-		kind = graph.Control
-	}
-	c.connectAs(kind, in, to)
-}
+func (c *copier) connect(in ref, to graph.NodeID) { c.connectAs(in.kind(), in, to) }
 
 func (c *copier) connectAs(kind graph.EdgeKind, in ref, to graph.NodeID) {
 	switch s := c.expanded[in.node]; {

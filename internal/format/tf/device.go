@@ -235,13 +235,11 @@ func (s *deviceSearch) visit(b *body, caller device) {
 			seen[id], s.found[b.device(v).within(caller)] = true, true
 		}
 	}
-	for v := range b.len() {
-		if t := b.op(v); t.role == collectiveRole {
-			add(v)
-			for _, peer := range b.ncclPeers(v) {
-				if b.device(peer) != (device{}) {
-					add(peer)
-				}
+	for _, v := range b.ops {
+		add(v)
+		for _, peer := range b.ncclPeers(v) {
+			if b.device(peer) != (device{}) {
+				add(peer)
 			}
 		}
 	}

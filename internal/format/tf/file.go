@@ -25,7 +25,6 @@ type file struct {
 	symbols symbols
 	modules []*module
 	deviceRanks
-	prefetched byte // only so that the loads are kept
 }
 
 // A path lists the heads of a message and of those around it, outermost first.
@@ -100,15 +99,6 @@ func (f *file) message(p path) []byte {
 		return f.wire
 	}
 	return pb.At(f.wire, int(p[len(p)-1]))
-}
-
-// prefetch loads the bytes a little past an offset. Where a node ends is known only from
-// its start, so a walk along them would else wait for memory at every one.
-func (f *file) prefetch(offset int) {
-	const ahead, line = 2048, 64
-	if offset+ahead+line < len(f.wire) {
-		f.prefetched += f.wire[offset+ahead] + f.wire[offset+ahead+line]
-	}
 }
 
 // each visits the delimited fields of a message.
@@ -236,13 +226,7 @@ func (m *module) scanGraph(p path) error {
 	err := f.each(p, func(field *pb.Fields) error {
 		switch field.Num {
 		case graphNode:
-			if n := len(m.top.heads); n == cap(m.top.heads) {
-				// Guess from the nodes so far: growing by steps leaves five times as much behind.
-				head := field.Head(f.wire)
-				m.top.heads = slices.Grow(m.top.heads, 64+min(n*(len(f.wire)-head)/head+n/16, 15*n))
-			}
-			m.top.heads = append(m.top.heads, int32(field.Head(f.wire)))
-			f.prefetch(field.Head(f.wire))
+			m.top.heads = field.AppendRun(m.top.heads, f.wire)
 		case graphLibrary:
 			library := p.child(field.Head(f.wire))
 			return f.each(library, func(field *pb.Fields) error {

@@ -161,8 +161,16 @@ func (b *body) link(depth int) error {
 	}
 	b.checked = checking
 	hasFlow := false
+	var settled [128]bool // by op type: another node of it would tell nothing new
 	for v := b.args; v < b.len(); v++ {
+		id := int(b.nodes[v].op)
+		if id < len(settled) && settled[id] {
+			continue
+		}
 		t := b.op(v)
+		if id < len(settled) {
+			settled[id] = t.role == computeRole && !t.mayHoldFunctions()
+		}
 		if t.mayHoldFunctions() {
 			if err := b.linkCall(v, depth); err != nil {
 				return err
@@ -170,7 +178,7 @@ func (b *body) link(depth int) error {
 		}
 		b.communicates = b.communicates || b.mayCommunicate(v)
 		if t.role == collectiveRole {
-			b.numCollectives++
+			b.ops = append(b.ops, v)
 		}
 		b.ranked = b.ranked || t.role == rankRole
 		b.changesState = b.changesState || t.effect

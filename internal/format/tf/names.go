@@ -3,6 +3,7 @@ package tf
 import (
 	"hash/maphash"
 	"math/bits"
+	"runtime"
 	"sync"
 
 	"github.com/lockstep-sched/lockstep/graph"
@@ -20,8 +21,17 @@ func hashName(name string) uint32 { return uint32(maphash.String(nameSeed, name)
 // indexNames returns a node whose name is taken, or -1.
 func (b *body) indexNames() int32 {
 	b.names = make(nameTable, 1<<bits.Len(uint(len(b.hashes)+len(b.hashes)/2+1)))
+	const burst = 128
 	mask := uint32(len(b.names) - 1)
 	for v, hash := range b.hashes {
+		// A large table misses the cache at every name. Loading slots in a burst lets those waits overlap.
+		if v%burst == 0 {
+			var loaded uint32
+			for _, later := range b.hashes[v:min(v+burst, len(b.hashes))] {
+				loaded += b.names[later&mask]
+			}
+			runtime.KeepAlive(loaded)
+		}
 		i := hash & mask
 		for ; b.names[i] != 0; i = (i + 1) & mask {
 			if slot := b.names[i]; (slot^hash)&^mask == 0 && b.name(int32(slot&mask)-1) == b.name(int32(v)) {
@@ -57,15 +67,18 @@ type finder struct {
 func (f *finder) expect(v int32) { f.likely[f.hashes[v]%uint32(len(f.likely))] = v }
 
 func (f *finder) find(name string) int32 {
-	const neighbours = 32
+	const neighbours = 24
 	hash := hashName(name)
 	if v := f.likely[hash%uint32(len(f.likely))]; f.hashes[v] == hash && f.name(v) == name {
 		return v
 	}
 	found := f.findHashed(name, hash)
+	var loaded byte // the names, so that the waits for them overlap
 	for v := max(found-neighbours, 0); v < min(found+neighbours, f.len()); v++ {
 		f.expect(v)
+		loaded += f.file.wire[f.nodes[v].name]
 	}
+	runtime.KeepAlive(loaded)
 	return found
 }
 

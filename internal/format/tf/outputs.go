@@ -11,15 +11,18 @@ import (
 // into a collective is no use, since an earlier rewrite may have added it.
 func (b *body) sinks() (sinks []int32) {
 	used := make([]bool, b.len())
-	for v := range b.len() {
-		inputs := b.inputs(v)
-		if b.op(v).role == collectiveRole {
-			inputs = b.operands(v)
-		}
+	use := func(inputs []ref) {
 		for _, in := range inputs {
 			used[in.node] = true
 		}
 	}
+	var done int32
+	for _, v := range b.ops {
+		end := b.nodes[v].end
+		use(b.refs[done : end-int32(len(b.inputs(v))-len(b.operands(v)))])
+		done = end
+	}
+	use(b.refs[done:])
 	for v := range b.len() {
 		if !used[v] && (b.flow == nil || b.flow.regions[v] == b.flow.root) {
 			sinks = append(sinks, v)
@@ -39,7 +42,9 @@ func (c *copier) addOutputs(sinks []int32) {
 		if of == nil && !c.isFlat() && c.isFlowResult(v) {
 			of, results = c.flowResults()
 		}
-		if name, ok := of[v]; !ok {
+		if name, ok := of[v]; !ok && c.expanded == nil {
+			c.r.AddOutput(c.name(v), c.ids[v])
+		} else if !ok {
 			c.r.AddOutput(c.name(v), c.nodesOf(v)...)
 		} else if results[name] != nil {
 			c.r.AddOutput(name, results[name]...)

@@ -47,7 +47,7 @@ func (b *body) plan(afterCollective bool) *plan {
 		b.chooseCalls(p, afterCollective)
 	}
 	if b == b.top && b.isFlat() { // each node is added once
-		p.size = size{nodes: float64(b.len()), ops: float64(b.numCollectives), edges: float64(len(b.refs))}
+		p.size = size{nodes: float64(b.len()), ops: float64(len(b.ops)), edges: float64(len(b.refs))}
 		return p
 	}
 	for v := range b.len() {

@@ -133,8 +133,9 @@ type textSplicer struct {
 // An addition is the new values of one field of a message.
 type addition struct {
 	additionKey
-	after []string // the fields that it goes behind
-	lines []string
+	after  []string // the fields that it goes behind
+	values int      // how many those have, or 0 if they were not counted
+	lines  []string
 }
 
 type additionKey struct {
@@ -153,7 +154,14 @@ var beforeInputs = []string{"name", "op", "input"}
 
 func (s *textSplicer) addInputs(b *body, v int32, names []string) {
 	key := additionKey{s.place(b.heads[v : v+1]), "input"}
-	s.additions = append(s.additions, &addition{key, beforeInputs, inputLines("^", names)})
+	a := &addition{additionKey: key, after: beforeInputs, lines: inputLines("^", names)}
+	field := pb.Read(b.def(v))
+	for field.Next() {
+		if field.Num <= pb.NodeInput {
+			a.values++
+		}
+	}
+	s.additions = append(s.additions, a)
 }
 
 func (s *textSplicer) add(p path, field prototext.Field, lines []string) {
@@ -170,7 +178,7 @@ func (s *textSplicer) finish() []format.Edit {
 	edits := make([]format.Edit, len(s.additions))
 	_ = format.InParts(len(edits), 256, func(lo, hi int) error {
 		for i, a := range s.additions[lo:hi] {
-			edits[lo+i] = prototext.Insert(s.Data, a.place, a.after, a.lines)
+			edits[lo+i] = prototext.Insert(s.Data, a.place, a.after, a.values, a.lines)
 		}
 		return nil
 	})

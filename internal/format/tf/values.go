@@ -13,6 +13,9 @@ const maxHops = 1000
 // maxRank bounds the dimensions of a shape that is given as a tensor.
 const maxRank = 254
 
+// outputShapes is the attribute in which a node may declare its shapes.
+const outputShapes = "_output_shapes"
+
 // A value is what is known of a tensor.
 type value struct {
 	dtype tensor.DType
@@ -68,6 +71,7 @@ func (c *copier) scalar(v int32, i int) (int64, bool) {
 }
 
 // value returns what is known of a tensor that is so many hops from the asker.
+// With SkipShapes only the shapes of ops are asked for, so the type may be left out.
 func (c *copier) value(in ref, hops int) value {
 	const nothing = 1 // the index of the empty value
 	if hops > maxHops {
@@ -97,7 +101,7 @@ func (v value) equal(w value) bool {
 
 // declared returns what a node's attributes say of any one of its outputs.
 func (c *copier) declared(in ref) (v value) {
-	shape, n := c.attr(in.node, "_output_shapes").ShapeAt(int(in.port % somePort))
+	shape, n := c.attr(in.node, outputShapes).ShapeAt(int(in.port % somePort))
 	if in.port < somePort || n == 1 {
 		v.shape = shape
 	}
@@ -121,13 +125,16 @@ func (c *copier) infer(v int32, hops int) (result value) {
 	case t.dtype == "":
 		return c.declared(ref{node: v})
 	}
-	var buffer [12]pb.Attr
-	attrs := pb.AppendAttrs(buffer[:0], c.def(v))
+	var attrs pb.Attrs
+	// Most nodes have no attribute that bears on their shape.
+	if !c.r.opts.SkipShapes || c.declares.Load() || t.shape == attrShape || t.shape == constShape {
+		attrs = pb.AppendAttrs(make(pb.Attrs, 0, 12), c.def(v))
+	}
 	result.dtype = boolResult
 	if t.dtype != boolResult {
 		result.dtype = attrs.Get(t.dtype).Type().DType()
 	}
-	result.shape, _ = attrs.Get("_output_shapes").ShapeAt(0)
+	result.shape, _ = attrs.Get(outputShapes).ShapeAt(0)
 	if result.shape.Known() {
 		return result
 	}

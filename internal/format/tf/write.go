@@ -1,7 +1,6 @@
 package tf
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
@@ -223,8 +222,7 @@ func (c *change) check() error {
 
 func (c *change) write(s splicer) {
 	// Copies of a node bring their edges more than once.
-	slices.SortFunc(c.edges, func(a, b [2]int32) int { return cmp.Or(int(a[1]-b[1]), int(a[0]-b[0])) })
-	edges := slices.Compact(c.edges)
+	edges := slices.Compact(byTarget(c.edges))
 	sources := c.newSources(edges)
 	var names []string
 	for i, e := range edges {
@@ -250,6 +248,19 @@ func (c *change) write(s splicer) {
 	if c.returns != nil {
 		c.writeReturns(s)
 	}
+}
+
+// byTarget sorts edges by target, and then by source. Plain integers sort many times faster.
+func byTarget(edges [][2]int32) [][2]int32 {
+	keys := make([]uint64, len(edges))
+	for i, e := range edges {
+		keys[i] = uint64(e[1])<<32 | uint64(e[0])
+	}
+	slices.Sort(keys)
+	for i, key := range keys {
+		edges[i] = [2]int32{int32(key), int32(key >> 32)}
+	}
+	return edges
 }
 
 // newSources returns the name of each edge's source, or "" if the file has the edge already.

@@ -7,15 +7,6 @@ import (
 	"github.com/lockstep-sched/lockstep/tensor"
 )
 
-// The fields of a NodeDef.
-const (
-	NodeName = 1 + iota
-	NodeOp
-	NodeInput
-	NodeDevice
-	NodeAttr
-)
-
 // The fields of an AttrValue. Its list numbers them alike, but for functions.
 const (
 	attrList   = 1

@@ -5,6 +5,7 @@ package pb
 
 import (
 	"errors"
+	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
 
@@ -24,7 +25,8 @@ type Fields struct {
 	Err error  // why Next stopped early
 
 	data             []byte
-	head, start, end int // of the length, the content and the next field
+	head, start, end int  // of the length, the content and the next field
+	loaded           byte // only so that the loads ahead are kept
 }
 
 // Read returns a cursor before the first field of a message.
@@ -115,6 +117,42 @@ func (f *Fields) Text() string { return format.String(f.Bytes()) }
 // Head returns where in file, of which the message is a slice, a delimited
 // field's length is written.
 func (f *Fields) Head(file []byte) int { return cap(file) - cap(f.data) + f.head }
+
+// AppendRun appends the Head of this delimited field, and those of the fields with its number
+// that follow it directly, as a graph's nodes do. It moves to the last of those.
+func (f *Fields) AppendRun(heads []int32, file []byte) []int32 {
+	heads = append(heads, int32(f.Head(file)))
+	if f.Num >= 16 {
+		return heads
+	}
+	const ahead, line = 2048, 64
+	b, base, tag := f.data, cap(file)-cap(f.data), byte(f.Num<<3|2)
+	head, start, end, loaded := f.head, f.start, f.end, byte(0)
+	for end+2 < len(b) && b[end] == tag {
+		i, size := end+2, int(b[end+1])
+		if size >= 0x80 {
+			if b[i] >= 0x80 {
+				break
+			}
+			i, size = i+1, twoBytes(b[end+1:])
+		}
+		if i+size > len(b) {
+			break
+		}
+		// Where a field ends is known only from its start, so the walk would else wait for memory at each.
+		if end+ahead+line < len(b) {
+			loaded += b[end+ahead] + b[end+ahead+line]
+		}
+		head, start, end = end+1, i, i+size
+		if n := len(heads); n == cap(heads) {
+			// Guess from the fields so far: growing by steps leaves five times as much behind.
+			heads = slices.Grow(heads, 64+min(n*(len(b)-head)/head+n/16, 15*n))
+		}
+		heads = append(heads, int32(base+head))
+	}
+	f.head, f.start, f.end, f.loaded = head, start, end, loaded
+	return heads
+}
 
 // Offset returns where in file the next field starts, or the faulty one.
 func (f *Fields) Offset(file []byte) int { return cap(file) - cap(f.data) + f.end }

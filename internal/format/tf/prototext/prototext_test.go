@@ -30,6 +30,9 @@ func FuzzTranslate(f *testing.F) {
 			`negative_int_value: -12`,
 		"name: [{name_part: \"\"}, {is_extension: 1}] # }\r\n double_value: -1.5e-3 negative_int_value: 0x1f",
 		`string_value: "\a\0\377\x4\x41b\u00e9\U0001F600\'\"\\\?" name []`,
+		"name {\n  name_part: \"a\"\n  \"b\"\n}\nname {\n  name_part: \"it's\"\n  , is_extension: t\n}\n" +
+			"name {\n  name_part: \"eight ch\\\"\"\n}\nname {\n  name_part: \"\"\n}\n" +
+			"string_value: \"" + strings.Repeat("x", 128) + "\"\nnegative_int_value: 1\n",
 		`name { name_part: "` + strings.Repeat("long", 5000) + `" }`,
 	} {
 		if _, err := Translate([]byte(text), option); err != nil {

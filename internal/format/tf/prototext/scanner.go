@@ -7,7 +7,9 @@ package prototext
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
+	"math/bits"
 	"strconv"
 	"unicode/utf8"
 
@@ -110,6 +112,20 @@ func (s *scanner) fieldName() string {
 func isQuote(c byte) bool { return c == '"' || c == '\'' }
 
 var endsRun = [256]bool{'"': true, '\'': true, '\\': true, '\n': true}
+
+// plainRun counts the bytes before the first double quote, backslash or newline, eight at a
+// time. Near the end of the text it may count too few.
+func plainRun(text []byte) (n int) {
+	const ones, highs = 0x0101010101010101, 0x8080808080808080
+	for ; n+8 <= len(text); n += 8 {
+		word := binary.LittleEndian.Uint64(text[n:])
+		a, b, c := word^ones*'"', word^ones*'\\', word^ones*'\n' // where a byte matches, it is now zero
+		if zeros := ((a-ones)&^a | (b-ones)&^b | (c-ones)&^c) & highs; zeros != 0 {
+			return n + bits.TrailingZeros64(zeros)/8
+		}
+	}
+	return n
+}
 
 // quoted appends the string that is next, which must start with a quote.
 func (s *scanner) quoted(out []byte) []byte {

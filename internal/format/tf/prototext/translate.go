@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/sys/pages"
 )
 
 // A Kind says how a field is translated.
@@ -53,10 +54,13 @@ const placeTag = 15<<3 | byte(protowire.Fixed32Type)
 // Place returns the offset in the text of a Placed message's opening brace.
 func Place(translated []byte) int { return int(binary.LittleEndian.Uint32(translated[1:])) }
 
+// PlaceSize is how many bytes the place takes, before the message's own fields.
+const PlaceSize = 5
+
 // Translate returns the wire form of a text of under 4 GiB.
 // Its errors are of type [*Error].
 func Translate(text []byte, m *Message) ([]byte, error) {
-	t := translator{scanner: scanner{text: text}, out: make([]byte, 0, len(text)/2)}
+	t := translator{scanner: scanner{text: text}, out: pages.Uncleared(len(text) / 2)[:0]}
 	t.fields(m, 0, 0)
 	if t.err != nil {
 		return nil, t.err
@@ -66,8 +70,9 @@ func Translate(text []byte, m *Message) ([]byte, error) {
 
 type translator struct {
 	scanner
-	out []byte
-	end int // of the last value
+	out    []byte
+	end    int // of the last value
+	values int // how many have been read, outside any message
 
 	memos *[256]memo
 }
@@ -111,6 +116,9 @@ func (t *translator) field(m *Message, depth int) string {
 		t.pos = start
 		t.fail("a %s has no field %.40q", m.Name, name)
 	}
+	if f.Kind == String && t.plainString(f) {
+		return name
+	}
 	colon := t.accept(':')
 	switch {
 	case t.accept('['):
@@ -132,6 +140,30 @@ func (t *translator) field(m *Message, depth int) string {
 		t.end = t.pos
 	}
 	return name
+}
+
+// plainString translates the rest of a line such as `name: "a/b"`, if it is just as
+// protobuf prints it, with no escape, and the next line starts with a field or a brace.
+func (t *translator) plainString(f *Field) bool {
+	const opening = `: "`
+	rest, ok := bytes.CutPrefix(t.text[t.pos:], []byte(opening))
+	if !ok {
+		return false
+	}
+	n := plainRun(rest)
+	if n >= 0x80 || f.Num >= 16 || n+1 >= len(rest) || rest[n] != '"' || rest[n+1] != '\n' {
+		return false
+	}
+	next := n + 2
+	for next < len(rest) && rest[next] == ' ' {
+		next++
+	}
+	if next == len(rest) || !inWord[rest[next]] && rest[next] != '}' {
+		return false // another string may follow, which is part of this one
+	}
+	t.out = append(append(t.out, byte(f.Num<<3|2), byte(n)), rest[:n]...)
+	t.end, t.pos = t.pos+len(opening)+n+1, t.pos+len(opening)+next
+	return true
 }
 
 // A memo is a value's text, and its translation.
@@ -169,6 +201,9 @@ var seed = maphash.MakeSeed()
 
 func (t *translator) value(f *Field, colon bool, depth int) {
 	mark := len(t.out)
+	if depth == 0 {
+		t.values++
+	}
 	switch c := t.peek(); {
 	case (c == '{' || c == '<') && (f.Kind == Nested || f.Kind == Skip):
 		if depth >= format.MaxDepth {
