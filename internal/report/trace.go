@@ -166,6 +166,10 @@ func (w *writer) traceCalls(c finding.Cause) bool {
 			ranksOf(c.Calls), cmp.Or(sources[c.Source].hidesError, "the trace"), c.Calls[0].Op.Rank, call(c.Calls[0]))
 		w.advise("If it raised an error, suspect roots or splits that differ; "+
 			"if not, a barrier before the %v shows that it finished.", fileOf(c.Source))
+	case finding.TransfersPresumed:
+		w.say("transfers of %v look like finished batches, but may be unfinished: rank %d's last is %v",
+			ranksOf(c.Calls), c.Calls[0].Op.Rank, call(c.Calls[0]))
+		w.advise("Dumps show which if they hold stacks, or the finished calls too.")
 	case finding.CallsSwapped:
 		w.swaps(c.Swaps, "the sizes are equal, so this corrupts data and does not hang")
 		w.advise("Make every rank issue these in one order.")

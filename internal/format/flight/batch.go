@@ -14,7 +14,8 @@ import "github.com/lockstep-sched/lockstep/internal/model/trace"
 type numbers struct {
 	record, op      int64
 	collective, p2p int32
-	marker          bool
+	marker, retired bool
+	nccl            bool // see [opInfo]
 }
 
 func (n numbers) same(other numbers) bool {
@@ -53,11 +54,26 @@ func (d *decoder) launches() []launch {
 	return launches
 }
 
+// lacksMarker reports whether a launch is surely a batch, and has no marker.
+func (d *decoder) lacksMarker(r launch) bool {
+	n := d.numbers[r.first]
+	return r.marker == 0 && n.nccl && (r.members > 1 ||
+		d.IsTransfer(d.Calls[r.first]) && (n.p2p == 0 || d.batchOrigins[d.Calls[r.first].Origin]))
+}
+
+// markerLeftOut reports whether a batch's marker is absent because it has finished.
+func (d *decoder) markerLeftOut(r launch) bool {
+	next := r.last + 1
+	return d.Limits.FinishedLeftOut && (next == len(d.Calls) || d.numbers[next].record > d.numbers[r.last].record+1)
+}
+
 // joinBatches gives the members of each batch its state, and drops the markers.
-func (d *decoder) joinBatches() {
-	launches := d.launches()
+func (d *decoder) joinBatches(launches []launch) {
 	d.renumber(launches)
-	batching := d.groupsThatBatch(launches)
+	terse := len(d.Calls) > 0 && !d.someFinished && !d.gloo
+	if terse {
+		d.settleLone(launches)
+	}
 	dropped, some := make([]bool, len(d.Calls)), false
 	for _, r := range launches {
 		first := d.Calls[r.first]
@@ -65,10 +81,8 @@ func (d *decoder) joinBatches() {
 		switch {
 		case r.marker > 0:
 			state, dropped[r.marker], some = d.Calls[r.marker].State, true, true
-		case d.Limits.FinishedLeftOut && (r.members > 1 || batching[first.Group] && d.mayBeBatch(r)):
-			if next := r.last + 1; next == len(d.Calls) || d.numbers[next].record > d.numbers[r.last].record+1 {
-				state = trace.Finished // its marker has finished, and so was left out
-			}
+		case r.members > 1 && d.markerLeftOut(r):
+			state = trace.Finished
 		case !d.numbers[r.first].marker: // a marker that is alone stands for members that were not recorded
 			continue
 		}
@@ -80,37 +94,12 @@ func (d *decoder) joinBatches() {
 			}
 		}
 	}
+	if terse {
+		d.listGuesses()
+	}
 	if some {
 		d.Drop(func(i int, _ trace.Call) bool { return dropped[i] })
 	}
-}
-
-// mayBeBatch reports whether a lone entry may be all that is left of a finished batch of one. A group
-// may have other transfers too, and pg_status tells if its last one is unfinished.
-func (d *decoder) mayBeBatch(r launch) bool {
-	c, n := d.Calls[r.first], d.numbers[r.first]
-	status := d.status[d.uses[c.Group].id]
-	return d.IsTransfer(c) && (n.p2p == 0 || status.Issued != n.p2p || status.Finished == n.p2p)
-}
-
-// groupsThatBatch finds the groups whose transfers go in batches. In a dump without finished
-// entries, a batch of one that has finished would otherwise look like a transfer that has not.
-func (d *decoder) groupsThatBatch(launches []launch) []bool {
-	batching := make([]bool, len(d.uses))
-	for _, r := range launches {
-		c, n := d.Calls[r.first], d.numbers[r.first]
-		if !d.IsTransfer(c) {
-			continue
-		}
-		// op_id counts each member, and the others each batch. A group's last call cannot be both
-		// finished and unfinished either.
-		status, known := d.status[d.uses[c.Group].id]
-		finished := known && status.Issued == n.p2p && status.Finished == n.p2p
-		if r.marker > 0 || r.members > 1 || n.p2p == 0 || n.op > int64(n.collective)+int64(n.p2p) || finished {
-			batching[c.Group] = true
-		}
-	}
-	return batching
 }
 
 // renumber takes the batches of transfers out of the collectives' numbers, where they were counted.

@@ -18,8 +18,8 @@ type catalog struct {
 	ops     map[string]knownOp
 	frameID map[frameKey]int32
 	frames  []frame
-	origins map[string]*trace.Origin // by the IDs of their frames
-	lists   map[uint64][]trace.Call  // by their digests
+	origins map[string]*knownOrigin // by the IDs of their frames
+	lists   map[uint64][]trace.Call // by their digests
 }
 
 type knownOp struct {
@@ -27,9 +27,14 @@ type knownOp struct {
 	opInfo
 }
 
+type knownOrigin struct {
+	trace.Origin
+	batches bool
+}
+
 func catalogOf(f *format.File) *catalog {
 	c := &catalog{
-		ops: map[string]knownOp{}, frameID: map[frameKey]int32{}, origins: map[string]*trace.Origin{},
+		ops: map[string]knownOp{}, frameID: map[frameKey]int32{}, origins: map[string]*knownOrigin{},
 		lists: map[uint64][]trace.Call{},
 	}
 	if f.Common == nil {
@@ -66,7 +71,7 @@ func (c *catalog) frame(k frameKey) int32 {
 }
 
 // origin returns that of a stack, which is given as four bytes for each frame's ID.
-func (c *catalog) origin(stack []byte) *trace.Origin {
+func (c *catalog) origin(stack []byte) *knownOrigin {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	origin := c.origins[string(stack)]
@@ -75,7 +80,7 @@ func (c *catalog) origin(stack []byte) *trace.Origin {
 		for id := range slices.Chunk(stack, 4) {
 			all = append(all, c.frames[binary.LittleEndian.Uint32(id)])
 		}
-		origin = new(newOrigin(all))
+		origin = &knownOrigin{newOrigin(all), slices.ContainsFunc(all, frame.batches)}
 		c.origins[string(stack)] = origin
 	}
 	return origin

@@ -19,6 +19,12 @@ type dump struct {
 	uses         []use                    // by GroupID
 	someFinished bool
 	metAll       bool // it finished a collective that needs every rank
+
+	// These are set only if nothing in it has finished (lone.go).
+	habits    map[site]habit
+	batchable map[site]bool // some of its transfers may be in batches
+	guesses   []guess       // one for each call that is presumed
+	span      int64         // how many records follow its first
 }
 
 // A use is what a dump's entries show of one group.
@@ -29,6 +35,7 @@ type use struct {
 	// miscounts is set if pg_status may count something else than collectives, as it
 	// does after a transfer. Backends other than NCCL's own put op_id there.
 	miscounts bool
+	habit     habit
 }
 
 // A decoder turns a tree into a dump.
@@ -39,6 +46,7 @@ type decoder struct {
 	groupIDs     map[string]trace.GroupID
 	ops          map[string]opInfo
 	originIDs    map[string]trace.OriginID
+	batchOrigins map[trace.OriginID]bool // those that pass through batch_isend_irecv
 	frameIDs     map[frameKey]int32
 	catalog      *catalog
 	meanings     []meaning // by pattern
@@ -88,6 +96,7 @@ func (d *decoder) begin(f *format.File) {
 		groupIDs: map[string]trace.GroupID{}, ops: map[string]opInfo{},
 		originIDs: map[string]trace.OriginID{}, frameIDs: map[frameKey]int32{},
 		catalog: catalogOf(f), meanings: d.meanings[:0], callBuffer: d.callBuffer,
+		batchOrigins: map[trace.OriginID]bool{},
 	}
 }
 
@@ -116,8 +125,9 @@ func (d *decoder) decode(root value) error {
 			return fmt.Errorf("%s: entry %d: %w", d.File, len(d.Calls), err)
 		}
 	}
-	d.settleLimits()
-	d.joinBatches()
+	launches := d.launches()
+	d.settleLimits(launches)
+	d.joinBatches(launches)
 	d.callBuffer = d.Calls
 	d.ShareCalls(d.catalog.calls(d.Calls))
 	return nil

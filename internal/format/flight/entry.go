@@ -113,6 +113,7 @@ func (d *decoder) addCall(m *meaning, place, shift int32) error {
 		return errors.New("its sequence number is missing or out of range")
 	}
 	n.collective, n.p2p, n.marker = int32(seq.n), int32(p2pID.integer()), op.marker
+	n.nccl, n.retired = op.nccl, retired
 	c.Seq, c.State = n.collective, stateOf(m.state, retired, op.gloo, d.Op(c).Kind)
 	u := &d.uses[c.Group]
 	if d.IsTransfer(c) {

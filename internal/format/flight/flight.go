@@ -7,6 +7,7 @@
 //     order is judged from the first that every member holds.
 //   - In a dump of unfinished calls alone, pg_status tells a call that has finished from one that was never issued.
 //     It is not trusted in a group with transfers, whose numbers it mixes in, and PyTorch 2.4 has none.
+//   - In such a dump, an unfinished transfer looks like a finished batch of one (lone.go).
 //   - In either, the two ends of a transfer share no number, so they are not paired. An unfinished one still shows
 //     which rank waits for which.
 //   - PyTorch 2.4 and 2.5 count a batch as a collective. A whole dump is renumbered; in any other, that group's
@@ -103,6 +104,7 @@ func read(files []format.File, opts format.Options) (*format.Document, error) {
 		dumps[i].Rank = rank
 		job.Traces = append(job.Traces, dumps[i].Trace)
 	}
+	settleGuesses(dumps)
 	if damage != nil {
 		notes.Add(finding.FilesLeftOut{Errors: damage, Ranks: job.Unreadable})
 	}

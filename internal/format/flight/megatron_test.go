@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 
 	"github.com/lockstep-sched/lockstep/internal/format"
 )
@@ -55,7 +56,7 @@ type simRank struct {
 type simJob struct {
 	tp, dp, pp int
 	experts    bool
-	transfers  string // "blocking", "overlapped" or "batched"
+	transfers  string // "blocking", "overlapped", "batched", "batched singly", or "mixed": only forward ones batched
 	buffered   bool   // a send finishes without its receive
 	ranks      []*simRank
 	groups     []*simGroup
@@ -66,7 +67,7 @@ type simJob struct {
 func newSimJob(r *rand.Rand) *simJob {
 	j := &simJob{
 		tp: 1 << r.IntN(3), dp: 1 + r.IntN(3), pp: 1 + r.IntN(4), experts: r.IntN(2) == 0, buffered: r.IntN(3) == 0,
-		transfers: []string{"blocking", "overlapped", "batched"}[r.IntN(3)],
+		transfers: []string{"blocking", "overlapped", "batched", "batched singly", "mixed"}[r.IntN(5)],
 		meetings:  map[string]*[]*simPart{}, counts: map[string]int{},
 	}
 	for j.tp*j.dp*j.pp < 3 {
@@ -149,12 +150,13 @@ func (j *simJob) transfer(rank int, g *simGroup, kind string, peer, n int) {
 	if kind == "recv" {
 		from, to = peer, rank
 	}
-	c := &simCall{group: g, size: 32, batch: j.transfers == "batched"}
-	c.async = j.transfers == "overlapped" && kind == "send"
+	c := &simCall{group: g, size: 32, batch: strings.HasPrefix(j.transfers, "batched")}
+	c.batch = c.batch || j.transfers == "mixed" && from < to
+	c.async = (j.transfers == "overlapped" || j.transfers == "mixed" && !c.batch) && kind == "send"
 	j.add(rank, c, &simPart{kind: kind, peer: peer}, fmt.Sprintf(" %d>%d ", from, to))
 	// A send and the receive after it make one batch.
 	calls := j.ranks[rank].calls
-	if last := len(calls) - 1; c.batch && kind == "recv" && last > 0 && calls[last-1].batch &&
+	if last := len(calls) - 1; j.transfers == "batched" && kind == "recv" && last > 0 && calls[last-1].batch &&
 		calls[last-1].parts[0].kind == "send" {
 		c.parts[0].call = calls[last-1]
 		calls[last-1].parts, j.ranks[rank].calls = append(calls[last-1].parts, c.parts...), calls[:last]
@@ -198,6 +200,7 @@ type cut struct {
 	onlyActive bool
 	ring       int  // the entries that are kept, or 0 for all
 	timing     bool // entries may be "started"
+	stacks     bool
 }
 
 func (j *simJob) dumps(c cut) (files []format.File) {
@@ -238,6 +241,13 @@ func (j *simJob) dump(number int, how cut) object {
 				"collective_seq_id": n.collective, "p2p_seq_id": n.p2p, "op_id": n.op, "profiling_name": backend + name,
 				"input_sizes": in, "output_sizes": out, "state": state, "retired": state == "completed",
 			})
+			if how.stacks {
+				caller := map[bool]string{false: "wrapper", true: "batch_isend_irecv"}[c.batch]
+				entries[len(entries)-1]["frames"] = []object{
+					{"name": caller, "filename": "/venv/torch/distributed/distributed_c10d.py", "line": 9},
+					{"name": "main", "filename": "train.py", "line": 3},
+				}
+			}
 		}
 		seq, tensor := &n.p2p, [][]int{{c.size}}
 		if c.name != "" || c.batch && how.numbering == "2.4" {

@@ -33,6 +33,8 @@ func newFrame(k frameKey) frame {
 	return f
 }
 
+func (f frame) batches() bool { return strings.HasSuffix(f.Text, " in batch_isend_irecv") }
+
 // newOrigin keeps the frames that are Python, and no part of PyTorch.
 func newOrigin(all []frame) trace.Origin {
 	root := torchRoot(all)
@@ -77,8 +79,10 @@ func (d *decoder) originOf(frames value) trace.OriginID {
 	id, ok := d.originIDs[string(key)]
 	if !ok {
 		origin := d.catalog.origin(key)
-		id = d.ShareOrigin(origin)
-		d.originIDs[string(key)] = id
+		id = d.ShareOrigin(&origin.Origin)
+		if d.originIDs[string(key)] = id; origin.batches {
+			d.batchOrigins[id] = true
+		}
 		d.budget -= len(origin.Source)
 	}
 	return id

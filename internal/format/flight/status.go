@@ -42,7 +42,7 @@ func (d *decoder) decodeStatus(status value) {
 
 // settleLimits tells a dump that leaves finished calls out from one whose ring buffer has wrapped.
 // record_id counts every entry from 0. gloo's entries never say "completed", so it leaves none out.
-func (d *decoder) settleLimits() {
+func (d *decoder) settleLimits(launches []launch) {
 	n := len(d.numbers)
 	if n == 0 {
 		for _, c := range d.status {
@@ -53,7 +53,14 @@ func (d *decoder) settleLimits() {
 	d.someFinished = slices.ContainsFunc(d.Calls, func(c trace.Call) bool { return c.State >= trace.Finished })
 	first, last := d.numbers[0].record, d.numbers[n-1].record
 	d.Limits.StartLost = first > 0
-	d.Limits.FinishedLeftOut = !d.someFinished && !d.gloo && (first > 0 || last-first >= int64(n))
+	if d.someFinished || d.gloo {
+		return
+	}
+	// What is left out after the last entry leaves no gap in the numbers.
+	d.Limits.FinishedLeftOut = first > 0 || last-first >= int64(n) || slices.ContainsFunc(launches, d.lacksMarker)
+	for _, c := range d.status {
+		d.Limits.FinishedLeftOut = d.Limits.FinishedLeftOut || c.Finished > 0
+	}
 }
 
 // addCounters passes pg_status on, where it can be trusted. A dump may be nil.

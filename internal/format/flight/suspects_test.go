@@ -51,7 +51,7 @@ var harms = map[string]harm{
 }
 
 func randomCut(r *rand.Rand) cut {
-	c := cut{numbering: []string{"2.4", "2.8", "nccl2"}[r.IntN(3)], timing: r.IntN(4) == 0}
+	c := cut{numbering: []string{"2.4", "2.8", "nccl2"}[r.IntN(3)], timing: r.IntN(4) == 0, stacks: r.IntN(3) == 0}
 	switch r.IntN(3) {
 	case 0:
 		c.onlyActive = true
@@ -80,10 +80,9 @@ func breakRanks(r *rand.Rand, j *simJob, h harm) (guilty []int) {
 	return guilty
 }
 
-func judge(t *testing.T, j *simJob, c cut) (report *schedule.Report, suspects []int, about string) {
+func verify(t *testing.T, files []format.File) (report *schedule.Report, suspects []int) {
 	t.Helper()
-	j.run()
-	doc, err := read(j.dumps(c), format.Options{})
+	doc, err := read(files, format.Options{})
 	if err == nil {
 		report, err = schedule.Verify(doc.Graph, schedule.Options{})
 	}
@@ -93,6 +92,13 @@ func judge(t *testing.T, j *simJob, c cut) (report *schedule.Report, suspects []
 	for _, s := range report.Suspects {
 		suspects = append(suspects, s.Rank)
 	}
+	return report, suspects
+}
+
+func judge(t *testing.T, j *simJob, c cut) (report *schedule.Report, suspects []int, about string) {
+	t.Helper()
+	j.run()
+	report, suspects = verify(t, j.dumps(c))
 	return report, suspects, fmt.Sprintf("tp %d, dp %d, pp %d, experts %v, %s transfers, buffered %v, %+v:\n%v",
 		j.tp, j.dp, j.pp, j.experts, j.transfers, j.buffered, c, report)
 }

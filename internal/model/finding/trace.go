@@ -119,6 +119,13 @@ type LastCallMayHaveFailed struct {
 
 func (LastCallMayHaveFailed) Class() Class { return Class{"last-call-may-have-failed", Doubt} }
 
+// TransfersPresumed is transfers that were taken for finished batches, though they may be unfinished.
+type TransfersPresumed struct {
+	Calls []Side // the last of each rank
+}
+
+func (TransfersPresumed) Class() Class { return Class{"transfers-presumed", Doubt} }
+
 // An Identity is what tells apart calls that look alike.
 type Identity string
 

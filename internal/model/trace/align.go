@@ -17,6 +17,7 @@ func (j *Job) Align(b *graph.Builder, notes Notes) {
 	r.settleRun()
 	r.noteLimits()
 	r.settleEnded()
+	r.settlePresumed()
 	r.dropEarlierGroups()
 	r.findWaits()
 	unknownPeers := r.trim(first)
@@ -99,6 +100,9 @@ func (r *roster) meetings() iter.Seq[meeting] {
 func (r *roster) doubtCalls(unknownPeers []finding.Side) {
 	if unknownPeers != nil {
 		r.notes.Add(finding.PeerUnknown{Calls: unknownPeers})
+	}
+	if r.presumed.sides != nil {
+		r.notes.Add(finding.TransfersPresumed{Calls: r.presumed.sides})
 	}
 	if r.hung {
 		return

@@ -89,6 +89,8 @@ type roster struct {
 	lists map[string][][]int
 	world []int
 	hung  bool // a root cause of a hang was noted
+	// presumed holds the last transfer of each rank that is only taken to have finished.
+	presumed firstCalls
 }
 
 // A tally passes notes on, and remembers whether any rules out "safe".

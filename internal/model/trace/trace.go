@@ -101,6 +101,8 @@ const (
 	Finished
 	// Ended is a call that has finished or failed; the source does not say which.
 	Ended
+	// Presumed is a transfer that is taken to have finished, though it would look the same if it had not.
+	Presumed
 )
 
 func (s State) unfinished() bool { return s == Issued || s == Started }

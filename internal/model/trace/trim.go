@@ -24,6 +24,19 @@ func (r *roster) settleEnded() {
 	}
 }
 
+// settlePresumed takes transfers to have finished that may not have, and remembers that it did.
+func (r *roster) settlePresumed() {
+	for _, rank := range r.ranks {
+		for i, c := range slices.Backward(rank.Calls) {
+			if c.State == Presumed {
+				r.presumed.add(rank, c, graph.None)
+				rank.ownCalls()
+				rank.Calls[i].State = Finished
+			}
+		}
+	}
+}
+
 // dropEarlierGroups keeps only the last group of each name. A job that destroys a group
 // and makes another may use the name again, and the numbers then start again from 1.
 func (r *roster) dropEarlierGroups() {
