@@ -77,6 +77,9 @@ func (w *writer) logErrors(c finding.Cause) bool {
 
 func (w *writer) errorRaised(c finding.ErrorRaised) {
 	switch {
+	case c.Ranks == nil && c.Host != "":
+		w.say("a process on %v failed first, and the log does not show its rank", c.Host)
+		w.advise("Look at that machine first: timeouts on other ranks may follow from it.")
 	case c.Ranks == nil:
 		w.say("a process failed, and the log does not show its rank")
 		w.advise("Fix that error first: timeouts on other ranks may follow from it.")
@@ -216,6 +219,8 @@ var numberings = map[finding.Numbering]phrase{
 	finding.ByGroupRank:          "a rank's number in its group is its number in the job, where the log gives no other",
 	finding.ByWidestCommunicator: "a process's rank is the one that it has in NCCL's widest communicator",
 	finding.BySilence:            "the error, whose line gives no rank, is that of the only rank that did not time out",
+	finding.ByTask:               "srun's tasks are the ranks, since no launcher is seen between them",
+	finding.ByMesh:               "subgroups, whose members the log does not list, are evenly spaced as in a device mesh",
 	finding.ByHostAndDevice:      "ranks are numbered by host and then by GPU, since the log does not number them",
 }
 

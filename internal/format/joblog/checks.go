@@ -1,6 +1,7 @@
 package joblog
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -52,24 +53,51 @@ func (b *builder) lastAnnounced() (claims []claim) {
 // addChecks makes traces of the calls that DETAIL found to differ. They met in its check, whatever their numbers.
 func (b *builder) addChecks() {
 	var claims []claim
-	g, spoke, inWorld := b.newGlimpse(), map[int]bool{}, true
-	group := g.group(unnamed)
+	g, spoke, atLeast, mixed := b.newGlimpse(), map[int]*fingerprint{}, 0, false
 	for e, m := range records[*mismatch](b.events) {
-		if !spoke[e.rank] {
-			spoke[e.rank], inWorld = true, inWorld && e.rank == m.own.slot
-			claims = append(claims, claim{e, &m.own, e.rank, m.frames})
-			group.seat(m.own.slot, e.rank)
-			b.addWait(e, m.text, m.frames, true)
+		if old := spoke[e.rank]; old != nil {
+			// Where lines give no rank, the members of several groups pass for one another.
+			mixed = mixed || e.guessed && !old.equals(&m.own)
+			continue
 		}
-	}
-	for e, m := range records[*mismatch](b.events) {
-		if m.peer != nil && inWorld && !spoke[m.peer.slot] {
-			spoke[m.peer.slot], claims = true, append(claims, claim{e, m.peer, m.peer.slot, nil})
+		spoke[e.rank], claims = &m.own, append(claims, claim{e, &m.own, e.rank, m.frames})
+		b.addWait(e, m.text, m.frames, true)
+		if m.peer != nil {
+			atLeast = max(atLeast, m.peer.slot+1)
 		}
 	}
 	if claims == nil {
 		claims = b.lastAnnounced()
 	}
+	parties := g.parties(claims, atLeast)
+	for _, p := range parties {
+		for _, c := range p.claims {
+			m, ok := c.record.(*mismatch)
+			if !ok || m.peer == nil {
+				continue
+			}
+			if rank, known := p.rankAt(m.peer.slot); known && spoke[rank] == nil {
+				spoke[rank], p.claims = m.peer, append(p.claims, claim{c.event, m.peer, rank, nil})
+				g.meshed = g.meshed || rank != m.peer.slot
+			}
+		}
+		p.mixed = p.mixed || mixed
+		g.addClaims(p.claims, g.groupFor(p, parties))
+	}
+	b.Checks = g.finish(finding.DebugDetail)
+	for range records[garbledCheck](b.events) {
+		if claims == nil {
+			b.Checks.Notes = []finding.Cause{finding.CheckFailed{}}
+		}
+	}
+}
+
+func (f *fingerprint) equals(other *fingerprint) bool {
+	return f.seq == other.seq && f.op == other.op && f.dtype == other.dtype && slices.Equal(f.shape, other.shape)
+}
+
+// addClaims adds the calls that met in one check.
+func (g *glimpse) addClaims(claims []claim, group *seenGroup) {
 	differ := func(same func(a, b *fingerprint) bool) bool {
 		return slices.ContainsFunc(claims, func(c claim) bool { return !same(c.fingerprint, claims[0].fingerprint) })
 	}
@@ -89,27 +117,41 @@ func (b *builder) addChecks() {
 		}
 		g.addCall(c.rank, group, c.event, claims[0].seq, op, c.frames)
 	}
-	b.Checks = g.finish(finding.DebugDetail)
-	for range records[garbledCheck](b.events) {
-		if claims == nil {
-			b.Checks.Notes = []finding.Cause{finding.CheckFailed{}}
-		}
-	}
 }
 
-// addBarriers makes traces of a call that DETAIL found some ranks not to reach.
+// addBarriers makes traces of the calls that DETAIL found some ranks not to reach.
 func (b *builder) addBarriers() {
-	g, inWorld := b.newGlimpse(), true
-	calls, absent := map[int]*event{}, map[int]*event{}
-	call := &fingerprint{op: "BARRIER", seq: 0}
+	var claims []claim
+	g, index, atLeast, ofRank := b.newGlimpse(), map[int]int{}, 0, map[int][]*event{}
 	for e, r := range records[*barrier](b.events) {
 		b.addWait(e, r.text, r.frames, false) // it fails at once if a peer has died
-		inWorld = inWorld && e.rank == r.slot
-		if calls[e.rank] == nil || r.frames != nil {
-			calls[e.rank] = e
+		c := claim{e, &fingerprint{slot: r.slot, seq: cmp.Or(r.call, &fingerprint{}).seq}, e.rank, r.frames}
+		if i, again := index[e.rank]; !again {
+			index[e.rank], claims = len(claims), append(claims, c)
+		} else if r.frames != nil {
+			claims[i] = c
 		}
-		for _, rank := range r.absent {
-			absent[rank] = e
+		ofRank[e.rank], atLeast = append(ofRank[e.rank], e), max(atLeast, slices.Max(append(r.absent, 0))+1)
+	}
+	parties := g.parties(claims, atLeast)
+	for _, p := range parties {
+		var events []*event
+		for _, c := range p.claims {
+			events = append(events, ofRank[c.rank]...)
+		}
+		g.addBarrier(p, g.groupFor(p, parties), events)
+	}
+	b.Barriers = g.finish(finding.DebugDetail)
+}
+
+// addBarrier adds the call of one party, if its errors say who was absent.
+func (g *glimpse) addBarrier(p *party, group *seenGroup, events []*event) {
+	absent, call := map[int]*event{}, &fingerprint{op: "BARRIER", seq: 0}
+	for e, r := range records[*barrier](events) {
+		for _, slot := range r.absent {
+			if rank, known := p.rankAt(slot); known && slot != r.slot {
+				absent[rank], g.meshed = e, g.meshed || rank != slot
+			}
 		}
 		if r.call != nil {
 			call = r.call
@@ -118,28 +160,25 @@ func (b *builder) addBarriers() {
 		}
 	}
 	op, _ := torchOp(call.op)
-	if len(absent) == 0 || !inWorld || op.Kind.PointToPoint() {
+	if len(absent) == 0 || op.Kind.PointToPoint() {
 		return
 	}
-	group, seq := g.group(unnamed), max(call.seq, 1)
-	for rank, e := range calls {
-		c, t := g.addCall(rank, group, e, seq, op, nil), g.traces[rank]
-		origin := trace.Origin{Source: e.record.(*barrier).frames.origin().Source}
+	seq := max(call.seq, 1)
+	for _, c := range p.claims {
+		if absent[c.rank] != nil { // it came too late
+			continue
+		}
+		origin := trace.Origin{Source: c.frames.origin().Source}
 		if call.seq < 1 { // the number is made up
 			origin.Label = op.Name
 		}
-		c.Origin = t.AddOrigin(origin)
+		added := g.addCall(c.rank, group, c.event, seq, op, nil)
+		added.Origin = g.traces[c.rank].AddOrigin(origin)
 	}
 	for rank, e := range absent {
-		if calls[rank] == nil {
-			g.count(rank, group, e, seq-1, seq-1)
-		} else if calls[rank].record.(*barrier).absent == nil { // it came too late
-			delete(g.traces, rank)
-			delete(g.uses, use{rank, group})
-			delete(g.groupOf, rank)
-			g.count(rank, group, e, seq-1, seq-1)
-		}
+		g.count(rank, group, e, seq-1, seq-1)
 	}
-	g.notes = []finding.Cause{finding.RanksNumbered{By: finding.ByGroupRank}}
-	b.Barriers = g.finish(finding.DebugDetail)
+	if !g.meshed {
+		g.notes = []finding.Cause{finding.RanksNumbered{By: finding.ByGroupRank}}
+	}
 }

@@ -32,32 +32,34 @@ func (b *builder) addErrors() {
 			b.Failures[i] = f
 		}
 	}
-	b.addExits(failures, victims[graph.NoRank])
-}
-
-// addExits takes a launcher's word for which process failed first, unless that one only waited.
-func (b *builder) addExits(failures map[int]int, nameless bool) {
 	waited := map[int]bool{}
 	for _, w := range b.Waits {
 		waited[w.Rank] = true
 	}
+	// A launcher's word for which process failed first is taken, unless that one only waited.
 	for e, x := range records[*exit](b.events) {
 		known := e.rank != graph.NoRank
-		i, failed := failures[e.rank]
-		unnamed := slices.IndexFunc(b.Failures, func(f evidence.Failure) bool {
-			return f.Rank == graph.NoRank && f.When.Stream == e.when.Stream
-		})
-		switch {
-		case x.text == "" || known && waited[e.rank] || !x.crashed && (x.code <= 0 || !known || nameless):
-		case known && failed:
-			b.Failures[i].Fatal = true
-		case unnamed >= 0 && !x.crashed:
-			b.Failures[unnamed].Rank, b.Failures[unnamed].Fatal, failures[e.rank] = e.rank, true, unnamed
-		default:
-			failures[e.rank] = len(b.Failures)
-			b.Failures = append(b.Failures, evidence.Failure{
-				Quote: e.quote(x.text), When: e.when, Type: "exit", Fatal: true,
-			})
+		if x.text != "" && !(known && waited[e.rank]) && (x.crashed || x.code > 0 && known && !victims[graph.NoRank]) {
+			f := evidence.Failure{Quote: e.quote(x.text), When: e.when, Type: "exit", Fatal: true}
+			b.addExit(f, failures, x.crashed)
 		}
+	}
+	b.addTaskEnds(failures, waited)
+}
+
+// addExit adds the end of a process, unless an error of its own explains it. Failures holds the index of each rank's.
+func (b *builder) addExit(end evidence.Failure, failures map[int]int, bySignal bool) {
+	i, failed := failures[end.Rank]
+	unnamed := slices.IndexFunc(b.Failures, func(f evidence.Failure) bool {
+		return f.Rank == graph.NoRank && f.When.Stream == end.When.Stream
+	})
+	switch {
+	case failed && end.Rank != graph.NoRank:
+		b.Failures[i].Fatal = true
+	case unnamed >= 0 && !bySignal:
+		f := &b.Failures[unnamed]
+		f.Rank, f.Fatal, f.Numbering, failures[end.Rank] = end.Rank, true, end.Numbering, unnamed
+	default:
+		failures[end.Rank], b.Failures = len(b.Failures), append(b.Failures, end)
 	}
 }

@@ -25,6 +25,9 @@ type glimpse struct {
 	groupOf map[int][]*seenGroup // by rank, and then by its number in that rank's trace
 	first   map[int]finding.Node // each rank's first call
 	notes   []finding.Cause
+	// strides holds those of the groups that PyTorch 2.3 numbers, by that number. Meshed is set if any was relied on.
+	strides map[string]int
+	meshed  bool
 }
 
 type use struct {
@@ -146,6 +149,9 @@ func (g *glimpse) finish(source finding.Source) evidence.Traces {
 			used.Counters = counters
 		}
 		calls += len(g.traces[u.rank].Calls)
+	}
+	if g.meshed {
+		g.notes = append(g.notes, finding.RanksNumbered{By: finding.ByMesh})
 	}
 	found := evidence.Traces{
 		Job: trace.Job{Source: source, Size: g.Size, Given: g.given, Glimpsed: true}, Notes: g.notes,

@@ -61,7 +61,11 @@ func (b *builder) build() {
 		if e.rank != graph.NoRank {
 			ranks[e.rank] = true
 		}
-		if _, ok := e.record.(*exception); !ok {
+		switch r := e.record.(type) {
+		case *exception:
+		case *taskEnd:
+			b.SignOfJob = b.SignOfJob || r.how != tornDown && r.how != exited && r.how != followed
+		default:
 			b.SignOfJob = true
 		}
 	}

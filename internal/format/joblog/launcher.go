@@ -26,9 +26,6 @@ var (
 	causeRank   = lazily(`rank +: (\d+) \(local_rank: (\d+)\)`)
 	causeCode   = lazily(`exitcode +: (-?\d+) \(pid: (\d+)\).*`)
 	glooPeers   = lazily(`is connected to (\d+) peer ranks`)
-	slurmCrash  = lazily(`srun: error: \S+: task (\d+): (?:Out Of Memory|Segmentation fault|Bus error)`)
-	mpiCrash    = lazily(
-		`process rank (\d+) with PID \d+ on node \S+ exited on signal (\d+)(?: \([\w ]+\))?`)
 )
 
 // crashes reports whether an exit code is that of SIGILL, SIGBUS, SIGFPE, SIGKILL or SIGSEGV.
@@ -44,16 +41,14 @@ func (s *scanner) launcher(l *line) {
 	if m := agentFailed().FindStringSubmatch(body); m != nil {
 		about.local, about.pid = rankOf(m[2]), number(m[3])
 		s.add(&about, 0, &exit{code: number(m[1]), crashed: crashes(number(m[1])), final: true, text: excerpt(m[0])})
-	} else if m := slurmCrash().FindStringSubmatch(body); m != nil {
-		about.label = rankOf(m[1])
-		s.add(&about, 0, &exit{crashed: true, text: excerpt(m[0])})
-	} else if m := mpiCrash().FindStringSubmatch(body); m != nil {
-		about.rank = rankOf(m[1])
-		s.add(&about, 0, &exit{code: -number(m[2]), crashed: crashes(-number(m[2])), text: excerpt(m[0])})
+	} else if s.cause == nil {
+		s.taskEnd(new(about), body)
 	}
 	switch {
 	case strings.Contains(body, "will restart worker group"), strings.Contains(body, "DUE TO JOB REQUEUE"):
 		s.add(l, 0, restart{})
+	case strings.Contains(body, "Setting OMP_NUM_THREADS environment variable for each process"):
+		s.add(&about, 0, agent{})
 	case strings.Contains(body, "] Rank 0 is connected to"):
 		if m := glooPeers().FindStringSubmatch(body); m != nil {
 			about.rank = rankOf(m[1]) // the job has at least as many ranks as any group

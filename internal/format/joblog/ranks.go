@@ -47,7 +47,7 @@ var (
 // isHearsay reports whether an event may be about another process than the one that printed it.
 func (e *event) isHearsay() bool {
 	switch e.record.(type) {
-	case *exit, sign:
+	case *exit, *taskEnd, agent, sign:
 		return true
 	}
 	return false
@@ -108,25 +108,31 @@ func (l *Log) rankByTask() {
 // rankBySlot gives a record without a rank its number in its group. Before 2.2, PyTorch prints no other.
 func (l *Log) rankBySlot() {
 	type message struct {
-		slot, seq int
-		ran       int64
+		callOf
+		slot int
+		ran  int64
 	}
+	// Ranks of several groups may print one message, so a repeat of it goes with the latest of them.
 	ranked, said := map[int]bool{}, map[message]int{}
-	for _, e := range l.events {
+	for _, e := range slices.Backward(l.events) {
 		if _, _, ok := slotOf(e.record); ok && e.rank != graph.NoRank {
 			ranked[e.rank] = true
 			if t, ok := e.record.(*timeout); ok {
-				said[message{t.slot, t.seq, t.ran}] = e.rank
+				said[message{t.call(), t.slot, t.ran}] = e.rank
 			}
 		}
 	}
 	l.events = slices.DeleteFunc(l.events, func(e *event) (drop bool) {
 		slot, inWorld, ok := slotOf(e.record)
+		t, isTimeout := e.record.(*timeout)
 		if !ok || e.rank != graph.NoRank {
+			if isTimeout {
+				said[message{t.call(), t.slot, t.ran}] = e.rank
+			}
 			return false
 		}
-		if t, ok := e.record.(*timeout); ok && !inWorld {
-			if rank, repeats := said[message{t.slot, t.seq, t.ran}]; repeats { // as after "what():"
+		if isTimeout && !inWorld {
+			if rank, repeats := said[message{t.call(), t.slot, t.ran}]; repeats { // as after "what():"
 				e.rank = rank
 				return false
 			}
@@ -162,7 +168,7 @@ func (l *Log) rankByLauncher() {
 	}
 	for _, e := range l.events {
 		switch offset, ok := offsets[node{e.stream, e.label}]; {
-		case e.rank != graph.NoRank:
+		case e.rank != graph.NoRank, e.record == agent{}:
 		case e.label >= 0 && e.local < 0 && labelIsRank && labelShown:
 			e.rank = e.label
 		// If that rank has spoken, the line may be from the same local rank on another node.

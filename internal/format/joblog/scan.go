@@ -67,6 +67,7 @@ type scanner struct {
 	report   *desync
 	stall    *stall
 	cause    *exit
+	mpiBegun string              // the start of a report that mpirun wrapped
 	barriers map[source]*barrier // those that have had only their first line
 }
 
@@ -194,6 +195,6 @@ func (s *scanner) parse(l *line, t topic) {
 // abandon gives up on the records that have had no more lines.
 func (s *scanner) abandon() {
 	s.flushWrapped()
-	s.following, s.report, s.stall, s.cause = 0, nil, nil, nil
+	s.following, s.report, s.stall, s.cause, s.mpiBegun = 0, nil, nil, nil, ""
 	s.tracebacks, s.calledFrom, s.dumps = nil, nil, nil
 }

@@ -209,7 +209,7 @@ func TestDetail(t *testing.T) {
 		"two subgroups": {
 			log: detail(0, 0, float, 1, long) + detail(1, 1, long, 0, float) +
 				detail(2, 0, float, 1, long) + detail(3, 1, long, 0, float),
-			want: "mismatch check-failed []", mentions: words("ranks 1, 3: all_reduce#7 of int64"),
+			want: differ + "[0 1 2 3]", mentions: words("rank 3: all_reduce#7 of int64"),
 		},
 		"a line that is cut short": {log: raised(0, "RuntimeError: "+
 			"Detected mismatch between collectives on ranks. Rank 0 is"), want: "mismatch check-failed []"},

@@ -21,6 +21,7 @@ type stuck struct {
 // addTimeouts makes traces of the watchdog's lines.
 func (b *builder) addTimeouts() {
 	g, calls := b.newGlimpse(), b.stuckCalls()
+	g.findStrides(calls)
 	for e, st := range records[*status](b.events) {
 		group := g.tagged(&st.group, e.rank)
 		finished := st.seq - 1
@@ -107,15 +108,37 @@ func (b *builder) stuckCalls() (calls []*stuck) {
 	return calls
 }
 
+// findStrides sorts out the groups of PyTorch 2.3. Each process numbers its own, so that all groups of a kind,
+// such as those for tensors, share one number.
+func (g *glimpse) findStrides(calls []*stuck) {
+	seats := map[string][]seat{}
+	for _, c := range calls {
+		if c.group != nil && c.group.local && !c.guessed && (len(seats) < maxKinds || seats[c.group.name] != nil) {
+			seats[c.group.name] = append(seats[c.group.name], seat{c.rank, c.group.slot})
+		}
+	}
+	g.strides = map[string]int{}
+	for name, own := range seats {
+		g.strides[name] = strideOf(own, 0, g.Size)
+	}
+}
+
 // tagged returns the group that a rank's line names.
 func (g *glimpse) tagged(tag *groupTag, rank int) *seenGroup {
-	name := tag.name
-	if tag.local && tag.slot != rank {
-		name += " of other ranks" // which may be several groups
+	name, stride, given, several := tag.name, g.strides[tag.name], g.given[tag.name], false
+	first := seat{rank, tag.slot}.first(stride)
+	switch {
+	case !tag.local, slices.Index(given, rank) == tag.slot, given == nil && tag.slot == rank:
+	case stride == 0 || first < 0:
+		name, several = name+" of other ranks", true
+	case first > 0 || given != nil:
+		name, g.meshed = fmt.Sprintf("%s of rank %d", name, first), true
+	default:
+		g.meshed = true
 	}
 	group := g.group(name)
 	group.Description, group.World = cmp.Or(group.Description, tag.description), tag.isWorld()
-	group.Misnumbered = group.Misnumbered || name != tag.name
+	group.Misnumbered = group.Misnumbered || several
 	group.seat(tag.slot, rank)
 	return group
 }

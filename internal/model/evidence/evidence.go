@@ -34,7 +34,9 @@ type Run struct {
 	Launches                   Launches
 
 	Failures []Failure
-	Waits    []Wait
+	// Hints holds failures that were reported only once the job was ending, and may have happened before.
+	Hints []finding.Quote
+	Waits []Wait
 	// Counted holds the counters that ranks printed when they were told that one had timed out.
 	Counted  []finding.Quote
 	Stacks   []Stack

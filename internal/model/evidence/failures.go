@@ -1,6 +1,7 @@
 package evidence
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/lockstep-sched/lockstep/graph"
@@ -16,6 +17,11 @@ type Failure struct {
 	// Fatal is set if nothing caught it. Device is set if it is the GPU's, or for want of
 	// memory, which no timeout brings about.
 	Fatal, Device bool
+	// Undated is set if its line may have been printed long after it happened.
+	Undated bool
+	Host    string // if its line names one
+	// Numbering is what was taken for granted to find its rank, if anything was.
+	Numbering finding.Numbering
 }
 
 // A Moment is when a line was printed, as far as that is known.
@@ -44,7 +50,7 @@ func (m Moment) after(other Moment, trustOrder bool) bool {
 // failed by itself before others gave up is the cause, whatever the calls look like.
 func (r *Run) weighFailures(lead *reading) *reading {
 	first, passedOver := r.firstFailures(lead.suspects())
-	inferred := r.nameBySilence(first)
+	r.nameBySilence(first)
 	var ranks []int
 	for _, f := range first {
 		if f.Rank != graph.NoRank {
@@ -71,13 +77,20 @@ func (r *Run) weighFailures(lead *reading) *reading {
 		passedOver = append([]finding.ErrorPassedOver{{Quote: first[0].Quote}}, passedOver...)
 	case r.SignOfJob || r.Ranks != nil || waited:
 		everywhere := len(errors.Ranks) > 1 && len(errors.Quotes) == 1 && r.silent(errors.Ranks) == nil
-		answer = readingOf(finding.ErrorRaised{Errors: errors, Everywhere: everywhere, MayBeHandled: !fatal && !waited})
+		raised := finding.ErrorRaised{Errors: errors, Everywhere: everywhere, MayBeHandled: !fatal && !waited}
+		for _, f := range first {
+			raised.Host = cmp.Or(raised.Host, f.Host)
+		}
+		answer = readingOf(raised)
 		if lead.weight() == troubled {
 			answer.note(finding.AlsoFound{Found: lead.faults[0]})
 		}
 	}
-	if inferred && answer != lead {
-		answer.note(finding.RanksNumbered{By: finding.BySilence})
+	if i := slices.IndexFunc(first, func(f Failure) bool { return f.Numbering != "" }); i >= 0 && answer != lead {
+		answer.note(finding.RanksNumbered{By: first[i].Numbering})
+	}
+	if r.Hints != nil {
+		passedOver = append([]finding.ErrorPassedOver{{Quote: r.Hints[len(r.Hints)-1]}}, passedOver...)
 	}
 	for _, note := range passedOver[:min(len(passedOver), maxPassedOver)] {
 		answer.note(note)
@@ -87,15 +100,13 @@ func (r *Run) weighFailures(lead *reading) *reading {
 
 // nameBySilence gives a device's error that has no rank to the only rank that is silent, if there is just
 // one of each. Before 2.3, PyTorch puts no rank before a traceback.
-func (r *Run) nameBySilence(first []Failure) bool {
+func (r *Run) nameBySilence(first []Failure) {
 	if len(first) != 1 || first[0].Rank != graph.NoRank || !first[0].Device || r.Folded || len(r.Timeouts.Traces) == 0 {
-		return false
+		return
 	}
-	silent := r.silent(r.waiting())
-	if len(silent) == 1 {
-		first[0].Rank = silent[0]
+	if silent := r.silent(r.waiting()); len(silent) == 1 {
+		first[0].Rank, first[0].Numbering = silent[0], finding.BySilence
 	}
-	return len(silent) == 1
 }
 
 const maxPassedOver = 3
@@ -106,6 +117,7 @@ func (r *Run) firstFailures(suspects []int) (first []Failure, passedOver []findi
 	pass := func(f Failure, late, survived bool) {
 		if !noted[f.Type] {
 			noted[f.Type] = true
+			late = late && !f.Undated
 			passedOver = append(passedOver, finding.ErrorPassedOver{Quote: f.Quote, Late: late, Survived: survived})
 		}
 	}

@@ -41,6 +41,7 @@ type ErrorRaised struct {
 	Errors
 	// Everywhere is set if all ranks failed alike, and MayBeHandled if the process may have gone on.
 	Everywhere, MayBeHandled bool
+	Host                     string // where it happened, if a launcher says so
 }
 
 func (ErrorRaised) Class() Class { return Class{"error-raised", Doubt} }
@@ -160,6 +161,8 @@ const (
 	ByWidestCommunicator Numbering = "widest-communicator"
 	ByHostAndDevice      Numbering = "host-and-device"
 	BySilence            Numbering = "silence"
+	ByTask               Numbering = "task"
+	ByMesh               Numbering = "mesh"
 )
 
 // RanksNumbered is what is taken for granted of a log without global ranks.
