@@ -55,6 +55,7 @@ type decoder struct {
 	launchBuffer []launch
 	callBuffer   []trace.Call
 	gloo         bool // some entry is gloo's
+	oddSize      bool // some size is not a number
 	// A pickle can name one long list many times, so work is counted.
 	budget int
 }
@@ -196,7 +197,7 @@ func (d *decoder) opOf(e *entry) opInfo {
 		for tensor := range d.elements(tensors) {
 			key = append(append(key, 1), d.text(tensor)...)
 			for dim := range d.elements(tensor) {
-				key = binary.AppendVarint(append(key, 2), dim.n)
+				key, d.oddSize = binary.AppendVarint(append(key, 2), dim.n), d.oddSize || dim.kind != number
 			}
 			if len(key) > d.budget {
 				break

@@ -73,6 +73,9 @@ func (d *decoder) interpret(v value, m *meaning) error {
 		pgID = m.pgID.integer()
 	}
 	m.op, m.group, m.origin = d.opOf(&m.entry), d.groupOf(m.entry.group, pgID), d.originOf(m.frames)
+	if d.oddSize {
+		return errors.New("one of its sizes is not a whole number")
+	}
 	return nil
 }
 

@@ -194,6 +194,14 @@ func TestAbsentAndDamagedDumps(t *testing.T) {
 	check(t, alone, schedule.Unknown, "no dump from ranks 0-1, 3")
 }
 
+func TestSizeThatIsNoNumber(t *testing.T) {
+	for _, odd := range []string{"null", `"n/a"`} {
+		files := scripted(map[string]string{"0": "[0, 1]"}, "0 1 all_reduce 4", "0 1 all_reduce 4")
+		files[1].Data = []byte(strings.Replace(string(files[1].Data), "[[4]]", "[["+odd+"]]", 1))
+		check(t, files, schedule.Unknown, "rank_1: entry 0: one of its sizes is not a whole number")
+	}
+}
+
 func TestTimedOutWorkIsUnfinished(t *testing.T) {
 	for _, backend := range []string{"nccl", "xccl"} {
 		files := scripted(map[string]string{"0": "[0, 1]"}, "0 1 broadcast 4?", "0 1 broadcast 4?")

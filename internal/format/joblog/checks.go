@@ -71,16 +71,7 @@ func (b *builder) addChecks() {
 	}
 	parties := g.parties(claims, atLeast)
 	for _, p := range parties {
-		for _, c := range p.claims {
-			m, ok := c.record.(*mismatch)
-			if !ok || m.peer == nil {
-				continue
-			}
-			if rank, known := p.rankAt(m.peer.slot); known && spoke[rank] == nil {
-				spoke[rank], p.claims = m.peer, append(p.claims, claim{c.event, m.peer, rank, nil})
-				g.meshed = g.meshed || rank != m.peer.slot
-			}
-		}
+		g.addHearsay(p, spoke)
 		p.mixed = p.mixed || mixed
 		g.addClaims(p.claims, g.groupFor(p, parties))
 	}
@@ -88,6 +79,27 @@ func (b *builder) addChecks() {
 	for range records[garbledCheck](b.events) {
 		if claims == nil {
 			b.Checks.Notes = []finding.Cause{finding.CheckFailed{}}
+		}
+	}
+}
+
+// addHearsay adds what a party's errors say of the members that printed none. Each names the first
+// member that differs from its own rank, so those before that one agree with it.
+func (g *glimpse) addHearsay(p *party, spoke map[int]*fingerprint) {
+	next := 0 // the slots before it are done
+	for _, c := range p.claims {
+		m, ok := c.record.(*mismatch)
+		if !ok || m.peer == nil {
+			continue
+		}
+		add := func(slot int, f *fingerprint) {
+			if rank, known := p.rankAt(slot); known && spoke[rank] == nil {
+				spoke[rank], p.claims = f, append(p.claims, claim{c.event, f, rank, nil})
+				g.meshed = g.meshed || rank != slot
+			}
+		}
+		for add(m.peer.slot, m.peer); next < m.peer.slot; next++ {
+			add(next, &m.own)
 		}
 	}
 }

@@ -148,7 +148,25 @@ func TestFirstError(t *testing.T) {
 		"nobody waited": {log: raised(1, outOfMemory), want: "unknown error-raised [1]"},
 		"all alike":     {log: raised(1, bad) + raised(0, bad), want: "unknown error-raised []"},
 		"killed":        {log: rootCause(3, -9) + waiting(0, 1), want: failed + "[3]", mentions: words("-9")},
-		"aborted":       {log: waiting(0, 1) + rootCause(1, -6), want: unexplained},
+		"all ended with one code": {
+			log:  "  rank      : 1 (local_rank: 1)\n  exitcode  : 1 (pid: 401)\n" + rootCause(0, 1),
+			want: "unknown error-raised []", mentions: words("ranks 0-1 all failed alike"),
+		},
+		"the others were ended": {
+			log:  "  rank      : 1 (local_rank: 1)\n  exitcode  : -15 (pid: 401)\n" + rootCause(0, 1),
+			want: "unknown error-raised [0]",
+		},
+		"NCCL's error, before the watchdog ends": {
+			log: head(1, "14:22:07") + "[Rank 1] Collective WorkNCCL(SeqNum=9, OpType=ALLREDUCE, NumelIn=1, NumelOut=1, " +
+				"Timeout(ms)=600000) raised the following async exception: NCCL error: remote process exited, " +
+				"NCCL version 2.21.5\nncclRemoteError: A call failed.\n",
+			want: "unknown communication-failed []", mentions: words("remote process exited, NCCL version 2.21.5  ("),
+		},
+		"only the watchdog's last words": {
+			log:  head(1, "14:22:07") + "[Rank 1] Some NCCL operations have failed or timed out.\n",
+			want: "unknown communication-failed []",
+		},
+		"aborted": {log: waiting(0, 1) + rootCause(1, -6), want: unexplained},
 		"the GPU": {
 			log: head(2, "14:12:07") + "[PG ID 0 PG GUID 0(default_pg) Rank 2] Process group watchdog thread " +
 				"terminated " +

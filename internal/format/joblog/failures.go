@@ -32,16 +32,25 @@ func (b *builder) addErrors() {
 			b.Failures[i] = f
 		}
 	}
-	waited := map[int]bool{}
+	waited, own := map[int]bool{}, map[int]bool{}
+	for rank := range failures {
+		own[rank] = true
+	}
 	for _, w := range b.Waits {
 		waited[w.Rank] = true
 	}
 	// A launcher's word for which process failed first is taken, unless that one only waited.
 	for e, x := range records[*exit](b.events) {
-		known := e.rank != graph.NoRank
+		known, explained := e.rank != graph.NoRank, own[e.rank] && e.rank != graph.NoRank
 		if x.text != "" && !(known && waited[e.rank]) && (x.crashed || x.code > 0 && known && !victims[graph.NoRank]) {
 			f := evidence.Failure{Quote: e.quote(x.text), When: e.when, Type: "exit", Fatal: true}
 			b.addExit(f, failures, x.crashed)
+			// torchrun leads with the lowest rank of those that it finds to have ended at once.
+			for _, f.Rank = range x.alike {
+				if !waited[f.Rank] && !explained {
+					b.addExit(f, failures, false)
+				}
+			}
 		}
 	}
 	b.addTaskEnds(failures, waited)

@@ -15,6 +15,14 @@ type exit struct {
 	final bool
 	text  string
 	event *event
+	// alike holds the other ranks that had ended with its code by the time that the launcher looked.
+	alike []int
+}
+
+// A listing is a process in the table with which torchrun ends.
+type listing struct {
+	stream     string
+	rank, code int
 }
 
 // A restart is a launcher's word that the job starts again.
@@ -47,7 +55,8 @@ func (s *scanner) launcher(l *line) {
 	switch {
 	case strings.Contains(body, "will restart worker group"), strings.Contains(body, "DUE TO JOB REQUEUE"):
 		s.add(l, 0, restart{})
-	case strings.Contains(body, "Setting OMP_NUM_THREADS environment variable for each process"):
+	case strings.Contains(body, "Setting OMP_NUM_THREADS environment variable for each process"),
+		strings.Contains(body, "] [launch.py:"): // DeepSpeed's
 		s.add(&about, 0, agent{})
 	case strings.Contains(body, "] Rank 0 is connected to"):
 		if m := glooPeers().FindStringSubmatch(body); m != nil {
@@ -64,6 +73,9 @@ func (s *scanner) launcher(l *line) {
 		if m := causeRank().FindStringSubmatch(body); m != nil { // another that torchrun lists
 			about.rank = rankOf(m[1])
 			s.addSign(&about)
+			s.listed = append(s.listed[:min(len(s.listed), maxTasks)], listing{about.stream, about.rank, 0})
+		} else if m := causeCode().FindStringSubmatch(body); m != nil && s.listed != nil {
+			s.listed[len(s.listed)-1].code = number(m[1])
 		}
 	}
 }
@@ -78,7 +90,12 @@ func (s *scanner) rootCause(body string) {
 	} else if m := causeCode().FindStringSubmatch(body); m != nil {
 		s.cause.code, s.cause.crashed = number(m[1]), crashes(number(m[1]))
 		s.cause.text, e.pid, e.line = excerpt(strings.Join(strings.Fields(m[0]), " ")), number(m[2]), s.line
-		s.cause = nil
+		for _, other := range s.listed {
+			if other.stream == e.stream && other.code == s.cause.code && other.code > 0 && other.rank != graph.NoRank {
+				s.cause.alike = append(s.cause.alike, other.rank)
+			}
+		}
+		s.cause, s.listed = nil, nil
 		s.rest(onLauncher)
 	}
 }

@@ -67,6 +67,7 @@ type scanner struct {
 	report   *desync
 	stall    *stall
 	cause    *exit
+	listed   []listing           // those since the last root cause
 	mpiBegun string              // the start of a report that mpirun wrapped
 	barriers map[source]*barrier // those that have had only their first line
 }

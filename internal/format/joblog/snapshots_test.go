@@ -202,6 +202,7 @@ func TestDetail(t *testing.T) {
 		"a peer that can be believed": {
 			log: detail(0, 0, float, 1, long), want: differ + "[0 1]", mentions: words("int64"),
 		},
+		"the members before that peer agree": {log: detail(1, 1, float, 2, long), want: differ + "[2]"},
 		"a peer that cannot": {
 			log: detail(0, 0, barrier, 1, garbage), want: "mismatch check-failed []", avoids: words("GATHER", "gather"),
 		},

@@ -41,7 +41,7 @@ var (
 	nodeFailed = lazily(`srun: error: Node failure on (\S+)`)
 	oomKill    = lazily(`Detected \d+ oom[-_]kill event(?:s|\(s\))? in (?:step )?\S*\w`)
 	tearDown   = lazily(`srun: (?:Terminating|Job step aborted|[Ff]orc)|\*\*\* (?:STEP|JOB) \S+ (?:ON \S+ )?CANCELLED`)
-	mpiReport  = lazily(`process rank (\d+) with PID \d+ on node (\S+) exited on\s*(?:signal (\d+)(?: \([\w ]+\))?|$)`)
+	mpiReport  = lazily(`process rank (\d+) with PID \S+ on node (\S+) exited on\s*(?:signal (\d+)(?: \([\w ]+\))?|$)`)
 )
 
 var srunEndings = map[string]ending{

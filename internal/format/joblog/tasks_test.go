@@ -58,6 +58,10 @@ func TestTasksThatEnd(t *testing.T) {
 		},
 		"a machine, since more ranks are silent": {log: srun("node0", "task 0: Killed") + waiting(2, 3), want: machine},
 		"a machine, by torchrun's banner":        {log: torchrun + killed + waiting(0, 1, 2), want: machine},
+		"a machine, by DeepSpeed's launcher": {
+			log:  "[2025-03-11 14:00:00,090] [INFO] [launch.py:164:main] dist_world_size=4\n" + killed + waiting(0, 1, 2),
+			want: machine,
+		},
 		"a machine, by torchrun's report": {
 			log: killed + waiting(0, 1, 2) + agentFailed("14:23:00", -6, 0), want: machine,
 		},

@@ -90,7 +90,7 @@ func (b *builder) stuckCalls() (calls []*stuck) {
 				c = &stuck{event: e, timeout: *r}
 				index[key{e.rank, r.seq, r.op}], calls, last[e.rank] = c, append(calls, c), append(last[e.rank], c)
 			}
-			c.group, c.count = cmp.Or(c.group, r.group), max(c.count, r.count)
+			c.group, c.count, c.out = cmp.Or(c.group, r.group), max(c.count, r.count), max(c.out, r.out)
 		case calledFrom:
 			if own := last[e.rank]; own != nil && own[len(own)-1].frames == nil {
 				own[len(own)-1].frames = r.stack
@@ -102,6 +102,12 @@ func (b *builder) stuckCalls() (calls []*stuck) {
 			if c.seq == st.seq && c.group == nil {
 				c.group = &st.group
 			}
+		}
+	}
+	for _, c := range calls {
+		// A batch has no sizes. Coalesced collectives have those of their first tensor, which show their kind.
+		if c.op == "COALESCED" && min(c.count, c.out) > 0 && c.count != c.out {
+			c.op = map[bool]string{true: "ALLGATHER", false: "REDUCE_SCATTER"}[c.count < c.out]
 		}
 	}
 	slices.SortStableFunc(calls, func(a, b *stuck) int { return cmp.Compare(a.seq, b.seq) })

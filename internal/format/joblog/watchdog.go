@@ -27,6 +27,7 @@ type timeout struct {
 	seq    int // or -1
 	op     string
 	count  int64 // of its input's elements, or -1
+	out    int64 // of its output's, or 0
 	ran    int64 // in milliseconds, or -1
 	group  *groupTag
 	fatal  bool // the line says that the process ends
@@ -60,12 +61,13 @@ var (
 
 	tagPattern     = lazily(`\[PG(?:ID\d+PGGUID)?([^\[\]()]{1,100}?)(?:\(([^\[\]]{1,200})\))?Rank(\d+)\]`)
 	timeoutPattern = lazily(`\[Rank(\d+)\](?:Watchdogcaughtcollectiveoperationtimeout:|Work)WorkNCCL\(` +
-		`(?:SeqNum=(\d+),)?OpType=(\w+),(?:NumelIn=(\d+),|TensorShape=\[([\d,]*)\],)?` +
+		`(?:SeqNum=(\d+),)?OpType=(\w+),(?:NumelIn=(\d+),(?:NumelOut=(\d+),)?|TensorShape=\[([\d,]*)\],)?` +
 		`(?:[^()]*\(ms\)=\d+\)(?:ranfor(\d+)m|(timedout))?)?`)
 	statusPattern = lazily(`:(\d+)(?:,|PGstatus:)lastenqueued(?:NCCL)?work:(-?\d+),`)
 	signalPattern = lazily(`LastenqueuedNCCLwork:(-?\d+),lastcompletedNCCLwork:(-?\d+)\.`)
 	endPattern    = lazily(`completed(?:NCCL)?work:-?\d+(?:\.|$)`)
 
+	asyncError   = lazily(`async exception(?: when checking for NCCL errors)?: (\S.*)`)
 	framePattern = lazily(`#\d+ (\S+) from (.+):(\d+)\s*$`)
 )
 
@@ -141,7 +143,7 @@ func headsIn(text string) (heads []head) {
 // mayGoOn reports whether a message may be the start of a record that goes on in the next line.
 func mayGoOn(text string) bool {
 	const longest = 500
-	if len(text) > longest || strings.Contains(text, "Stacktraceofthefailed") {
+	if len(text) > longest || strings.Contains(text, "Stacktraceofthefailed") || strings.Contains(text, "NCCLversion") {
 		return false
 	}
 	if strings.Contains(text, "Received") {
@@ -201,6 +203,10 @@ func (s *scanner) watchdogRecord(l *line, text string) {
 	case s.count > before:
 	case dies:
 		s.addError(l, cause, "", nil, true)
+	case strings.Contains(text, "asyncexception") && asyncError().MatchString(l.body):
+		s.addError(l, asyncError().FindStringSubmatch(l.body)[1], "", nil, false)
+	case strings.Contains(text, "SomeNCCLoperationshavefailed"):
+		s.add(l, 0, remark("some NCCL operations have failed or timed out"))
 	case strings.Contains(text, "Stacktraceofthefailedcollective:"):
 		frames := new(stack)
 		if s.calledFrom == nil {
@@ -234,16 +240,19 @@ func (s *scanner) timeouts(l *line, text string, fatal bool) {
 		return
 	}
 	for i, m := range timeoutPattern().FindAllStringSubmatch(text, -1) {
-		if rankOf(m[1]) == graph.NoRank || !strings.Contains(m[0], "Watchdog") && m[7] == "" {
+		if rankOf(m[1]) == graph.NoRank || !strings.Contains(m[0], "Watchdog") && m[8] == "" {
 			continue
 		}
 		t := &timeout{slot: rankOf(m[1]), seq: number(m[2]), op: s.intern(m[3]), count: -1, ran: -1}
 		if n, err := strconv.ParseInt(m[4], 10, 64); err == nil {
 			t.count = n
-		} else if n, ok := shapeOf(m[5]).Count(); ok && m[5] != "" { // the output's, which must agree as well
+		} else if n, ok := shapeOf(m[6]).Count(); ok && m[6] != "" { // the output's, which must agree as well
 			t.count = n
 		}
-		if n, err := strconv.ParseInt(m[6], 10, 64); err == nil {
+		if n, err := strconv.ParseInt(m[5], 10, 64); err == nil {
+			t.out = n
+		}
+		if n, err := strconv.ParseInt(m[7], 10, 64); err == nil {
 			t.ran = n
 		}
 		t.fatal = fatal || strings.Contains(text, "terminatedwithexception")

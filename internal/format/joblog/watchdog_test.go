@@ -29,6 +29,11 @@ func TestTimeouts(t *testing.T) {
 		"sizes that may differ": {log: sized(0, "ALLTOALL_BASE", 8) + sized(1, "ALLTOALL_BASE", 9), want: unexplained},
 		"a batch":               {log: sized(0, "COALESCED", 8) + sized(1, "ALLREDUCE", 9), want: unexplained},
 		"all agree":             {log: pair + waiting(0, 1), want: unexplained, mentions: words("No rank is silent")},
+		"coalesced gathers": {
+			log: strings.NewReplacer("Out=8", "Out=24", "Out=9", "Out=27").Replace(
+				sized(0, "COALESCED", 8) + sized(1, "COALESCED", 9) + sized(2, "COALESCED", 8)),
+			want: differ + "[1]", mentions: words("all_gather#7"),
+		},
 		"a batch at another number": {
 			log: waiting(0, 1) + timedOut(2, 5120, "BROADCAST") + timedOut(3, 77, "COALESCED"), want: differ + "[2]",
 		},
