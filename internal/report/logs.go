@@ -220,7 +220,7 @@ var numberings = map[finding.Numbering]phrase{
 	finding.ByWidestCommunicator: "a process's rank is the one that it has in NCCL's widest communicator",
 	finding.BySilence:            "the error, whose line gives no rank, is that of the only rank that did not time out",
 	finding.ByTask:               "srun's tasks are the ranks, since no launcher is seen between them",
-	finding.ByMesh:               "subgroups, whose members the log does not list, are evenly spaced as in a device mesh",
+	finding.ByMesh:               "subgroups are slices of a device mesh, since the log does not list their members",
 	finding.ByHostAndDevice:      "ranks are numbered by host and then by GPU, since the log does not number them",
 }
 

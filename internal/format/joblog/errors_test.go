@@ -157,9 +157,9 @@ func TestFirstError(t *testing.T) {
 			want: "unknown error-raised [0]",
 		},
 		"NCCL's error, before the watchdog ends": {
-			log: head(1, "14:22:07") + "[Rank 1] Collective WorkNCCL(SeqNum=9, OpType=ALLREDUCE, NumelIn=1, NumelOut=1, " +
-				"Timeout(ms)=600000) raised the following async exception: NCCL error: remote process exited, " +
-				"NCCL version 2.21.5\nncclRemoteError: A call failed.\n",
+			log: head(1, "14:22:07") + "[Rank 1] Collective WorkNCCL(SeqNum=9, OpType=ALLREDUCE, NumelIn=1, " +
+				"NumelOut=1, Timeout(ms)=600000) raised the following async exception: NCCL error: " +
+				"remote process exited, NCCL version 2.21.5\nncclRemoteError: A call failed.\n",
 			want: "unknown communication-failed []", mentions: words("remote process exited, NCCL version 2.21.5  ("),
 		},
 		"only the watchdog's last words": {

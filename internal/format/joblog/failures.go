@@ -42,7 +42,7 @@ func (b *builder) addErrors() {
 	// A launcher's word for which process failed first is taken, unless that one only waited.
 	for e, x := range records[*exit](b.events) {
 		known, explained := e.rank != graph.NoRank, own[e.rank] && e.rank != graph.NoRank
-		if x.text != "" && !(known && waited[e.rank]) && (x.crashed || x.code > 0 && known && !victims[graph.NoRank]) {
+		if x.text != "" && (!known || !waited[e.rank]) && (x.crashed || x.code > 0 && known && !victims[graph.NoRank]) {
 			f := evidence.Failure{Quote: e.quote(x.text), When: e.when, Type: "exit", Fatal: true}
 			b.addExit(f, failures, x.crashed)
 			// torchrun leads with the lowest rank of those that it finds to have ended at once.

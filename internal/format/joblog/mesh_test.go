@@ -57,7 +57,9 @@ func TestDetailInSubgroups(t *testing.T) {
 				detail(1, 1, sum(7, 9), 0, sum(7, 4)) + detail(5, 0, sum(7, 4), 1, sum(7, 9)),
 			want: "mismatch check-failed []", mentions: words("ranks 1, 3: all_reduce#7 of float32[9]"),
 		},
-		"members are absent":                       {log: inMesh(1, 4, absent, 0, 1, 3, 4, 5, 7), want: "mismatch call-never-issued [2 6]"},
+		"members are absent": {
+			log: inMesh(1, 4, absent, 0, 1, 3, 4, 5, 7), want: "mismatch call-never-issued [2 6]",
+		},
 		"one line does not place an absent member": {log: absent(4, 0), want: "unknown communication-failed []"},
 	})
 }
@@ -76,7 +78,9 @@ func TestSubgroupsOfPyTorch23(t *testing.T) {
 		}
 	}
 	checkAll(t, map[string]scene{
-		"in the second":             {log: inMesh(1, 4, lines(6), eight...), want: differ + "[6]", mentions: words("device mesh")},
+		"in the second": {
+			log: inMesh(1, 4, lines(6), eight...), want: differ + "[6]", mentions: words("device mesh"),
+		},
 		"in it alone":               {log: inMesh(1, 4, lines(6), 4, 5, 6, 7), want: differ + "[6]"},
 		"their members alternate":   {log: inMesh(2, 4, lines(2, 5), eight...), want: differ + "[2 5]"},
 		"each agrees within itself": {log: inMesh(1, 4, lines(4, 5, 6, 7), eight...), want: unexplained},

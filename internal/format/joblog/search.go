@@ -44,8 +44,8 @@ var cues = map[topic][]string{
 	onLauncher: {
 		"(exitcode: ", "first observed failure", "restart worker group", "JOB REQUEUE", "srun: error: ",
 		"noticed that process rank", "(local_rank: ", "] Rank 0 is connected to", "OMP_NUM_THREADS environment",
-		"oom-kill event", "oom_kill event", "srun: Terminating", "srun: Job step aborted", "srun: forcing", "srun: Force",
-		" CANCELLED AT ", "exitcode  : ", "] [launch.py:",
+		"oom-kill event", "oom_kill event", "srun: Terminating", "srun: Job step aborted", "srun: forcing",
+		"srun: Force", " CANCELLED AT ", "exitcode  : ", "] [launch.py:",
 	},
 	onStacks:  {"(most recent call first):", "Python v3.", "Python v2."},
 	onRAS:     {"Job summary", ") MISMATCH", ") INCOMPLETE", "considered dead"},

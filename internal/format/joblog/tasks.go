@@ -33,6 +33,11 @@ type taskEnd struct {
 	mpi        bool
 }
 
+func (t *taskEnd) has(task int) bool {
+	_, found := slices.BinarySearch(t.tasks, task)
+	return found
+}
+
 // An agent is a sign of a launcher that starts the ranks of one machine, as torchrun does.
 type agent struct{}
 
@@ -80,6 +85,7 @@ func tasksIn(list string) (tasks []int) {
 			tasks = append(tasks, task)
 		}
 	}
+	slices.Sort(tasks)
 	return tasks
 }
 
@@ -154,23 +160,23 @@ func (b *builder) ranksOf(end *taskEnd, l layout, waited map[int]bool) (ranks []
 			return end.tasks, false
 		}
 		// A machine that ended would have left more ranks silent, and others than these.
-		silent := 0
+		others := 0
 		for rank := range slices.Max(slices.Concat(b.Ranks, end.tasks, []int{b.Size - 1})) + 1 {
-			if waited[rank] == slices.Contains(end.tasks, rank) {
-				silent++
+			if waited[rank] == end.has(rank) {
+				others++
 			}
 		}
-		if l.numerous || silent == 0 && len(waited) > 0 {
+		if l.numerous || others == 0 && len(waited) > 0 {
 			return end.tasks, true
 		}
 	}
-	if !l.nested && end.how == outOfMemory || !l.nested && end.tasks != nil { // any one process there may be meant
+	if !l.nested && (end.how == outOfMemory || end.tasks != nil) { // any one process there may be meant
 		return nil, false
 	}
 	for _, e := range b.events {
 		p, _ := e.record.(*process)
 		if e.rank != graph.NoRank && !e.guessed && !e.isHearsay() &&
-			(p != nil && p.host == end.host || !end.mpi && slices.Contains(end.tasks, e.label)) {
+			(p != nil && p.host == end.host || !end.mpi && end.has(e.label)) {
 			ranks = append(ranks, e.rank)
 		}
 	}
@@ -183,7 +189,7 @@ const maxTaskEnds = 16
 // addTaskEnds adds the tasks that ended by themselves. Failures holds the index of each rank's own.
 func (b *builder) addTaskEnds(failures map[int]int, waited map[int]bool) {
 	l, taken := b.layout(), 0
-	// These hold the logs in which a launcher has said that something failed, and that it ends the rest.
+	// These hold the logs in which a launcher has said that a task failed, and that it ends the rest.
 	failing, ending := map[*Log]bool{}, map[*Log]bool{}
 	for _, e := range b.events {
 		end, ok := e.record.(*taskEnd)
@@ -193,8 +199,8 @@ func (b *builder) addTaskEnds(failures map[int]int, waited map[int]bool) {
 		if !ok {
 			continue
 		}
-		follows := ending[e.log] || failing[e.log] && end.how != crashed && end.how != outOfMemory
-		failing[e.log], ending[e.log] = true, ending[e.log] || end.how == tornDown
+		follows := ending[e.log] || failing[e.log] && end.how != crashed
+		failing[e.log], ending[e.log] = failing[e.log] || end.tasks != nil, ending[e.log] || end.how == tornDown
 		if end.how == followed || end.how == tornDown || follows && end.how != outOfMemory || taken == maxTaskEnds {
 			continue
 		}

@@ -8,10 +8,11 @@ func TestTasksThatEnd(t *testing.T) {
 	const (
 		oomKill = "slurmstepd: error: Detected 1 oom_kill event in StepId=48211.0. Some of the step tasks have been " +
 			"OOM Killed.\n"
-		cancelled = "slurmstepd: error: *** STEP 48211.0 ON node0 CANCELLED AT 2025-03-11T14:00:00 DUE TO TIME LIMIT ***\n"
-		torchrun  = "Setting OMP_NUM_THREADS environment variable for each process to be 1 in default\n"
-		machine   = "unknown error-raised []"
-		bad       = "ValueError: bad sample"
+		cancelled = "slurmstepd: error: *** STEP 48211.0 ON node0 CANCELLED AT 2025-03-11T14:00:00 " +
+			"DUE TO TIME LIMIT ***\n"
+		torchrun = "Setting OMP_NUM_THREADS environment variable for each process to be 1 in default\n"
+		machine  = "unknown error-raised []"
+		bad      = "ValueError: bad sample"
 	)
 	killed := srun("node1", "task 3: Killed")
 	var hosts string
@@ -33,17 +34,19 @@ func TestTasksThatEnd(t *testing.T) {
 			log:  oomKill + srun("node1", "task 3: Out Of Memory") + waiting(0, 1, 2),
 			want: failed + "[3]", mentions: words("Out Of Memory"),
 		},
+		"the kernel's kill, and then a kill": {log: oomKill + killed + waiting(0, 1, 2), want: failed + "[3]"},
 		"the kernel's kill alone": {
 			log:  "slurmstepd-node1: error: Detected 1 oom-kill event(s) in StepId=48211.0 cgroup.\n" + waiting(0, 1),
 			want: machine, mentions: words("on node1 failed first", "oom-kill event(s) in StepId=48211.0"),
 		},
 		"a kill that is reported at the end": {
-			log:  waiting(0, 1, 2) + srun("node0", "task 0: Aborted") + oomKill + srun("node0", "task 1: Out Of Memory"),
+			log: waiting(0, 1, 2) + srun("node0", "task 0: Aborted") + oomKill +
+				srun("node0", "task 1: Out Of Memory"),
 			want: unexplained, mentions: words("may bear on this", "Out Of Memory"), avoids: words("came after"),
 		},
 		"its own error says more": {
-			log: raised(3, bad) + srun("node1", "task 3: Exited with exit code 1") + waiting(0, 1, 2), want: failed + "[3]",
-			mentions: words(bad),
+			log:  raised(3, bad) + srun("node1", "task 3: Exited with exit code 1") + waiting(0, 1, 2),
+			want: failed + "[3]", mentions: words(bad),
 		},
 		"a peer notices first": {
 			log:  raised(0, "RuntimeError: Connection closed by peer") + srun("node0", "task 1: Killed"),
@@ -59,7 +62,7 @@ func TestTasksThatEnd(t *testing.T) {
 		"a machine, since more ranks are silent": {log: srun("node0", "task 0: Killed") + waiting(2, 3), want: machine},
 		"a machine, by torchrun's banner":        {log: torchrun + killed + waiting(0, 1, 2), want: machine},
 		"a machine, by DeepSpeed's launcher": {
-			log:  "[2025-03-11 14:00:00,090] [INFO] [launch.py:164:main] dist_world_size=4\n" + killed + waiting(0, 1, 2),
+			log:  "[2025-03-11 14:00:00,090] [INFO] [launch.py:164:main] nnodes=4\n" + killed + waiting(0, 1, 2),
 			want: machine,
 		},
 		"a machine, by torchrun's report": {
@@ -80,22 +83,27 @@ func TestTasksThatEnd(t *testing.T) {
 			others: map[string]string{"slurm.err": srun("node0", "task 0: Aborted") + killed}, want: unexplained,
 		},
 		"after the first to be killed": {
-			log:  srun("node0", "task 1: Killed") + "srun: Terminating StepId=48211.0\n" + srun("node1", "tasks 2-3: Killed"),
+			log: srun("node0", "task 1: Killed") + "srun: Terminating StepId=48211.0\n" +
+				srun("node1", "tasks 2-3: Killed"),
 			want: "unknown error-raised [1]",
 		},
 		"after another rank's error": {
 			log: raised(2, bad) + killed + waiting(0, 1) + srun("node0", "tasks 0-1: Aborted"), want: failed + "[2]",
 		},
-		"at the time limit":         {log: cancelled + killed + waiting(0, 1, 2), want: unexplained},
-		"ended by srun":             {log: srun("node1", "task 3: Terminated") + waiting(0, 1, 2), want: unexplained},
-		"an earlier step's failure": {log: srun("node0", "task 0: Exited with exit code 1") + waiting(0, 1), want: unexplained},
+		"at the time limit": {log: cancelled + killed + waiting(0, 1, 2), want: unexplained},
+		"ended by srun":     {log: srun("node1", "task 3: Terminated") + waiting(0, 1, 2), want: unexplained},
+		"an earlier step's failure": {
+			log: srun("node0", "task 0: Exited with exit code 1") + waiting(0, 1), want: unexplained,
+		},
 
 		"mpirun": {
-			log:  "mpirun noticed that process rank 3 with PID 0 on node n1 exited on signal 9 (Killed).\n" + waiting(0),
+			log: "mpirun noticed that process rank 3 with PID 0 on node n1 exited on signal 9 (Killed).\n" +
+				waiting(0),
 			want: failed + "[3]",
 		},
 		"Open MPI 5": {
-			log:  "prterun noticed that process rank 3 with PID 77 on node n1 exited on\nsignal 9 (Killed).\n" + waiting(0),
+			log: "prterun noticed that process rank 3 with PID 77 on node n1 exited on\nsignal 9 (Killed).\n" +
+				waiting(0),
 			want: failed + "[3]", mentions: words("signal 9 (Killed)"),
 		},
 		"mpirun starts torchrun": {

@@ -121,11 +121,14 @@ func (p *parser) text() string {
 	case p.Peek() == '"':
 		return p.Text()
 	case p.AtNumber():
-		return p.Number()
+		return whole(p.Number())
 	}
 	p.Skip()
 	return ""
 }
+
+// whole undoes what a tool that rewrites a trace may do, which is to write 8 as 8.0.
+func whole(number string) string { return strings.TrimSuffix(number, ".0") }
 
 // rankNumber returns -1 for anything but a rank, or a number of them.
 func (p *parser) rankNumber() int {
@@ -241,7 +244,7 @@ func argumentsOf(s jsonscan.Scanner) arguments {
 		start := s.Pos
 		s.Skip()
 		if _, err := s.Err(); err == nil {
-			a[key] = format.String(s.Data[start:s.Pos])
+			a[key] = whole(format.String(s.Data[start:s.Pos]))
 		}
 	}
 	return a
@@ -276,7 +279,7 @@ func (a arguments) op() trace.Op {
 	case op.Kind == graph.Barrier:
 		return op
 	// The two that take a list of tensors allow each rank another size.
-	case a["In msg nelems"] == "", op.Kind == graph.Gather, op.Kind == graph.Scatter,
+	case in == 0 && a["In msg nelems"] != "0", op.Kind == graph.Gather, op.Kind == graph.Scatter,
 		op.Type == "all_gather", op.Type == "reduce_scatter":
 		operand.Shape = nil
 	case op.Kind == graph.AllToAll:
@@ -316,7 +319,7 @@ const maxListed = 30
 func numbers(list string) (found []int64, ok bool) {
 	found = []int64{}
 	for word := range strings.FieldsFuncSeq(list, func(r rune) bool { return strings.ContainsRune("[], \t\r\n", r) }) {
-		n, err := strconv.ParseUint(word, 10, 40)
+		n, err := strconv.ParseUint(whole(word), 10, 40)
 		if err != nil {
 			return nil, false
 		}

@@ -2,6 +2,7 @@ package kineto_test
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -50,8 +51,9 @@ func TestWindows(t *testing.T) {
 		want    schedule.Verdict
 		mention string
 	}{
-		"alike":  {all(sum, "wait 0", cast), all(sum, cast), schedule.Safe, ""},
-		"a size": {all(sum, cast), all(sum, "broadcast 5"), schedule.Mismatch, "size"},
+		"a size that is no number": {sum, "allreduce null", schedule.Safe, "sizes agree where"},
+		"alike":                    {all(sum, "wait 0", cast), all(sum, cast), schedule.Safe, ""},
+		"a size":                   {all(sum, cast), all(sum, "broadcast 5"), schedule.Mismatch, "size"},
 		"a swap": {
 			all(gather, sum, cast, gather), all(gather, cast, sum, gather), schedule.Mismatch, "kind",
 		},
@@ -107,6 +109,16 @@ func TestATraceThatIsCutShortIsNamed(t *testing.T) {
 		t.Fatal(err)
 	}
 	formattest.Verdict(t, set.Graph(), schedule.Unknown, "left out: b.json:")
+}
+
+func TestWholeNumbersWithAPoint(t *testing.T) {
+	second := profile(1, "step 1;allreduce 9")
+	rewritten := regexp.MustCompile(`(": ?\d+)([,}])`).ReplaceAll(second, []byte("${1}.0$2"))
+	set, err := join(profile(0, "step 1;allreduce 8"), rewritten)
+	if err != nil || !strings.Contains(string(rewritten), "9.0") {
+		t.Fatal(err, string(rewritten))
+	}
+	formattest.Verdict(t, set.Graph(), schedule.Mismatch, "[9]")
 }
 
 // The files in testdata are from a real job of three ranks, with PyTorch 2.13 on gloo.
