@@ -51,7 +51,7 @@ func TestWindows(t *testing.T) {
 		want    schedule.Verdict
 		mention string
 	}{
-		"a size that is no number": {sum, "allreduce null", schedule.Safe, "sizes agree where"},
+		"a size that is no number": {"step 1;" + sum, "step 1;allreduce null", schedule.Safe, "sizes agree where"},
 		"alike":                    {all(sum, "wait 0", cast), all(sum, cast), schedule.Safe, ""},
 		"a size":                   {all(sum, cast), all(sum, "broadcast 5"), schedule.Mismatch, "size"},
 		"a swap": {
