@@ -23,6 +23,8 @@ type Subject struct {
 	// Hardware leaves out the cases on which real NCCL is undefined: ops that
 	// disagree, and small sends, which it may buffer.
 	Hardware bool
+	// Meet, if the ranks' processes close their jobs apart, waits until all have called it.
+	Meet func(context.Context) error
 }
 
 // The groups of every job.

@@ -109,6 +109,10 @@ func (s Subject) RunHangs(t *testing.T) {
 		wait := r.issue(a)
 		r.issue(b)
 		r.hangs(wait)
+		// A rank that closed now could abort a first. Its b would then run, and end its peer's hang.
+		if s.Meet != nil {
+			r.must(s.Meet(r.ctx))
+		}
 	})
 	s.each(t, "sends are not buffered", false, func(r *rank) {
 		wait := r.issue(r.op(backend.Send, all, (r.id+1)%r.n, 1, 1))

@@ -162,6 +162,14 @@ func (p process) conform() {
 		c.FirstGPU, c.Exchange = p.gpu, files(filepath.Join(p.folder, fmt.Sprint(jobs, "-")))
 		return gpu.Open(ctx, c)
 	}
+	s.Meet = func(ctx context.Context) error {
+		met := files(filepath.Join(p.folder, fmt.Sprint(jobs, "-met-")))
+		err := met.Set(ctx, fmt.Sprint(p.rank), nil)
+		for rank := 0; rank < p.world && err == nil; rank++ {
+			_, err = met.Get(ctx, fmt.Sprint(rank))
+		}
+		return err
+	}
 	s.Run(p.T)
 	s.RunHangs(p.T)
 }
