@@ -7,6 +7,7 @@ import (
 
 	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/internal/model/trace"
+	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
 // A desync is the report of TORCH_NCCL_DESYNC_DEBUG. Its ranks are those of a group that it does not name.
@@ -28,11 +29,11 @@ type desyncState struct {
 }
 
 var (
-	desyncHead     = lazily(`\[(\d+)\] Timeout at collective: (\w+), #(\d+)`)
-	desyncMissing  = lazily(`ranks \[([\d, ]+)\] are the lagging ranks`)
-	desyncLagging  = lazily(`\[([\d, ]+)\] (joined but didn.{1,3}t finish|finished) collective #(\d+)\D`)
-	desyncHeading  = lazily(`#(\d+) (?:started|finished) ranks:`)
-	desyncSnapshot = lazily(`\[([\d, ]+)\] (started|finished) ([A-Z_]+)\b`)
+	desyncHead     = text.Pattern(`\[(\d+)\] Timeout at collective: (\w+), #(\d+)`)
+	desyncMissing  = text.Pattern(`ranks \[([\d, ]+)\] are the lagging ranks`)
+	desyncLagging  = text.Pattern(`\[([\d, ]+)\] (joined but didn.{1,3}t finish|finished) collective #(\d+)\D`)
+	desyncHeading  = text.Pattern(`#(\d+) (?:started|finished) ranks:`)
+	desyncSnapshot = text.Pattern(`\[([\d, ]+)\] (started|finished) ([A-Z_]+)\b`)
 )
 
 // maxStates bounds the lines of one report.

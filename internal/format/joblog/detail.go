@@ -6,6 +6,7 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/text"
 	"github.com/lockstep-sched/lockstep/tensor"
 )
 
@@ -47,12 +48,12 @@ const fingerprintPattern = `CollectiveFingerPrint\((?:SequenceNumber=(\d+)(?:, )
 	`(?:, TensorShape=\[([\d, ]*)\], TensorDtypes=(\w+)(?: [A-Z]\w*)*[,)]|\))`
 
 var (
-	running = lazily(
+	running = text.Pattern(
 		`(but )?Rank (\d+) is running (?:inconsistent )?collective: ` + fingerprintPattern)
-	announced     = lazily(`\[Rank (\d+)\] Running collective: ` + fingerprintPattern)
-	barrierCall   = lazily(`running collective: ` + fingerprintPattern)
-	barrierAbsent = lazily(`Ranks? ([\d, ]+) failed to pass monitoredBarrier in \d+ ms`)
-	barrierPassed = lazily(`Rank (\d+) successfully reached monitoredBarrier`)
+	announced     = text.Pattern(`\[Rank (\d+)\] Running collective: ` + fingerprintPattern)
+	barrierCall   = text.Pattern(`running collective: ` + fingerprintPattern)
+	barrierAbsent = text.Pattern(`Ranks? ([\d, ]+) failed to pass monitoredBarrier in \d+ ms`)
+	barrierPassed = text.Pattern(`Rank (\d+) successfully reached monitoredBarrier`)
 )
 
 func (s *scanner) fingerprintOf(slot int, m []string) *fingerprint {

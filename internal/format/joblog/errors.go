@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
 // An exception is an error that a process printed.
@@ -30,30 +31,30 @@ type errorState struct {
 }
 
 var (
-	tracebackFrame = lazily(`File "([^"]+)", line (\d+),? in (\S+)`)
-	exceptionLine  = lazily(
+	tracebackFrame = text.Pattern(`File "([^"]+)", line (\d+),? in (\S+)`)
+	exceptionLine  = text.Pattern(
 		`^((?:[A-Za-z_<][\w>]*\.)*[A-Z_]\w*|(?:\w+\.)+(?:\w*error|timeout))(?:\(\w+\))?(?:: |:?\s*$)`)
-	exceptionName = lazily(`\.|(Error|Exception|Interrupt|Exit|Iteration|Warning|Timeout|Failure|Group)$`)
+	exceptionName = text.Pattern(`\.|(Error|Exception|Interrupt|Exit|Iteration|Warning|Timeout|Failure|Group)$`)
 	// bareError is what counts without a traceback. Programs also print such words when they mean to retry.
-	bareError = lazily(`[\w.]*(?:OutOfMemory|DistBackend)Error: |` +
+	bareError = text.Pattern(`[\w.]*(?:OutOfMemory|DistBackend)Error: |` +
 		`(?:[\w.]*Error: |what\(\): +)(?:CUDA|HIP) (?:out of memory|error: )|` +
 		`what\(\): +\[enforce fail at .*op\.preamble\.length|` +
 		`Fatal Python error: (?:Segmentation fault|Bus error|Illegal instruction|Floating)`)
-	handled = lazily(`(?i)warn|retry|skipp|caught|ignor|recover|fall(ing)? ?back`)
+	handled = text.Pattern(`(?i)warn|retry|skipp|caught|ignor|recover|fall(ing)? ?back`)
 	// warning matches a logger's prefix for a traceback that the program means to live through.
-	warning = lazily(`\bWARN(ING)?\b|\b[WIV]\d{4} \d\d:`)
+	warning = text.Pattern(`\bWARN(ING)?\b|\b[WIV]\d{4} \d\d:`)
 
-	deviceError = lazily(`(?i)out of memory|OutOfMemory|(CUDA|HIP) error: |\bECC\b|^MemoryError`)
+	deviceError = text.Pattern(`(?i)out of memory|OutOfMemory|(CUDA|HIP) error: |\bECC\b|^MemoryError`)
 	// victimError is from communicating. So is socketError, unless its frames show that it is about something else.
-	socketError = lazily(
+	socketError = text.Pattern(
 		`Broken pipe|Socket Timeout|Connection (closed|reset) by (remote )?peer|Timed out waiting|Application timeout`)
-	misfitError = lazily(`op\.preamble\.length|message truncated|ollective mismatch|Mismatched collective`)
-	victimError = lazily(`Dist(Backend|Network|Store)Error|NCCL (communicator|[Ee]rror|operation)|` +
+	misfitError = text.Pattern(`op\.preamble\.length|message truncated|ollective mismatch|Mismatched collective`)
+	victimError = text.Pattern(`Dist(Backend|Network|Store)Error|NCCL (communicator|[Ee]rror|operation)|` +
 		`nccl[A-Z]\w+Error|WorkNCCL|ProcessGroupNCCL|ProcessGroupWrapper|ncclUniqueId|gloo/|Gloo connect|` +
 		`monitoredBarrier|TCPStore|Detected mismatch between collectives|` +
 		`Rendezvous\w+Error|Horovod(InternalError| has been shut down)`)
 	// launcherError is a launcher's report on its processes, or the end that it gave one.
-	launcherError = lazily(`ChildFailedError|CalledProcessError|Process(Raised|Exited)Exception|` +
+	launcherError = text.Pattern(`ChildFailedError|CalledProcessError|Process(Raised|Exited)Exception|` +
 		`SignalException|KeyboardInterrupt|SystemExit|killed by signal: (Terminated|Aborted|Interrupt)|` +
 		`ActorDiedError|RayActorError|TrainingFailedError|Horovod detected that one or more`)
 )

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/internal/model/trace"
+	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
 // A stack is the Python frames of one thread.
@@ -53,7 +54,7 @@ func (s *stack) isIn(directories ...string) bool {
 }
 
 // inTorch matches PyTorch's own files. py-spy may leave only the name of one.
-var inTorch = lazily(`(^|/)torch/|^(distributed_c10d|c10d_logger|_functional_collectives)\.py$`)
+var inTorch = text.Pattern(`(^|/)torch/|^(distributed_c10d|c10d_logger|_functional_collectives)\.py$`)
 
 // origin returns the user's own frames.
 func (s *stack) origin() (o trace.Origin) {

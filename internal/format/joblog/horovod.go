@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/internal/model/finding"
+	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
 // A stall is Horovod's warning of tensors that only some ranks have submitted.
@@ -18,8 +19,8 @@ type stall struct {
 }
 
 var (
-	stalledRank   = lazily(`(\d+)!?: \[((?:[^\[\]]|\[\w*\])+)\]\s*$`)
-	stalledTensor = lazily(`([^\s,:\]]+) \[(missing|ready) ranks: ([\d, ]+)\]`)
+	stalledRank   = text.Pattern(`(\d+)!?: \[((?:[^\[\]]|\[\w*\])+)\]\s*$`)
+	stalledTensor = text.Pattern(`([^\s,:\]]+) \[(missing|ready) ranks: ([\d, ]+)\]`)
 )
 
 // maxTensors bounds the tensors that are kept for a rank.

@@ -9,17 +9,19 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
 // These read `ncclras -f json` and `py-spy dump --json`. People append several answers to a
 // file, and put lines such as the date between them.
 
 var (
-	rasStart = lazily(`^(?:[^{]{0,200}\n)?\s*\{[^{]*"communicators"\s*:\s*\[`)
-	spyStart = lazily(`^(?:[^{]{0,200}\n)?\s*\[\s*\{\s*"`)
+	rasStart = text.Pattern(`^(?:[^{]{0,200}\n)?\s*\{[^{]*"communicators"\s*:\s*\[`)
+	spyStart = text.Pattern(`^(?:[^{]{0,200}\n)?\s*\[\s*\{\s*"`)
 	// NCCL 2.28 leaves out a comma wherever a rank is missing.
-	lostComma  = lazily(`(\d)(\s+"status")`)
-	valueStart = lazily(`(?m)^[ \t]*(?:\[\s*)?\{`)
+	lostComma  = text.Pattern(`(\d)(\s+"status")`)
+	valueStart = text.Pattern(`(?m)^[ \t]*(?:\[\s*)?\{`)
 )
 
 func isJSON(head []byte) bool {

@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
 // An exit is a launcher's word that a process ended, and was the first to.
@@ -29,11 +30,11 @@ type listing struct {
 type restart struct{}
 
 var (
-	agentFailed = lazily(`failed \(exitcode: (-?\d+)\) local_rank: (\d+) \(pid: (\d+)\)`)
-	causeTime   = lazily(`time +: \d{4}-(\d\d)-(\d\d)_(\d\d:\d\d:\d\d)`)
-	causeRank   = lazily(`rank +: (\d+) \(local_rank: (\d+)\)`)
-	causeCode   = lazily(`exitcode +: (-?\d+) \(pid: (\d+)\).*`)
-	glooPeers   = lazily(`is connected to (\d+) peer ranks`)
+	agentFailed = text.Pattern(`failed \(exitcode: (-?\d+)\) local_rank: (\d+) \(pid: (\d+)\)`)
+	causeTime   = text.Pattern(`time +: \d{4}-(\d\d)-(\d\d)_(\d\d:\d\d:\d\d)`)
+	causeRank   = text.Pattern(`rank +: (\d+) \(local_rank: (\d+)\)`)
+	causeCode   = text.Pattern(`exitcode +: (-?\d+) \(pid: (\d+)\).*`)
+	glooPeers   = text.Pattern(`is connected to (\d+) peer ranks`)
 )
 
 // crashes reports whether an exit code is that of SIGILL, SIGBUS, SIGFPE, SIGKILL or SIGSEGV.

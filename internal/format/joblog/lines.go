@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/internal/format"
+	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
 // patience is how many other lines may come between two of a record that has several.
@@ -63,7 +64,7 @@ func (s *scanner) follows() bool {
 }
 
 // colours matches a terminal's escape sequences, and those that a paste has left without their ESC.
-var colours = lazily(`\x1b\[[0-9;?]*[ -/]*[@-~]|\x{fffd}?\[\d{1,2}(?:;\d{1,3})*m`)
+var colours = text.Pattern(`\x1b\[[0-9;?]*[ -/]*[@-~]|\x{fffd}?\[\d{1,2}(?:;\d{1,3})*m`)
 
 // withoutEscapes removes the sequences that set a colour. It is far faster than the pattern.
 func withoutEscapes(text string) string {
@@ -116,7 +117,7 @@ func (s *scanner) parseLine(raw []byte, t topic) {
 }
 
 // hookPrefix is what PyTorch puts before each line of an exception that nothing caught.
-var hookPrefix = lazily(`^\[rank\d+\]: `)
+var hookPrefix = text.Pattern(`^\[rank\d+\]: `)
 
 // pieces splits a line where a progress bar returns to its start, and where another line was glued to it.
 func pieces(line []byte) iter.Seq[[]byte] {

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/internal/model/trace"
+	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
 // A process is one that NCCL_DEBUG=INFO shows.
@@ -53,10 +54,10 @@ type ncclState struct {
 }
 
 var (
-	ncclInit = lazily(`comm (\w+) rank (\d+) nranks (\d+) cudaDev (\d+)(?: nvmlDev \d+)?(?: busId (\w+))?` +
+	ncclInit = text.Pattern(`comm (\w+) rank (\d+) nranks (\d+) cudaDev (\d+)(?: nvmlDev \d+)?(?: busId (\w+))?` +
 		`(?: parent (\w+)(?: (?:split|child)Count (\d+))? color (-?\d+) key -?\d+)?` +
 		`(?: commId (\w+))? ?- (Init|Destroy|Abort)( START)?`)
-	ncclProcess = lazily(`:(\d+):\d+ \[\d+\]`)
+	ncclProcess = text.Pattern(`:(\d+):\d+ \[\d+\]`)
 )
 
 const ncclInfo, ncclWarn, opCount = " NCCL INFO ", " NCCL WARN ", ": opCount "

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
 // A source is what the prefixes of a line say of who printed it. A number that they do not give is -1.
@@ -54,20 +55,20 @@ var prefixes = []struct {
 	pattern func() *regexp.Regexp
 	set     func(p *prefix, value string)
 }{
-	{"[", lazily(`^\[rank(\d+)\]: `), func(p *prefix, v string) { p.rank, p.uncaught = rankOf(v), true }},
-	{"[", lazily(`^\[rank(\d+)\]:`), setRank},
-	{"[", lazily(`^\[(?:\d+,)?(\d+)\]<std(?:out|err)>:`), setRank}, // mpirun and horovodrun
-	{"[", lazily(`^\[[A-Za-z_]+(\d+)\]:`), func(p *prefix, v string) { p.local = rankOf(v) }},
-	{"[", lazily(`^\[(pod/[^\]]+)\] `), setStream},
-	{"[0", lazily(`^\[?(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d)[.,\d]*(?:Z|[+-]\d\d:?\d\d)?\]?` +
+	{"[", text.Pattern(`^\[rank(\d+)\]: `), func(p *prefix, v string) { p.rank, p.uncaught = rankOf(v), true }},
+	{"[", text.Pattern(`^\[rank(\d+)\]:`), setRank},
+	{"[", text.Pattern(`^\[(?:\d+,)?(\d+)\]<std(?:out|err)>:`), setRank}, // mpirun and horovodrun
+	{"[", text.Pattern(`^\[[A-Za-z_]+(\d+)\]:`), func(p *prefix, v string) { p.local = rankOf(v) }},
+	{"[", text.Pattern(`^\[(pod/[^\]]+)\] `), setStream},
+	{"[0", text.Pattern(`^\[?(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d)[.,\d]*(?:Z|[+-]\d\d:?\d\d)?\]?` +
 		`(?: (?:stdout|stderr) [FP])? ?`),
 		func(p *prefix, v string) { p.seconds = secondsOf(v[5:7]+v[8:10], v[11:]) }},
-	{"0 P", lazily(`^(?:P\d+)? *(\d+): `), func(p *prefix, v string) { p.label = rankOf(v) }},
-	{"0a", lazily(`^(\d+\.\d+\.\d+\.\d+|[a-z][a-z.-]*\d[a-z\d.-]*): `), setStream}, // pdsh
-	{"a", lazily(`^([a-z][\w.-]*[-_]\d+) +\| `), setStream},                        // docker compose
-	{"(", lazily(
+	{"0 P", text.Pattern(`^(?:P\d+)? *(\d+): `), func(p *prefix, v string) { p.label = rankOf(v) }},
+	{"0a", text.Pattern(`^(\d+\.\d+\.\d+\.\d+|[a-z][a-z.-]*\d[a-z\d.-]*): `), setStream}, // pdsh
+	{"a", text.Pattern(`^([a-z][\w.-]*[-_]\d+) +\| `), setStream},                        // docker compose
+	{"(", text.Pattern(
 		`^\([^()]*(?:\(\))?[^()]*pid=(\d+)[^()]*\) `), func(p *prefix, v string) { p.pid = number(v) }},
-	{"[", lazily(`^\[(\d+)\] `), func(*prefix, string) {}}, // a viewer's line number
+	{"[", text.Pattern(`^\[(\d+)\] `), func(*prefix, string) {}}, // a viewer's line number
 }
 
 func setRank(p *prefix, value string)   { p.rank = rankOf(value) }
@@ -75,8 +76,8 @@ func setStream(p *prefix, value string) { p.stream += value }
 
 var (
 	// innerRank finds a rank after a prefix that is not known.
-	innerRank = lazily(`\[rank(\d+)\]:( ?)|\[rank=(\d+)\] \|\| `)
-	glogTime  = lazily(`\b[EWIF](\d{3,4}) (\d\d:\d\d:\d\d)`)
+	innerRank = text.Pattern(`\[rank(\d+)\]:( ?)|\[rank=(\d+)\] \|\| `)
+	glogTime  = text.Pattern(`\b[EWIF](\d{3,4}) (\d\d:\d\d:\d\d)`)
 )
 
 // prefixOf reads the prefixes of a line. The result may point into it, but for its stream.

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
 // Most numbers in a log are not ranks in the job: they count within a group, a node or a launcher's
@@ -39,9 +40,9 @@ func slotOf(record any) (slot int, inWorld, ok bool) {
 }
 
 var (
-	rankInName   = lazily(`(?i)(local|node|lora|group)?[-_]?rank[-_=. ]?(\d+)`)
-	rankDir      = lazily(`(?i)^rank[-_=.]?(\d+)$`)
-	torchrunPath = lazily(`attempt_(\d+)[/\\](\d+)[/\\][^/\\]+$`)
+	rankInName   = text.Pattern(`(?i)(local|node|lora|group)?[-_]?rank[-_=. ]?(\d+)`)
+	rankDir      = text.Pattern(`(?i)^rank[-_=.]?(\d+)$`)
+	torchrunPath = text.Pattern(`attempt_(\d+)[/\\](\d+)[/\\][^/\\]+$`)
 )
 
 // isHearsay reports whether an event may be about another process than the one that printed it.

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+
+	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
 // A query is one answer of ncclras.
@@ -56,18 +58,18 @@ type rasState struct {
 }
 
 var (
-	rasTotals  = lazily(`^\s*(?:[\d-]+\s+){2}(?:[\d-]+\s+[\d-]+\s+)?(\d+)\s*$`)
-	rasGroup   = lazily(`^\s*(\d+)\s+\d+\s+\d+\s+[\d-]+\s+(\d+)\s+\d+\s+[A-Z]`)
-	rasHeading = lazily(`#(\d+)-\d+ \(([0-9a-f]+)\) ([A-Z]+)`)
-	rasOp      = lazily(`have different (?:(\w+) operation counts|status)`)
-	rasCount   = lazily(
+	rasTotals  = text.Pattern(`^\s*(?:[\d-]+\s+){2}(?:[\d-]+\s+[\d-]+\s+)?(\d+)\s*$`)
+	rasGroup   = text.Pattern(`^\s*(\d+)\s+\d+\s+\d+\s+[\d-]+\s+(\d+)\s+\d+\s+[A-Z]`)
+	rasHeading = text.Pattern(`#(\d+)-\d+ \(([0-9a-f]+)\) ([A-Z]+)`)
+	rasOp      = text.Pattern(`have different (?:(\w+) operation counts|status)`)
+	rasCount   = text.Pattern(
 		`(?:(\d+) ranks have|Rank (\d+) has) (?:launched up to operation (\d+)|not launched any)`)
-	rasMember  = lazily(`Rank (\d+) (?:has .*)?-- (?:GPU (\d+).* managed by process (\d+) on node (\S+))?`)
-	rasTrouble = lazily(
+	rasMember  = text.Pattern(`Rank (\d+) (?:has .*)?-- (?:GPU (\d+).* managed by process (\d+) on node (\S+))?`)
+	rasTrouble = text.Pattern(
 		`(?:Rank \d+ has|\d+ ranks have) status (?:ABORT|INIT|FINALIZE).*|Encountered \d+ communication timeout.*`)
-	rasAbsent = lazily(`Missing communicator data from (\d+) rank`)
-	rasLost   = lazily(`(\d+) job process(?:es are| is) considered dead`)
-	rasDead   = lazily(`Process (\d+) on node (\S+) managing GPU`)
+	rasAbsent = text.Pattern(`Missing communicator data from (\d+) rank`)
+	rasLost   = text.Pattern(`(\d+) job process(?:es are| is) considered dead`)
+	rasDead   = text.Pattern(`Process (\d+) on node (\S+) managing GPU`)
 )
 
 func (s *scanner) newQuery(l *line) {

@@ -13,6 +13,7 @@ import (
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/model/evidence"
 	"github.com/lockstep-sched/lockstep/internal/model/finding"
+	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
 // A Log is what one file says of a job.
@@ -109,7 +110,7 @@ func Scan(name string, r io.Reader) (*Log, error) {
 }
 
 // hostLine is how a batch script may start its log, and how no graph does, though "node" is a field of one.
-var hostLine = lazily(`^\s*(node|library|versions): *[\w/]`)
+var hostLine = text.Pattern(`^\s*(node|library|versions): *[\w/]`)
 
 // Sniff reports whether a file is one for [Scan], though another format would claim it.
 func Sniff(data []byte) bool {

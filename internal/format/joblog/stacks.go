@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
 // A dump is the stacks of one process, from py-spy or faulthandler.
@@ -21,11 +22,11 @@ type stackState struct {
 
 var (
 	// A script that dumps each rank may put a title such as "=== rank 3 ===" before it.
-	spyProcess  = lazily(`(?:(?im:^[^\w\n]*rank[ =:_]*(\d+)\b).*\s+)?Process (\d+): `)
-	spyVersion  = lazily(`^\s*Python v[23]\.\d+`)
-	spyThread   = lazily(`^\s*Thread (\w+) \([\w+]+\)(?:: "(.*)")?\s*$`)
-	spyFrame    = lazily(`^\s+(\S+) \((.+\.py|<[^<>]+>):(\d+)\)\s*$`)
-	faultThread = lazily(`(?:[Tt]hread 0x[0-9a-f]+(?: \[[^\]]*\])?|Stack) \(most recent call first\):`)
+	spyProcess  = text.Pattern(`(?:(?im:^[^\w\n]*rank[ =:_]*(\d+)\b).*\s+)?Process (\d+): `)
+	spyVersion  = text.Pattern(`^\s*Python v[23]\.\d+`)
+	spyThread   = text.Pattern(`^\s*Thread (\w+) \([\w+]+\)(?:: "(.*)")?\s*$`)
+	spyFrame    = text.Pattern(`^\s+(\S+) \((.+\.py|<[^<>]+>):(\d+)\)\s*$`)
+	faultThread = text.Pattern(`(?:[Tt]hread 0x[0-9a-f]+(?: \[[^\]]*\])?|Stack) \(most recent call first\):`)
 )
 
 // maxRecent allows for a long command line.

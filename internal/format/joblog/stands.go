@@ -9,9 +9,10 @@ import (
 
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/model/evidence"
+	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
-var lastNumber = lazily(`(\d+)\D*$`)
+var lastNumber = text.Pattern(`(\d+)\D*$`)
 
 // addStacks takes each process's last dump, or else the traceback of the call that failed on it.
 func (b *builder) addStacks() {

@@ -8,6 +8,7 @@ import (
 	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/model/evidence"
 	"github.com/lockstep-sched/lockstep/internal/model/finding"
+	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
 // srun and mpirun report the ends of their tasks. A task is a rank only if they start the ranks
@@ -42,11 +43,13 @@ func (t *taskEnd) has(task int) bool {
 type agent struct{}
 
 var (
-	srunReport = lazily(`srun: error: (\S+): tasks? ([\d,-]+): ([A-Z][\w ]*\w)`)
-	nodeFailed = lazily(`srun: error: Node failure on (\S+)`)
-	oomKill    = lazily(`Detected \d+ oom[-_]kill event(?:s|\(s\))? in (?:step )?\S*\w`)
-	tearDown   = lazily(`srun: (?:Terminating|Job step aborted|[Ff]orc)|\*\*\* (?:STEP|JOB) \S+ (?:ON \S+ )?CANCELLED`)
-	mpiReport  = lazily(`process rank (\d+) with PID \S+ on node (\S+) exited on\s*(?:signal (\d+)(?: \([\w ]+\))?|$)`)
+	srunReport = text.Pattern(`srun: error: (\S+): tasks? ([\d,-]+): ([A-Z][\w ]*\w)`)
+	nodeFailed = text.Pattern(`srun: error: Node failure on (\S+)`)
+	oomKill    = text.Pattern(`Detected \d+ oom[-_]kill event(?:s|\(s\))? in (?:step )?\S*\w`)
+	tearDown   = text.Pattern(`srun: (?:Terminating|Job step aborted|[Ff]orc)|` +
+		`\*\*\* (?:STEP|JOB) \S+ (?:ON \S+ )?CANCELLED`)
+	mpiReport = text.Pattern(`process rank (\d+) with PID \S+ on node (\S+) exited on\s*` +
+		`(?:signal (\d+)(?: \([\w ]+\))?|$)`)
 )
 
 var srunEndings = map[string]ending{

@@ -6,6 +6,7 @@ import (
 	"unicode"
 
 	"github.com/lockstep-sched/lockstep/graph"
+	"github.com/lockstep-sched/lockstep/internal/text"
 )
 
 // A groupTag is PyTorch's prefix for a process group.
@@ -56,19 +57,19 @@ type calledFrom struct{ *stack }
 // A terminal may wrap a line anywhere, so these match text without its spaces. A number counts
 // only if something follows it.
 var (
-	glogHead = lazily(`(?:\[?rank(\d+)\]:)?\[?[EWIF][\d :.]* ProcessGroupNCCL\.cpp:\d+\]`)
-	mpiTag   = lazily(`\[(?:\d+,)?\d+\]<std(?:out|err)>:`)
+	glogHead = text.Pattern(`(?:\[?rank(\d+)\]:)?\[?[EWIF][\d :.]* ProcessGroupNCCL\.cpp:\d+\]`)
+	mpiTag   = text.Pattern(`\[(?:\d+,)?\d+\]<std(?:out|err)>:`)
 
-	tagPattern     = lazily(`\[PG(?:ID\d+PGGUID)?([^\[\]()]{1,100}?)(?:\(([^\[\]]{1,200})\))?Rank(\d+)\]`)
-	timeoutPattern = lazily(`\[Rank(\d+)\](?:Watchdogcaughtcollectiveoperationtimeout:|Work)WorkNCCL\(` +
+	tagPattern     = text.Pattern(`\[PG(?:ID\d+PGGUID)?([^\[\]()]{1,100}?)(?:\(([^\[\]]{1,200})\))?Rank(\d+)\]`)
+	timeoutPattern = text.Pattern(`\[Rank(\d+)\](?:Watchdogcaughtcollectiveoperationtimeout:|Work)WorkNCCL\(` +
 		`(?:SeqNum=(\d+),)?OpType=(\w+),(?:NumelIn=(\d+),(?:NumelOut=(\d+),)?|TensorShape=\[([\d,]*)\],)?` +
 		`(?:[^()]*\(ms\)=\d+\)(?:ranfor(\d+)m|(timedout))?)?`)
-	statusPattern = lazily(`:(\d+)(?:,|PGstatus:)lastenqueued(?:NCCL)?work:(-?\d+),`)
-	signalPattern = lazily(`LastenqueuedNCCLwork:(-?\d+),lastcompletedNCCLwork:(-?\d+)\.`)
-	endPattern    = lazily(`completed(?:NCCL)?work:-?\d+(?:\.|$)`)
+	statusPattern = text.Pattern(`:(\d+)(?:,|PGstatus:)lastenqueued(?:NCCL)?work:(-?\d+),`)
+	signalPattern = text.Pattern(`LastenqueuedNCCLwork:(-?\d+),lastcompletedNCCLwork:(-?\d+)\.`)
+	endPattern    = text.Pattern(`completed(?:NCCL)?work:-?\d+(?:\.|$)`)
 
-	asyncError   = lazily(`async exception(?: when checking for NCCL errors)?: (\S.*)`)
-	framePattern = lazily(`#\d+ (\S+) from (.+):(\d+)\s*$`)
+	asyncError   = text.Pattern(`async exception(?: when checking for NCCL errors)?: (\S.*)`)
+	framePattern = text.Pattern(`#\d+ (\S+) from (.+):(\d+)\s*$`)
 )
 
 func squeeze(text string) string {
