@@ -1,6 +1,7 @@
 package tf
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
 	"strings"
@@ -133,9 +134,9 @@ type textSplicer struct {
 // An addition is the new values of one field of a message.
 type addition struct {
 	additionKey
-	after  []string // the fields that it goes behind
-	values int      // how many those have, or 0 if they were not counted
-	lines  []string
+	after []string // the fields that it goes behind
+	count int      // how many of those the message has, or 0 if that is not known
+	lines []string
 }
 
 type additionKey struct {
@@ -154,14 +155,22 @@ var beforeInputs = []string{"name", "op", "input"}
 
 func (s *textSplicer) addInputs(b *body, v int32, names []string) {
 	key := additionKey{s.place(b.heads[v : v+1]), "input"}
-	a := &addition{additionKey: key, after: beforeInputs, lines: inputLines("^", names)}
+	s.additions = append(s.additions, &addition{key, beforeInputs, s.countBeforeInputs(b, v), inputLines("^", names)})
+}
+
+// countBeforeInputs counts a node's name, op and input fields in its translation. It returns 0 if
+// the node's text may hold a list, since that is one field however many values it has, even none.
+func (s *textSplicer) countBeforeInputs(b *body, v int32) (count int) {
+	if v+1 == b.len() || bytes.IndexByte(s.Data[s.place(b.heads[v:v+1]):s.place(b.heads[v+1:v+2])], '[') >= 0 {
+		return 0
+	}
 	field := pb.Read(b.def(v))
 	for field.Next() {
 		if field.Num <= pb.NodeInput {
-			a.values++
+			count++
 		}
 	}
-	s.additions = append(s.additions, a)
+	return count
 }
 
 func (s *textSplicer) add(p path, field prototext.Field, lines []string) {
@@ -178,7 +187,7 @@ func (s *textSplicer) finish() []format.Edit {
 	edits := make([]format.Edit, len(s.additions))
 	_ = format.InParts(len(edits), 256, func(lo, hi int) error {
 		for i, a := range s.additions[lo:hi] {
-			edits[lo+i] = prototext.Insert(s.Data, a.place, a.after, a.values, a.lines)
+			edits[lo+i] = prototext.Insert(s.Data, a.place, a.after, a.count, a.lines)
 		}
 		return nil
 	})

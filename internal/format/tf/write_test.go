@@ -29,12 +29,16 @@ func TestTextKeepsItsLayout(t *testing.T) {
 		"node {\r\n\tname: \"b\"\r\n\top: \"X\"|\r\n\tinput: \"^a\"|\r\n}\r\n",
 		`node: < op: "X", name: "" "\142", input: ["a", "a:1"];| input: "^a"| attr { key: "}" } >`,
 		`node [{ name: "b" op: "X"| input: "^a"|}]`,
+		`node { name: "b" op: "X" device: "" input: []| input: "^a"| }`,
+		`node { input: "a" op: "Y" device: "" name: "b" attr { key: "name" } op: "X"| input: "^a"| device: "" }`,
 	} {
-		parts := strings.Split(a+want, "|")
-		got, err := addEdge(t, parts[0]+parts[2], "a", "b")
-		check(t, err)
-		if got != strings.Join(parts, "") {
-			t.Errorf("got\n%s\nwant\n%s", got, want)
+		for _, want := range []string{a + want, a + want + nodes("c X")} { // a last node is always read to its end
+			parts := strings.Split(want, "|")
+			got, err := addEdge(t, parts[0]+parts[2], "a", "b")
+			check(t, err)
+			if got != strings.Join(parts, "") {
+				t.Errorf("got\n%s\nwant\n%s", got, want)
+			}
 		}
 	}
 }

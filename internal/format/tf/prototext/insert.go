@@ -16,18 +16,18 @@ const Root = -1
 // that has been translated. They go after the last field with one of the given
 // names, or else after the last of all, and are laid out as that field is.
 //
-// If the caller knows how many values those fields have, the rest of the message is not read. Else it passes 0.
-func Insert(text []byte, place int, after []string, values int, lines []string) format.Edit {
+// If the caller knows how many such fields there are, the rest of the message is not read. Else it passes 0.
+func Insert(text []byte, place int, after []string, count int, lines []string) format.Edit {
 	t := translator{scanner: scanner{text: text, pos: place + 1}}
 	start, end, named, seen := -1, place+1, false, 0
-	for c := t.peek(); c != 0 && c != '}' && c != '>' && (values == 0 || seen < values); c = t.peek() {
-		at, before := t.pos, t.values
+	for c := t.peek(); c != 0 && c != '}' && c != '>' && (count == 0 || seen < count); c = t.peek() {
+		at := t.pos
 		hit := slices.Contains(after, t.field(&unread, 0))
 		if hit || !named {
 			start, end, named = at, t.end, hit
 		}
 		if hit {
-			seen += t.values - before
+			seen++
 		}
 	}
 

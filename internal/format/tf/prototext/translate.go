@@ -70,9 +70,8 @@ func Translate(text []byte, m *Message) ([]byte, error) {
 
 type translator struct {
 	scanner
-	out    []byte
-	end    int // of the last value
-	values int // how many have been read, outside any message
+	out []byte
+	end int // of the last value
 
 	memos *[256]memo
 }
@@ -201,9 +200,6 @@ var seed = maphash.MakeSeed()
 
 func (t *translator) value(f *Field, colon bool, depth int) {
 	mark := len(t.out)
-	if depth == 0 {
-		t.values++
-	}
 	switch c := t.peek(); {
 	case (c == '{' || c == '<') && (f.Kind == Nested || f.Kind == Skip):
 		if depth >= format.MaxDepth {
