@@ -62,17 +62,24 @@ func (b *body) findHashed(name string, hash uint32) int32 {
 type finder struct {
 	*body
 	likely [1 << 10]int32
+	misses int // since the last likely node was found
 }
 
 func (f *finder) expect(v int32) { f.likely[f.hashes[v]%uint32(len(f.likely))] = v }
 
 func (f *finder) find(name string) int32 {
-	const neighbours = 24
+	const neighbours, patience = 24, 16
 	hash := hashName(name)
 	if v := f.likely[hash%uint32(len(f.likely))]; f.hashes[v] == hash && f.name(v) == name {
+		f.misses = 0
 		return v
 	}
 	found := f.findHashed(name, hash)
+	// Where inputs lie anywhere, neighbours only cost time, so they are tried just now and then.
+	f.misses++
+	if f.misses > patience && f.misses%patience != 0 {
+		return found
+	}
 	var loaded byte // the names, so that the waits for them overlap
 	for v := max(found-neighbours, 0); v < min(found+neighbours, f.len()); v++ {
 		f.expect(v)
