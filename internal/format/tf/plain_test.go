@@ -36,6 +36,11 @@ func TestPlainGraphsAreCopiedAsAnyOther(t *testing.T) {
 		{nodes("x Placeholder shape=[2,3]; y Neg x; a sum1 y; z X; b sum2 z")},
 		{`node { name: "x" op: "MatMul" attr { key: "_output_shapes" value { list { shape { dim { size: 7 } } } } } }` +
 			nodes("y Neg x; a sum1 y")},
+		// Each differs from the one before in one respect.
+		{nodes(`a sum1; b sum2 T=DT_HALF; c sum3 T=DT_HALF group_key=2; d sum4 T=DT_HALF group_key=2 merge_op=Max
+			e CollectiveBcastSend group_size=2 group_key=1 instance_key=5
+			f CollectiveBcastRecv group_size=2 group_key=1 instance_key=6
+			g HorovodAllgather; h HorovodAllreduce; i HorovodAllreduce num_tensors=2`), nodes("a sum1")},
 	}
 	for _, name := range []string{
 		"blocksparse.*", "horovod.*", "init_and_train.*", "kinds_v?.*", "mwms.*", "pair_*", "race_v3.*", "nccl_ops.*",
@@ -106,5 +111,13 @@ func TestFieldsOfAnyLengthInAnyOrder(t *testing.T) {
 		if n := doc.Graph.Node(id); n.Name != names[id] || n.Type != ops[id] || !slices.Equal(got, inputs[id]) {
 			t.Fatalf("got %s %s of %v, want %s %s of %v", n.Type, n.Name, got, ops[id], names[id], inputs[id])
 		}
+	}
+}
+
+func TestNodesThatDifferInOneByteAreNotAlike(t *testing.T) {
+	doc, err := parse(format.Options{SkipShapes: true}, nodes("a sum1 @/device:GPU:0; b sum1 @/device:GPU:1"))
+	check(t, err)
+	if a, b := doc.Graph.Rank(0), doc.Graph.Rank(1); a != 0 || b != 1 {
+		t.Errorf("got ranks %d and %d, want 0 and 1", a, b)
 	}
 }
