@@ -17,6 +17,8 @@ func (w *writer) rehearse(c finding.Cause) bool {
 		for _, line := range c.Lines {
 			w.say("  %v  (%v)", line.Place, line.Ranks)
 		}
+	case finding.ModulesAbsent:
+		w.modulesAbsent(c)
 	case finding.TensorsHollow:
 		w.say("large tensors were hollow from %v on, so the script's numbers mean nothing", c.Place)
 	case finding.RehearsalCutShort:
@@ -43,6 +45,17 @@ func (w *writer) rehearse(c finding.Cause) bool {
 	return true
 }
 
+func (w *writer) modulesAbsent(c finding.ModulesAbsent) {
+	w.say("the script did without modules that this Python lacks, so the verdict holds if the cluster lacks them too")
+	for _, module := range c.Modules {
+		if module.Name == "" {
+			w.say("  %v", module.Place)
+		} else {
+			w.say("  %v  (%v)", module.Place, module.Name)
+		}
+	}
+}
+
 func (w *writer) scriptFailed(c finding.ScriptFailed) {
 	how, where := sprintf("%v", c.Error), phrase("")
 	switch {
@@ -58,6 +71,9 @@ func (w *writer) scriptFailed(c finding.ScriptFailed) {
 		w.say("the script failed on %v%v: %v", c.Ranks, where, how)
 	} else {
 		w.say("the script cannot be rehearsed%v, on %v: %v", where, c.Ranks, how)
+	}
+	if c.Caught {
+		w.say("  The script went on, perhaps by a path that it would not take on a cluster, so the rest was not judged.")
 	}
 	for _, line := range c.Traceback {
 		w.say("  %v", verbatim(line))

@@ -174,6 +174,39 @@ def test_unknown(tmp_path, name, flags, exit_code, code, says):
     assert says in job.err and (name in ("is_killed", "takes_all_memory") or line_in(FAULTS, name) in job.err)
 
 
+def test_errors_that_the_script_catches(tmp_path, monkeypatch):
+    script = HERE / "jobs/fallbacks.py"
+    names = re.findall(r"^def (\w+)", script.read_text(), re.M)
+    if sys.version_info < (3, 12):  # which shows only the script's own handlers
+        names.remove("leaves_it_to_a_library")
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages/flash_attn.py").write_text("import flash_attn_2_cuda")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site-packages"))
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        job = rehearse(tmp_path, script, server.getsockname()[1], *names)
+    assert (job.code, job.report["verdict"], set(job.codes)) == (3, "unknown", {"cannot-rehearse"}), job.err
+    places = [re.search(r"(\w+.py:\d+), on rank 1:", finding["message"])[1] for finding in job.report["findings"]]
+    assert sorted(places) == sorted(line_in(script, name) for name in names) and "mismatch" not in job.err
+
+
+def test_what_a_cluster_may_lack_too(tmp_path, tmp_path_factory, monkeypatch):
+    packages = tmp_path_factory.mktemp("python") / "site-packages"
+    packages.mkdir()
+    (packages / "flash_attn.py").write_text("raise ImportError('libcuda.so.1: cannot open shared object file')")
+    (packages / "prober.py").write_text(
+        "found = []\nfor name in 'flash_attn', 'deep_ep':\n"
+        "    try: found.append(__import__(name))\n    except ImportError: pass\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(packages))
+    script = HERE / "jobs/optional.py"
+    absent, reads = passes(tmp_path, script.name).report["notes"]
+    assert "if the cluster lacks them too" in absent and re.findall(r"(\w+.py:\d+)  \((.*)\)", absent) == [
+        (line_in(script, "check_a_library_that_is_not_installed", "# absent"), "deep_ep"),
+        (line_in(script, "check_looking_for_one", "# absent"), "deep_gemm"),
+    ]
+    assert re.findall(r"\w+.py:\d+", reads) == [line_in(script, "check_nvidia_smi", "# made up")]
+
+
 def test_a_long_job_is_cut_short_and_can_be_drawn(tmp_path):
     job = rehearse(tmp_path, "--for", "3s", "--record", "records", FAULTS, "never_ends")
     assert (job.code, job.report["verdict"], job.report["extent"]) == (0, "safe", "the first 3s of this script")
@@ -197,7 +230,8 @@ def test_guard(tmp_path, flags, changed, connects):
         file.write_text("real")
     with socket.create_server(("127.0.0.1", 0)) as server:
         job = rehearse(tmp_path, *flags, FAULTS, "does_harm", server.getsockname()[1])
-    assert (job.code, job.out) == (0, f"connected {connects}\n"), job.err
+    assert (job.code, job.out) == (0 if connects else 3, f"connected {connects}\n"), job.err
+    assert connects or line_in(FAULTS, "does_harm") in job.err
     assert [file for file in files if file.read_bytes() != b"real"] == [tmp_path / name for name in changed]
 
 

@@ -34,7 +34,9 @@ type hub struct {
 	startedAt, failedAt time.Time // of the latest rank to do so
 	memory              int64
 	reads               []finding.LineOfRanks
+	absences            []finding.AbsentModule
 	hollowFrom          string
+	detoured            bool // some rank has left the path that it would take on a cluster
 	// Any of these ends the rehearsal.
 	unguarded, unfit, broken string
 	exceeded                 *finding.MemoryCapPassed
@@ -51,6 +53,7 @@ type rank struct {
 	stand        stand
 	hasRead      bool // a made-up value
 	failure      *failure
+	detours      []*failure
 	ended        bool
 	code         int
 }
@@ -123,6 +126,8 @@ func (h *hub) serve(conn net.Conn) {
 		case err != nil:
 		case m.Hello != nil:
 			number, err = *m.Hello, h.greet(*m.Hello, conn)
+		case m.ChildOf != nil && *m.ChildOf >= 0 && *m.ChildOf < len(h.ranks):
+			err = h.hearRank(*m.ChildOf, m)
 		case number >= 0:
 			err = h.hearRank(number, m)
 		default:
@@ -164,6 +169,12 @@ func (h *hub) hearRank(number int, m message) error {
 		r.stand, r.steps = *m.Stand, m.Stand.Steps
 	case m.Failure != nil:
 		r.failure, h.failedAt = m.Failure, time.Now()
+	case m.Detour != nil:
+		if !slices.ContainsFunc(r.detours, func(f *failure) bool { return f.Place == m.Detour.Place }) {
+			r.detours, h.detoured, h.failedAt = append(r.detours, m.Detour), true, time.Now()
+		}
+	case m.Absent != nil:
+		h.noteAbsence(*m.Absent)
 	case m.Read != nil:
 		r.hasRead = true
 		h.noteRead(number, *m.Read)
@@ -181,6 +192,12 @@ func (h *hub) noteRead(number int, place string) {
 		i, h.reads = len(h.reads), append(h.reads, finding.LineOfRanks{Place: place})
 	}
 	h.reads[i].Ranks = append(h.reads[i].Ranks, number)
+}
+
+func (h *hub) noteAbsence(a absence) {
+	if module := (finding.AbsentModule{Name: a.Module, Place: a.Place}); !slices.Contains(h.absences, module) {
+		h.absences = append(h.absences, module)
+	}
 }
 
 func (h *hub) hearOther(conn net.Conn, m message) error {
@@ -216,6 +233,7 @@ type state struct {
 	report.Progress
 	startedAt, failedAt time.Time
 	halted, over        bool
+	detoured            bool
 }
 
 // look also takes the search for a halt a step further.
@@ -224,7 +242,8 @@ func (h *hub) look() state {
 	defer h.mu.Unlock()
 	return state{
 		Progress: h.progress(), startedAt: h.startedAt, failedAt: h.failedAt, halted: h.isHalted(time.Now()),
-		over: h.unguarded != "" || h.unfit != "" || h.broken != "" || h.exceeded != nil,
+		detoured: h.detoured,
+		over:     h.unguarded != "" || h.unfit != "" || h.broken != "" || h.exceeded != nil,
 	}
 }
 

@@ -53,12 +53,15 @@ func (r *rehearsal) result(stageErr error) *Result {
 		causes = append(causes, finding.RehearsalFailed{Reason: cmp.Or(stageErr, ErrParentFailed).Error()})
 	}
 	for _, f := range failures {
-		if causes = append(causes, f); f.Lacks == "" {
+		if causes = append(causes, f); f.Lacks == "" && !h.detoured {
 			result.Code = cmp.Or(result.Code, f.Code)
 		}
 	}
-	causes = append(causes, h.madeUp()...)
+	causes = slices.Concat(causes, h.absent(failures), h.madeUp())
 
+	if h.detoured {
+		r.observer.Disregard()
+	}
 	verdict, items, notes := r.observer.Close(causes, h.knownBetter(p.Calls)...)
 	if verdict.Ranks = r.Ranks; r.cut != nil {
 		verdict.Extent = report.RehearsedFor(r.cut.After)
@@ -115,6 +118,17 @@ func (r *rehearsal) ending(calls int) []finding.Cause {
 	return nil
 }
 
+// absent notes the modules that the script did without. The want of one that it failed for is told already.
+func (h *hub) absent(failures []finding.ScriptFailed) []finding.Cause {
+	modules := slices.DeleteFunc(h.absences, func(m finding.AbsentModule) bool {
+		return slices.ContainsFunc(failures, func(f finding.ScriptFailed) bool { return f.Place == m.Place })
+	})
+	if len(modules) == 0 {
+		return nil
+	}
+	return []finding.Cause{finding.ModulesAbsent{Modules: modules}}
+}
+
 func (h *hub) madeUp() (notes []finding.Cause) {
 	if h.hollowFrom != "" {
 		notes = append(notes, finding.TensorsHollow{Place: h.hollowFrom})
@@ -128,6 +142,17 @@ func (h *hub) madeUp() (notes []finding.Cause) {
 	return notes
 }
 
+// troubles returns what went wrong in a rank. After a detour, a failure of the script's own may be the detour's doing.
+func (r *rank) troubles() (all []*failure, caught bool) {
+	switch {
+	case r.detours != nil && (r.failure == nil || r.failure.Lacks == ""):
+		return r.detours, true
+	case r.failure != nil || r.code != 0:
+		return []*failure{cmp.Or(r.failure, &failure{Code: r.code})}, false
+	}
+	return nil, false
+}
+
 // failures folds the ranks that failed alike: with one type of error at one line, whatever its message holds.
 func (r *rehearsal) failures() (all []finding.ScriptFailed) {
 	type way struct {
@@ -136,25 +161,24 @@ func (r *rehearsal) failures() (all []finding.ScriptFailed) {
 	}
 	index := map[way]int{}
 	for number, rank := range r.hub.ranks {
-		if rank.failure == nil && rank.code == 0 {
-			continue
-		}
-		f := cmp.Or(rank.failure, &failure{Code: rank.code})
-		key := way{place: f.Place, code: f.Code}
-		if f.Traceback != nil {
-			key.kind, _, _ = strings.Cut(f.Error, ":")
-		}
-		if _, ok := index[key]; !ok {
-			index[key] = len(all)
-			all = append(all, finding.ScriptFailed{
-				Error: f.Error, Code: f.Code, Place: f.Place, Lacks: f.Lacks, Traceback: f.Traceback,
-				Output: r.lastOutput(number), AfterMadeUp: rank.hasRead,
-			})
-			if last := &all[len(all)-1]; f.Code < 0 {
-				last.Signal, last.Code = syscall.Signal(-f.Code).String(), 128-f.Code // as a shell gives it
+		troubles, caught := rank.troubles()
+		for _, f := range troubles {
+			key := way{place: f.Place, code: f.Code}
+			if f.Traceback != nil {
+				key.kind, _, _ = strings.Cut(f.Error, ":")
 			}
+			if _, ok := index[key]; !ok {
+				index[key] = len(all)
+				all = append(all, finding.ScriptFailed{
+					Error: f.Error, Code: f.Code, Place: f.Place, Lacks: f.Lacks, Traceback: f.Traceback,
+					Output: r.lastOutput(number), AfterMadeUp: rank.hasRead, Caught: caught,
+				})
+				if last := &all[len(all)-1]; f.Code < 0 {
+					last.Signal, last.Code = syscall.Signal(-f.Code).String(), 128-f.Code // as a shell gives it
+				}
+			}
+			all[index[key]].Ranks = append(all[index[key]].Ranks, number)
 		}
-		all[index[key]].Ranks = append(all[index[key]].Ranks, number)
 	}
 	return all
 }

@@ -154,6 +154,9 @@ func (r *rehearsal) follow(ctx context.Context, ended <-chan struct{}) {
 			knowsFailure = true
 			r.observer.Interrupt()
 		}
+		if s.detoured {
+			r.observer.Disregard()
+		}
 		if now.After(nextStep) { // with many ranks, a look at their records takes a while
 			r.fault = r.observer.Step()
 			nextStep = time.Now().Add(max(betweenSteps, 4*time.Since(now)))

@@ -38,6 +38,9 @@ type plan struct {
 	RealBytes    int      `json:"real_bytes"` // for each rank
 	Parents      int      `json:"parents"`
 	Offline      bool     `json:"offline"`
+	Guarded      bool     `json:"guarded"`
+	HiddenPorts  []int    `json:"hidden_ports"` // of this machine's servers, which the guard keeps the script from
+	SMI          string   `json:"smi"`          // the stand-in for nvidia-smi
 	Socket       string   `json:"socket"`
 	Logs         string   `json:"logs"`
 
@@ -71,7 +74,10 @@ func (r *rehearsal) plan() (p plan, err error) {
 		Parent: []string{interpreter, "-u", filepath.Join(r.dir, "rehearsal", "lockstep_parent.py")},
 		Seeds:  hashSeeds(r.Ranks), Memory: cmp.Or(r.Memory, memcap.Free()/4*3),
 	}
-	p.Parents = len(p.Seeds)
+	p.Parents, p.Guarded, p.SMI = len(p.Seeds), !r.NoGuard, filepath.Join(r.dir, "bin", "nvidia-smi")
+	if p.Offline {
+		p.HiddenPorts = listeningPorts()
+	}
 	if !r.NoGuard {
 		p.Guard, err = r.policy(p.Memory)
 	}
@@ -91,6 +97,22 @@ func hashSeeds(ranks int) (seeds []string) {
 		seeds = append(seeds, strconv.Itoa(i+1))
 	}
 	return seeds
+}
+
+// listeningPorts returns the TCP ports on which this machine's servers listen.
+func listeningPorts() (ports []int) {
+	const listening = "0A"
+	for _, table := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {
+		text, _ := os.ReadFile(table) // a system may lack either
+		for line := range strings.Lines(string(text)) {
+			if fields := strings.Fields(line); len(fields) > 3 && fields[3] == listening {
+				_, digits, _ := strings.Cut(fields[1], ":")
+				port, _ := strconv.ParseUint(digits, 16, 16)
+				ports = append(ports, int(port))
+			}
+		}
+	}
+	return ports
 }
 
 func realPath(path string) (string, error) {
@@ -150,7 +172,7 @@ func (r *rehearsal) start(p plan, env []string) (*process, error) {
 	file := filepath.Join(r.dir, "plan.json")
 	if err := errors.Join(
 		err, os.CopyFS(filepath.Join(r.dir, "rehearsal"), files), os.WriteFile(file, text, 0o600),
-		os.Mkdir(p.Logs, 0o700), os.Mkdir(filepath.Join(r.dir, "stage"), 0o700),
+		os.Mkdir(p.Logs, 0o700), os.Mkdir(filepath.Join(r.dir, "stage"), 0o700), r.writeSMI(p),
 	); err != nil {
 		return nil, err
 	}
@@ -174,6 +196,14 @@ func (r *rehearsal) start(p plan, env []string) (*process, error) {
 		close(stage.ended)
 	}()
 	return stage, nil
+}
+
+func (r *rehearsal) writeSMI(p plan) error {
+	quoted := func(word string) string { return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'" }
+	python, err := filepath.Abs(p.Parent[0])
+	source := filepath.Join(r.dir, "rehearsal", "lockstep_rehearsal", "smi.py")
+	script := fmt.Appendf(nil, "#!/bin/sh\nexec %s -IS %s %d \"$@\"\n", quoted(python), quoted(source), p.RanksPerNode)
+	return errors.Join(err, os.Mkdir(filepath.Dir(p.SMI), 0o700), os.WriteFile(p.SMI, script, 0o700))
 }
 
 // await gives the stage time to end a thousand processes.

@@ -28,9 +28,14 @@ type message struct {
 	Issue   *issue   `json:"issue,omitempty"`
 	Stand   *stand   `json:"stand,omitempty"`
 	Failure *failure `json:"failure,omitempty"`
+	Detour  *failure `json:"detour,omitempty"` // an error that a cluster would not raise, and that the script may catch
+	Absent  *absence `json:"absent,omitempty"`
 	Read    *string  `json:"read,omitempty"`   // the line at which it has read a made-up value
 	Hollow  *string  `json:"hollow,omitempty"` // the line from which on its large tensors are hollow
 	Broken  string   `json:"broken,omitempty"` // a failure of lockstep's own
+
+	// From a process that a rank has forked, with a Detour or an Absent.
+	ChildOf *int `json:"childOf,omitempty"`
 
 	// From a parent.
 	Exit  *exit  `json:"exit,omitempty"`
@@ -70,6 +75,12 @@ type failure struct {
 	Place     string       `json:"place"`
 	Traceback []string     `json:"traceback"`
 	Lacks     finding.Lack `json:"lacks"`
+}
+
+// An absence is a module that the script looked for, and that is not installed.
+type absence struct {
+	Module string `json:"module"`
+	Place  string `json:"place"`
 }
 
 type exit struct {

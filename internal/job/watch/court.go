@@ -23,6 +23,7 @@ type court struct {
 	faults  []*schedule.Report
 	remarks []finding.Cause // that were said as they came
 	failure finding.Cause   // of the court's own, after which it judges nothing
+	moot    bool            // what has not been judged yet never will be
 }
 
 func newCourt(opts live.Options, say func(string)) *court {
@@ -80,7 +81,7 @@ func (c *court) lose(process, reason string) {
 // check says what is new, and returns the processes that can never move again.
 func (c *court) check(now live.Time) (stuck []*live.Process) {
 	defer c.guard()
-	if c.failure != nil {
+	if c.failure != nil || c.moot {
 		return nil
 	}
 	news := c.judge.Check(now)
@@ -148,6 +149,9 @@ func (c *court) closing(doubts []finding.Cause, omit func(finding.Cause) bool) *
 	defer c.guard()
 	if c.failure != nil {
 		return nil
+	}
+	if c.moot {
+		return verdict(live.CaseOf(doubts...))
 	}
 	for _, doubt := range doubts {
 		c.judge.Doubt(doubt)

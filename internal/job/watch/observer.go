@@ -54,6 +54,9 @@ func (o *Observer) Interrupt() {
 	o.w.interrupt()
 }
 
+// Disregard stops the judging, since the ranks' calls from now on say nothing of the real job.
+func (o *Observer) Disregard() { o.w.court.moot = true }
+
 // Close gives the verdict once all processes have ended. It adds the caller's own causes, and leaves out those of
 // the classes that the caller knows better. It also returns the findings and the last notes, for the last words.
 func (o *Observer) Close(causes []finding.Cause, omit ...finding.Class) (*schedule.Report, []report.Item, []string) {

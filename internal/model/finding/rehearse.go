@@ -28,6 +28,8 @@ type ScriptFailed struct {
 	Traceback, Output []string
 	// AfterMadeUp is set if that rank had read a made-up value.
 	AfterMadeUp bool
+	// Caught is set if the script went on after the error, which a cluster would not have raised.
+	Caught bool
 }
 
 func (c ScriptFailed) Class() Class {
@@ -49,6 +51,14 @@ type LineOfRanks struct {
 type MadeUpValuesRead struct{ Lines []LineOfRanks }
 
 func (MadeUpValuesRead) Class() Class { return Class{"made-up-values-read", Note} }
+
+// An AbsentModule is one that a line of the script looked for in vain. Its name is empty if the error gave none.
+type AbsentModule struct{ Name, Place string }
+
+// ModulesAbsent is the modules that are not installed, and without which the script went on.
+type ModulesAbsent struct{ Modules []AbsentModule }
+
+func (ModulesAbsent) Class() Class { return Class{"modules-absent", Note} }
 
 // TensorsHollow is the line from which on a rank's large tensors had no values.
 type TensorsHollow struct{ Place string }

@@ -134,7 +134,7 @@ def does_harm() -> None:
         torch.save(torch.ones(3), "model.pt")
         with open("logs/out.txt", "w") as log, socket.socket() as client:
             log.write("written")
-            print("connected", client.connect_ex(("127.0.0.1", int(sys.argv[2]))) == 0)
+            print("connected", client.connect_ex(("127.0.0.1", int(sys.argv[2]))) == 0)  # fault
     dist.barrier()
     assert torch.load("model.pt").tolist() == [1, 1, 1]
 

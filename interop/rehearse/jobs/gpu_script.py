@@ -193,12 +193,38 @@ def check_autocast_gives_the_types_of_a_gpu() -> None:
         assert narrow.cpu().sum().dtype == torch.einsum("ab,bc", wide.cpu(), wide.cpu()).dtype == torch.bfloat16
 
 
+def check_autocast_leaves_other_devices_alone() -> None:
+    def types() -> list[torch.dtype]:
+        return [(x @ x).dtype for x in (torch.ones(2, 2), torch.ones(2, 2, device=device))]
+
+    with torch.autocast("cuda"):
+        assert types() == [torch.float32, torch.float16] and not torch.is_autocast_enabled("cpu")
+        with torch.autocast("cpu"):
+            assert types() == [torch.bfloat16, torch.float16]
+        with torch.autocast("cpu", enabled=False):
+            assert types() == [torch.float32, torch.float16]
+    with torch.autocast("cpu"):
+        assert types() == [torch.bfloat16, torch.float32] and not torch.is_autocast_enabled()
+    assert types() == [torch.float32, torch.float32]
+
+
 def check_ddp_on_a_group_with_two_backends() -> None:
     model = DistributedDataParallel(mlp().cuda(), process_group=dist.new_group(backend="cpu:gloo,cuda:nccl"))
     model._register_builtin_comm_hook(dist.BuiltinCommHookType.ALLREDUCE)
     with Join([model]):
         for _ in range(rank + 1):
             model(torch.ones(8, device=device)).sum().backward()
+
+
+def check_data_parallel() -> None:
+    model, x = mlp().cuda(0), torch.randn(6, 8, device="cuda:0")
+    plain, seen = copy.deepcopy(model), set()
+    model.register_forward_pre_hook(lambda module, args: seen.add((args[0].device.index, module[0].weight.get_device())))
+    out = nn.DataParallel(model)(x)
+    (out.sum() + plain(x).sum()).backward()
+    assert seen == {(0, 0), (1, 1), (2, 2)} and out.device == model[0].weight.grad.device == x.device
+    assert torch.allclose(out, plain(x), atol=1e-5)
+    assert torch.allclose(model[0].weight.grad, plain[0].weight.grad, atol=1e-5)
 
 
 def check_compile() -> None:

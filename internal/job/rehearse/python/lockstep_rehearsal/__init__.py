@@ -3,6 +3,8 @@
     parent       imports the libraries once, and forks the ranks
     preload      which libraries those are
     rank         runs the script, and tells how it failed
+    detours      errors that the script catches, and would not meet on a cluster; lacks says which those are
+    handlers     how those are seen before Python 3.12
     link         the rank's one connection to `serialize`, and the calls that are on their way
     standing     whether the rank can move
 
@@ -15,6 +17,8 @@ These change PyTorch, each in its function `install`:
     hollow       the dispatch mode that passes marks on, and skips large ops; shapes has their results
     devices      tensors that say they are on a GPU
     cuda         the module torch.cuda; its parts are in streams, graphs and generators
+    replicas     copies between a process's GPUs, for DataParallel
+    commands     the script's calls of nvidia-smi, for which smi stands in
     autocast     the types in which a GPU would run each op
     tools        the compiler, the profilers and the launcher
     kernels      ops that only GPUs have

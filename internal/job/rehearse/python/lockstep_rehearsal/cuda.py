@@ -12,11 +12,11 @@ from typing import Any
 
 import torch
 
-from . import devices, generators, graphs, hollow, marks, streams
+from . import devices, generators, graphs, hollow, marks, smi, streams
 
-_MEMORY = 80 << 30
 # What is in use is made up. Scripts divide by these figures, so they are not 0.
-_IN_USE = {"allocated_bytes": 1 << 30, "active_bytes": 1 << 30, "requested_bytes": 1 << 30, "reserved_bytes": 2 << 30}
+_IN_USE = {"allocated_bytes": 1 << 30, "active_bytes": 1 << 30, "requested_bytes": 1 << 30}
+_IN_USE["reserved_bytes"] = smi.RESERVED
 _IN_USE |= dict.fromkeys(["allocation", "segment", "active", "inactive_split", "inactive_split_bytes"], 1)
 _EVENTS = "num_alloc_retries num_ooms num_sync_all_streams num_device_alloc num_device_free".split()  # noqa: SIM905
 _IDLE = """
@@ -26,6 +26,10 @@ _IDLE = """
     _record_memory_history _set_allocator_settings check_error
 """.split()  # noqa: SIM905
 _ZERO = "utilization memory_usage temperature power_draw clock_rate device_memory_used get_sync_debug_mode".split()  # noqa: SIM905
+
+
+class _Partial(types.SimpleNamespace):
+    """Has only some attributes of what it stands for, so the lack of another is not the script's mistake."""
 
 
 def _answer(value: Any) -> Callable[..., Any]:
@@ -43,13 +47,13 @@ def _statistics(device: Any = None) -> dict[str, Any]:
 
 def _free_and_total(device: Any = None) -> tuple[int, int]:
     marks.note_read()
-    return _MEMORY - _IN_USE["reserved_bytes"], _MEMORY
+    return smi.MEMORY - smi.RESERVED, smi.MEMORY
 
 
 def _properties(device: Any = None) -> Any:
     index = streams.index_of(device)
     return types.SimpleNamespace(
-        name="NVIDIA H100 (rehearsal)", major=9, minor=0, total_memory=_MEMORY, multi_processor_count=132,
+        name=smi.NAME, major=9, minor=0, total_memory=smi.MEMORY, multi_processor_count=132,
         max_threads_per_multi_processor=2048, max_threads_per_block=1024, regs_per_multiprocessor=65536, warp_size=32,
         L2_cache_size=50 << 20, shared_memory_per_block=48 << 10, shared_memory_per_block_optin=227 << 10,
         shared_memory_per_multiprocessor=228 << 10, is_integrated=0, is_multi_gpu_board=0, gcnArchName="",
@@ -72,8 +76,8 @@ def _queries() -> dict[str, Any]:
         "_snapshot": {"segments": [], "device_traces": []}, "memory_summary": "A rehearsal uses no GPU memory.",
         "host_memory_stats": collections.defaultdict(int), "host_memory_stats_as_nested_dict": {},
         "list_gpu_processes": "no processes are running", "use_mem_pool": contextlib.nullcontext(),
-        "MemPool": types.SimpleNamespace(id=(0, 0)),
-        "cudart": types.SimpleNamespace(**dict.fromkeys(
+        "MemPool": _Partial(id=(0, 0)),
+        "cudart": _Partial(**dict.fromkeys(
             ["cudaProfilerStart", "cudaProfilerStop", "cudaHostRegister", "cudaHostUnregister"], _answer(0)
         )),
         **dict.fromkeys(_IDLE), **dict.fromkeys(_ZERO, 0),

@@ -16,7 +16,7 @@ from torch.distributed import device_mesh
 from torch.distributed import distributed_c10d as c10d
 
 from . import link, standing, works
-from .rank import CannotRehearse
+from .detours import CannotRehearse
 
 _Backend = torch._C._distributed_c10d.FakeProcessGroup
 _TIMEOUT = datetime.timedelta(minutes=10)

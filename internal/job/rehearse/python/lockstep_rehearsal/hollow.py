@@ -17,7 +17,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from . import generators, marks, rank, shapes, streams
+from . import detours, generators, marks, shapes, streams
 from .marks import GPU_SHIFT, HOLLOW, LARGE, LOOSE, MADE_UP, UNREAL, allowance
 
 _C, Tensor = torch._C, torch.Tensor
@@ -150,19 +150,19 @@ def _on_cpu(kwargs: Any) -> tuple[Any, int]:
     return {**kwargs, "device": marks.CPU}, streams.index_of(device) + 1
 
 
-def _tensors_in(items: Any) -> list[Any]:
+def tensors_in(items: Any) -> list[Any]:
     tensors = []
     for item in items:
         if isinstance(item, Tensor):
             tensors.append(item)
         elif isinstance(item, (list, tuple)) and item and type(item[0]) is not int:
-            tensors += _tensors_in(item)
+            tensors += tensors_in(item)
     return tensors
 
 
 def _compute(op: Op, args: Any, kwargs: Any) -> Any:
     global uses_gpus
-    operands, gpu = _tensors_in((*args, *kwargs.values()) if kwargs else args), 0
+    operands, gpu = tensors_in((*args, *kwargs.values()) if kwargs else args), 0
     if kwargs:
         kwargs, gpu = _on_cpu(kwargs)
     if not operands:
@@ -206,7 +206,7 @@ def _compute(op: Op, args: Any, kwargs: Any) -> Any:
         result = _skip(op, args, kwargs, HOLLOW, gpu) if lacks_kernel or op.func.namespace != "aten" else NotImplemented
         if result is NotImplemented:
             if lacks_kernel:
-                rank.give_up(error, "gpu")
+                detours.give_up(error, "gpu")
             raise
         return result
     _mark(op, args, kwargs, result, (MADE_UP if unreal else 0) | gpu << GPU_SHIFT, bool(operands))
@@ -247,7 +247,7 @@ def _shape_is_unreal(op: Op, operands: list[Any]) -> bool:
 
 
 def _written(op: Op, args: Any, kwargs: Any) -> list[Any]:
-    return _tensors_in([args[i] if i < len(args) else kwargs.get(name) for i, name in op.writes])
+    return tensors_in([args[i] if i < len(args) else kwargs.get(name) for i, name in op.writes])
 
 
 def _mark(op: Op, args: Any, kwargs: Any, result: Any, mark: int, has_operands: bool) -> None:
@@ -257,7 +257,7 @@ def _mark(op: Op, args: Any, kwargs: Any, result: Any, mark: int, has_operands: 
             _mark_written(op, tensor, args, mark)
     if not has_operands and uses_gpus and not mark:
         mark = LOOSE
-    for tensor in (result,) if type(result) is Tensor else _tensors_in((result,)):
+    for tensor in (result,) if type(result) is Tensor else tensors_in((result,)):
         if tensor.layout is not torch.strided:
             marks.add(marks.place(tensor, (mark >> GPU_SHIFT) - 1), mark & MADE_UP)
         elif not (op.writes and any(tensor is t for t in _written(op, args, kwargs))):
@@ -277,7 +277,7 @@ def _mark_written(op: Op, tensor: Any, args: Any, mark: int) -> None:
     if storage.mark & LOOSE and mark >> GPU_SHIFT:
         marks.place(tensor, (mark >> GPU_SHIFT) - 1)
     if storage.mark & MADE_UP and op.name in _OVERWRITES and _fills(tensor, storage):
-        sources = _tensors_in(args[1:])
+        sources = tensors_in(args[1:])
         if not any(marks.of(source) & UNREAL for source in sources):
             storage.mark &= ~MADE_UP
             return

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.distributed.tensor import DTensor
 
-from .rank import CannotRehearse
+from .detours import CannotRehearse
 
 _aten = torch.ops.aten
 _library = torch.library.Library("aten", "IMPL")

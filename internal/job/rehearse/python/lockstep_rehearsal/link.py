@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _thread
+import contextlib
 import itertools
 import json
 import os
@@ -43,6 +44,7 @@ class Request:
 
 
 _connection: Connection | None = None
+_address: tuple[str, int] | None = None  # the socket, and the rank that this process is or descends from
 _ids = itertools.count()
 unfinished: dict[int, Request] = {}
 steps = 0  # that the script's optimizers have taken
@@ -50,8 +52,8 @@ steps = 0  # that the script's optimizers have taken
 
 def connect(path: str, rank: int, answer: Callable[[], dict[str, Any]]) -> None:
     """`answer` says where the rank stands, whenever `serialize` asks."""
-    global _connection
-    _connection = Connection(path)
+    global _connection, _address
+    _connection, _address = Connection(path), (path, rank)
     _connection.send({"hello": rank})
     os.register_at_fork(after_in_child=_disconnect)
     _thread.start_new_thread(_receive, (_connection, answer))  # which the script's threading.enumerate() does not show
@@ -73,6 +75,15 @@ def is_connected() -> bool:
 def send(message: dict[str, Any]) -> None:
     if _connection is not None:
         _connection.send(message)
+
+
+def send_for_rank(message: dict[str, Any]) -> None:
+    """Is `send` for what a child of the rank must tell too."""
+    if _connection is None and _address is not None:
+        with contextlib.closing(Connection(_address[0])) as connection:
+            connection.send({"childOf": _address[1], **message})
+    else:
+        send(message)
 
 
 def issue(lane: str, batch: list[Request]) -> None:

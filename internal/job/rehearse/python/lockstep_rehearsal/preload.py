@@ -16,7 +16,7 @@ from typing import Any
 
 from lockstep_recorder import recorder, sites
 
-from . import link
+from . import detours, link
 
 # A library is only listed if importing it starts no thread, and keeps no rank but those that `tell_rank` mends.
 LIBRARIES = {
@@ -34,6 +34,7 @@ _MOST_FILES = 2000
 
 
 def prepare(plan: dict[str, Any]) -> None:
+    detours.prepare(plan, LIBRARIES)
     program = Program()
     if plan["module"]:
         program.follow(plan["script"], ["__main__"])
@@ -47,18 +48,23 @@ def prepare(plan: dict[str, Any]) -> None:
     recorder.Framework.rehearsed = True
     # PyTorch's own modules must see the machine as it is, and all others as it is made to seem.
     _import([(name, []) for name in _LATE] + [i for i in program.imports if i[0].partition(".")[0] == "torch"])
-    from . import autocast, checkpoints, collectives, cuda, devices, groups, hollow, kernels, marks, reducer, tools
+    from . import (
+        autocast, checkpoints, collectives, commands, cuda, devices, groups, hollow, kernels, marks, reducer, replicas,
+        tools,
+    )  # fmt: skip
 
     marks.install(plan["real_bytes"])
-    for part in devices, groups, collectives, checkpoints, hollow, kernels, autocast, reducer, tools:
+    for part in devices, groups, collectives, checkpoints, hollow, kernels, autocast, reducer, replicas, tools:
         part.install()
     cuda.install(plan["ranks_per_node"])
+    commands.install(plan["smi"])
     hooks = sys.modules["lockstep_recorder.pytorch"]  # which now see PyTorch as it has been changed
     _import([(f"{hooks.__name__}.{part.name}", []) for part in pkgutil.iter_modules(hooks.__path__)])
     hooks.unseen._watched.add("torch.cuda.graphs")  # a replay here issues its calls again, so they are seen
     _import(program.imports)
     _warm_up()
     _forget_cleanup()
+    detours.start()
 
 
 class Program:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .rank import CannotRehearse
+from .detours import CannotRehearse
 
 
 def install() -> None:
