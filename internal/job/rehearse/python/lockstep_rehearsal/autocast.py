@@ -1,17 +1,21 @@
-"""Autocast. The CPU's stands in for the GPU's, and is given the rules that it lacks.
+"""Autocast. The CPU's sees every tensor, and is made to treat each by the rules of the device it is said to be on.
 
 The types must come out as on a GPU, since they decide whether two ranks' calls match.
 """
 
 from __future__ import annotations
 
+import functools
+import threading
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
-from . import marks, shapes
+from . import hollow, marks, shapes
+
+Rule = Callable[..., Any]  # runs an op, given its dispatch keys and its arguments
 
 _C = torch._C
 _is_enabled, _set_enabled = torch.is_autocast_enabled, torch.set_autocast_enabled
@@ -31,22 +35,27 @@ _RECURRENT = ["gru", "lstm", "rnn_relu", "rnn_tanh"]
 _library = torch.library.Library("aten", "IMPL")
 
 
+class _Asked(threading.local):
+    on_cpu = False  # PyTorch's own flag for the CPU is also on while the GPU's is
+
+
+_asked = _Asked()
+
+
 def _is_cast(item: Any) -> bool:
     is_float = isinstance(item, torch.Tensor) and item.is_floating_point() and item.dtype is not torch.float64
     return is_float and marks.gpu_of(item) >= 0
 
 
 def _dtype_for(name: str, args: Any) -> Any:
-    narrow = _get_dtype("cpu")
+    narrow = _get_dtype("cuda")
     if name in _WIDEST:
         return narrow if all(arg.dtype is narrow for arg in args if _is_cast(arg)) else torch.float32
     return narrow if name in _NARROW or name in _RECURRENT else torch.float32
 
 
-def _rule(name: str, overload: Any) -> Callable[..., Any]:
+def _own_rule(name: str, overload: Any) -> Rule:
     def casting(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        if not any(map(_is_cast, tree_leaves(args))):  # the CPU's own rules hold
-            return overload.redispatch(keys - _KEY, *args, **kwargs)
         with _C._ExcludeDispatchKeyGuard(_KEY), _C.DisableTorchFunction():
             if not any(isinstance(arg, torch.dtype) for arg in (*args, *kwargs.values())):  # or the script has chosen
                 dtype = _dtype_for(name, args)
@@ -56,28 +65,54 @@ def _rule(name: str, overload: Any) -> Callable[..., Any]:
     return casting
 
 
-def _real(device_type: str) -> str:
-    return "cpu" if device_type == "cuda" else device_type
+def _borrowed_rule(on_cpu: Rule) -> Rule:
+    def casting(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        dtype = _get_dtype("cpu")
+        _set_dtype("cpu", _get_dtype("cuda"))
+        try:
+            return on_cpu(keys, *args, **kwargs)
+        finally:
+            _set_dtype("cpu", dtype)
+
+    return casting
+
+
+def _by_device(overload: Any, on_gpu: Rule, on_cpu: Rule | None) -> Rule:
+    def choosing(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        if any(map(_is_cast, hollow.tensors_in(args))):
+            rule = on_gpu if _is_enabled("cuda") else None
+        else:
+            rule = on_cpu if _asked.on_cpu else None
+        return rule(keys, *args, **kwargs) if rule else overload.redispatch(keys - _KEY, *args, **kwargs)
+
+    return choosing
+
+
+def _getting(device_type: str = "cuda") -> bool:
+    return bool(_is_enabled(device_type) and (device_type != "cpu" or _asked.on_cpu))
 
 
 def _setting(*args: Any) -> None:
-    _set_enabled(_real(args[0]) if len(args) > 1 else "cpu", args[-1])
-
-
-def _setting_dtype(device_type: str, dtype: Any) -> None:
-    _set_dtype(device_type, dtype)
-    if device_type == "cuda":
-        _set_dtype("cpu", dtype if _is_enabled("cpu") else torch.bfloat16)
+    if args[0] == "cpu":
+        _asked.on_cpu = args[1]
+    else:
+        _set_enabled(*args)
+    _set_enabled("cpu", _asked.on_cpu or _is_enabled("cuda"))
 
 
 def install() -> None:
-    torch.is_autocast_enabled = lambda device_type="cuda": _is_enabled(_real(device_type))
-    torch.get_autocast_dtype = lambda device_type: _get_dtype(_real(device_type) if _is_enabled("cpu") else device_type)
-    torch.set_autocast_enabled, torch.set_autocast_dtype = _setting, _setting_dtype
-    with_rules = _C._dispatch_get_registrations_for_dispatch_key
-    lacking = {name.removeprefix("aten::") for name in {*with_rules("AutocastCUDA")} - {*with_rules("AutocastCPU")}}
-    for full_name in [*lacking, *(f"{name}.{kind}" for name in _RECURRENT for kind in ("input", "data"))]:
-        name, _, kind = full_name.partition(".")
-        if "::" not in name:  # or it is another library's
+    torch.is_autocast_enabled, torch.set_autocast_enabled = _getting, _setting
+    torch.is_autocast_cpu_enabled = functools.partial(_getting, "cpu")
+    torch.set_autocast_cpu_enabled = functools.partial(_setting, "cpu")
+    for_cpu, for_gpu = map(set, map(_C._dispatch_get_registrations_for_dispatch_key, ("AutocastCPU", "AutocastCUDA")))
+    recurrent = {f"aten::{name}.{kind}" for name in _RECURRENT for kind in ("input", "data")}
+    for full_name in for_cpu | for_gpu | recurrent:
+        space, _, name = full_name.partition("::")
+        name, _, kind = name.partition(".")
+        if space == "aten":  # or it is another library's
             overload = getattr(getattr(torch.ops.aten, name), kind or "default")
-            _library.impl(overload, _rule(name, overload), "AutocastCPU", with_keyset=True)
+            on_cpu = torch.library.get_kernel(overload, "AutocastCPU").call_boxed if full_name in for_cpu else None
+            on_gpu = _borrowed_rule(on_cpu) if on_cpu else _own_rule(name, overload)
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # that PyTorch's kernel is replaced
+                _library.impl(overload, _by_device(overload, on_gpu, on_cpu), "AutocastCPU", with_keyset=True)

@@ -42,7 +42,7 @@ class CUDAGraph:
         return result
 
     def replay(self) -> None:
-        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+        with torch.no_grad(), torch._C._DisableAutocast():
             for func, args, kwargs, result in self._steps:
                 for kept, fresh in zip(tree_leaves(result), tree_leaves(func(*args, **kwargs)), strict=True):
                     if isinstance(fresh, torch.ScriptObject):
