@@ -62,6 +62,17 @@ def swap_of_callbacks(rank):
         callback()
 
 
+def swap_of_functions_that_conditions_pick(rank):
+    def sum_loss():
+        dist.all_reduce(torch.ones(1))  # fault
+
+    def sum_count():
+        dist.all_reduce(torch.ones(1))
+
+    (sum_count if rank else sum_loss)()
+    (sum_loss if rank else sum_count)()
+
+
 def swap_through_a_helper(rank):
     for name, value in metrics_of(rank).items():
         print(name, mean_of(value))  # fault
@@ -300,6 +311,30 @@ def buffer_reused_before_wait(rank):
     work = dist.isend(tensor, 1)  # fault
     tensor.zero_()
     work.wait()
+
+
+def buffer_reused_after_an_exchange(rank):
+    """What comes from the peer is no acknowledgement, since the peer sent it before it received."""
+    tensor = torch.ones(4)
+    work = dist.isend(tensor, 1 - rank)  # fault
+    dist.recv(torch.ones(4), 1 - rank)
+    tensor.zero_()
+    work.wait()
+
+
+def buffer_reused_before_it_is_acknowledged(rank):
+    tensor, answer = torch.ones(4), torch.zeros(1)
+    for hasty in False, True:
+        if rank == 1:
+            dist.recv(tensor, 0)
+            dist.send(answer, 0)
+            continue
+        work = dist.isend(tensor, 1)  # fault
+        if hasty:
+            tensor.zero_()
+        dist.recv(answer, 1)
+        tensor.zero_()
+        work.wait()
 
 
 def barrier_after_an_error(rank):

@@ -153,6 +153,20 @@ def a_step_for_each_task(rank):
         optimizer.step()
 
 
+def a_function_that_a_condition_picks(rank):
+    def with_data(tensor):
+        dist.all_reduce(tensor)
+
+    def without_data(tensor):
+        dist.all_reduce(tensor.zero_())
+
+    for has_data in True, False, rank == 0, rank == 1:
+        (with_data if has_data else without_data)(torch.ones(2))
+        (dist.all_reduce if has_data else without_data)(torch.ones(2))
+        reduce = with_data if has_data else without_data
+        reduce(torch.ones(2))
+
+
 def barriers_from_two_lines(rank):
     def first():
         dist.barrier()
@@ -292,6 +306,23 @@ def transfers_by_tag_and_from_anyone(rank):
     sent = dist.isend(large, 1 - rank, tag=3)
     dist.recv(torch.ones(3), 1 - rank, tag=3)
     sent.wait()
+
+
+def buffer_reused_once_it_is_acknowledged(rank):
+    tensor, answer = torch.ones(4), torch.zeros(1)
+    for acknowledge in (
+        lambda: dist.send(answer, 0) if rank else dist.recv(answer, 1),
+        lambda: dist.send(answer, 0, tag=7) if rank else dist.recv(answer, tag=7),
+        lambda: dist.all_reduce(answer),
+        lambda: dist.broadcast(answer, 1),
+    ):
+        work = dist.irecv(tensor, 0) if rank else dist.isend(tensor, 1)
+        if rank:
+            work.wait()
+        acknowledge()
+        if not rank:
+            tensor.add_(1)
+            work.wait()
 
 
 def uneven_splits(rank):

@@ -62,6 +62,8 @@ def fault(scenario, code, ranks=2, says="", marks=()):
         fault(faulty.clip_before_wait, "used-before-wait"),
         fault(faulty.step_before_wait, "used-before-wait"),
         fault(faulty.buffer_reused_before_wait, "used-before-wait"),
+        fault(faulty.buffer_reused_after_an_exchange, "used-before-wait"),
+        fault(faulty.buffer_reused_before_it_is_acknowledged, "used-before-wait"),
     ],
 )
 def test_fault(tmp_path, scenario, code, ranks, says):

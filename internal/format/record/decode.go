@@ -196,7 +196,7 @@ func (d *Decoder) event(t Type, body []byte) error {
 	case Gone:
 		return tell(body, func(f GoneFields) { p.Gone(max(f.Time, 1)) })
 	case Early:
-		return tell(body, func(f EarlyFields) { p.Early(f.Back, f.Use, f.Frames) })
+		return tell(body, func(f EarlyFields) { p.Early(f.Back, f.After, f.Use, f.Frames) })
 	case Stand:
 		return d.stand(body)
 	case Note:

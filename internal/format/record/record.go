@@ -125,6 +125,7 @@ type Behind struct {
 // EarlyFields tell of a tensor that was used before the wait for its call.
 type EarlyFields struct {
 	Back   uint32       `json:"back"`
+	After  *uint32      `json:"after,omitempty"`
 	Use    string       `json:"use"`
 	Frames []live.Frame `json:"frames"`
 }

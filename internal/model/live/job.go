@@ -23,6 +23,7 @@ type job struct {
 	groups    map[string][]*group // by name. There are several if ranks give one name different members.
 	queues    map[*queue]bool     // those with unmatched calls
 	disputes  []*queue
+	reuses    map[answer][]reuse
 	unmatched int
 	reserved  int // its part of the judge's members
 	clashes   int // how many are remembered
@@ -197,7 +198,7 @@ func (job *job) check(last bool) {
 	}
 	if over && !job.isFirstFaulty() {
 		job.doubted, job.incident, job.stoppedIn = job.closing(), nil, nil
-		job.ranks, job.groups, job.queues, job.lost, job.causes = nil, nil, nil, nil, nil
+		job.ranks, job.groups, job.queues, job.lost, job.causes, job.reuses = nil, nil, nil, nil, nil, nil
 		job.members, job.reserved = job.members-job.reserved, 0
 	}
 }

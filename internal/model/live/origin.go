@@ -32,6 +32,8 @@ type Frame struct {
 	Branches [][2]int64 `json:"branches,omitempty"`
 	// Trains is set if each turn of the loop around the line is a training step.
 	Trains bool `json:"trains,omitempty"`
+	// Picks is set if a condition picks the function that the line calls.
+	Picks bool `json:"picks,omitempty"`
 }
 
 func (f Frame) String() string { return f.File + ":" + strconv.Itoa(f.Line) + " in " + f.Function }
@@ -102,6 +104,7 @@ func fork(a, b []Frame) (ours, theirs, caller Frame, ok bool) {
 			return ours, theirs, caller, true
 		}
 		caller = ours
+		caller.Picks = ours.Picks && theirs.Picks // a line may hold several calls
 	}
 	return ours, theirs, caller, false
 }
@@ -113,11 +116,11 @@ func fork(a, b []Frame) (ours, theirs, caller Frame, ok bool) {
 //	else:
 //	    all_reduce(zeros)
 //
-// Ranks may take turns at those, and it is no swap. So it is with a training step that picks a function to run.
+// Ranks may take turns at those, and it is no swap. So it is if a condition or a training step picks a function.
 func (s *Stack) isAlternativeTo(other *Stack) bool {
 	ours, theirs, caller, ok := fork(s.chosen, other.chosen)
 	if !ok || !ours.inFunctionOf(theirs) {
-		return caller.Trains
+		return caller.Trains || caller.Picks
 	}
 	return slices.ContainsFunc(ours.Branches, func(a [2]int64) bool {
 		return slices.ContainsFunc(theirs.Branches, func(b [2]int64) bool { return a[0] == b[0] && a[1] != b[1] })

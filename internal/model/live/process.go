@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lockstep-sched/lockstep/graph"
 	"github.com/lockstep-sched/lockstep/internal/model/finding"
 	"github.com/lockstep-sched/lockstep/internal/model/trace"
 )
@@ -234,15 +235,27 @@ func (p *Process) Stand(threads []Thread, behind map[*Group]int, at Time) {
 }
 
 // Early tells that a tensor of a call was used before the wait for it. An empty use is a change that the wait found.
-func (p *Process) Early(back uint32, use string, frames []Frame) {
+// If the call is a send, after may name a call that had brought data from the peer while the tensor was intact.
+func (p *Process) Early(back uint32, after *uint32, use string, frames []Frame) {
 	p.flush()
-	if c := p.find(back); c != nil && c.seat != nil {
-		job := p.rank.job
-		cause := finding.UsedBeforeWait{
-			Group: c.seat.label(), Call: p.rank.node(c), Use: use, Place: sourceOf(ofProgram(frames)),
-		}
-		job.race(cause, c.origin.place, p.rank.in(c), p.rank.at(ofProgram(frames)))
+	c := p.find(back)
+	if c == nil || c.seat == nil {
+		return
 	}
+	r, used := p.rank, *c
+	report := func() {
+		cause := finding.UsedBeforeWait{
+			Group: used.seat.label(), Call: r.node(&used), Use: use, Place: sourceOf(ofProgram(frames)),
+		}
+		r.job.race(cause, used.origin.place, r.in(&used), r.at(ofProgram(frames)))
+	}
+	if after != nil && c.op.Kind == graph.Send {
+		if heard := p.find(*after); heard != nil && heard.seat != nil {
+			r.job.reused(reuse{used, report}, heard)
+			return
+		}
+	}
+	report()
 }
 
 // An End is how a process leaves its job, or exits.

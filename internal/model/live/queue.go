@@ -14,7 +14,7 @@ type call struct {
 	origin   *Origin
 	seat     *seat // nil if it is paired with nothing
 	number   int64 // among the calls of its process
-	queuedAt int64 // the number of the first call that came after its stream was made to wait for it
+	queuedAt int64 // the number of the first call that came after it ended, or its stream was made to wait for it
 	seq      int64 // its position in its queue, from 1
 	step     int32
 	from     *Group // of a receive from any rank, until its sender is known
@@ -64,6 +64,7 @@ type seat struct {
 	*queue
 	rank      *rank
 	issued    int64
+	ended     int64 // how many of its calls have
 	forgotten int64 // the latest position that its rank no longer holds
 	last      call
 }
@@ -124,6 +125,9 @@ func (g *Group) issue(c call, unordered bool) {
 	if s := c.seat; s != nil {
 		earlier := s.last
 		s.add(&c)
+		if len(job.reuses) > 0 {
+			job.answered(&c)
+		}
 		if unordered && earlier.op != nil {
 			job.race(finding.ThreadsUnordered{
 				Group: s.label(), Calls: [2]finding.Node{r.node(&earlier), r.node(&c)},
@@ -353,6 +357,9 @@ func (r *rank) end(c *call, outcome Outcome, at Time) {
 			c.seat.add(c)
 		}
 	}
+	if c.seat != nil {
+		c.seat.ended++
+	}
 	switch job := r.job; {
 	case c.seat == nil:
 	case outcome == Refused && c.op.makes, outcome == Failed && c.listens():
@@ -374,6 +381,9 @@ const mostOpen = 1024
 func (r *rank) tidy() {
 	history := r.calls - int64(r.job.History)
 	r.recent = slices.DeleteFunc(r.recent, func(c call) bool {
+		if c.number < history && c.number >= r.calls-mostOpen && c.mayBeAnswered() {
+			history = c.number
+		}
 		open := !c.over && !c.queued && c.number >= r.calls-mostOpen || c.from != nil
 		if c.number >= history || open || c.cited || !c.isMatched() || c.seat != nil && c.seq == c.seat.disputed {
 			return false

@@ -49,12 +49,13 @@ class Group:
 
 
 class Call:
-    __slots__ = "count", "group", "guards", "number", "others", "site", "thread", "work"
+    __slots__ = "count", "group", "guards", "number", "others", "site", "thread", "what", "work"
     number: int
     group: Group
     count: list[int]
     site: sites.Site
     thread: Thread
+    what: Any
     # These are for the framework's hooks.
     work: Any
     guards: Any
@@ -199,7 +200,7 @@ class Recorder:
                 (counter,) = site.step(frame)
                 step = counter if type(counter) is int and 0 <= counter < _MOST_BACK else -1
         call = Call()
-        call.group, call.site, call.thread = group, site, thread
+        call.group, call.site, call.thread, call.what = group, site, thread, what
         call.work = call.guards = call.others = None
         flags = 0
         if thread.batch:

@@ -107,6 +107,8 @@ class Site:
             if text:
                 self.texts[depth] = text
                 f.update(branches=text.branches, trains=text.trains)
+                if text.picks():
+                    f.update(picks=True)
         self.step = self._step(frames)
 
         # The framework's hooks fill these in.

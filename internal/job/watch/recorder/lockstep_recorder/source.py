@@ -202,6 +202,23 @@ class CallText:
             elif child in getattr(node, "cases", ()):
                 yield node.lineno, node.cases.index(child)
 
+    def picks(self) -> bool:
+        """Reports whether a condition picks the function to call, as in `(f if c else g)(x)`."""
+        callee = self.call.func
+        if isinstance(callee, ast.Name) and not any(callee.id in _names(loop.target) for loop in self.loops):
+            value = next((s.value for s in reversed(self._assignments(callee))), None)
+            # A variable that may hold a new object, as in `DDP(model) if c else model`, need not pick other code.
+            return isinstance(value, ast.IfExp) and bool(_dotted(value.body) and _dotted(value.orelse))
+        return isinstance(callee, ast.IfExp)
+
+    def _assignments(self, name: ast.Name) -> list[ast.Assign]:
+        return [
+            s
+            for _, _, before in self._blocks()
+            for s in before
+            if isinstance(s, ast.Assign) and s.lineno < name.lineno and (name.id,) in map(_dotted, s.targets)
+        ]
+
     def _counter(self) -> str | None:
         """Returns the variable that counts the steps of the training loop around the call."""
         for loop in self.loops:
@@ -251,12 +268,7 @@ class CallText:
 
     def _binding(self, name: ast.Name, way: Way, links: int) -> Iterator[Key | Gradient | Parameter]:
         loop = next((loop for loop in self.loops if name.id in _names(loop.target)), None)
-        assigned = [
-            s
-            for _, _, before in self._blocks()
-            for s in before
-            if isinstance(s, ast.Assign) and s.lineno < name.lineno and (name.id,) in map(_dotted, s.targets)
-        ]
+        assigned = self._assignments(name)
         if assigned and (loop is None or (isinstance(loop.node, ast.For) and assigned[-1].lineno > loop.node.lineno)):
             yield from self.sources(assigned[-1].value, way, links)
         elif loop is not None:

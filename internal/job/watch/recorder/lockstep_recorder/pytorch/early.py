@@ -4,19 +4,22 @@ Only calls that the program itself starts are guarded, and only their own tensor
 
 - a tensor that the call writes, and any alias that the call names, has the class Pending, which sees each op on it;
 - an optimizer's step is checked against the memory that the call writes, whatever tensor stood for it;
-- a tensor that the call only reads must keep its version.
+- a tensor that the call only reads must keep its version. If a send's peer has been heard from in the meantime, the
+  watcher decides whether that was an acknowledgement.
 """
 
 from __future__ import annotations
 
 import sys
 import weakref
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
 
 from .. import log, sites
 from ..recorder import Call, Holder, Recorder
+from . import ops
 
 _MOST_GUARDED = 4096  # calls; a program that never waits leaves more
 _READS = {"item", "tolist", "numpy", "equal", "allclose", "is_nonzero", "backward", "__setitem__", "__repr__"}
@@ -32,6 +35,10 @@ class Guard(NamedTuple):
     written: list[weakref.ref[Any]]
     spans: list[tuple[int, int]]  # of memory, that the call writes
     read: list[tuple[weakref.ref[Any], int]]  # with their versions
+    heard: list[Call]  # the latest call that has brought data from a send's peer, with what it reads intact
+
+    def is_intact(self) -> bool:
+        return all(getattr(reference(), "_version", version) == version for reference, version in self.read)
 
 
 class Pending(torch.Tensor):  # type: ignore[misc]
@@ -77,6 +84,7 @@ class Guards:
         global _guards
         _guards, self._holder = self, holder
         self.calls: dict[Call, None] = {}  # those that are guarded, the oldest first
+        self._sends: dict[int, dict[Call, None]] = {}  # those of them that are sends, by the rank of the peer
         self._reported: set[sites.Site] = set()
         self._watches_optimizers = False
 
@@ -97,8 +105,10 @@ class Guards:
         results = [r for r in results if not any(_overlap(_span(r), _span(t)) for t in inputs)]
         # Views share a version, so it only says something of a tensor that fills its storage.
         whole = [t for t in inputs if not t.is_inference() and _span(t)[1] - _span(t)[0] == _bytes_stored(t)]
-        call.guards = Guard([], [_span(t) for t in results], [(weakref.ref(t), t._version) for t in whole])
+        call.guards = Guard([], [_span(t) for t in results], [(weakref.ref(t), t._version) for t in whole], [])
         self.calls[call] = None
+        if kind == "send" and not call.group.streamed:
+            self._sends.setdefault(_rank_at(call, call.what.slot), {})[call] = None
         for tensor in results + _aliases(call.site.mentioned(), results):
             self._mark(tensor, call)
         if not self._watches_optimizers:
@@ -114,6 +124,8 @@ class Guards:
     def release(self, call: Call) -> None:
         guard, call.guards = call.guards, None
         self.calls.pop(call, None)
+        if guard and call.what[0] == "send":
+            self._sends.get(_rank_at(call, call.what.slot), {}).pop(call, None)
         for reference in guard.written if guard else ():
             tensor = reference()
             if tensor is not None and _owners.get(id(tensor)) is call:
@@ -121,14 +133,25 @@ class Guards:
                 tensor.__class__ = torch.Tensor
 
     def waited(self, recorder: Recorder, call: Call) -> None:
-        for reference, version in call.guards.read if call.guards else ():
-            tensor = reference()
-            if tensor is not None and tensor._version != version:
-                self._report(call, "")
+        if call.guards and not call.guards.is_intact():
+            self._report(call, "", *call.guards.heard)
         self.release(call)
         if call.group.streamed:  # one stream runs a group's calls in order
             for earlier in [c for c in self.calls if c.group is call.group and c.number < call.number]:
                 self.release(earlier)
+
+    def heard(self, call: Call, outcome: int) -> None:
+        """Is told of each call that the host has waited for while any is guarded, with its outcome in the records."""
+        try:
+            for peer in _senders(call, outcome, self._sends) if self._sends else ():
+                for sent in list(self._sends.get(peer, ())):
+                    guard = sent.guards
+                    if not (sent.work and sent.work()):  # nothing can wait for it any more
+                        self.release(sent)
+                    elif guard and guard.is_intact():
+                        guard.heard[:] = [call]
+        except Exception as error:
+            self._holder.give_up(error)
 
     def saw(self, name: str, tensors: list[Any], calls: list[Call | None], result: Any) -> None:
         """Judges an op that was given pending tensors, and guards them again if it did not touch their values."""
@@ -161,7 +184,7 @@ class Guards:
         except Exception as error:
             self._holder.give_up(error)
 
-    def _report(self, call: Call, use: str) -> None:
+    def _report(self, call: Call, use: str, after: Call | None = None) -> None:
         self.release(call)
         recorder, work = self._holder.recorder, call.work and call.work()
         if recorder is None or call.site in self._reported:
@@ -169,9 +192,26 @@ class Guards:
         # The program may have waited for the whole device, and not for the Work.
         if call.group.streamed and (work is None or work.is_completed()):
             return
-        self._reported.add(call.site)
+        if after is None:  # or it may be no fault this time
+            self._reported.add(call.site)
         with recorder.lock:
-            recorder.write(log.EARLY, back=recorder.back(call), use=use, frames=sites.stack_of(sys._getframe()))
+            calls = {"back": recorder.back(call), **({"after": recorder.back(after)} if after else {})}
+            recorder.write(log.EARLY, **calls, use=use, frames=sites.stack_of(sys._getframe()))
+
+
+def _senders(call: Call, outcome: int, peers: Iterable[int]) -> list[int]:
+    """Returns ranks whose data a finished call has brought: all that are among some peers, and perhaps another."""
+    what, members = ops.What(*call.what), call.group.fields["members"]
+    kind = ops.OPS[what.op].kind
+    if kind in ("recv", "broadcast", "scatter"):
+        return [_rank_at(call, outcome if outcome >= 0 else what.slot)]
+    from_all = kind in ("allreduce", "allgather", "reducescatter")
+    return [peer for peer in list(peers) if members is None or peer in members] if from_all else []
+
+
+def _rank_at(call: Call, slot: Any) -> int:
+    members = call.group.fields["members"]
+    return int(slot if members is None else members[slot])
 
 
 def _aliases(values: list[Any], results: list[Any]) -> list[Any]:

@@ -61,7 +61,10 @@ class Works:
             if call.group.streamed:
                 self.end(call, QUEUED)
             else:
-                self.end(call, work._source_rank() if call.others is _FROM_ANY else FINISHED)
+                outcome = work._source_rank() if call.others is _FROM_ANY else FINISHED
+                self.end(call, outcome)
+                if self._early.calls:
+                    self._early.heard(call, outcome)
             return result
 
         def taking_future(work: Any) -> Any:
@@ -135,6 +138,8 @@ class Works:
         finally:
             call.thread.waiting = None
         self._finished.append(call)
+        if self._early.calls:
+            self._early.heard(call, FINISHED)
 
     def _record_finished(self) -> None:
         while self._finished:
