@@ -108,7 +108,8 @@ def install(gpus: int) -> None:
     # By default, optimizers then step one tensor at a time. DTensor takes seconds to plan an op on a list of hundreds.
     sys.modules["torch.optim.optimizer"]._get_foreach_kernels_supported_devices = list  # type: ignore[attr-defined]
     torch.futures.Future.__init__ = lambda self, *, devices=None: torch._C.Future.__init__(self, [])
-    torch.xpu._lazy_call = torch.mtia._lazy_call = _answer(None)  # which would format a stack for each seed
+    for module in torch.xpu, torch.xpu.random, torch.mtia:
+        module._lazy_call = _answer(None)  # which would format a stack for each seed
     _install_backends()
     _install_accelerator()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import atexit
 import contextlib
+import functools
 import importlib
 import importlib.machinery
 import os
@@ -12,11 +13,12 @@ import pkgutil
 import sys
 import warnings
 import weakref
+from types import CodeType
 from typing import Any
 
-from lockstep_recorder import recorder, sites
+from lockstep_recorder import recorder, sites, source
 
-from . import detours, link
+from . import detours, handlers, link
 
 # A library is only listed if importing it starts no thread, and keeps no rank but those that `tell_rank` mends.
 LIBRARIES = {
@@ -44,7 +46,7 @@ def prepare(plan: dict[str, Any]) -> None:
     for library, name, value in _OFFLINE if plan["offline"] else ():
         if importlib.machinery.PathFinder.find_spec(library):
             os.environ.setdefault(name, value)
-    importlib.import_module("torch.distributed.distributed_c10d")
+    torch_c10d = importlib.import_module("torch.distributed.distributed_c10d")
     recorder.Framework.rehearsed = True
     # PyTorch's own modules must see the machine as it is, and all others as it is made to seem.
     _import([(name, []) for name in _LATE] + [i for i in program.imports if i[0].partition(".")[0] == "torch"])
@@ -63,8 +65,19 @@ def prepare(plan: dict[str, Any]) -> None:
     hooks.unseen._watched.add("torch.cuda.graphs")  # a replay here issues its calls again, so they are seen
     _import(program.imports)
     _warm_up()
+    hooks.load(torch_c10d)
+    hooks.attached.hook()
     _forget_cleanup()
     detours.start()
+    if not plan["module"]:
+        with contextlib.suppress(OSError, SyntaxError, ValueError):  # the ranks will say so
+            source.read_ahead(code_of(os.path.abspath(plan["script"])).co_filename)
+
+
+@functools.cache
+def code_of(path: str) -> CodeType:
+    with open(path, "rb") as file:
+        return handlers.compiled(file.read(), path)
 
 
 class Program:

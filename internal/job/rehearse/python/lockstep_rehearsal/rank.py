@@ -16,7 +16,7 @@ from typing import Any
 
 from lockstep_recorder import ending, sites
 
-from . import detours, handlers, lacks, link, preload, standing
+from . import detours, lacks, link, preload, standing
 
 _MOST_LINES = 60
 
@@ -36,8 +36,7 @@ def run(plan: dict[str, Any], rank: int) -> int:
             runpy._run_module_as_main(plan["script"])  # type: ignore[attr-defined]
         else:
             main.__file__ = os.path.abspath(plan["script"])
-            with open(main.__file__, "rb") as file:
-                exec(handlers.compiled(file.read(), main.__file__), vars(main))
+            exec(preload.code_of(main.__file__), vars(main))
     except BaseException as error:
         code = _exit_code(error)
         if code:

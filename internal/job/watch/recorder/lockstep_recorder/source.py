@@ -92,6 +92,14 @@ def _parse(filename: str) -> ast.Module | None:
         return None
 
 
+def read_ahead(filename: str) -> None:
+    """Works out what any call in a file will need, so that processes that are forked later share it."""
+    tree = _parse(filename)
+    for node in ast.walk(tree) if tree else ():
+        if isinstance(node, ast.For):
+            _called(node)
+
+
 @functools.lru_cache(maxsize=None)
 def orders_threads_by_hand(filename: str) -> bool:
     """Reports whether a file may order threads by means that leave no trace, such as a flag that is polled."""

@@ -25,22 +25,26 @@ from .. import step_aside
 attached: Any = None
 
 
+def load(c10d: Any) -> None:
+    global attached
+    if attached is None:
+        try:
+            from .framework import PyTorch
+
+            attached = PyTorch(c10d)
+            atexit.unregister(attached.holder.at_exit)
+        except Exception as error:
+            attached = False
+            step_aside(error)
+
+
 def attach(c10d: Any) -> None:
     make = c10d._new_process_group_helper
 
     # PyTorch's own functions look this one up as they run, so the hook holds for names that were imported early.
     @functools.wraps(make)
     def making(*args: Any, **kwargs: Any) -> Any:
-        global attached
-        if attached is None:
-            try:
-                from .framework import PyTorch
-
-                attached = PyTorch(c10d)
-                atexit.unregister(attached.holder.at_exit)
-            except Exception as error:
-                attached = False
-                step_aside(error)
+        load(c10d)
         return attached.groups.make(make, args, kwargs) if attached else make(*args, **kwargs)
 
     c10d._new_process_group_helper = making
