@@ -97,8 +97,10 @@ def check_queries() -> None:
     cuda.empty_cache(), cuda.reset_peak_memory_stats(), cuda.memory_summary(), torch.accelerator.synchronize()
     torch.backends.cudnn.benchmark = torch.backends.cuda.matmul.allow_tf32 = True
     torch.backends.cuda.preferred_blas_library("cublaslt")
-    with cuda.nvtx.range("step"), torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]):
+    with cuda.nvtx.range("step"), torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as run:
         torch.ones(1, device=device).add_(1)
+    assert run.profiler.profiler_kind == torch.autograd.ProfilerState.KINETO  # which records no CUDA events
+    assert "aten::add_" in {event.key for event in run.key_averages()}
     with torch.autograd.profiler.emit_nvtx():
         torch.futures.Future(devices=[device]).set_result(None)
 

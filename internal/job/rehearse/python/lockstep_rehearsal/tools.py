@@ -58,6 +58,7 @@ def _install_profilers() -> None:
     @functools.wraps(start)
     def on_cpu(self: Any, *args: Any, **kwargs: Any) -> None:
         start(self, *args, **{**kwargs, "use_cpu": True})
+        self.profiler_kind = profiler.ProfilerState.KINETO  # or each op would fail, slowly, to record a CUDA event
 
     profiler.profile.__init__ = on_cpu
     profiler.emit_nvtx.__enter__, profiler.emit_nvtx.__exit__ = _unchanged, _nothing
