@@ -48,11 +48,7 @@ func (w *writer) rehearse(c finding.Cause) bool {
 func (w *writer) modulesAbsent(c finding.ModulesAbsent) {
 	w.say("the script did without modules that this Python lacks, so the verdict holds if the cluster lacks them too")
 	for _, module := range c.Modules {
-		if module.Name == "" {
-			w.say("  %v", module.Place)
-		} else {
-			w.say("  %v  (%v)", module.Place, module.Name)
-		}
+		w.say("  %v  (%v)", module.Place, module.Name)
 	}
 }
 
@@ -73,7 +69,7 @@ func (w *writer) scriptFailed(c finding.ScriptFailed) {
 		w.say("the script cannot be rehearsed%v, on %v: %v", where, c.Ranks, how)
 	}
 	if c.Caught {
-		w.say("  The script went on, perhaps by a path that it would not take on a cluster, so the rest was not judged.")
+		w.say("  The script went on, perhaps as it would not on a cluster, so the rest was not judged.")
 	}
 	for _, line := range c.Traceback {
 		w.say("  %v", verbatim(line))

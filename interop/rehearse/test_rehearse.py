@@ -189,6 +189,21 @@ def test_errors_that_the_script_catches(tmp_path, monkeypatch):
     assert sorted(places) == sorted(line_in(script, name) for name in names) and "mismatch" not in job.err
 
 
+@pytest.mark.skipif(not importlib.util.find_spec("transformers"), reason="needs transformers")
+def test_a_download_that_the_script_does_without(tmp_path, monkeypatch):
+    (tmp_path / "train.py").write_text(
+        "import torch.distributed as dist, transformers\n"
+        "try: transformers.AutoConfig.from_pretrained('gpt2')\n"
+        "except OSError: dist.init_process_group('nccl'), dist.barrier()\n"
+    )
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.getsockname()[1]}")
+        monkeypatch.setenv("HF_HOME", str(tmp_path))
+        job = rehearse(tmp_path, "train.py")
+    assert (job.code, job.codes) == (3, ["cannot-rehearse"]), job.err
+    assert "train.py:2" in job.err and "--allow-network" in job.err
+
+
 def test_what_a_cluster_may_lack_too(tmp_path, tmp_path_factory, monkeypatch):
     packages = tmp_path_factory.mktemp("python") / "site-packages"
     packages.mkdir()

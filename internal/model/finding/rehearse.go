@@ -52,7 +52,7 @@ type MadeUpValuesRead struct{ Lines []LineOfRanks }
 
 func (MadeUpValuesRead) Class() Class { return Class{"made-up-values-read", Note} }
 
-// An AbsentModule is one that a line of the script looked for in vain. Its name is empty if the error gave none.
+// An AbsentModule is one that a line of the script looked for in vain. If the error named none, its words stand in.
 type AbsentModule struct{ Name, Place string }
 
 // ModulesAbsent is the modules that are not installed, and without which the script went on.

@@ -4,7 +4,6 @@ import contextlib
 import errno
 import os
 import socket
-import subprocess
 import sys
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor

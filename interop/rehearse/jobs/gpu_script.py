@@ -221,7 +221,7 @@ def check_ddp_on_a_group_with_two_backends() -> None:
 def check_data_parallel() -> None:
     model, x = mlp().cuda(0), torch.randn(6, 8, device="cuda:0")
     plain, seen = copy.deepcopy(model), set()
-    model.register_forward_pre_hook(lambda module, args: seen.add((args[0].device.index, module[0].weight.get_device())))
+    model.register_forward_pre_hook(lambda part, args: seen.add((args[0].get_device(), part[0].weight.get_device())))
     out = nn.DataParallel(model)(x)
     (out.sum() + plain(x).sum()).backward()
     assert seen == {(0, 0), (1, 1), (2, 2)} and out.device == model[0].weight.grad.device == x.device

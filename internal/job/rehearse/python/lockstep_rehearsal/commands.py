@@ -41,4 +41,4 @@ def install(stand_in: str) -> None:
         _check(command, None, stand_in)
         return system(command)
 
-    subprocess.Popen.__init__, os.system = starting, running  # type: ignore[assignment, method-assign]
+    subprocess.Popen.__init__, os.system = starting, running  # type: ignore[method-assign]

@@ -104,7 +104,7 @@ def _reached(error: BaseException) -> None:
             if lack:
                 give_up(error, lack, place)
             else:
-                _absent(getattr(error, "name", None) or "", place)
+                _absent(getattr(error, "name", None) or summary(error)[:100], place)
 
 
 def _absent(module: str, place: str) -> None:

@@ -36,7 +36,7 @@ def _statement(text: str, at: ast.AST) -> Any:
 
 def compiled(source: bytes, path: str) -> CodeType:
     tree = _Showing().visit(ast.parse(source, path)) if hasattr(builtins, _HOOK) else source
-    return compile(tree, path, "exec", dont_inherit=True)  # type: ignore[no-any-return]
+    return compile(tree, path, "exec", dont_inherit=True)
 
 
 def install(is_own: Callable[[str, str], bool], show: Callable[[Any], None]) -> None:

@@ -26,8 +26,8 @@ GPU_LIBRARIES = {
     "flash_attn_interface", "flashinfer", "GPUtil", "liger_kernel", "mamba_ssm", "nvidia", "pycuda", "pynvml",
     "transformer_engine", "triton", "xformers",
 }  # fmt: skip
-# Libraries in other languages give the system's words, and not its number.
-_NO_NETWORK = re.compile("Network is unreachable|Temporary failure in name resolution")
+# These are the system's words, and the errors of libraries that a rehearsal has told to stay offline.
+_NO_NETWORK = re.compile(r"Network is unreachable|failure in name resolution|^\w*Offline|^LocalEntryNotFoundError")
 _FETCHERS = {"aws", "az", "curl", "gcloud", "gsutil", "hdfs", "hf", "rclone", "s5cmd", "scp", "ssh", "wget"}
 
 refused: set[str] = set()  # by the guard: "network", "writes", both or neither
@@ -78,4 +78,4 @@ def _needs_network(error: BaseException) -> bool:
         return any(os.path.basename(str(word)) in _FETCHERS for word in words[:1])
     if isinstance(error, ConnectionRefusedError):
         return server_hidden
-    return isinstance(error, socket.gaierror) or "Offline" in type(error).__name__ or bool(_NO_NETWORK.search(str(error)))
+    return isinstance(error, socket.gaierror) or bool(_NO_NETWORK.search(f"{type(error).__name__}: {error}"))

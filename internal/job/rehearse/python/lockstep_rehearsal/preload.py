@@ -51,7 +51,18 @@ def prepare(plan: dict[str, Any]) -> None:
     # PyTorch's own modules must see the machine as it is, and all others as it is made to seem.
     _import([(name, []) for name in _LATE] + [i for i in program.imports if i[0].partition(".")[0] == "torch"])
     from . import (
-        autocast, checkpoints, collectives, commands, cuda, devices, groups, hollow, kernels, marks, reducer, replicas,
+        autocast,
+        checkpoints,
+        collectives,
+        commands,
+        cuda,
+        devices,
+        groups,
+        hollow,
+        kernels,
+        marks,
+        reducer,
+        replicas,
         tools,
     )  # fmt: skip
 

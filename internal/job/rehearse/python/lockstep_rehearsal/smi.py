@@ -30,7 +30,8 @@ def answer(words: list[str], gpus: int) -> list[str] | None:
     """Returns the lines that nvidia-smi would print, or None if they are not known."""
     if words == ["topo", "-m"]:
         names = [f"GPU{index}" for index in range(gpus)]
-        return ["\t".join(["", *names]), *("\t".join([a, *(" X " if a == b else "NV18" for b in names)]) for a in names)]
+        rows = [[a, *(" X " if a == b else "NV18" for b in names)] for a in names]
+        return ["\t".join(row) for row in [["", *names], *rows]]
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     parser.add_argument("-L", "--list-gpus", action="store_true")
     parser.add_argument("-i", "--id", default=",".join(map(str, range(gpus))))
@@ -47,7 +48,8 @@ def answer(words: list[str], gpus: int) -> list[str] | None:
     except (argparse.ArgumentError, KeyError):
         return None
     listed = [f"GPU {gpu['index'][0]}: {NAME} (UUID: {gpu['uuid'][0]})" for gpu in chosen]
-    return listed if asked.list_gpus else [f"NVIDIA-SMI {_DRIVER}  Driver Version: {_DRIVER}  CUDA Version: 12.8", *listed]
+    title = f"NVIDIA-SMI {_DRIVER}  Driver Version: {_DRIVER}  CUDA Version: 12.8"
+    return listed if asked.list_gpus else [title, *listed]
 
 
 def _table(gpus: list[dict[str, tuple[object, str]]], names: list[str], style: list[str]) -> list[str] | None:
