@@ -3,6 +3,7 @@ package memcap_test
 import (
 	"os"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"testing"
 	"time"
@@ -47,6 +48,7 @@ func TestOfCountsWhatIsTouched(t *testing.T) {
 	}
 	const size = 64 << 20
 	self := []int{os.Getpid()}
+	debug.FreeOSMemory() // or the block could lie on pages that are counted already
 	before, block := memcap.Of(self), make([]byte, size)
 	for i := 0; i < size; i += 4096 {
 		block[i] = 1
