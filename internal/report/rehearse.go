@@ -19,6 +19,11 @@ func (w *writer) rehearse(c finding.Cause) bool {
 		}
 	case finding.ModulesAbsent:
 		w.modulesAbsent(c)
+	case finding.NetworkRefused:
+		w.say("the script did without the network at these lines, so the verdict is on a run in which they fail")
+		for _, line := range c.Lines {
+			w.say("  %v  (%v)", line.Place, line.Ranks)
+		}
 	case finding.TensorsHollow:
 		w.say("large tensors were hollow from %v on, so the script's numbers mean nothing", c.Place)
 	case finding.RehearsalCutShort:

@@ -182,8 +182,7 @@ def test_errors_that_the_script_catches(tmp_path, monkeypatch):
     (tmp_path / "site-packages").mkdir()
     (tmp_path / "site-packages/flash_attn.py").write_text("import flash_attn_2_cuda")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site-packages"))
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        job = rehearse(tmp_path, script, server.getsockname()[1], *names)
+    job = rehearse(tmp_path, script, *names)
     assert (job.code, job.report["verdict"], set(job.codes)) == (3, "unknown", {"cannot-rehearse"}), job.err
     places = [re.search(r"(\w+.py:\d+), on rank 1:", finding["message"])[1] for finding in job.report["findings"]]
     assert sorted(places) == sorted(line_in(script, name) for name in names) and "mismatch" not in job.err
@@ -200,8 +199,19 @@ def test_a_download_that_the_script_does_without(tmp_path, monkeypatch):
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.getsockname()[1]}")
         monkeypatch.setenv("HF_HOME", str(tmp_path))
         job = rehearse(tmp_path, "train.py")
-    assert (job.code, job.codes) == (3, ["cannot-rehearse"]), job.err
-    assert "train.py:2" in job.err and "--allow-network" in job.err
+    assert (job.code, job.report["verdict"]) == (0, "safe"), job.err
+    assert re.search(r"did without the network.*\n.*train.py:2 ", job.err)
+
+
+def test_a_script_is_judged_past_a_refused_connection(tmp_path):
+    script = HERE / "jobs/offline.py"
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        job = rehearse(tmp_path, script, server.getsockname()[1])
+    assert (job.code, job.report["verdict"]) == (1, "mismatch"), job.err
+    (note,) = (note for note in job.report["notes"] if "did without the network" in note)
+    assert re.findall(r"(\w+.py:\d+)  \(rank 1\)", note) == [
+        line_in(script, name) for name in ("fetches", "fetches_in_a_worker")
+    ]
 
 
 def test_what_a_cluster_may_lack_too(tmp_path, tmp_path_factory, monkeypatch):
@@ -245,7 +255,7 @@ def test_guard(tmp_path, flags, changed, connects):
         file.write_text("real")
     with socket.create_server(("127.0.0.1", 0)) as server:
         job = rehearse(tmp_path, *flags, FAULTS, "does_harm", server.getsockname()[1])
-    assert (job.code, job.out) == (0 if connects else 3, f"connected {connects}\n"), job.err
+    assert (job.code, job.out) == (0, f"connected {connects}\n"), job.err
     assert connects or line_in(FAULTS, "does_harm") in job.err
     assert [file for file in files if file.read_bytes() != b"real"] == [tmp_path / name for name in changed]
 

@@ -33,7 +33,7 @@ type hub struct {
 	started, ended      int
 	startedAt, failedAt time.Time // of the latest rank to do so
 	memory              int64
-	reads               []finding.LineOfRanks
+	reads, offline      []finding.LineOfRanks // that read a made-up value; that were refused the network
 	absences            []finding.AbsentModule
 	hollowFrom          string
 	detoured            bool // some rank has left the path that it would take on a cluster
@@ -169,6 +169,9 @@ func (h *hub) hearRank(number int, m message) error {
 		r.stand, r.steps = *m.Stand, m.Stand.Steps
 	case m.Failure != nil:
 		r.failure, h.failedAt = m.Failure, time.Now()
+	case m.Detour != nil && m.Detour.Lacks == finding.LacksNetwork:
+		// A cluster's network fails too, so what the script does next is worth judging.
+		h.offline = noteLine(h.offline, number, m.Detour.Place)
 	case m.Detour != nil:
 		if !slices.ContainsFunc(r.detours, func(f *failure) bool { return f.Place == m.Detour.Place }) {
 			r.detours, h.detoured, h.failedAt = append(r.detours, m.Detour), true, time.Now()
@@ -177,7 +180,7 @@ func (h *hub) hearRank(number int, m message) error {
 		h.noteAbsence(*m.Absent)
 	case m.Read != nil:
 		r.hasRead = true
-		h.noteRead(number, *m.Read)
+		h.reads = noteLine(h.reads, number, *m.Read)
 	case m.Hollow != nil:
 		h.hollowFrom = cmp.Or(h.hollowFrom, *m.Hollow)
 	case m.Broken != "":
@@ -186,12 +189,16 @@ func (h *hub) hearRank(number int, m message) error {
 	return nil
 }
 
-func (h *hub) noteRead(number int, place string) {
-	i := slices.IndexFunc(h.reads, func(line finding.LineOfRanks) bool { return line.Place == place })
+// noteLine adds a rank to those of a line.
+func noteLine(lines []finding.LineOfRanks, rank int, place string) []finding.LineOfRanks {
+	i := slices.IndexFunc(lines, func(line finding.LineOfRanks) bool { return line.Place == place })
 	if i < 0 {
-		i, h.reads = len(h.reads), append(h.reads, finding.LineOfRanks{Place: place})
+		i, lines = len(lines), append(lines, finding.LineOfRanks{Place: place})
 	}
-	h.reads[i].Ranks = append(h.reads[i].Ranks, number)
+	if at, ok := slices.BinarySearch(lines[i].Ranks, rank); !ok {
+		lines[i].Ranks = slices.Insert(lines[i].Ranks, at, rank)
+	}
+	return lines
 }
 
 func (h *hub) noteAbsence(a absence) {

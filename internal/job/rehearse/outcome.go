@@ -57,7 +57,7 @@ func (r *rehearsal) result(stageErr error) *Result {
 			result.Code = cmp.Or(result.Code, f.Code)
 		}
 	}
-	causes = slices.Concat(causes, h.absent(failures), h.madeUp())
+	causes = slices.Concat(causes, h.didWithout(failures), h.madeUp())
 
 	if h.detoured {
 		r.observer.Disregard()
@@ -118,23 +118,26 @@ func (r *rehearsal) ending(calls int) []finding.Cause {
 	return nil
 }
 
-// absent notes the modules that the script did without. The want of one that it failed for is told already.
-func (h *hub) absent(failures []finding.ScriptFailed) []finding.Cause {
-	modules := slices.DeleteFunc(h.absences, func(m finding.AbsentModule) bool {
-		return slices.ContainsFunc(failures, func(f finding.ScriptFailed) bool { return f.Place == m.Place })
-	})
-	if len(modules) == 0 {
-		return nil
+// didWithout notes the modules and the network that the script did without. The want of what it failed for
+// is told already.
+func (h *hub) didWithout(failures []finding.ScriptFailed) (notes []finding.Cause) {
+	failedAt := func(place string) bool {
+		return slices.ContainsFunc(failures, func(f finding.ScriptFailed) bool { return f.Place == place })
 	}
-	return []finding.Cause{finding.ModulesAbsent{Modules: modules}}
+	modules := slices.DeleteFunc(h.absences, func(m finding.AbsentModule) bool { return failedAt(m.Place) })
+	if len(modules) > 0 {
+		notes = append(notes, finding.ModulesAbsent{Modules: modules})
+	}
+	lines := slices.DeleteFunc(h.offline, func(line finding.LineOfRanks) bool { return failedAt(line.Place) })
+	if len(lines) > 0 {
+		notes = append(notes, finding.NetworkRefused{Lines: lines})
+	}
+	return notes
 }
 
 func (h *hub) madeUp() (notes []finding.Cause) {
 	if h.hollowFrom != "" {
 		notes = append(notes, finding.TensorsHollow{Place: h.hollowFrom})
-	}
-	for _, line := range h.reads {
-		slices.Sort(line.Ranks)
 	}
 	if h.reads != nil {
 		notes = append(notes, finding.MadeUpValuesRead{Lines: h.reads})

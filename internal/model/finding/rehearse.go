@@ -60,6 +60,11 @@ type ModulesAbsent struct{ Modules []AbsentModule }
 
 func (ModulesAbsent) Class() Class { return Class{"modules-absent", Note} }
 
+// NetworkRefused is the lines that the guard kept from the network, and after which the script went on.
+type NetworkRefused struct{ Lines []LineOfRanks }
+
+func (NetworkRefused) Class() Class { return Class{"network-refused", Note} }
+
 // TensorsHollow is the line from which on a rank's large tensors had no values.
 type TensorsHollow struct{ Place string }
 

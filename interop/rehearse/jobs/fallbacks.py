@@ -1,17 +1,13 @@
-"""Each function catches an error that a cluster would not raise. The test provides a server and a GPU library."""
+"""Each function catches an error that a cluster would not raise. The test provides a GPU library."""
 
 import contextlib
 import errno
 import os
-import socket
 import sys
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
 import torch.distributed as dist
-
-server = "127.0.0.1", int(sys.argv[1])
 
 
 def makes_a_storage() -> None:
@@ -35,22 +31,6 @@ def asks_nvidia_smi_too_much() -> None:
     os.system("nvidia-smi nvlink --status >/dev/null 2>&1")  # fault
 
 
-def fetches() -> None:
-    with contextlib.suppress(OSError):
-        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://127.0.0.1:{server[1]}")  # fault
-
-
-def fetches_in_a_worker() -> None:
-    def collate(batch: list) -> list:
-        try:
-            socket.create_connection(server).close()  # fault
-        except OSError:
-            return []
-        return batch
-
-    list(torch.utils.data.DataLoader([0], num_workers=1, collate_fn=collate))
-
-
 def writes_where_no_overlay_is() -> None:
     with contextlib.suppress(OSError):
         raise OSError(errno.EROFS, os.strerror(errno.EROFS))  # fault
@@ -62,7 +42,7 @@ def leaves_it_to_a_library() -> None:
 
 dist.init_process_group("nccl")
 if dist.get_rank() == 1:
-    for name in sys.argv[2:]:
+    for name in sys.argv[1:]:
         globals()[name]()
 # The ranks differ in what follows, which only the fallbacks bring about.
 dist.all_reduce(torch.ones(1 + dist.get_rank(), device="cuda"))
