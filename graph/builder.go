@@ -77,7 +77,7 @@ func (b *Builder) Add(n Node) NodeID {
 		g.value.set(id, b.internValue(n.DType, n.Shape))
 	}
 	if n.Scope != 0 {
-		g.scope.set(id, n.Scope)
+		g.scope.setAmong(cap(g.typ), id, n.Scope)
 	}
 	if n.Source != "" {
 		g.source.set(id, b.intern(n.Source))

@@ -17,19 +17,21 @@ func Each(n int, progress func(done, total int), do func(file int) error) error 
 		done    int
 	)
 	errs := make([]error, n)
-	for range min(n, runtime.GOMAXPROCS(0)) {
-		workers.Go(func() {
-			for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {
-				errs[i] = do(i)
-				if progress != nil {
-					mu.Lock()
-					done++
-					progress(done, n)
-					mu.Unlock()
-				}
+	work := func() {
+		for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {
+			errs[i] = do(i)
+			if progress != nil {
+				mu.Lock()
+				done++
+				progress(done, n)
+				mu.Unlock()
 			}
-		})
+		}
 	}
+	for range min(n, runtime.GOMAXPROCS(0)) - 1 {
+		workers.Go(work)
+	}
+	work() // rather than sleep, since waking a thread takes as long as a small part does
 	workers.Wait()
 	return cmp.Or(errs...)
 }

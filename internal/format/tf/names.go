@@ -62,13 +62,17 @@ func (b *body) findHashed(name string, hash uint32) int32 {
 type finder struct {
 	*body
 	likely [1 << 10]int32
-	misses int // since the last likely node was found
+	last   int32 // the node before the one at hand
+	misses int   // since the last likely node was found
 }
 
 func (f *finder) expect(v int32) { f.likely[f.hashes[v]%uint32(len(f.likely))] = v }
 
 func (f *finder) find(name string) int32 {
 	const neighbours, patience = 24, 16
+	if f.last >= 0 && int(f.nodes[f.last].nameLen) == len(name) && f.name(f.last) == name {
+		return f.last // as nearly half of all inputs are
+	}
 	hash := hashName(name)
 	if v := f.likely[hash%uint32(len(f.likely))]; f.hashes[v] == hash && f.name(v) == name {
 		f.misses = 0

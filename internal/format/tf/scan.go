@@ -126,6 +126,7 @@ func (b *body) resolveInputs(lo, hi int) error {
 	names := finder{body: b}
 	for v := int32(lo); v < int32(hi); v++ {
 		names.expect(v)
+		names.last = v - 1
 		in := b.inputs(v)
 		if len(in) == 0 {
 			continue

@@ -166,15 +166,18 @@ func (n *nesting) flatten(sorted []item) []dag.Vertex {
 		}
 	})
 	nested := make([]dag.Vertex, 0, n.c.Len())
-	for todo := []item{n.itemOf(0)}; len(todo) > 0; {
-		it := todo[len(todo)-1]
-		todo = todo[:len(todo)-1]
-		if it < n.itemOf(0) {
-			nested = append(nested, it)
+	for todo := [][]item{children.Out(0)}; len(todo) > 0; { // what is left of each scope that has been entered
+		left := &todo[len(todo)-1]
+		if len(*left) == 0 {
+			todo = todo[:len(todo)-1]
 			continue
 		}
-		for _, child := range slices.Backward(children.Out(graph.ScopeID(it - n.itemOf(0)))) {
-			todo = append(todo, child)
+		it := (*left)[0]
+		*left = (*left)[1:]
+		if it < n.itemOf(0) {
+			nested = append(nested, it)
+		} else {
+			todo = append(todo, children.Out(graph.ScopeID(it-n.itemOf(0))))
 		}
 	}
 	return nested

@@ -261,7 +261,7 @@ func (pl *planner) list(d *draft) {
 	if pl.demand != nil && pl.listed == nil {
 		pl.listed = map[graph.NodeID]bool{}
 	}
-	pl.Order = slices.Grow(pl.Order, len(p.Instances))
+	pl.Order, pl.order = slices.Grow(pl.Order, len(p.Instances)), slices.Grow(pl.order, 16*len(p.Instances))
 	for _, launch := range p.LaunchesIn(d.nodes) {
 		for _, op := range p.OpsOf(launch) {
 			if !seen[op.Instance] && !pl.listed[d.Node(op.Node)] && !p.Repeats(p.Graph.ScopeOf(op.Node)) {

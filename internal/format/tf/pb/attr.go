@@ -63,6 +63,14 @@ type Attrs []Attr
 
 // AppendAttrs appends the attributes of a NodeDef.
 func AppendAttrs(attrs Attrs, node []byte) Attrs {
+	if _, op, _, rest := SplitNode(node); op != nil {
+		i := short(rest, 0, NodeDevice)
+		for end := short(rest, i, NodeAttr); end > i && UsualEntry(rest[i+2:end]); end = short(rest, i, NodeAttr) {
+			value := i + 4 + int(rest[i+3])
+			attrs, i = append(attrs, Attr{format.String(rest[i+4 : value]), rest[value+2 : end]}), end
+		}
+		node = rest[i:]
+	}
 	f := Read(node)
 	for f.Next() {
 		if f.Num == NodeAttr {
