@@ -27,7 +27,7 @@
 //   - If threads cross split calls whose group key is known only at run time, a variable may hold the mixed result
 //     before the error.
 //   - A client only logs a refusal at registration, and the next request may fail with an unrelated message.
-//     Calling the function again raises the report.
+//     Calling the function again raises the report. The client sends ahead, so its next op may repeat an error.
 //   - A client's stream is answered in order. The worker reads on past an op that waits, but a client needs an
 //     answer after each function that is called under a device scope. So put tf.device inside a function that holds
 //     one device's part, and call each part from a thread of its own.

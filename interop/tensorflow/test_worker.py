@@ -3,6 +3,7 @@
 Connecting changes TensorFlow for the whole process, so the tests' bodies run in a child.
 """
 
+import contextlib
 import itertools
 import multiprocessing
 import os
@@ -19,6 +20,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
+from tensorflow.python.eager import context
 
 DEVICES = [f"/job:worker/replica:0/task:0/device:CPU:{i}" for i in range(2)]
 KEYS = itertools.count(1)
@@ -83,6 +85,13 @@ def on(rank, f, *args):
 def call(how, f, *args):
     """Under the worker's scope a function is sent whole. Outside it, the client splits it by device."""
     return on(0, f, *args) if how == "whole" else f(*args)
+
+
+def assert_serves_on():
+    """An error ends the client's stream, and also fails whatever the client sends on it before it has ended."""
+    with contextlib.suppress(tf.errors.OpError):
+        context.async_wait()
+    assert on(0, tf.add, 1, 2).numpy() == 3
 
 
 HOW = {"how": "whole"}, {"how": "split"}
@@ -241,7 +250,7 @@ def test_deadlock_is_refused(how):
     # A client that splits the function sends the parts anyway, and they swap.
     with pytest.raises(tf.errors.FailedPreconditionError, match="refused: deadlock" if how == "whole" else "swap"):
         [y.numpy() for y in call(how, crossed, tf.ones([2]))]
-    assert on(0, tf.add, 1, 2).numpy() == 3
+    assert_serves_on()
 
 
 @in_client(*HOW)
@@ -265,7 +274,7 @@ def test_keys_passed_as_arguments(how):
 def test_missing_op_is_named():
     with pytest.raises(tf.errors.NotFoundError, match="Cumsum"):
         on(0, tf.function(tf.cumsum), np.float32([1, 2])).numpy()
-    assert on(0, tf.add, 1, 2).numpy() == 3
+    assert_serves_on()
 
 
 @in_client()
