@@ -14,16 +14,12 @@ func (w *writer) rehearse(c finding.Cause) bool {
 		w.scriptFailed(c)
 	case finding.MadeUpValuesRead:
 		w.say("the script read made-up values at these lines, so its branches on them were not really tried")
-		for _, line := range c.Lines {
-			w.say("  %v  (%v)", line.Place, line.Ranks)
-		}
+		w.linesOfRanks(c.Lines)
 	case finding.ModulesAbsent:
 		w.modulesAbsent(c)
 	case finding.NetworkRefused:
 		w.say("the script did without the network at these lines, so the verdict is on a run in which they fail")
-		for _, line := range c.Lines {
-			w.say("  %v  (%v)", line.Place, line.Ranks)
-		}
+		w.linesOfRanks(c.Lines)
 	case finding.TensorsHollow:
 		w.say("large tensors were hollow from %v on, so the script's numbers mean nothing", c.Place)
 	case finding.RehearsalCutShort:
@@ -48,6 +44,12 @@ func (w *writer) rehearse(c finding.Cause) bool {
 		return false
 	}
 	return true
+}
+
+func (w *writer) linesOfRanks(lines []finding.LineOfRanks) {
+	for _, line := range lines {
+		w.say("  %v  (%v)", line.Place, line.Ranks)
+	}
 }
 
 func (w *writer) modulesAbsent(c finding.ModulesAbsent) {
