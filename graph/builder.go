@@ -61,8 +61,16 @@ func (b *Builder) SetTraits(t Traits) { b.g.traits = t }
 func (b *Builder) Add(n Node) NodeID {
 	b.init()
 	g := &b.g
-	id := b.add(b.intern(n.Type), flags(min(n.Hazard, MayFail))|
-		implicitFlag.when(n.Implicit)|effectFlag.when(n.Effect)|feedFlag.when(n.Feed), n.Name, n.Pos)
+	id, place := NodeID(g.Len()), ^int32(min(max(n.Pos.Offset, 0), math.MaxInt32))
+	if n.Pos.Line > 0 {
+		place = int32(min(n.Pos.Line, math.MaxInt32))
+	}
+	g.typ = append(g.typ, b.intern(n.Type))
+	g.flags = append(g.flags, flags(min(n.Hazard, MayFail))|
+		implicitFlag.when(n.Implicit)|effectFlag.when(n.Effect)|feedFlag.when(n.Feed))
+	g.place = append(g.place, place)
+	g.op = append(g.op, -1)
+	g.name.set(cap(g.typ), id, n.Name)
 	if id == 0 {
 		g.firstFile = b.intern(n.Pos.File)
 	}
@@ -94,38 +102,6 @@ func (b *Builder) Add(n Node) NodeID {
 	case n.Cost < 0:
 		b.fail(&NodeError{n, "the cost is negative"})
 	}
-	return id
-}
-
-// AddLike is [Builder.Add] for a node that has the Type, Rank, Implicit, Effect, Feed, Hazard
-// and file of an earlier one, and nothing else but its name and place. It is several times cheaper.
-func (b *Builder) AddLike(earlier NodeID, name string, at Pos) NodeID {
-	if !b.has(earlier) {
-		return None
-	}
-	g := &b.g
-	id := b.add(g.typ[earlier], g.flags[earlier], name, at)
-	if file := g.file.get(earlier); file != 0 {
-		g.file.set(id, file)
-	}
-	if rank := g.rank.get(earlier); rank != 0 {
-		g.rank.set(id, rank)
-	}
-	return id
-}
-
-// add fills the columns that every node has.
-func (b *Builder) add(typ int32, f flags, name string, at Pos) NodeID {
-	g := &b.g
-	id, place := NodeID(g.Len()), ^int32(min(max(at.Offset, 0), math.MaxInt32))
-	if at.Line > 0 {
-		place = int32(min(at.Line, math.MaxInt32))
-	}
-	g.typ = append(g.typ, typ)
-	g.flags = append(g.flags, f)
-	g.place = append(g.place, place)
-	g.op = append(g.op, -1)
-	g.name.set(cap(g.typ), id, name)
 	return id
 }
 

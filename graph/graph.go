@@ -273,12 +273,6 @@ func (g *Graph) Inputs(id NodeID) iter.Seq2[NodeID, EdgeKind] {
 	}
 }
 
-// AllInputs returns the inputs of all nodes at once, for a pass that must be quick. Those
-// of node v are from[start[v]:start[v+1]], and kinds runs beside from.
-func (g *Graph) AllInputs() (start []int32, from []NodeID, kinds []EdgeKind) {
-	return g.edges.start, g.edges.from, g.edges.kind
-}
-
 // NumEdges returns the number of edges.
 func (g *Graph) NumEdges() int { return len(g.edges.from) }
 

@@ -191,22 +191,19 @@ func TestGonumBothWays(t *testing.T) {
 	}
 }
 
-func TestAddLikeIsAdd(t *testing.T) {
+func TestFlagsReadBackApart(t *testing.T) {
+	nodes := []graph.Node{{Implicit: true}, {Effect: true}, {Feed: true}, {Hazard: graph.MayFail}}
 	var b graph.Builder
-	b.Add(graph.Node{Name: "other", Pos: graph.Pos{File: "a"}})
-	n := graph.Node{
-		Name: "first", Type: "Assign", Rank: 3, Implicit: true, Effect: true, Feed: true, Hazard: graph.MayFail,
-		Pos: graph.Pos{File: "b", Line: 1},
+	for _, n := range nodes {
+		b.Add(n)
 	}
-	first := b.Add(n)
-	n.Name, n.Pos = "second", graph.Pos{File: "b", Offset: 9}
-	second := b.AddLike(first, n.Name, n.Pos)
 	g, err := b.Build()
-	if err != nil || !reflect.DeepEqual(g.Node(second), n) {
-		t.Fatalf("got %+v, %v; want %+v", g.Node(second), err, n)
+	if err != nil {
+		t.Fatal(err)
 	}
-	b.AddLike(0, "third", graph.Pos{})
-	if _, err := b.Build(); err == nil {
-		t.Error("a node was made like one that is not there")
+	for id, want := range nodes {
+		if got := g.Node(graph.NodeID(id)); !reflect.DeepEqual(got, want) {
+			t.Errorf("got %+v, want %+v", got, want)
+		}
 	}
 }

@@ -71,7 +71,7 @@ func (f *finder) expect(v int32) { f.likely[f.hashes[v]%uint32(len(f.likely))] =
 func (f *finder) find(name string) int32 {
 	const neighbours, patience = 24, 16
 	if f.last >= 0 && int(f.nodes[f.last].nameLen) == len(name) && f.name(f.last) == name {
-		return f.last // as nearly half of all inputs are
+		return f.last // which is often the one, and needs no hash
 	}
 	hash := hashName(name)
 	if v := f.likely[hash%uint32(len(f.likely))]; f.hashes[v] == hash && f.name(v) == name {

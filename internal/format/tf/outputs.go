@@ -42,9 +42,7 @@ func (c *copier) addOutputs(sinks []int32) {
 		if of == nil && !c.isFlat() && c.isFlowResult(v) {
 			of, results = c.flowResults()
 		}
-		if name, ok := of[v]; !ok && c.expanded == nil {
-			c.r.AddOutput(c.name(v), c.ids[v])
-		} else if !ok {
+		if name, ok := of[v]; !ok {
 			c.r.AddOutput(c.name(v), c.nodesOf(v)...)
 		} else if results[name] != nil {
 			c.r.AddOutput(name, results[name]...)

@@ -26,7 +26,9 @@ func (c *copier) copyPlain() {
 	var members []briefMember
 	var reading sync.WaitGroup
 	reading.Go(func() { members = c.readMembers() })
-	c.addPlainNodes()
+	for v := range c.len() {
+		c.ids[v] = c.add(v, 0, c.file.firstRank)
+	}
 	for v := range c.len() {
 		for _, in := range c.inputs(v) {
 			c.r.AddEdge(first+graph.NodeID(in.node), first+graph.NodeID(v), in.kind())
@@ -38,20 +40,6 @@ func (c *copier) copyPlain() {
 		m = *brief.like
 		m.node, m.Key, m.Shape = c.ops[i], brief.key, brief.shape
 		c.join(&m)
-	}
-}
-
-func (c *copier) addPlainNodes() {
-	like := slices.Repeat([]graph.NodeID{graph.None}, len(c.file.symbols.ops)) // by op type
-	for v := range c.len() {
-		earlier := &like[c.nodes[v].op]
-		// Hazards tell the collectives of one type apart.
-		if *earlier == graph.None || c.hazards != nil && c.op(v).role == collectiveRole {
-			*earlier = c.add(v, 0, c.file.firstRank)
-			c.ids[v] = *earlier
-		} else {
-			c.ids[v] = c.r.AddLike(*earlier, c.name(v), c.pos(v))
-		}
 	}
 }
 

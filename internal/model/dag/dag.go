@@ -6,6 +6,8 @@ package dag
 import (
 	"slices"
 	"unsafe"
+
+	"github.com/lockstep-sched/lockstep/graph"
 )
 
 // An ID numbers things densely from 0. Each kind of thing has a type of its own,
@@ -104,32 +106,33 @@ func Build[V ID](n int, edges func(add func(from, to V))) *Graph[V] {
 	return &Graph[V]{Lists: *Group(n, edges)}
 }
 
-// FromInputs makes the graph in which vertex v has the predecessors from[start[v]:start[v+1]].
-func FromInputs[V ID](start []int32, from []V) *Graph[V] {
-	n := len(start) - 1
-	ends, to := make([]int32, n+1), make([]V, len(from))
-	for _, u := range from {
-		ends[u]++
-	}
-	var sum int32
-	for u, count := range ends {
-		sum += count
-		ends[u] = sum
-	}
-	// Filling each list from its end leaves it in rising order, and leaves its start in ends.
-	rising, i := true, int32(len(from))
-	for v := V(n - 1); v >= 0; v-- {
-		for first := start[v]; i > first; {
-			i--
-			u := from[i]
-			ends[u]--
-			to[ends[u]] = v
-			if u >= v {
-				rising = false
+// Successors turns a graph's edges round, in half the time that Build would take.
+// It returns nil if any edge is recorded or weak.
+func Successors(g *graph.Graph) *Graph[graph.NodeID] {
+	n := graph.NodeID(g.Len())
+	start, rising := make([]int32, n+2), true
+	for id := range n {
+		for from, kind := range g.Inputs(id) {
+			if kind > graph.Control {
+				return nil
 			}
+			start[from+2]++
+			rising = rising && from < id
 		}
 	}
-	return &Graph[V]{Lists: Lists[V, V]{ends, to}, rising: rising}
+	var sum int32
+	for i, count := range start {
+		sum += count
+		start[i] = sum
+	}
+	to := make([]graph.NodeID, sum)
+	for id := range n {
+		for from := range g.Inputs(id) {
+			to[start[from+1]] = id
+			start[from+1]++
+		}
+	}
+	return &Graph[graph.NodeID]{Lists: Lists[graph.NodeID, graph.NodeID]{start[:n+1], to}, rising: rising}
 }
 
 // Same returns g as its own quotient, in which no vertices are merged. The two

@@ -127,35 +127,6 @@ func TestBlocks(t *testing.T) {
 	}
 }
 
-func TestFromInputsIsBuild(t *testing.T) {
-	random := rand.New(rand.NewPCG(2, 2))
-	for round := range 300 {
-		n := random.IntN(10)
-		start, from := []int32{0}, []int32(nil)
-		for v := range n {
-			if among := []int{v, v + 1, n}[round%3]; among > 0 { // no cycle; loops on one vertex; any
-				for range random.IntN(3) {
-					from = append(from, int32(random.IntN(among)))
-				}
-			}
-			start = append(start, int32(len(from)))
-		}
-		got, want := FromInputs(start, from), Build(n, func(add func(from, to int32)) {
-			for v := range n {
-				for _, u := range from[start[v]:start[v+1]] {
-					add(u, int32(v))
-				}
-			}
-		})
-		gotOrder, gotAcyclic := got.Sort()
-		order, acyclic := want.Sort()
-		if !slices.Equal(got.start, want.start) || !slices.Equal(got.to, want.to) ||
-			!slices.Equal(gotOrder, order) || gotAcyclic != acyclic {
-			t.Fatalf("%v, %v: got %v in the order %v, want %v in the order %v", start, from, got, gotOrder, want, order)
-		}
-	}
-}
-
 func TestRankQueueTakesTheLeastThroughFloods(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 3))
 	q, next := rankQueue[int32]{tie: cmp.Compare[int32]}, int32(0)

@@ -79,9 +79,10 @@ func (p *Program) Isolated() []bool {
 // since a call for each edge would be a sixth of a large rewrite.
 func (p *Program) edges(live Mask, omit kinds) *dag.Graph[NodeID] {
 	g := p.Graph
-	if start, from, kinds := g.AllInputs(); live == nil && !p.Batched && p.kinds == 0 &&
-		!slices.ContainsFunc(kinds, func(kind graph.EdgeKind) bool { return kind > graph.Control }) {
-		return dag.FromInputs(start, from)
+	if live == nil && !p.Batched && p.kinds == 0 {
+		if next := dag.Successors(g); next != nil {
+			return next
+		}
 	}
 	b := dag.NewBuilder[NodeID, NodeID](g.Len())
 	for _, counting := range [...]bool{true, false} {

@@ -5,6 +5,7 @@ package pb
 
 import (
 	"errors"
+	"runtime"
 	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -25,8 +26,7 @@ type Fields struct {
 	Err error  // why Next stopped early
 
 	data             []byte
-	head, start, end int  // of the length, the content and the next field
-	loaded           byte // only so that the loads ahead are kept
+	head, start, end int // of the length, the content and the next field
 }
 
 // Read returns a cursor before the first field of a message.
@@ -150,7 +150,8 @@ func (f *Fields) AppendRun(heads []int32, file []byte) []int32 {
 		}
 		heads = append(heads, int32(base+head))
 	}
-	f.head, f.start, f.end, f.loaded = head, start, end, loaded
+	runtime.KeepAlive(loaded)
+	f.head, f.start, f.end = head, start, end
 	return heads
 }
 
